@@ -1,0 +1,89 @@
+//! Which tasks are followed: the postmaster's children and their threads, from fork to exec or exit.
+
+use aya_ebpf::{bindings::BPF_ANY, macros::btf_tracepoint, programs::BtfTracePointContext};
+use pgstrace_ebpf::{
+    charge::Charge,
+    counter::Counter,
+    event::{EventKind, Moment},
+    task::{Flag, Task, TaskId, TaskKind},
+};
+
+use crate::{
+    maps::{self, BLANK_TASK, TASKS, count, emit, offset, setting},
+    memory::{kernel, now},
+    role,
+};
+
+#[btf_tracepoint(function = "sched_process_fork")]
+pub fn on_fork(context: BtfTracePointContext) -> i32 {
+    fork(context.arg(0), context.arg(1));
+    0
+}
+
+#[btf_tracepoint(function = "sched_process_exec")]
+pub fn on_exec(_: BtfTracePointContext) -> i32 {
+    forget(Charge::IGNORED);
+    0
+}
+
+#[btf_tracepoint(function = "sched_process_exit")]
+pub fn on_exit(_: BtfTracePointContext) -> i32 {
+    forget(Charge::UNATTRIBUTED);
+    0
+}
+
+#[inline(always)]
+fn fork(parent_struct: u64, child_struct: u64) -> Option<()> {
+    let parent = maps::current_task(maps::server()?)?;
+    let group = |task: u64| kernel::<u32>(task + offset(|k| &k.task_tgid));
+    let is_thread = group(parent_struct)? == group(child_struct)?;
+    // Other children, as for COPY PROGRAM or archive_command, are not the server's processes.
+    if !is_thread && parent.kind != TaskKind::POSTMASTER {
+        return None;
+    }
+    let Some((tid, child)) = follow(child_struct) else {
+        count(Counter::TaskDropped);
+        return None;
+    };
+    child.id = TaskId::new(tid, now());
+    if is_thread {
+        parent.shares_files = Flag::YES;
+        child.shares_files = Flag::YES;
+        child.kind = TaskKind::THREAD;
+        child.pid = parent.pid;
+        child.role = parent.role;
+        child.selected = parent.selected;
+        role::introduce(child, 0);
+    } else {
+        child.pid = tid;
+        child.selected = Flag::new(setting(|s| &s.whole_cluster) != 0);
+    }
+    Some(())
+}
+
+/// Makes an entry for a new task, under its id in its own PID namespace.
+#[inline(always)]
+fn follow(task: u64) -> Option<(u32, &'static mut Task)> {
+    let pid: u64 = kernel(task + offset(|k| &k.task_thread_pid))?;
+    let level: u32 = kernel(pid + offset(|k| &k.pid_level))?;
+    let numbers = pid + offset(|k| &k.pid_numbers);
+    let tid: u32 = kernel(numbers + u64::from(level) * offset(|k| &k.upid_size))?;
+    TASKS.insert(tid, &BLANK_TASK, BPF_ANY.into()).ok()?;
+    Some((tid, maps::task(tid)?))
+}
+
+/// Stops following the running task. If it never had a role, its calls go to `early_calls`.
+#[inline(always)]
+fn forget(early_calls: Charge) -> Option<()> {
+    let tid = maps::current_tid(maps::server()?)?;
+    let task = maps::task(tid)?;
+    if task.kind == TaskKind::STARTING {
+        role::settle_early_calls(task, early_calls);
+    }
+    emit(&Moment {
+        kind: EventKind::EXITED,
+        task: task.id,
+        at_ns: now(),
+    });
+    TASKS.remove(tid).ok()
+}

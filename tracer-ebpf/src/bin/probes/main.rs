@@ -1,0 +1,31 @@
+//! pgstrace's eBPF programs. `cargo xtask build-ebpf` builds them.
+//!
+//! Functions marked `#[unsafe(no_mangle)]` are global BPF functions. The verifier checks each of
+//! them once, not at every call, which is what lets their loops fit its limits. On Linux 5.10
+//! they can take and return only integers.
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+
+mod files;
+mod inbox;
+mod io_worker;
+mod lifecycle;
+mod maps;
+mod memory;
+mod role;
+mod session;
+mod statement;
+mod syscalls;
+mod tally;
+mod text;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// Never linked in: the verifier would reject any program that could reach it.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    loop {}
+}

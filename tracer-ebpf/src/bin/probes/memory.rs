@@ -1,0 +1,59 @@
+//! Reads of the traced process and of the kernel. None can fault: a bad address gives `None`.
+
+use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_user, generated};
+use bytemuck::Pod;
+
+/// Keep `T` to integers and structs of them. For a byte array the compiler copies the undefined
+/// payload of `None`, which the verifier rejects.
+#[inline(always)]
+pub fn user<T: Pod>(address: u64) -> Option<T> {
+    // SAFETY: the helper checks the address, and every bit pattern is a `T`.
+    unsafe { bpf_probe_read_user(address as *const T) }.ok()
+}
+
+/// Reads a member of a struct in the traced process.
+#[inline(always)]
+pub fn member<T: Pod>(base: u64, offset: u32) -> Option<T> {
+    user(base.wrapping_add(offset.into()))
+}
+
+/// Reads a pointer that may be NULL. A page that the process never wrote is not mapped and
+/// cannot be read, but then the pointer is NULL too.
+#[inline(always)]
+pub fn pointer(address: u64) -> Option<u64> {
+    user(address).filter(|&target| target != 0)
+}
+
+#[inline(always)]
+pub fn kernel<T: Pod>(address: u64) -> Option<T> {
+    // SAFETY: the helper checks the address, and every bit pattern is a `T`.
+    unsafe { bpf_probe_read_kernel(address as *const T) }.ok()
+}
+
+/// Copies as much of a C string as fits, and returns that length without the NUL.
+#[inline(always)]
+pub fn user_string(address: u64, into: &mut [u8]) -> Option<u64> {
+    // SAFETY: the helper checks the address and writes at most `into.len()` bytes.
+    let copied = unsafe {
+        generated::bpf_probe_read_user_str(
+            into.as_mut_ptr().cast(),
+            into.len() as u32,
+            address as _,
+        )
+    };
+    (copied > 0).then(|| copied as u64 - 1)
+}
+
+/// Copies as much of a C string as fits, and says whether it could be read.
+#[inline(always)]
+pub fn kernel_string(address: u64, into: &mut [u8]) -> bool {
+    let (target, size) = (into.as_mut_ptr().cast(), into.len() as u32);
+    // SAFETY: the helper checks the address and writes at most `into.len()` bytes.
+    unsafe { generated::bpf_probe_read_kernel_str(target, size, address as _) > 0 }
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments and cannot fail.
+    unsafe { generated::bpf_ktime_get_ns() }
+}

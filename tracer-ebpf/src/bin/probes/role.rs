@@ -1,0 +1,109 @@
+//! Learns what a process is, from the server's own `MyBackendType`.
+
+use pgstrace_ebpf::{
+    charge::Charge,
+    config::{Phase, Server},
+    counter::Counter,
+    event::{EventKind, Introduced, Resolved},
+    shape::Shape,
+    task::{Flag, RoleKey, Task, TaskKind},
+};
+
+use crate::{
+    maps::{self, EVENTS, QUIETLY, count, emit},
+    memory::{pointer, user, user_string},
+    text,
+};
+
+/// Gives a starting task its role and kind, once the process has set them.
+#[inline(always)]
+pub fn settle(task: &mut Task, server: &Server) -> Option<()> {
+    let backend_type = user::<u32>(server.globals.backend_type).filter(|&it| it != 0)?;
+    let mut early_calls = Charge::BACKGROUND;
+    let mut worker_type = 0;
+    let mut kind = TaskKind::SESSION;
+    let mut role = RoleKey(backend_type);
+
+    if backend_type == server.layout.type_bgworker {
+        worker_type = pointer(server.globals.bgworker)? + u64::from(server.layout.bgworker_type);
+        role = RoleKey::named(text::hash_name(worker_type)?.hash);
+        if role == const { RoleKey::named(Shape::VERBATIM.of(b"parallel worker")) } {
+            // A leader that is asleep gets its slot from user space, before recording starts.
+            if server.phase != Phase::RECORDING {
+                return None;
+            }
+            let leader = maps::slot(user(server.globals.leader_slot)?)?;
+            // A leader waits for its workers to exit, so its statement outlasts them.
+            early_calls = leader.charge;
+            kind = TaskKind::PARALLEL_WORKER;
+            task.selected = Flag::new(task.selected.get() | leader.selected.get());
+            publish_for_io_workers(task, server, early_calls);
+        }
+    } else if backend_type == server.layout.type_io_worker {
+        kind = TaskKind::IO_WORKER;
+    } else if backend_type == server.layout.type_client {
+        early_calls = Charge::CONNECTION;
+    }
+
+    task.kind = kind;
+    task.role = role;
+    introduce(task, worker_type);
+    settle_early_calls(task, early_calls);
+    Some(())
+}
+
+#[inline(always)]
+fn publish_for_io_workers(task: &mut Task, server: &Server, statement: Charge) -> Option<()> {
+    task.session.statement = statement;
+    let slot = maps::slot(user(server.globals.slot)?)?;
+    slot.charge = statement;
+    slot.selected = task.selected;
+    slot.fixed = Flag::YES;
+    Some(())
+}
+
+/// A WAL sender starts as a client backend, until it has read its start-up packet.
+#[inline(always)]
+pub fn follow_change(task: &mut Task, server: &Server) {
+    if task.role == RoleKey(server.layout.type_client)
+        && let Some(backend_type) = user::<u32>(server.globals.backend_type)
+        && task.role != RoleKey(backend_type)
+    {
+        task.role = RoleKey(backend_type);
+        introduce(task, 0);
+    }
+}
+
+/// Tells user space a task's role. `worker_type` is the address of a name, or 0.
+#[inline(always)]
+pub fn introduce(task: &Task, worker_type: u64) {
+    let Some(mut entry) = EVENTS.reserve::<Introduced>(0) else {
+        count(Counter::EventDropped);
+        return;
+    };
+    // SAFETY: the ring's memory is initialised, and every bit pattern is an `Introduced`.
+    let event = unsafe { entry.assume_init_mut() };
+    event.kind = EventKind::INTRODUCED;
+    event.task = task.id;
+    event.pid = task.pid;
+    event.role = task.role;
+    event.worker_type[0] = 0;
+    if worker_type != 0 {
+        user_string(worker_type, &mut event.worker_type);
+    }
+    entry.submit(QUIETLY);
+}
+
+/// Says where the calls belong that a task made before it had a role.
+#[inline(always)]
+pub fn settle_early_calls(task: &Task, charge: Charge) {
+    emit(&Resolved {
+        kind: EventKind::RESOLVED,
+        token: Charge::starting(task.id),
+        charge: if task.selected.get() {
+            charge
+        } else {
+            Charge::IGNORED
+        },
+    });
+}

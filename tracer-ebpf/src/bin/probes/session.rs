@@ -1,0 +1,222 @@
+//! Charges a process's calls by its own entry in the server's status array.
+
+use bytemuck::{Pod, Zeroable};
+use pgstrace_ebpf::{
+    cell::CellKind,
+    charge::Charge,
+    config::{Phase, Server, State, SyscallTraits},
+    counter::Counter,
+    event::{EventKind, Resolved},
+    task::{Flag, RoleKey, Session, Task, stamp},
+};
+
+use crate::{
+    io_worker,
+    maps::{self, count, emit},
+    memory::{member, pointer, user},
+    role, statement, tally,
+};
+
+/// The first two members of `PgBackendStatus`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct StatusHead {
+    change_count: u32,
+    pid: u32,
+}
+
+/// `buffer` is the call's second argument.
+#[inline(always)]
+pub fn charge(task: &mut Task, server: &Server, buffer: u64) -> Charge {
+    if task.session.status == 0 && adopt(task, server).is_none() {
+        return outside_statements(task, server);
+    }
+    let Some(head) = user::<StatusHead>(task.session.status) else {
+        count(Counter::StatusUnreadable);
+        return Charge::UNATTRIBUTED;
+    };
+    if head.pid != task.pid {
+        // It is exiting, and its places in shared memory may soon be another's.
+        task.session.status = 0;
+        task.wait_event_address = 0;
+        return outside_statements(task, server);
+    }
+    // An odd count means that a signal handler interrupted an update.
+    if head.change_count != task.session.change_count && head.change_count % 2 == 0 {
+        if refresh(&mut task.session, server).is_none() {
+            count(Counter::StatusUnreadable);
+            return Charge::UNATTRIBUTED;
+        }
+        task.session.change_count = head.change_count;
+    }
+
+    let on_client_socket = task.call.fd >= 0 && task.call.fd == task.session.client_fd;
+    let receives = on_client_socket && task.call.traits.has(SyscallTraits::RECEIVES);
+    if receives {
+        task.call.fills_inbox = Flag::YES;
+        task.session.inbox = buffer;
+        task.session.inbox_len = 0;
+    }
+    let awaits_client = receives || task.call.wait_event == server.layout.client_read;
+    let mut charge = account(task, server, awaits_client);
+    if charge == Charge::NONE {
+        // The text of a backend that was not chosen never leaves the server.
+        charge = if task.selected.get() {
+            statement::current(task)
+        } else {
+            Charge::IGNORED
+        };
+        if on_client_socket && task.call.traits.has(SyscallTraits::SENDS) {
+            note_reply(task, server, charge, buffer);
+        }
+    }
+    publish(task, charge);
+    charge
+}
+
+/// Takes up the process's status entry, once it is its own and not its last occupant's.
+#[inline(always)]
+fn adopt(task: &mut Task, server: &Server) -> Option<()> {
+    role::follow_change(task, server);
+    let status = pointer(server.globals.status)?;
+    if user::<StatusHead>(status)?.pid != task.pid {
+        return None;
+    }
+    task.session.status = status;
+    task.session.change_count = 1;
+    task.session.slot = user(server.globals.slot).unwrap_or(u32::MAX);
+    task.session.client_fd = pointer(server.globals.port)
+        .and_then(|port| member(port, server.layout.port_socket))
+        .unwrap_or(-1);
+    task.wait_event_address = pointer(server.globals.wait_event).unwrap_or(0);
+    Some(())
+}
+
+#[inline(always)]
+fn refresh(session: &mut Session, server: &Server) -> Option<()> {
+    let layout = &server.layout;
+    let state: u32 = member(session.status, layout.status_state)?;
+    let activity_start = member(session.status, layout.status_activity_start)?;
+    let query_id = member(session.status, layout.status_query_id)?;
+    session.state = layout.states[state as usize % layout.states.len()];
+    if activity_start != session.activity_start {
+        session.text_key = Charge::NONE;
+        session.statement = Charge::NONE;
+    }
+    if query_id != session.query_id {
+        session.statement = Charge::NONE;
+    }
+    session.activity_start = activity_start;
+    session.query_id = query_id;
+    Some(())
+}
+
+#[inline(always)]
+fn outside_statements(task: &Task, server: &Server) -> Charge {
+    if task.role == RoleKey(server.layout.type_client) {
+        Charge::CONNECTION
+    } else {
+        Charge::BACKGROUND
+    }
+}
+
+/// The fixed account that the call belongs to, or `NONE` if it is the current statement's.
+#[inline(always)]
+fn account(task: &mut Task, server: &Server, awaits_client: bool) -> Charge {
+    let in_message = || pointer(server.globals.query_string).is_some();
+    let has_client = task.session.client_fd >= 0;
+    if task.call.waits_for_work() {
+        return Charge::BACKGROUND;
+    }
+    match task.session.state {
+        // Inside a message the client is feeding COPY. Between messages it is thinking.
+        State::RUNNING if awaits_client && !in_message() => Charge::IDLE,
+        State::RUNNING => Charge::NONE,
+        State::IDLE | State::IDLE_IN_TRANSACTION if has_client => {
+            while_idle(&mut task.session, server, awaits_client)
+        }
+        State::UNTRACKED if in_message() => {
+            // Nothing says when the statement changes, so it is read at every call.
+            task.session.statement = Charge::NONE;
+            task.session.text_key = Charge::NONE;
+            Charge::NONE
+        }
+        State::UNTRACKED if awaits_client => Charge::IDLE,
+        // A fastpath call shows the previous statement's text.
+        State::UNTRACKED | State::FASTPATH if has_client => Charge::UNATTRIBUTED,
+        _ => outside_statements(task, server),
+    }
+}
+
+/// A backend calls itself idle before it sends its reply, which still is the statement's.
+#[inline(always)]
+fn while_idle(session: &mut Session, server: &Server, awaits_client: bool) -> Charge {
+    if awaits_client {
+        session.finished = session.activity_start;
+    } else if session.activity_start == 0 {
+        return Charge::CONNECTION;
+    } else if session.finished != session.activity_start {
+        return Charge::NONE;
+    } else if user::<u8>(server.globals.exiting).is_some_and(|exiting| exiting != 0) {
+        return Charge::CONNECTION;
+    }
+    if session.state == State::IDLE {
+        Charge::IDLE
+    } else {
+        Charge::IDLE_IN_TRANSACTION
+    }
+}
+
+/// Counts a round trip at the first send after a statement went idle.
+#[inline(always)]
+fn note_reply(task: &mut Task, server: &Server, statement: Charge, reply: u64) {
+    let session = &mut task.session;
+    let idle = session.state == State::IDLE || session.state == State::IDLE_IN_TRANSACTION;
+    if !idle || session.replied == session.activity_start {
+        return;
+    }
+    session.replied = session.activity_start;
+    if server.aio.handles != 0 {
+        io_worker::tag_stragglers(session.slot, statement.0);
+    }
+    if server.phase == Phase::RECORDING && task.selected.get() {
+        tally::reply(statement, kind_of_reply(reply));
+    }
+}
+
+/// A reply to a bare Parse is ParseComplete, then ParameterDescription or ReadyForQuery.
+#[inline(always)]
+fn kind_of_reply(reply: u64) -> CellKind {
+    match user::<u64>(reply).unwrap_or(0).to_ne_bytes() {
+        [b'1', 0, 0, 0, 4, b't' | b'Z', ..] => CellKind::PREPARES,
+        _ => CellKind::ROUND_TRIPS,
+    }
+}
+
+/// Tells the workers that serve this process what it is working on.
+#[inline(always)]
+fn publish(task: &Task, charge: Charge) -> Option<()> {
+    let session = &task.session;
+    let slot = maps::slot(session.slot)?;
+    let stamp = stamp(session.activity_start, session.query_id);
+    slot.selected = task.selected;
+    slot.fixed = Flag::NO;
+    slot.open = Flag::new(!charge.is_idle());
+    if !charge.is_idle() {
+        // SAFETY: both are references. Volatile keeps the order: a matching stamp vouches for
+        // the charge.
+        unsafe {
+            core::ptr::write_volatile(&mut slot.charge, charge);
+            core::ptr::write_volatile(&mut slot.stamp, stamp);
+        }
+    }
+    if slot.wanted != 0 && slot.wanted == slot.stamp {
+        slot.wanted = 0;
+        emit(&Resolved {
+            kind: EventKind::RESOLVED,
+            token: Charge::pending(session.slot, slot.stamp),
+            charge: slot.charge,
+        });
+    }
+    Some(())
+}

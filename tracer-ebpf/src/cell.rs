@@ -1,0 +1,49 @@
+//! The table in which the kernel sums calls.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{file_class::FileClass, task::RoleKey};
+
+/// What a cell counts.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct CellKind(u8);
+
+impl CellKind {
+    /// Calls in one latency bucket. The subject is a `Charge`.
+    pub const CALLS: Self = Self(1);
+    /// One process's calls, with no histogram. The subject is a `TaskId`, or 0 on overflow.
+    pub const PROCESS: Self = Self(2);
+    /// Replies that ended a round trip. The subject is a `Charge`.
+    pub const ROUND_TRIPS: Self = Self(3);
+    /// Replies to a round trip that only prepared the statement. The subject is a `Charge`.
+    pub const PREPARES: Self = Self(4);
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CellKey {
+    pub subject: u64,
+    pub wait_event: u32,
+    pub role: RoleKey,
+    pub syscall: u16,
+    /// In the key because a dense histogram for each row would be mostly zeros.
+    pub bucket: u16,
+    /// Gives each cell one writer, so the maximum is exact without compare-and-swap (Linux 5.12).
+    pub cpu: u16,
+    pub file_class: FileClass,
+    pub kind: CellKind,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Cell {
+    pub count: u32,
+    pub errors: u32,
+    pub bytes: u64,
+    pub total_ns: u64,
+    pub max_ns: u64,
+}
+
+/// The wait event of a call during which the server's could not be read.
+pub const WAIT_EVENT_UNREADABLE: u32 = u32::MAX;

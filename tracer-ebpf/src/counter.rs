@@ -1,0 +1,37 @@
+//! One counter for each way in which the probes can fall short.
+
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    /// The cell table was full, so a call is in no total.
+    CellDropped,
+    /// The task table was full, so a process is not traced.
+    TaskDropped,
+    /// The event ring was full.
+    EventDropped,
+    /// The slow-call ring was full.
+    SlowCallDropped,
+    StatusUnreadable,
+    TextUnreadable,
+    WaitEventUnreadable,
+    FileUnreadable,
+    /// An io worker read without a handle that matches the call.
+    HandleMismatch,
+    /// An io worker had no mapping of its owner's status page.
+    OwnerUnreadable,
+}
+
+impl Counter {
+    pub const ALL: [Self; 10] = [
+        Self::CellDropped,
+        Self::TaskDropped,
+        Self::EventDropped,
+        Self::SlowCallDropped,
+        Self::StatusUnreadable,
+        Self::TextUnreadable,
+        Self::WaitEventUnreadable,
+        Self::FileUnreadable,
+        Self::HandleMismatch,
+        Self::OwnerUnreadable,
+    ];
+}

@@ -1,0 +1,104 @@
+//! The rare things that cross a ring buffer. Each event starts with its [`EventKind`].
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    charge::Charge,
+    task::{Call, Flag, RoleKey, TaskId},
+};
+
+/// How much of a statement is hashed and sent. It bounds the time spent in a probe.
+pub const TEXT_LIMIT: usize = 64 * 1024;
+
+/// PostgreSQL's `NAMEDATALEN`.
+pub const NAME_SIZE: usize = 64;
+
+/// PostgreSQL's `BGW_MAXLEN`.
+pub const WORKER_TYPE_SIZE: usize = 96;
+
+/// Enough for `pg_tblspc/OID/VERSION/DATABASE/FILE`.
+pub const PATH_DEPTH: usize = 5;
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct EventKind(u64);
+
+impl EventKind {
+    pub const STATEMENT: Self = Self(1);
+    pub const LINK: Self = Self(2);
+    pub const RESOLVED: Self = Self(3);
+    pub const INTRODUCED: Self = Self(4);
+    pub const EXITED: Self = Self(5);
+    pub const WOKE: Self = Self(6);
+}
+
+/// The first sight of a statement key. The statement's text follows, ended by a NUL.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Statement {
+    pub kind: EventKind,
+    pub key: Charge,
+    /// 0 when the key is by text.
+    pub query_id: u64,
+    pub database_oid: u32,
+    /// The statement is longer than its text here.
+    pub cut: Flag,
+    pub standard_strings: Flag,
+    /// `track_activities` is off, so round trips cannot be seen.
+    pub untracked: Flag,
+    pub padding: u8,
+    pub database: [u8; NAME_SIZE],
+}
+
+/// `key` is the statement `text_key`, now that it has a query id.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Link {
+    pub kind: EventKind,
+    pub key: Charge,
+    pub text_key: Charge,
+    pub query_id: u64,
+}
+
+/// What a pending or starting token stands for.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Resolved {
+    pub kind: EventKind,
+    pub token: Charge,
+    pub charge: Charge,
+}
+
+/// A task's role became known, or changed.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Introduced {
+    pub kind: EventKind,
+    pub task: TaskId,
+    pub pid: u32,
+    pub role: RoleKey,
+    /// Empty unless it is a background worker.
+    pub worker_type: [u8; WORKER_TYPE_SIZE],
+}
+
+/// A task exited, or left the call that it was in when the trace began.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Moment {
+    pub kind: EventKind,
+    pub task: TaskId,
+    pub at_ns: u64,
+}
+
+/// A call above the threshold. These have a ring of their own, so they never crowd out the rest.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct SlowCall {
+    pub call: Call,
+    pub duration_ns: u64,
+    pub result: i64,
+    pub pid: u32,
+    pub role: RoleKey,
+    /// The file's name, then its directory's, and so on. Unused entries are empty.
+    pub path: [[u8; NAME_SIZE]; PATH_DEPTH],
+}

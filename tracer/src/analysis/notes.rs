@@ -1,0 +1,110 @@
+//! Says in sentences what a reader must know before trusting the numbers.
+
+use crate::model::{
+    profile::Profile,
+    quality::Shortfall,
+    record::{Account, Scope},
+};
+
+pub fn about(profile: &Profile) -> Vec<String> {
+    let quality = &profile.quality;
+    let mut notes: Vec<_> = quality.notes.iter().map(|it| it.text.clone()).collect();
+    let shortfalls = quality.shortfalls.iter();
+    notes.extend(shortfalls.map(|(&it, count)| format!("{}: {count}.", meaning(it))));
+
+    let calls_in = |account: Account| profile.accounts.get(&account).map(|rows| rows.sum().count);
+    if let Some(count) = calls_in(Account::Overflow) {
+        notes.push(format!(
+            "{count} calls are under \"overflow\" and not under their queries, whose counts and \
+             round trips are therefore too low: there were more distinct queries than room for \
+             them. Raise --cells, or set compute_query_id=on."
+        ));
+    }
+    let untracked = profile.queries.iter().any(|query| query.replies.is_none());
+    if untracked || profile.header.server.setting("track_activities") == Some("off") {
+        notes.push(
+            "Where track_activities is off, round trips are unavailable and calls between a \
+             statement's messages are unattributed. Turn it on."
+                .into(),
+        );
+    }
+    let names = profile.queries.iter().map(|query| &query.name);
+    let cut = names.filter(|it| it.cut && it.query_id.is_none()).count();
+    if cut > 0 {
+        notes.push(format!(
+            "Queries of which only the start could be read: {cut}, marked as cut. Each may stand \
+             for several, or be part of one listed whole. Set compute_query_id=on to tell them \
+             apart."
+        ));
+    }
+    if profile.header.server.setting("io_method") == Some("io_uring") {
+        notes.push(
+            "Reads made through io_uring show only as io_uring_enter calls: their number and \
+             bytes are unavailable."
+                .into(),
+        );
+    }
+    notes.extend(why_empty(profile));
+    notes
+}
+
+fn why_empty(profile: &Profile) -> Option<String> {
+    let (server, scope) = (&profile.header.server, &profile.header.scope);
+    if profile.queries.is_empty() {
+        let port = server.port.map(|port| format!(" (port {port})"));
+        let advice = match scope.pids {
+            Some(_) => "The backends chosen with -p were idle; use -D to trace them all.".into(),
+            None => format!(
+                "This server{} was idle, or the client connected to another. Run the workload \
+                 while tracing, or put it after `--`.",
+                port.unwrap_or_default()
+            ),
+        };
+        return Some(format!("No query ran during the trace. {advice}"));
+    }
+    let silent = profile.queries.iter().all(|query| query.rows.0.is_empty());
+    let narrowed = matches!(
+        scope,
+        Scope {
+            syscalls: Some(_),
+            ..
+        }
+    );
+    (silent && narrowed).then(|| {
+        "Queries ran, but made none of the syscalls chosen with -e. Leave -e out to see what they \
+         did make."
+            .into()
+    })
+}
+
+fn meaning(shortfall: Shortfall) -> &'static str {
+    match shortfall {
+        Shortfall::CellsDropped => {
+            "Counts lost because the kernel's table was full, so totals are too low (raise --cells)"
+        }
+        Shortfall::ProcessesDropped => "Processes not traced because there were too many",
+        Shortfall::EventsDropped => {
+            "Statement texts and process events lost because they came too fast, so some calls \
+             may be unattributed"
+        }
+        Shortfall::ProbeRunsMissed => {
+            "Probe runs that the kernel skipped, on any process, so counts may be too low"
+        }
+        Shortfall::SlowCallsDropped => "Slow calls counted but lost from the list (raise --slow)",
+        Shortfall::SlowCallsOmitted => {
+            "Slow calls counted but not listed, in favour of slower ones (raise --slow)"
+        }
+        Shortfall::StatusUnreadable => {
+            "Calls unattributed because the process's status was unreadable, as when swapped out"
+        }
+        Shortfall::TextUnreadable => "Statements unattributed because their text was unreadable",
+        Shortfall::WaitEventUnreadable => "Calls whose wait event is unavailable",
+        Shortfall::FileUnreadable => "Calls whose file class is unavailable",
+        Shortfall::HandleMismatch => {
+            "Reads unattributed because the io worker's request did not match the call"
+        }
+        Shortfall::OwnerUnreadable => {
+            "Calls by a new io worker, charged by what their backend ran at its last syscall"
+        }
+    }
+}

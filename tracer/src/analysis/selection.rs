@@ -1,0 +1,169 @@
+//! Narrows a profile to a query or a role, and ranks its queries.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use anyhow::{Result, bail};
+
+use crate::{
+    model::{
+        calls::Rows,
+        profile::{Profile, Query, QueryName, Subject},
+        record::QueryId,
+        role::Role,
+        syscall::Syscall,
+    },
+    postgres::{
+        layout::Layout,
+        sql::{self, Backslash},
+    },
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum SortKey {
+    /// Time in syscalls, the backend's plus its workers'
+    #[default]
+    Time,
+    /// Number of syscalls
+    #[value(alias = "count")]
+    Calls,
+    /// Bytes read from and written to the database's files
+    Bytes,
+    /// The slowest single call
+    Max,
+    /// Number of round trips
+    #[value(alias = "round_trips")]
+    RoundTrips,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub query: Option<String>,
+    pub role: Option<String>,
+    pub sort: SortKey,
+}
+
+impl Selection {
+    /// Refuses a role that no server has, since a typo would otherwise read as a count of zero.
+    pub fn check_role(&self, profile: &Profile) -> Result<()> {
+        let seen = roles_in(profile);
+        let built_in = Layout::all_roles();
+        match &self.role {
+            Some(typed) if !seen.iter().chain(&built_in).any(|it| self.keeps_role(it)) => {
+                bail!("unknown role {typed:?}; this capture has: {}", list(&seen))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns a note if nothing is left.
+    pub fn apply(&self, profile: &mut Profile) -> Option<String> {
+        let had_queries = profile.queries.len();
+        let mut note = None;
+        if let Some(typed) = &self.role {
+            let seen = roles_in(profile);
+            self.narrow_to_role(profile);
+            if profile.totals().0.is_empty() {
+                note = Some(format!(
+                    "No call was made by {typed:?}. Seen: {}.",
+                    list(&seen)
+                ));
+            }
+        }
+        if let Some(typed) = &self.query {
+            narrow_to_query(profile, typed);
+            if profile.queries.is_empty() && had_queries > 0 {
+                note = note.or(Some(format!(
+                    "None of the {had_queries} queries matches --query. Leave it out to see them."
+                )));
+            }
+        }
+        let rank = |query: &Query| Reverse((self.measure(query), query.rows.sum().count));
+        profile.queries.sort_by_cached_key(rank);
+        note
+    }
+
+    fn keeps_role(&self, role: &Role) -> bool {
+        let plain = |name: &str| name.to_lowercase().replace(['_', '-'], " ");
+        (self.role.as_deref()).is_none_or(|typed| plain(typed) == plain(&role.0))
+    }
+
+    fn narrow_to_role(&self, profile: &mut Profile) {
+        let narrow = |rows: &mut Rows| {
+            rows.0.retain(|key, _| self.keeps_role(&key.role));
+            !rows.0.is_empty()
+        };
+        profile.queries.retain_mut(|query| narrow(&mut query.rows));
+        profile.accounts.retain(|_, rows| narrow(rows));
+        (profile.processes).retain(|it| self.keeps_role(&it.process.role));
+        (profile.slow_calls).retain(|it| self.keeps_role(&it.call.row.role));
+        (profile.partial_calls).retain(|it| self.keeps_role(&it.call.row.role));
+    }
+
+    fn measure(&self, query: &Query) -> u64 {
+        let bytes = |moves: fn(&Syscall) -> bool| query.storage_bytes(moves).unwrap_or(0);
+        match self.sort {
+            SortKey::Time => query.rows.sum().latency.total_ns,
+            SortKey::Calls => query.rows.sum().count,
+            SortKey::Bytes => bytes(Syscall::reads).saturating_add(bytes(Syscall::writes)),
+            SortKey::Max => query.rows.sum().latency.max_ns,
+            SortKey::RoundTrips => query.replies.map_or(0, |it| it.round_trips),
+        }
+    }
+}
+
+fn narrow_to_query(profile: &mut Profile, typed: &str) {
+    // A statement pasted with its literals should find its normalised self.
+    let normalised = sql::normalise(typed.as_bytes(), Backslash::Ordinary);
+    let id = typed.trim().parse().ok().map(QueryId);
+    let id = id.filter(|&id| {
+        profile
+            .queries
+            .iter()
+            .any(|it| it.name.query_id == Some(id))
+    });
+    let (typed, normalised) = (typed.to_lowercase(), without_numbers(&normalised));
+    let matches = |name: &QueryName| match id {
+        Some(_) => name.query_id == id,
+        None => {
+            name.shown_text().to_lowercase().contains(&typed)
+                || normalised.contains(char::is_alphabetic)
+                    && without_numbers(&name.text).contains(&normalised)
+        }
+    };
+    let names = profile.queries.iter().map(|query| &query.name);
+    let kept: Vec<_> = names.filter(|name| matches(name)).cloned().collect();
+
+    let is_kept = |subject: &Subject| matches!(subject, Subject::Query(it) if kept.contains(it));
+    let mut in_order = kept.iter().peekable();
+    (profile.queries).retain(|query| in_order.next_if(|name| **name == query.name).is_some());
+    profile.slow_calls.retain(|it| is_kept(&it.subject));
+    profile.partial_calls.retain(|it| is_kept(&it.subject));
+    profile.accounts.clear();
+    // A process's sums are not kept by query.
+    profile.processes.clear();
+}
+
+/// Lower case, with `$12` as `$`, since a fragment numbers its parameters differently.
+fn without_numbers(text: &str) -> String {
+    let mut parts = text.split('$');
+    let first = parts.next().into_iter();
+    let rest = parts.map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit()));
+    first
+        .chain(rest)
+        .collect::<Vec<_>>()
+        .join("$")
+        .to_lowercase()
+}
+
+fn roles_in(profile: &Profile) -> BTreeSet<Role> {
+    profile.totals().0.into_keys().map(|key| key.role).collect()
+}
+
+fn list(roles: &BTreeSet<Role>) -> String {
+    let names: Vec<_> = roles.iter().map(|role| role.0.as_str()).collect();
+    if names.is_empty() {
+        "no calls".into()
+    } else {
+        names.join(", ")
+    }
+}

@@ -1,0 +1,85 @@
+//! Reads a capture, as far as it is whole.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::{LARGEST_RECORD, MAGIC, VERSION};
+use crate::model::{fold::Fold, quality::Note, record::Record};
+
+enum Next {
+    Record(Box<Record>),
+    /// The file ends here, or inside a record.
+    End,
+    Damaged,
+}
+
+pub fn read_into(fold: &mut Fold, path: &Path) -> Result<()> {
+    let shown = path.display();
+    let unreadable = |error: io::Error| {
+        let advice = match error.kind() {
+            io::ErrorKind::PermissionDenied => "a capture is private to the user who made it",
+            _ => "give a file that `pgstrace trace -o FILE` wrote",
+        };
+        anyhow!("cannot read {shown}: {error}; {advice}")
+    };
+    let mut input = BufReader::new(File::open(path).map_err(unreadable)?);
+    let preamble = take(&mut input, MAGIC.len() + 4).map_err(unreadable)?;
+    let version = preamble.strip_prefix(MAGIC).and_then(|it| it.as_array());
+    let Some(version) = version.copied().map(u32::from_le_bytes) else {
+        bail!("{shown} is not a pgstrace capture; make one with `pgstrace trace -o FILE`");
+    };
+    ensure!(
+        version == VERSION,
+        "{shown} is in capture format {version}, and this pgstrace reads format {VERSION}; \
+         upgrade pgstrace"
+    );
+
+    for index in 0u64.. {
+        match next(&mut input).map_err(unreadable)? {
+            Next::Record(record) if (index == 0) == matches!(*record, Record::Header(_)) => {
+                let pushed = fold.push(*record);
+                pushed.with_context(|| format!("cannot use {shown}"))?;
+            }
+            _ if index == 0 => bail!("{shown} is cut or damaged in its header; copy it again"),
+            Next::End => break,
+            Next::Record(_) | Next::Damaged => {
+                return fold.push(Record::Note(Note {
+                    text: format!("{shown} is damaged at record {index}. The rest was not read."),
+                    incomplete: true,
+                }));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn next(input: &mut impl Read) -> io::Result<Next> {
+    let head = take(input, 8)?;
+    let &[length, checksum] = head.as_chunks().0 else {
+        return Ok(Next::End);
+    };
+    let length = u32::from_le_bytes(length);
+    if length > LARGEST_RECORD {
+        return Ok(Next::Damaged);
+    }
+    let body = take(input, length as usize)?;
+    if body.len() < length as usize {
+        return Ok(Next::End);
+    }
+    if crc32fast::hash(&body) != u32::from_le_bytes(checksum) {
+        return Ok(Next::Damaged);
+    }
+    Ok(rmp_serde::from_slice(&body).map_or(Next::Damaged, Next::Record))
+}
+
+/// Reads `count` bytes, or as many as are left.
+fn take(input: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(count.min(1 << 20));
+    input.take(count as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,77 @@
+//! Writes a capture as the trace goes.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::fchown,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use pgstrace_sandbox::Account;
+use tempfile::{NamedTempFile, TempPath};
+
+use super::{MAGIC, VERSION};
+use crate::model::record::Record;
+
+pub struct CaptureFile {
+    path: PathBuf,
+    file: File,
+    /// Its name until the first records arrive, so a trace that fails to start replaces nothing.
+    provisional: Option<TempPath>,
+}
+
+impl CaptureFile {
+    /// Makes a file that only `owner`, or else this user, can read.
+    pub fn create(path: &Path, owner: Option<&Account>) -> Result<Self> {
+        let shown = path.display();
+        ensure!(
+            path != Path::new("-"),
+            "a capture cannot go to standard output, which has the report; give -o a file name"
+        );
+        ensure!(
+            !fs::symlink_metadata(path).is_ok_and(|existing| !existing.is_file()),
+            "{shown} is a directory, link or device; give -o the name of a regular file"
+        );
+        let directory = path.parent().filter(|it| !it.as_os_str().is_empty());
+        let create = || -> io::Result<(File, TempPath)> {
+            let directory = directory.unwrap_or(Path::new("."));
+            // Checked first for a plain error, without the temporary name in it.
+            nix::unistd::access(directory, nix::unistd::AccessFlags::W_OK)?;
+            let mut file = NamedTempFile::with_prefix_in(".pgstrace-", directory)?;
+            if let Some(owner) = owner {
+                fchown(&file, Some(owner.uid.as_raw()), Some(owner.gid.as_raw()))?;
+            }
+            file.write_all(MAGIC)?;
+            file.write_all(&VERSION.to_le_bytes())?;
+            Ok(file.into_parts())
+        };
+        let (file, provisional) = create().map_err(|error| {
+            anyhow::anyhow!(
+                "cannot create {shown}: {error}; give -o a path in a writable directory"
+            )
+        })?;
+        Ok(Self {
+            path: path.to_owned(),
+            file,
+            provisional: Some(provisional),
+        })
+    }
+
+    /// Hands the records to the kernel at once, so that they outlive a killed pgstrace.
+    pub fn append(&mut self, records: &[Record]) -> Result<()> {
+        let mut bytes = Vec::new();
+        for record in records {
+            let body = rmp_serde::to_vec(record)?;
+            bytes.extend(u32::try_from(body.len())?.to_le_bytes());
+            bytes.extend(crc32fast::hash(&body).to_le_bytes());
+            bytes.extend(body);
+        }
+        let mut write = || -> io::Result<()> {
+            self.file.write_all(&bytes)?;
+            let provisional = self.provisional.take();
+            provisional.map_or(Ok(()), |name| Ok(name.persist(&self.path)?))
+        };
+        write().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}

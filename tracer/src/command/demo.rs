@@ -1,0 +1,49 @@
+//! `pgstrace demo`
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use pgstrace_sandbox::Installation;
+
+use super::view::View;
+use crate::{
+    demo::{Demo, Topic},
+    host::privilege,
+    recording,
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to show [default: all three]
+    topic: Option<Topic>,
+    /// Where PostgreSQL's programs are [default: the newest installed]
+    #[arg(long, value_name = "DIR")]
+    bindir: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let installation = match &arguments.bindir {
+        Some(bindir) => Installation::at(bindir)?,
+        None => Installation::find_all().into_iter().next().context(
+            "found no PostgreSQL server programs; install the postgresql package, or give --bindir",
+        )?,
+    };
+    privilege::require_ebpf()?;
+    let topics = match &arguments.topic {
+        Some(topic) => std::slice::from_ref(topic),
+        None => Topic::value_variants(),
+    };
+    recording::block_on(async |signals| {
+        let show = |profile, query: &str| {
+            let query = Some(query.to_owned());
+            View {
+                query,
+                ..View::default()
+            }
+            .print(profile)
+        };
+        Demo::new(&installation)?.run(topics, signals, show).await
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,28 @@
+//! `pgstrace report`
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+
+use super::view::View;
+use crate::{capture, model::fold::Fold};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Files that `trace -o` wrote. Several are summed
+    #[arg(value_name = "CAPTURE", required = true)]
+    captures: Vec<PathBuf>,
+    #[command(flatten)]
+    view: View,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let mut fold = Fold::default();
+    for path in &arguments.captures {
+        capture::read_into(&mut fold, path)?;
+    }
+    let profile = fold.finish()?;
+    arguments.view.selection().check_role(&profile)?;
+    arguments.view.print(profile)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,122 @@
+//! Traces example workloads on a cluster that exists only for that.
+
+mod scenario;
+
+use std::{io::Write, process::Stdio};
+
+use anyhow::{Result, bail};
+use pgstrace_sandbox::{Cluster, Installation};
+
+pub use self::scenario::Topic;
+use self::scenario::{COMMON_SETTINGS, INSERT, SCAN, SCHEMA, Scenario, Work};
+use crate::{
+    model::{profile::Profile, record::Scope},
+    output::progress,
+    postgres::{discovery, server::Server},
+    recording::{self, Ending, Plan, Signals, Workload},
+    source::ebpf::{DEFAULT_CELLS, Options},
+};
+
+/// The first version with `io_method`.
+const ASYNCHRONOUS_IO: u32 = 18;
+
+const INSERTS_IN_ALL: u32 = 1600;
+
+pub struct Demo {
+    cluster: Cluster,
+}
+
+impl Demo {
+    pub fn new(installation: &Installation) -> Result<Self> {
+        progress(&format!(
+            "Making a throwaway PostgreSQL {} cluster with a 170 MB table, from {}",
+            installation.major,
+            installation.bindir.display()
+        ));
+        let mut cluster = Cluster::create(installation)?;
+        cluster.start(&["fsync=off", "wal_level=minimal", "max_wal_senders=0"])?;
+        cluster.sql(&SCHEMA)?;
+        Ok(Self { cluster })
+    }
+
+    /// `show` prints a profile, narrowed to a query.
+    pub async fn run(
+        mut self,
+        topics: &[Topic],
+        signals: &mut Signals,
+        show: impl Fn(Profile, &str) -> Result<()>,
+    ) -> Result<()> {
+        for scenario in topics.iter().flat_map(|topic| topic.scenarios()) {
+            // A reader who has gone, as after `| head`, ends the demo.
+            if writeln!(std::io::stdout(), "\n===== {} =====\n", scenario.title).is_err() {
+                break;
+            }
+            if let Some(reason) = self.start(&scenario)? {
+                let _ = writeln!(std::io::stdout(), "Not shown: {reason}");
+                continue;
+            }
+            let (workload, query) = self.workload(scenario.work)?;
+            match recording::record(self.plan(workload)?, signals).await? {
+                (_, Ending::Interrupted) => break,
+                (_, Ending::Workload(status @ 1..)) => bail!("the workload ended with {status}"),
+                (profile, _) => show(profile, query)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the reason if this server or kernel cannot run the scenario.
+    fn start(&mut self, scenario: &Scenario) -> Result<Option<String>> {
+        let major = self.cluster.installation().major;
+        let io_method = match scenario.io_method {
+            Some(method) if major >= ASYNCHRONOUS_IO => Some(format!("io_method={method}")),
+            None | Some("sync") => None,
+            Some(method) => {
+                return Ok(Some(format!(
+                    "io_method={method} needs PostgreSQL {ASYNCHRONOUS_IO}, and this is {major}."
+                )));
+            }
+        };
+        let mut settings = [&COMMON_SETTINGS, scenario.settings].concat();
+        settings.extend(io_method.as_deref());
+        match self.cluster.start_cold(&settings) {
+            Err(error) if scenario.io_method == Some("io_uring") => Ok(Some(format!(
+                "this PostgreSQL build or this kernel lacks io_uring.\n{error}"
+            ))),
+            started => started.map(|()| None),
+        }
+    }
+
+    fn workload(&self, work: Work) -> Result<(Workload, &'static str)> {
+        let (mut command, query) = match work {
+            Work::ColdScan => (self.cluster.psql(&[SCAN]), SCAN),
+            Work::Inserts { clients } => {
+                // Through a pipe, since root must not write in a directory that another user owns.
+                let (script, mut writer) = std::io::pipe()?;
+                writer.write_all(INSERT.as_bytes())?;
+                let mut pgbench = self.cluster.client("pgbench");
+                pgbench.args(["--no-vacuum", "--file=-"]).stdin(script);
+                pgbench.arg(format!("--client={clients}"));
+                pgbench.arg(format!("--transactions={}", INSERTS_IN_ALL / clients));
+                (pgbench, INSERT)
+            }
+        };
+        command.stdout(Stdio::null());
+        Ok((Workload(command), query))
+    }
+
+    fn plan(&self, workload: Workload) -> Result<Plan> {
+        let target = discovery::choose(Some(&self.cluster.data_directory()), &[])?;
+        Ok(Plan {
+            server: Server::examine(target.cluster)?,
+            options: Options {
+                scope: Scope::default(),
+                backends: Vec::new(),
+                cells: DEFAULT_CELLS,
+            },
+            duration: None,
+            workload: Some(workload),
+            capture: None,
+        })
+    }
+}

@@ -1,0 +1,8 @@
+//! The machine: its kernel, processes and binaries. Nothing here knows of PostgreSQL.
+
+pub mod btf;
+pub mod elf;
+pub mod memory;
+pub mod privilege;
+pub mod process;
+pub mod syscall_table;

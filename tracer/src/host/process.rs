@@ -1,0 +1,102 @@
+//! Processes, as `/proc` shows them.
+
+use std::{fmt, fs, io, os::unix::fs::MetadataExt, path::PathBuf};
+
+use procfs::process::{Process, Stat};
+
+/// A process or thread id in pgstrace's own PID namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostPid(pub i32);
+
+impl fmt::Display for HostPid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The syscall that a process is asleep in.
+#[derive(Clone, Copy, Debug)]
+pub struct BlockedCall {
+    pub number: u16,
+    pub first_argument: u64,
+}
+
+/// A PID namespace, as the kernel numbers it.
+#[derive(Clone, Copy, Debug)]
+pub struct Namespace {
+    pub device: u64,
+    pub inode: u64,
+}
+
+/// Every process that can be seen.
+pub fn all() -> impl Iterator<Item = Stat> {
+    let processes = procfs::process::all_processes().into_iter().flatten();
+    processes.filter_map(|process| process.ok()?.stat().ok())
+}
+
+impl HostPid {
+    pub fn path(self, name: &str) -> PathBuf {
+        format!("/proc/{self}/{name}").into()
+    }
+
+    pub fn process(self) -> procfs::ProcResult<Process> {
+        Process::new(self.0)
+    }
+
+    /// `None` once it has exited, reaped or not.
+    pub fn stat(self) -> Option<Stat> {
+        let stat = self.process().ok()?.stat().ok()?;
+        (!matches!(stat.state, 'Z' | 'X')).then_some(stat)
+    }
+
+    pub fn children(self) -> Vec<Self> {
+        let children = all().filter(|stat| stat.ppid == self.0);
+        children.map(|stat| Self(stat.pid)).collect()
+    }
+
+    /// Its threads other than the first. io_uring's kernel threads make no syscalls.
+    pub fn extra_threads(self) -> Vec<Self> {
+        let tasks = self.process().and_then(|process| process.tasks());
+        let tasks = tasks.into_iter().flatten().flatten();
+        tasks
+            .filter(|task| task.tid != self.0)
+            .filter(|task| task.stat().is_ok_and(|it| !it.comm.starts_with("iou-")))
+            .map(|task| Self(task.tid))
+            .collect()
+    }
+
+    /// The id that it knows itself by.
+    pub fn in_own_namespace(self) -> Option<u32> {
+        let ids = self.process().ok()?.status().ok()?.nspid;
+        let id = ids.and_then(|ids| ids.last().copied()).unwrap_or(self.0);
+        id.try_into().ok()
+    }
+
+    pub fn namespace(self) -> io::Result<Namespace> {
+        let file = fs::metadata(self.path("ns/pid"))?;
+        // The kernel's own encoding of a device differs from the one that stat returns.
+        let (major, minor) = (nix::sys::stat::major, nix::sys::stat::minor);
+        Ok(Namespace {
+            device: major(file.dev()) << 20 | minor(file.dev()),
+            inode: file.ino(),
+        })
+    }
+
+    pub fn runs_same_program_as(self, other: Self) -> bool {
+        same_file(&self.path("exe"), &other.path("exe"))
+    }
+
+    pub fn blocked_call(self) -> Option<BlockedCall> {
+        let line = fs::read_to_string(self.path("syscall")).ok()?;
+        let mut fields = line.split_whitespace();
+        Some(BlockedCall {
+            number: fields.next()?.parse().ok()?,
+            first_argument: u64::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok()?,
+        })
+    }
+}
+
+pub fn same_file(a: &std::path::Path, b: &std::path::Path) -> bool {
+    let identity = |path| fs::metadata(path).map(|it| (it.dev(), it.ino())).ok();
+    identity(a).is_some_and(|a| Some(a) == identity(b))
+}

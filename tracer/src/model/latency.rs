@@ -1,0 +1,111 @@
+//! How long calls took: an exact sum and maximum, and a histogram for percentiles.
+
+use pgstrace_ebpf::bucket;
+use serde::{Deserialize, Serialize};
+
+/// The number of a latency bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Bucket(pub u16);
+
+impl Bucket {
+    pub fn lower_ns(self) -> u64 {
+        bucket::lower_bound(self.0)
+    }
+
+    /// Exclusive.
+    pub fn upper_ns(self) -> u64 {
+        bucket::upper_bound(self.0)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Latency {
+    pub total_ns: u64,
+    pub max_ns: u64,
+    /// Counts in ascending bucket order. Empty where no histogram was kept.
+    pub buckets: Vec<(Bucket, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Percentiles {
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+}
+
+impl Latency {
+    pub fn add(&mut self, other: &Self) {
+        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
+        for &(bucket, count) in &other.buckets {
+            self.add_to_bucket(bucket, count);
+        }
+    }
+
+    pub fn add_to_bucket(&mut self, bucket: Bucket, count: u64) {
+        match self.buckets.binary_search_by_key(&bucket, |entry| entry.0) {
+            Ok(at) => self.buckets[at].1 = self.buckets[at].1.saturating_add(count),
+            Err(at) => self.buckets.insert(at, (bucket, count)),
+        }
+    }
+
+    /// Each call stands at the middle of its bucket, except the slowest, which is known exactly.
+    pub fn percentiles(&self) -> Option<Percentiles> {
+        let &(last, _) = self.buckets.last()?;
+        let mut histogram = hdrhistogram::Histogram::<u64>::new(2).ok()?;
+        for &(bucket, count) in &self.buckets {
+            let middle = bucket.lower_ns().midpoint(bucket.upper_ns());
+            let others = count.saturating_sub((bucket == last).into());
+            histogram.record_n(middle.min(self.max_ns), others).ok()?;
+        }
+        histogram.record(self.max_ns).ok()?;
+        let at = |quantile: f64| histogram.value_at_quantile(quantile).min(self.max_ns);
+        Some(Percentiles {
+            p50_ns: at(0.5),
+            p99_ns: at(0.99),
+        })
+    }
+}
+
+#[cfg(test)]
+impl Latency {
+    pub fn of(durations: impl IntoIterator<Item = u64>) -> Self {
+        let mut latency = Self::default();
+        for ns in durations {
+            latency.add(&Self {
+                total_ns: ns,
+                max_ns: ns,
+                buckets: vec![(Bucket(bucket::index_of(ns)), 1)],
+            });
+        }
+        latency
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_single_call_is_exact_and_none_is_unknown() {
+        let single = Latency::of([1_234_567]).percentiles().unwrap();
+        assert_eq!((single.p50_ns, single.p99_ns), (1_234_567, 1_234_567));
+        assert_eq!(Latency::default().percentiles(), None);
+    }
+
+    proptest! {
+        #[test]
+        fn percentiles_are_close_to_the_true_ones(
+            mut durations in prop::collection::vec(1_000u64..600_000_000_000, 1..300)
+        ) {
+            let measured = Latency::of(durations.clone()).percentiles().unwrap();
+            durations.sort_unstable();
+            for (quantile, got) in [(0.5, measured.p50_ns), (0.99, measured.p99_ns)] {
+                let rank = (quantile * durations.len() as f64).ceil() as usize;
+                let ratio = got as f64 / durations[rank - 1] as f64;
+                prop_assert!((0.93..1.075).contains(&ratio), "{ratio}");
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! How far a trace's numbers can be trusted.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// A way in which a trace can fall short. Each is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shortfall {
+    CellsDropped,
+    ProcessesDropped,
+    EventsDropped,
+    ProbeRunsMissed,
+    SlowCallsDropped,
+    SlowCallsOmitted,
+    StatusUnreadable,
+    TextUnreadable,
+    WaitEventUnreadable,
+    FileUnreadable,
+    HandleMismatch,
+    OwnerUnreadable,
+}
+
+impl Shortfall {
+    /// Whether something that happened is missing, as opposed to being recorded with less detail.
+    pub fn is_loss(self) -> bool {
+        matches!(
+            self,
+            Self::CellsDropped
+                | Self::ProcessesDropped
+                | Self::EventsDropped
+                | Self::ProbeRunsMissed
+                | Self::SlowCallsDropped
+        )
+    }
+}
+
+/// Something that a source wants the reader to know.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub text: String,
+    /// The trace misses something because of it.
+    pub incomplete: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Quality {
+    pub shortfalls: BTreeMap<Shortfall, u64>,
+    pub notes: Vec<Note>,
+    /// Calls that no query or fixed account could be found for, overflow included.
+    pub unattributed_calls: u64,
+}
+
+impl Quality {
+    pub fn count(&mut self, shortfall: Shortfall, more: u64) {
+        let count = self.shortfalls.entry(shortfall).or_default();
+        *count = count.saturating_add(more);
+    }
+
+    pub fn lost_events(&self) -> u64 {
+        let losses = self.shortfalls.iter().filter(|entry| entry.0.is_loss());
+        losses.fold(0, |sum, entry| sum.saturating_add(*entry.1))
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.lost_events() == 0 && !self.notes.iter().any(|note| note.incomplete)
+    }
+}

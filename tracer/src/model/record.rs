@@ -1,0 +1,227 @@
+//! The stream that a source produces and a capture stores.
+//!
+//! Captures encode these types by position (see `docs/capture-format.md`), so a released field
+//! never moves, and a new one goes last with `#[serde(default)]`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    calls::{Calls, RowKey},
+    quality::{Note, Shortfall},
+    role::Role,
+    syscall::Syscall,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record {
+    /// Always first.
+    Header(Header),
+    /// Defines the next `StatementId`.
+    Statement(Statement),
+    /// Defines a process, or replaces what was known of it.
+    Process(ProcessId, Process),
+    /// Defines the next `SeriesId`.
+    Series(Series),
+    Interval(Interval),
+    Slow(SlowCall),
+    Partial(PartialCall),
+    Note(Note),
+    /// The trace ended in good order.
+    End,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StatementId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SeriesId(pub u32);
+
+/// A process id as `pg_stat_activity` shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Pid(pub u32);
+
+/// Signed, as `pg_stat_statements` shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueryId(pub i64);
+
+impl QueryId {
+    /// The server writes 0 for none.
+    pub fn from_server(id: u64) -> Option<Self> {
+        (id != 0).then_some(Self(id.cast_signed()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct DatabaseOid(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Ebpf,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub source: Source,
+    pub started_unix_ns: u64,
+    pub server: ServerInfo,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServerInfo {
+    pub version: String,
+    pub data_directory: String,
+    pub port: Option<u16>,
+    /// The postmaster's values when the trace began, as `SHOW` spells them.
+    pub settings: Vec<(String, String)>,
+}
+
+impl ServerInfo {
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        let found = self.settings.iter().find(|setting| setting.0 == name);
+        found.map(|setting| setting.1.as_str())
+    }
+}
+
+/// What the user asked to trace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    /// `None` for all.
+    pub syscalls: Option<Vec<Syscall>>,
+    /// `None` for the whole cluster.
+    pub pids: Option<Vec<Pid>>,
+    pub slow_ns: Option<u64>,
+    pub raw_text: bool,
+}
+
+impl Scope {
+    pub fn includes(&self, syscall: &Syscall) -> bool {
+        self.syscalls.as_ref().is_none_or(|it| it.contains(syscall))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Statement {
+    pub query_id: Option<QueryId>,
+    pub database_oid: DatabaseOid,
+    /// Only a process with a client knows the name.
+    pub database: Option<String>,
+    /// Normalised: no literals and no comments.
+    pub text: String,
+    /// One execution as it was sent, only under `--raw-text`.
+    pub raw_text: Option<String>,
+    /// The statement is longer than its text here.
+    pub cut: bool,
+    /// Its session has `track_activities` off, so round trips cannot be seen.
+    pub untracked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    /// `None` for all the processes of a role that are not listed singly.
+    pub pid: Option<Pid>,
+    pub role: Role,
+}
+
+/// Where calls go that are not one query's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Account {
+    /// A process's own work.
+    Background,
+    /// Opening and closing client connections.
+    Connection,
+    Idle,
+    IdleInTransaction,
+    /// Queries beyond what the tracer had room to tell apart.
+    Overflow,
+    Unattributed,
+}
+
+impl Account {
+    pub const ALL: [Self; 6] = [
+        Self::Background,
+        Self::Connection,
+        Self::Idle,
+        Self::IdleInTransaction,
+        Self::Overflow,
+        Self::Unattributed,
+    ];
+
+    pub fn is_idle(self) -> bool {
+        matches!(self, Self::Idle | Self::IdleInTransaction)
+    }
+}
+
+/// Whom a call is charged to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Owner {
+    Statement(StatementId),
+    Account(Account),
+}
+
+/// Something that intervals count. Each call is in one `Row` series and in one `Process` series.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Series {
+    Row(Owner, RowKey),
+    Process(ProcessId, Syscall),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Replies {
+    pub round_trips: u64,
+    /// Round trips that only prepared the statement, which `round_trips` leaves out.
+    pub prepares: u64,
+}
+
+impl Replies {
+    pub fn add(&mut self, other: Self) {
+        self.round_trips = self.round_trips.saturating_add(other.round_trips);
+        self.prepares = self.prepares.saturating_add(other.prepares);
+    }
+}
+
+/// What was added since the interval before.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    /// Since the trace began, as are all times in records.
+    pub end_ns: u64,
+    pub calls: Vec<(SeriesId, Calls)>,
+    pub replies: Vec<(StatementId, Replies)>,
+    pub shortfalls: Vec<(Shortfall, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlowCall {
+    /// Negative for a call that was entered just before the trace began.
+    pub start_ns: i64,
+    pub duration_ns: u64,
+    pub pid: Pid,
+    pub owner: Owner,
+    pub row: RowKey,
+    pub file: Option<String>,
+    pub result: i64,
+}
+
+/// A call that an edge of the trace cut. It is in no count or histogram.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PartialCall {
+    pub pid: Pid,
+    pub owner: Owner,
+    pub row: RowKey,
+    /// It lasted at least this long.
+    pub observed_ns: u64,
+    pub began_before_trace: bool,
+    pub in_flight_at_end: bool,
+}
+
+impl PartialCall {
+    /// Whether the process was only waiting for work or for its client.
+    pub fn is_resting(&self) -> bool {
+        self.row.waits_for_work() || matches!(self.owner, Owner::Account(it) if it.is_idle())
+    }
+}

@@ -1,0 +1,55 @@
+//! Syscalls by name, so that a capture means the same on every architecture.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Syscall(pub String);
+
+/// Their absence is an answer too, so a report says when one was never called.
+pub const FIRST_CLASS: [&str; 5] = [
+    "pread64",
+    "fadvise64",
+    "epoll_wait",
+    "io_uring_enter",
+    "fdatasync",
+];
+
+const NOTABLE: [&str; 9] = [
+    "preadv",
+    "pwrite64",
+    "pwritev",
+    "fsync",
+    "sync_file_range",
+    "futex",
+    "kill",
+    "read",
+    "epoll_pwait",
+];
+
+const READS: &str = "read pread64 readv preadv preadv2 recvfrom recvmsg";
+const WRITES: &str = "write pwrite64 writev pwritev pwritev2 sendto sendmsg";
+const POLLS: &str = "epoll_wait epoll_pwait epoll_pwait2 poll ppoll select pselect6";
+
+impl Syscall {
+    /// Whether it is in a list of names separated by spaces.
+    pub fn is_among(&self, names: &str) -> bool {
+        names.split_whitespace().any(|name| name == self.0)
+    }
+
+    /// Whether a report always gives it a row of its own, however little time it took.
+    pub fn is_notable(&self) -> bool {
+        FIRST_CLASS.iter().chain(&NOTABLE).any(|&it| it == self.0)
+    }
+
+    pub fn reads(&self) -> bool {
+        self.is_among(READS)
+    }
+
+    pub fn writes(&self) -> bool {
+        self.is_among(WRITES)
+    }
+
+    pub fn polls(&self) -> bool {
+        self.is_among(POLLS)
+    }
+}

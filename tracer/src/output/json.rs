@@ -1,0 +1,274 @@
+//! `--format json`. Scripts rely on these keys (`docs/json.md`): add freely, never rename.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Report, escape, units};
+use crate::model::{
+    calls::{Calls, FileClass, RowKey, Rows},
+    profile::{Charged, ProcessCalls, Profile, Query, Subject},
+    record::{Account, PartialCall, Pid, QueryId, SlowCall, Source},
+};
+
+const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+struct Document {
+    schema: u32,
+    source: Source,
+    started_at: String,
+    duration_ns: u64,
+    server: Value,
+    scope: Value,
+    quality: Value,
+    totals: Vec<Row>,
+    processes: Vec<ProcessEntry>,
+    queries: Vec<QueryEntry>,
+    outside_queries: BTreeMap<Account, Vec<Row>>,
+    slow_calls: Option<Vec<SlowEntry>>,
+    in_flight: Vec<PartialEntry>,
+    begun_before_trace: Vec<PartialEntry>,
+    findings: Vec<Value>,
+}
+
+#[derive(Serialize)]
+struct RowLabels {
+    syscall: String,
+    role: String,
+    wait_event: Option<String>,
+    file_class: Option<FileClass>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    labels: RowLabels,
+    count: u64,
+    errors: u64,
+    bytes: Option<u64>,
+    device_bytes: Option<u64>,
+    total_ns: u64,
+    p50_ns: Option<u64>,
+    p99_ns: Option<u64>,
+    max_ns: u64,
+    histogram: Option<Vec<(u64, u64)>>,
+}
+
+#[derive(Serialize)]
+struct ProcessEntry {
+    pid: Option<Pid>,
+    role: String,
+    syscalls: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct QueryEntry {
+    query_id: Option<String>,
+    text: String,
+    text_cut: bool,
+    database: Option<String>,
+    database_oid: u32,
+    round_trips: Option<u64>,
+    prepares: Option<u64>,
+    syscalls: Vec<Row>,
+    io_uring: IoUring,
+}
+
+/// Not measured, so every member is null.
+#[derive(Default, Serialize)]
+struct IoUring {
+    requests: Option<u64>,
+    bytes: Option<u64>,
+    p50_ns: Option<u64>,
+    p99_ns: Option<u64>,
+}
+
+/// Who made a single call, and for whom.
+#[derive(Serialize)]
+struct CallLabels {
+    pid: Pid,
+    #[serde(flatten)]
+    row: RowLabels,
+    query: Option<String>,
+    query_id: Option<String>,
+    outside_queries: Option<Account>,
+}
+
+#[derive(Serialize)]
+struct SlowEntry {
+    time: String,
+    duration_ns: u64,
+    #[serde(flatten)]
+    labels: CallLabels,
+    file: Option<String>,
+    result: i64,
+}
+
+#[derive(Serialize)]
+struct PartialEntry {
+    #[serde(flatten)]
+    labels: CallLabels,
+    observed_ns: u64,
+    began_before_trace: bool,
+}
+
+pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
+    serde_json::to_writer(&mut out, &document(report))?;
+    writeln!(out)?;
+    out.flush()
+}
+
+fn document(report: &Report) -> Document {
+    let profile = &report.profile;
+    let (header, quality) = (&profile.header, &profile.quality);
+    let account = |it: Account| (it, profile.accounts.get(&it).map(rows).unwrap_or_default());
+    let partial = |at_end: bool| {
+        let calls = profile.partial_calls.iter();
+        let calls = calls.filter(|it| it.call.in_flight_at_end == at_end);
+        calls.map(partial_call).collect()
+    };
+    let slow_calls = profile.slow_calls.iter().map(|it| slow_call(profile, it));
+    let queries = profile
+        .queries
+        .iter()
+        .take(report.top.unwrap_or(usize::MAX));
+    Document {
+        schema: SCHEMA,
+        source: header.source,
+        started_at: units::timestamp(header.started_unix_ns),
+        duration_ns: profile.duration_ns,
+        server: json!({
+            "version": escape::line(&header.server.version),
+            "io_method": header.server.setting("io_method"),
+            "data_directory": escape::line(&header.server.data_directory),
+            "port": header.server.port,
+            "settings": header.server.settings.iter().cloned().collect::<BTreeMap<_, _>>(),
+        }),
+        scope: json!({
+            "syscalls": header.scope.syscalls,
+            "pids": header.scope.pids,
+            "slow_ns": header.scope.slow_ns,
+            "raw_text": header.scope.raw_text,
+        }),
+        quality: json!({
+            "complete": quality.is_complete(),
+            "lost_events": quality.lost_events(),
+            "unattributed_calls": quality.unattributed_calls,
+            "shortfalls": quality.shortfalls,
+            "notes": report.notes.iter().map(|note| escape::line(note)).collect::<Vec<_>>(),
+        }),
+        totals: rows(&profile.totals()),
+        processes: profile.processes.iter().map(process).collect(),
+        queries: queries.map(query).collect(),
+        outside_queries: Account::ALL.into_iter().map(account).collect(),
+        slow_calls: header.scope.slow_ns.map(|_| slow_calls.collect()),
+        in_flight: partial(true),
+        begun_before_trace: partial(false),
+        findings: Vec::new(),
+    }
+}
+
+fn rows(rows: &Rows) -> Vec<Row> {
+    let rows = rows.by_time().into_iter();
+    rows.map(|(key, calls)| row(key, calls)).collect()
+}
+
+fn row(key: &RowKey, calls: &Calls) -> Row {
+    let percentiles = calls.latency.percentiles();
+    let buckets = calls.latency.buckets.iter();
+    let buckets = buckets.map(|&(bucket, count)| (bucket.upper_ns(), count));
+    Row {
+        labels: row_labels(key),
+        count: calls.count,
+        errors: calls.errors,
+        bytes: calls.bytes,
+        device_bytes: None,
+        total_ns: calls.latency.total_ns,
+        p50_ns: percentiles.map(|it| it.p50_ns),
+        p99_ns: percentiles.map(|it| it.p99_ns),
+        max_ns: calls.latency.max_ns,
+        histogram: percentiles.map(|_| buckets.collect()),
+    }
+}
+
+fn row_labels(key: &RowKey) -> RowLabels {
+    RowLabels {
+        syscall: escape::line(&key.syscall.0),
+        role: escape::line(&key.role.0),
+        wait_event: key.wait_event.as_ref().map(|it| escape::line(&it.0)),
+        file_class: key.file_class,
+    }
+}
+
+fn process(entry: &ProcessCalls) -> ProcessEntry {
+    let syscalls = entry.calls.iter().map(|(syscall, calls)| {
+        let key = RowKey {
+            role: entry.process.role.clone(),
+            syscall: syscall.clone(),
+            wait_event: None,
+            file_class: None,
+        };
+        row(&key, calls)
+    });
+    ProcessEntry {
+        pid: entry.process.pid,
+        role: escape::line(&entry.process.role.0),
+        syscalls: syscalls.collect(),
+    }
+}
+
+/// As a string, since many readers hold JSON numbers in a double.
+fn query_id(id: Option<QueryId>) -> Option<String> {
+    id.map(|id| id.0.to_string())
+}
+
+fn query(query: &Query) -> QueryEntry {
+    QueryEntry {
+        query_id: query_id(query.name.query_id),
+        text: escape::lines(query.name.shown_text()),
+        text_cut: query.name.cut,
+        database: query.name.database.as_deref().map(escape::line),
+        database_oid: query.name.database_oid.0,
+        round_trips: query.replies.map(|it| it.round_trips),
+        prepares: query.replies.map(|it| it.prepares),
+        syscalls: rows(&query.rows),
+        io_uring: IoUring::default(),
+    }
+}
+
+fn call_labels(pid: Pid, row: &RowKey, subject: &Subject) -> CallLabels {
+    let (name, account) = match subject {
+        Subject::Query(name) => (Some(name), None),
+        Subject::Account(account) => (None, Some(*account)),
+    };
+    CallLabels {
+        pid,
+        row: row_labels(row),
+        query: name.map(|name| escape::lines(name.shown_text())),
+        query_id: query_id(name.and_then(|name| name.query_id)),
+        outside_queries: account,
+    }
+}
+
+fn slow_call(profile: &Profile, Charged { subject, call }: &Charged<SlowCall>) -> SlowEntry {
+    SlowEntry {
+        time: units::timestamp(profile.unix_ns_at(call.start_ns)),
+        duration_ns: call.duration_ns,
+        labels: call_labels(call.pid, &call.row, subject),
+        file: call.file.as_deref().map(escape::line),
+        result: call.result,
+    }
+}
+
+fn partial_call(Charged { subject, call }: &Charged<PartialCall>) -> PartialEntry {
+    PartialEntry {
+        labels: call_labels(call.pid, &call.row, subject),
+        observed_ns: call.observed_ns,
+        began_before_trace: call.began_before_trace,
+    }
+}

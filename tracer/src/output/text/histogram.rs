@@ -1,0 +1,54 @@
+//! A row's latencies as bars, one to each power of two.
+
+use std::collections::BTreeMap;
+
+use super::page::{DIM, PLAIN, Page};
+use crate::{
+    model::calls::{Calls, RowKey},
+    output::units,
+};
+
+const LONGEST_BAR: u64 = 50;
+
+/// A longer run of empty bars is shown as one line.
+const MOST_EMPTY_BARS: u32 = 2;
+
+pub fn write(page: &mut Page, key: &RowKey, calls: &Calls) {
+    let mut bars: BTreeMap<u32, u64> = BTreeMap::new();
+    for &(bucket, count) in &calls.latency.buckets {
+        let bar = bars.entry(bucket.lower_ns().max(1).ilog2()).or_default();
+        *bar = bar.saturating_add(count);
+    }
+    let Some(&tallest) = bars.values().max().filter(|&&it| it > 0) else {
+        return;
+    };
+    let wait_event = key.wait_event.as_ref().map(|it| format!(" [{}]", it.0));
+    let (role, syscall) = (&key.role.0, &key.syscall.0);
+    page.blank();
+    page.line(
+        DIM,
+        &format!("  {role}: {syscall}{}", wait_event.unwrap_or_default()),
+    );
+
+    let width = units::count(tallest).len();
+    let draw = |page: &mut Page, power: u32, count: u64| {
+        let from = units::duration(1 << power);
+        let to = units::duration((1u64 << power).saturating_mul(2));
+        let length = (u128::from(count) * u128::from(LONGEST_BAR)).div_ceil(tallest.into());
+        let (count, bar) = (units::count(count), "#".repeat(length as usize));
+        page.line(
+            PLAIN,
+            &format!("  {from:>8} - {to:<7} {count:>width$} |{bar}"),
+        );
+    };
+    let mut next = bars.keys().copied().next().unwrap_or(0);
+    for (power, count) in bars {
+        if power - next > MOST_EMPTY_BARS {
+            page.line(PLAIN, &format!("  {:>11}", "..."));
+        } else {
+            (next..power).for_each(|empty| draw(page, empty, 0));
+        }
+        draw(page, power, count);
+        next = power + 1;
+    }
+}

@@ -1,0 +1,22 @@
+//! The text report.
+
+mod histogram;
+mod outside;
+mod overview;
+mod page;
+mod queries;
+mod rows;
+mod single_calls;
+
+use self::page::Page;
+use super::Report;
+
+pub fn render(report: &Report) -> String {
+    let mut page = Page::default();
+    overview::write(&mut page, report);
+    queries::write(&mut page, report);
+    single_calls::write_slow(&mut page, &report.profile);
+    single_calls::write_partial(&mut page, &report.profile);
+    outside::write(&mut page, &report.profile);
+    page.into_text()
+}

@@ -1,0 +1,86 @@
+//! Calls that are no query's: background processes, idle time, and what could not be placed.
+
+use super::{
+    page::{Align, Page, Table},
+    rows,
+};
+use crate::{
+    model::{
+        calls::{Calls, Rows},
+        profile::Profile,
+        record::Account,
+    },
+    output::units,
+};
+
+pub fn name(account: Account) -> &'static str {
+    match account {
+        Account::Background => "background work",
+        Account::Connection => "connecting and disconnecting",
+        Account::Idle => "idle, waiting for the client",
+        Account::IdleInTransaction => "idle in transaction",
+        Account::Overflow => "overflow",
+        Account::Unattributed => "unattributed",
+    }
+}
+
+pub fn write(page: &mut Page, profile: &Profile) {
+    let mut summary: Vec<(&str, Calls)> = Vec::new();
+    for (&account, rows) in &profile.accounts {
+        if account != Account::Background {
+            summary.push((name(account), rows.sum()));
+            continue;
+        }
+        let (resting, working) = rows
+            .0
+            .clone()
+            .into_iter()
+            .partition(|it| it.0.waits_for_work());
+        let (resting, working) = (Rows(resting), Rows(working));
+        summary.push((name(account), working.sum()));
+        summary.push(("background, waiting for work", resting.sum()));
+        write_rows(
+            page,
+            "BACKGROUND PROCESSES, their waits for work aside",
+            &working,
+        );
+    }
+    for (account, title) in [
+        (
+            Account::Overflow,
+            "OVERFLOW: queries that there was no room to tell apart",
+        ),
+        (
+            Account::Unattributed,
+            "UNATTRIBUTED: calls whose query is not known",
+        ),
+    ] {
+        if let Some(rows) = profile.accounts.get(&account) {
+            write_rows(page, title, rows);
+        }
+    }
+
+    summary.retain(|line| line.1.count > 0);
+    if summary.is_empty() {
+        return;
+    }
+    page.heading("OUTSIDE QUERIES");
+    let columns = [
+        ("", Align::Left),
+        ("calls", Align::Right),
+        ("total", Align::Right),
+    ];
+    let mut table = Table::new(&columns);
+    for (what, calls) in summary {
+        let time = units::duration(calls.latency.total_ns);
+        table.row([what.into(), units::count(calls.count), time]);
+    }
+    table.write(page);
+}
+
+fn write_rows(page: &mut Page, title: &str, rows: &Rows) {
+    if !rows.0.is_empty() {
+        page.heading(title);
+        rows::write_by_role(page, rows);
+    }
+}

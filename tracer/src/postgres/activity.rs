@@ -1,0 +1,167 @@
+//! What one of the server's processes is doing now, read from its memory.
+
+use pgstrace_ebpf::event::{NAME_SIZE, TEXT_LIMIT, WORKER_TYPE_SIZE};
+
+use super::{
+    layout::BackendState,
+    server::Server,
+    sql::{self, Backslash},
+};
+use crate::{
+    host::{
+        memory::{Address, Memory},
+        process::HostPid,
+    },
+    model::{
+        record::{DatabaseOid, QueryId, Statement},
+        role::Role,
+    },
+};
+
+pub struct Activity {
+    /// `None` until a new process has set it.
+    pub role: Option<Role>,
+    pub wait_event: u32,
+    pub has_client: bool,
+    /// Its process number, or before 17 its backend id.
+    pub slot: Option<u32>,
+    /// A parallel worker's leader's.
+    pub leader_slot: Option<u32>,
+    pub status: Option<Status>,
+}
+
+/// Its row of `pg_stat_activity`.
+pub struct Status {
+    pub state: Option<BackendState>,
+    pub activity_start: u64,
+    pub query_id: u64,
+    /// It is processing a message, as opposed to waiting for the next.
+    pub in_message: bool,
+    /// What it is running, if anything.
+    pub statement: Option<RawStatement>,
+}
+
+/// A statement as the server holds it, literals and all.
+pub struct RawStatement {
+    pub query_id: Option<QueryId>,
+    pub database_oid: DatabaseOid,
+    /// Empty if unknown.
+    pub database: Vec<u8>,
+    pub text: Vec<u8>,
+    pub backslash: Backslash,
+    pub cut: bool,
+    pub untracked: bool,
+}
+
+impl RawStatement {
+    /// The one place where a statement's text enters the record stream.
+    pub fn into_statement(self, keep_raw_text: bool) -> Statement {
+        Statement {
+            query_id: self.query_id,
+            database_oid: self.database_oid,
+            database: (!self.database.is_empty()).then(|| sql::decode(&self.database)),
+            text: sql::normalise(&self.text, self.backslash),
+            raw_text: keep_raw_text.then(|| sql::decode(&self.text)),
+            cut: self.cut,
+            untracked: self.untracked,
+        }
+    }
+}
+
+impl Activity {
+    pub fn read(server: &Server, pid: HostPid) -> Option<Self> {
+        let (memory, globals) = (Memory::of(pid).ok()?, &server.globals);
+        let number = |address: Address| u32::try_from(memory.read::<i32>(address)?).ok();
+        let wait_event = memory.pointer(globals.wait_event);
+        Some(Self {
+            role: role(server, &memory),
+            wait_event: wait_event.and_then(|at| memory.read(at)).unwrap_or(0),
+            has_client: memory.pointer(globals.port).is_some(),
+            slot: number(globals.slot),
+            leader_slot: number(globals.leader_slot),
+            status: status(server, &memory),
+        })
+    }
+}
+
+/// Maps the status array into an io worker, where the probes cannot fault its pages in.
+/// Does nothing to any other process.
+pub fn expose_statuses_to_io_worker(server: &Server, pid: HostPid) -> Option<()> {
+    let memory = Memory::of(pid).ok()?;
+    role(server, &memory).filter(|role| role.0 == Role::IO_WORKER)?;
+    let size = u64::from(server.layout.status.size);
+    let own_slot = memory.read::<u32>(server.globals.slot)?.min(server.slots);
+    let own = memory.pointer(server.globals.status)?;
+    let first = own.minus(u64::from(own_slot) * size);
+    memory.fault_in(first, u64::from(server.slots) * size);
+    Some(())
+}
+
+fn role(server: &Server, memory: &Memory) -> Option<Role> {
+    let backend_type: u32 = memory.read(server.globals.backend_type)?;
+    let role = server.layout.backend_types.get(&backend_type)?;
+    if role.0 != Role::BACKGROUND_WORKER {
+        return Some(role.clone());
+    }
+    let worker = memory.pointer(server.globals.bgworker)?;
+    let name = memory.string(worker.plus(server.layout.bgworker_type), WORKER_TYPE_SIZE)?;
+    Some(Role(sql::decode(&name)))
+}
+
+fn status(server: &Server, memory: &Memory) -> Option<Status> {
+    let (globals, offsets) = (&server.globals, &server.layout.status);
+    let entry = memory.pointer(globals.status)?;
+    if memory.read::<u32>(entry.plus(offsets.pid))? != memory.read::<u32>(globals.pid)? {
+        return None;
+    }
+    let change_count: u32 = memory.read(entry)?;
+    let state: u32 = memory.read(entry.plus(offsets.state))?;
+    let mut status = Status {
+        state: server.layout.states.get(&state).copied(),
+        activity_start: memory.read(entry.plus(offsets.activity_start))?,
+        query_id: memory.read(entry.plus(offsets.query_id))?,
+        in_message: memory.pointer(globals.query_string).is_some(),
+        statement: None,
+    };
+    if status.in_message || status.state == Some(BackendState::Running) {
+        status.statement = statement(server, memory, entry, &status);
+    }
+    // Text that changed under the read may mix two statements, so its quotes cannot be trusted.
+    let still = memory.read(entry) == Some(change_count) && change_count.is_multiple_of(2);
+    let same_start = memory.read(entry.plus(offsets.activity_start));
+    let same_message = status.in_message && memory.pointer(globals.query_string).is_some();
+    if !(still || same_message && same_start == Some(status.activity_start)) {
+        status.statement = None;
+    }
+    Some(status)
+}
+
+fn statement(
+    server: &Server,
+    memory: &Memory,
+    entry: Address,
+    status: &Status,
+) -> Option<RawStatement> {
+    let (globals, layout) = (&server.globals, &server.layout);
+    let (address, limit) = match memory.pointer(globals.query_string) {
+        Some(whole) => (whole, TEXT_LIMIT),
+        None => (
+            memory.pointer(entry.plus(layout.status.activity))?,
+            TEXT_LIMIT.min((server.activity_size as usize).saturating_sub(1)),
+        ),
+    };
+    let text = memory.string(address, limit).filter(|it| !it.is_empty())?;
+    let database = memory
+        .pointer(globals.port)
+        .and_then(|port| memory.pointer(port.plus(layout.port_database)))
+        .and_then(|name| memory.string(name, NAME_SIZE));
+    Some(RawStatement {
+        query_id: QueryId::from_server(status.query_id),
+        database_oid: DatabaseOid(memory.read(entry.plus(layout.status.database))?),
+        database: database.unwrap_or_default(),
+        cut: text.len() == limit,
+        text,
+        backslash: Backslash::for_setting(memory.read::<u8>(globals.standard_strings)? != 0),
+        untracked: status.state == Some(BackendState::Untracked),
+    })
+}

@@ -1,0 +1,145 @@
+//! Each major version's offsets and names. `cargo xtask layouts` generates the tables.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use crate::model::{calls::WaitEvent, role::Role};
+
+const TABLES: [(u32, &str); 5] = [
+    (14, include_str!("layouts/14.json")),
+    (15, include_str!("layouts/15.json")),
+    (16, include_str!("layouts/16.json")),
+    (17, include_str!("layouts/17.json")),
+    (18, include_str!("layouts/18.json")),
+];
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Layout {
+    pub status: StatusOffsets,
+    pub port_socket: u32,
+    pub port_database: u32,
+    pub bgworker_type: u32,
+    /// From 18.
+    pub aio: Option<AioOffsets>,
+    pub states: BTreeMap<u32, BackendState>,
+    pub backend_types: BTreeMap<u32, Role>,
+    wait_classes: BTreeMap<u32, WaitClass>,
+}
+
+/// In `PgBackendStatus`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct StatusOffsets {
+    pub pid: u32,
+    pub backend_type: u32,
+    pub activity_start: u32,
+    pub database: u32,
+    pub state: u32,
+    pub activity: u32,
+    pub query_id: u32,
+    pub size: u32,
+}
+
+/// In `PgAioHandle`, unless the name starts with another struct's.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct AioOffsets {
+    pub error_context_arg: u32,
+    pub control_handle_count: u32,
+    pub control_handles: u32,
+    pub backend_in_flight: u32,
+    pub owner: u32,
+    pub generation: u32,
+    pub fd: u32,
+    pub offset: u32,
+    pub size: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BackendState {
+    Idle,
+    Running,
+    IdleInTransaction,
+    Fastpath,
+    /// `track_activities` is off.
+    Untracked,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct WaitClass {
+    name: String,
+    events: BTreeMap<u32, String>,
+}
+
+impl Layout {
+    pub fn of(major: u32) -> Result<Self> {
+        let table = TABLES.iter().find(|table| table.0 == major);
+        let (oldest, newest) = (TABLES[0].0, TABLES[TABLES.len() - 1].0);
+        let (_, json) = table.with_context(|| {
+            format!("this is PostgreSQL {major}, and pgstrace can trace {oldest} to {newest}")
+        })?;
+        Ok(serde_json::from_str(json)?)
+    }
+
+    /// The built-in roles of every version.
+    pub fn all_roles() -> Vec<Role> {
+        let layouts = TABLES.iter().filter_map(|table| Self::of(table.0).ok());
+        let types = layouts.flat_map(|layout| layout.backend_types.into_values());
+        let more = [Role::postmaster(), Role::unknown()];
+        let parallel = Role(Role::PARALLEL_WORKER.into());
+        types.chain(more).chain([parallel]).collect()
+    }
+
+    pub fn backend_type(&self, role: &str) -> Option<u32> {
+        let found = self.backend_types.iter().find(|entry| entry.1.0 == role);
+        found.map(|entry| *entry.0)
+    }
+
+    /// Spells a `wait_event_info`. What the table lacks, such as an extension's, goes by number.
+    pub fn wait_event(&self, info: u32) -> Option<WaitEvent> {
+        let (class_number, number) = (info >> 24, info & 0xff_ffff);
+        let name = match self.wait_classes.get(&class_number) {
+            _ if info == 0 => return None,
+            None => format!("{class_number}:{number}"),
+            Some(class) => match class.events.get(&number) {
+                Some(event) => format!("{}:{event}", class.name),
+                None => format!("{}:{number}", class.name),
+            },
+        };
+        Some(WaitEvent(name))
+    }
+
+    /// The `wait_event_info` of a backend that waits for its client.
+    pub fn client_read(&self) -> Option<u32> {
+        let (number, class) = self.wait_classes.iter().find(|it| it.1.name == "Client")?;
+        let event = class.events.iter().find(|it| it.1 == "ClientRead")?;
+        Some(number << 24 | event.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_table_has_what_the_probes_need() {
+        for (major, _) in TABLES {
+            let layout = Layout::of(major).unwrap();
+            let client_read = layout.wait_event(layout.client_read().unwrap());
+            assert_eq!(client_read.unwrap().0, "Client:ClientRead");
+            assert!(layout.backend_type(Role::CLIENT_BACKEND).is_some());
+            assert_eq!(layout.backend_type(Role::IO_WORKER).is_some(), major >= 18);
+            assert!(layout.states.keys().all(|&state| state < 8));
+            assert_eq!(layout.wait_classes[&5].name, "Activity");
+        }
+    }
+
+    #[test]
+    fn an_unknown_wait_event_goes_by_number() {
+        let layout = Layout::of(18).unwrap();
+        assert_eq!(layout.wait_event(0), None);
+        assert_eq!(layout.wait_event(0x0700_0009).unwrap().0, "Extension:9");
+        assert_eq!(layout.wait_event(0x2000_0001).unwrap().0, "32:1");
+    }
+}

@@ -1,0 +1,120 @@
+//! Runs a trace from start to end, feeding its records to the capture and to the profile.
+
+mod child;
+mod signals;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, MissedTickBehavior};
+
+use self::child::Child;
+pub use self::{child::Workload, signals::Signals};
+use crate::{
+    capture::CaptureFile,
+    model::{fold::Fold, profile::Profile, quality::Note, record::Record},
+    output::status_line::StatusLine,
+    postgres::server::Server,
+    source::ebpf::{Options, Tracer},
+};
+
+const POLL_EVERY: Duration = Duration::from_millis(50);
+
+/// A client can exit before its backend has returned from sending the last reply.
+const GRACE: Duration = Duration::from_millis(50);
+
+pub struct Plan {
+    pub server: Server,
+    pub options: Options,
+    pub duration: Option<Duration>,
+    pub workload: Option<Workload>,
+    pub capture: Option<CaptureFile>,
+}
+
+pub enum Ending {
+    /// The time was up, or the traced processes exited.
+    Done,
+    Interrupted,
+    /// The workload ended with this status, as a shell would give it.
+    Workload(u8),
+    /// The profile is whole up to here, but the capture is not.
+    CaptureFailed(anyhow::Error),
+}
+
+struct Sinks {
+    fold: Fold,
+    capture: Option<CaptureFile>,
+    capture_error: Option<anyhow::Error>,
+}
+
+impl Sinks {
+    fn accept(&mut self, records: Vec<Record>) -> Result<()> {
+        if let Some(capture) = &mut self.capture
+            && let Err(error) = capture.append(&records)
+        {
+            (self.capture, self.capture_error) = (None, Some(error));
+        }
+        records.into_iter().try_for_each(|it| self.fold.push(it))
+    }
+}
+
+pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Ending)> {
+    let info = plan.server.info.clone();
+    let mut tracer = Tracer::start(plan.server, plan.options)?;
+    let started = Instant::now();
+    let deadline = plan.duration.and_then(|it| started.checked_add(it));
+    let mut status = StatusLine::announce(&info, plan.duration, plan.workload.is_some());
+    let mut child = plan.workload.map(Child::spawn).transpose()?;
+    let mut sinks = Sinks {
+        fold: Fold::default(),
+        capture: plan.capture,
+        capture_error: None,
+    };
+
+    let mut ticks = tokio::time::interval(POLL_EVERY);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut ending = loop {
+        tokio::select! {
+            // Ctrl-C reaches the workload too, whose status is then no failure of its own.
+            biased;
+            () = signals.next() => break Ending::Interrupted,
+            Some(status) = async { Some(child.as_mut()?.wait().await) } => {
+                tokio::time::sleep(GRACE).await;
+                break Ending::Workload(status?);
+            }
+            Some(()) = async { Some(tokio::time::sleep_until(deadline?).await) } => {
+                break Ending::Done;
+            }
+            _ = ticks.tick() => {}
+        }
+        sinks.accept(tracer.poll()?)?;
+        status.update(started.elapsed(), sinks.fold.progress());
+        if sinks.capture_error.is_some() || child.is_none() && tracer.has_nothing_left() {
+            break Ending::Done;
+        }
+    };
+
+    let mut last_records = tracer.finish()?;
+    if let Some(child) = child
+        && child.stop().await
+    {
+        let note = Note {
+            text: "The trace ended before the command did, so the command was stopped.".into(),
+            incomplete: false,
+        };
+        last_records.insert(last_records.len() - 1, Record::Note(note));
+    }
+    drop(status);
+    sinks.accept(last_records)?;
+    if let Some(error) = sinks.capture_error {
+        ending = Ending::CaptureFailed(error);
+    }
+    Ok((sinks.fold.finish()?, ending))
+}
+
+/// Runs a command's asynchronous part, with the signals that end a trace caught.
+pub fn block_on<T>(work: impl AsyncFnOnce(&mut Signals) -> Result<T>) -> Result<T> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_all().build()?;
+    runtime.block_on(async { work(&mut Signals::catch()?).await })
+}

@@ -1,0 +1,137 @@
+//! Builds a record stream: defines each statement, process and series once, and sums an interval.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::model::{
+    calls::{Calls, RowKey},
+    fold::keep_slowest,
+    quality::Shortfall,
+    record::{
+        Account, Interval, Owner, Process, ProcessId, Record, Replies, Series, SeriesId, SlowCall,
+        Statement, StatementId,
+    },
+    role::Role,
+    syscall::Syscall,
+};
+
+/// Bounds on memory and on a capture's size. Statements beyond them count as overflow.
+const MOST_STATEMENTS: usize = 200_000;
+const MOST_TEXT_BYTES: usize = 64 << 20;
+const MOST_SLOW_CALLS_PER_INTERVAL: usize = 1_000;
+
+#[derive(Default)]
+pub struct Catalog {
+    records: Vec<Record>,
+    statements: Vec<Statement>,
+    /// Keyed without raw text, as the first example stands for all.
+    statement_ids: HashMap<Statement, StatementId>,
+    text_bytes: usize,
+    processes: u32,
+    merged_processes: HashMap<Role, ProcessId>,
+    series: HashMap<Series, SeriesId>,
+    calls: BTreeMap<SeriesId, Calls>,
+    replies: BTreeMap<StatementId, Replies>,
+    shortfalls: BTreeMap<Shortfall, u64>,
+    slow_calls: Vec<SlowCall>,
+}
+
+impl Catalog {
+    pub fn push(&mut self, record: Record) {
+        self.records.push(record);
+    }
+
+    pub fn define_statement(&mut self, statement: Statement) -> Owner {
+        let identity = Statement {
+            raw_text: None,
+            ..statement.clone()
+        };
+        if let Some(&id) = self.statement_ids.get(&identity) {
+            return Owner::Statement(id);
+        }
+        if self.statements.len() >= MOST_STATEMENTS || self.text_bytes >= MOST_TEXT_BYTES {
+            return Owner::Account(Account::Overflow);
+        }
+        let id = StatementId(self.statements.len() as u32);
+        self.text_bytes +=
+            statement.text.len() + statement.raw_text.as_ref().map_or(0, String::len);
+        self.statement_ids.insert(identity, id);
+        self.statements.push(statement.clone());
+        self.push(Record::Statement(statement));
+        Owner::Statement(id)
+    }
+
+    pub fn statement(&self, id: StatementId) -> &Statement {
+        &self.statements[id.0 as usize]
+    }
+
+    pub fn define_process(&mut self, process: Process) -> ProcessId {
+        let id = ProcessId(self.processes);
+        self.processes += 1;
+        self.push(Record::Process(id, process));
+        id
+    }
+
+    /// The entry for all of a role's processes that are not listed singly.
+    pub fn merged_process(&mut self, role: &Role) -> ProcessId {
+        if let Some(&id) = self.merged_processes.get(role) {
+            return id;
+        }
+        let id = self.define_process(Process {
+            pid: None,
+            role: role.clone(),
+        });
+        self.merged_processes.insert(role.clone(), id);
+        id
+    }
+
+    pub fn row_series(&mut self, owner: Owner, row: RowKey) -> SeriesId {
+        self.series(Series::Row(owner, row))
+    }
+
+    pub fn process_series(&mut self, process: ProcessId, syscall: Syscall) -> SeriesId {
+        self.series(Series::Process(process, syscall))
+    }
+
+    fn series(&mut self, series: Series) -> SeriesId {
+        let next = SeriesId(self.series.len() as u32);
+        *self.series.entry(series).or_insert_with_key(|series| {
+            self.records.push(Record::Series(series.clone()));
+            next
+        })
+    }
+
+    pub fn add_calls(&mut self, series: SeriesId, calls: &Calls) {
+        self.calls.entry(series).or_default().add(calls);
+    }
+
+    pub fn add_replies(&mut self, statement: StatementId, replies: Replies) {
+        self.replies.entry(statement).or_default().add(replies);
+    }
+
+    pub fn add_shortfall(&mut self, shortfall: Shortfall, count: u64) {
+        if count > 0 {
+            *self.shortfalls.entry(shortfall).or_default() += count;
+        }
+    }
+
+    pub fn add_slow_call(&mut self, call: SlowCall) {
+        self.slow_calls.push(call);
+    }
+
+    pub fn close_interval(&mut self, end_ns: u64) {
+        let omitted = keep_slowest(&mut self.slow_calls, MOST_SLOW_CALLS_PER_INTERVAL);
+        self.add_shortfall(Shortfall::SlowCallsOmitted, omitted);
+        self.records
+            .extend(self.slow_calls.drain(..).map(Record::Slow));
+        self.records.push(Record::Interval(Interval {
+            end_ns,
+            calls: std::mem::take(&mut self.calls).into_iter().collect(),
+            replies: std::mem::take(&mut self.replies).into_iter().collect(),
+            shortfalls: std::mem::take(&mut self.shortfalls).into_iter().collect(),
+        }));
+    }
+
+    pub fn take_records(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.records)
+    }
+}

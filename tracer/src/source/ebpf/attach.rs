@@ -1,0 +1,245 @@
+//! Brings the probes up to date with the processes that are already running.
+//!
+//! The probes learn all they need at a process's next syscall. User space fills in for those
+//! that stay asleep: what each is blocked in, and for which statement.
+
+use anyhow::{Context, Result};
+use bytemuck::Zeroable;
+use pgstrace_ebpf::{
+    charge::Charge,
+    config::SyscallTraits,
+    file_class::FileClass,
+    mix,
+    task::{Flag, RoleKey, Slot, Task, TaskId, TaskKind, stamp},
+};
+
+use super::{
+    Options,
+    config::traits_of,
+    names::{RawRow, class_of_path},
+    probes::Probes,
+    translate::Translator,
+};
+use crate::{
+    host::{process::HostPid, syscall_table},
+    model::{
+        record::{PartialCall, Pid},
+        role::Role,
+    },
+    postgres::{
+        activity::{self, Activity},
+        layout::BackendState,
+        server::Server,
+    },
+};
+
+/// A process that was blocked in a call when the trace began.
+pub struct Sleeper {
+    pub task: TaskId,
+    pub call: PartialCall,
+}
+
+pub struct Attached {
+    pub sleepers: Vec<Sleeper>,
+    pub postmaster: TaskId,
+    /// The chosen backends, or else the postmaster.
+    pub subjects: Vec<TaskId>,
+}
+
+struct Attacher<'a> {
+    server: &'a Server,
+    options: &'a Options,
+    probes: &'a mut Probes,
+    translator: &'a mut Translator,
+}
+
+pub fn follow_cluster(
+    server: &Server,
+    options: &Options,
+    probes: &mut Probes,
+    translator: &mut Translator,
+) -> Result<Attached> {
+    let mut attacher = Attacher {
+        server,
+        options,
+        probes,
+        translator,
+    };
+    // The postmaster goes first, so each child is either in the list or seen at its fork.
+    let parent = server.cluster.postmaster;
+    let postmaster = attacher.follow(parent)?;
+    let postmaster = postmaster.context("the server stopped before the trace could begin")?;
+    let mut processes = vec![(parent, postmaster)];
+    for child in parent.children() {
+        processes.extend(attacher.follow(child)?.map(|task| (child, task)));
+    }
+
+    let mut subjects = Vec::new();
+    for backend in &options.backends {
+        let found = processes.iter().find(|process| process.0 == *backend);
+        let gone = || format!("process {backend} exited before the trace could begin");
+        subjects.push(found.with_context(gone)?.1.id);
+    }
+    if subjects.is_empty() {
+        subjects.push(postmaster.id);
+    }
+
+    // Parallel workers go last, as they take their leaders' statements.
+    processes.sort_by_key(|(_, task)| attacher.is_parallel_worker(task));
+    let mut sleepers = Vec::new();
+    for (pid, task) in processes {
+        sleepers.extend(attacher.fill_in(pid, &task)?);
+    }
+    Ok(Attached {
+        sleepers,
+        postmaster: postmaster.id,
+        subjects,
+    })
+}
+
+impl Attacher<'_> {
+    /// `None` for a process that is gone, is not PostgreSQL's, or is followed already.
+    fn follow(&mut self, pid: HostPid) -> Result<Option<Task>> {
+        let postmaster = self.server.cluster.postmaster;
+        let (Some(own_pid), Some(activity)) = (pid.in_own_namespace(), self.activity(pid)) else {
+            return Ok(None);
+        };
+        let threads = pid.extra_threads();
+        let mut task = Task::zeroed();
+        task.id = TaskId::new(own_pid, 0);
+        task.pid = own_pid;
+        task.undisturbed = Flag::YES;
+        task.shares_files = Flag::new(!threads.is_empty());
+        let backends = &self.options.backends;
+        task.selected = Flag::new(backends.is_empty() || backends.contains(&pid));
+        if pid == postmaster {
+            (task.kind, task.role) = (TaskKind::POSTMASTER, RoleKey::POSTMASTER);
+        } else if let Some(role) = &activity.role {
+            task.role = self.translator.names.key_of(role);
+        }
+        if !self.probes.follow(own_pid, task)? {
+            return Ok(None);
+        }
+        // If it exited or ran another program just now, the probes did not see that.
+        if !pid.runs_same_program_as(postmaster) {
+            self.probes.unfollow(own_pid);
+            return Ok(None);
+        }
+        let (process, selected) = (Pid(own_pid), task.selected.get());
+        self.translator
+            .introduce(task.id, process, task.role, selected);
+
+        for thread in threads {
+            let Some(tid) = thread.in_own_namespace() else {
+                continue;
+            };
+            let (id, kind) = (TaskId::new(tid, 0), TaskKind::THREAD);
+            self.probes.follow(tid, Task { id, kind, ..task })?;
+            self.translator.introduce(id, process, task.role, false);
+            if thread.stat().is_none() {
+                self.probes.unfollow(tid);
+            }
+        }
+        activity::expose_statuses_to_io_worker(self.server, pid);
+        Ok(Some(task))
+    }
+
+    fn activity(&self, pid: HostPid) -> Option<Activity> {
+        let is_ours = pid.runs_same_program_as(self.server.cluster.postmaster);
+        is_ours.then(|| Activity::read(self.server, pid))?
+    }
+
+    fn is_parallel_worker(&self, task: &Task) -> bool {
+        self.translator.names.role(task.role).0 == Role::PARALLEL_WORKER
+    }
+
+    /// Publishes a sleeping process's statement for its workers, and notes the call it is in.
+    fn fill_in(&mut self, pid: HostPid, task: &Task) -> Result<Option<Sleeper>> {
+        let (Some(mut activity), blocked) = (self.activity(pid), pid.blocked_call()) else {
+            return Ok(None);
+        };
+        let Some(current) = self.probes.task(task.pid) else {
+            return Ok(None);
+        };
+        let slot = self.slot_for(task, &mut activity);
+        // Once the probes have given it a kind, it publishes for itself.
+        let silent = current.kind == TaskKind::STARTING;
+        if let Some(number) = activity.slot.filter(|&it| silent && it < self.server.slots) {
+            self.probes.publish(number, slot)?;
+        }
+
+        let Some(blocked) = blocked.filter(|_| current.undisturbed.get() && slot.selected.get())
+        else {
+            return Ok(None);
+        };
+        let syscall = syscall_table::name_of(blocked.number);
+        if !self.options.scope.includes(&syscall) {
+            return Ok(None);
+        }
+        let file = std::fs::read_link(pid.path(&format!("fd/{}", blocked.first_argument)));
+        let file = file
+            .ok()
+            .filter(|_| traits_of(&syscall).has(SyscallTraits::TAKES_FD));
+        let row = self.translator.names.row(RawRow {
+            role: task.role,
+            syscall: blocked.number,
+            wait_event: activity.wait_event,
+            file_class: file.map_or(FileClass::NONE, |path| class_of_path(&path)),
+        });
+        let charge = if row.waits_for_work() {
+            Charge::BACKGROUND
+        } else {
+            self.idle_account(&activity).unwrap_or(slot.charge)
+        };
+        let call = PartialCall {
+            pid: Pid(task.pid),
+            owner: self.translator.owner_of(charge),
+            row,
+            observed_ns: 0,
+            began_before_trace: true,
+            in_flight_at_end: false,
+        };
+        let task = task.id;
+        Ok(Some(Sleeper { task, call }))
+    }
+
+    /// What the process would publish at its next syscall.
+    fn slot_for(&mut self, task: &Task, activity: &mut Activity) -> Slot {
+        let mut slot = Slot::zeroed();
+        slot.selected = task.selected;
+        if self.is_parallel_worker(task) {
+            if let Some(leader) = activity.leader_slot.and_then(|it| self.probes.slot(it)) {
+                slot.charge = leader.charge;
+                slot.selected = Flag::new(task.selected.get() || leader.selected.get());
+                slot.fixed = Flag::YES;
+            }
+            return slot;
+        }
+        let is_io_worker = activity.role.as_ref().is_some_and(Role::is_helper);
+        slot.charge = match &activity.status {
+            None if activity.has_client => Charge::CONNECTION,
+            _ if activity.has_client || is_io_worker => Charge::UNATTRIBUTED,
+            _ => Charge::BACKGROUND,
+        };
+        if let Some(status) = &mut activity.status {
+            slot.stamp = stamp(status.activity_start, status.query_id);
+            // Another backend's text must stay out of a capture that is not about it.
+            if let Some(statement) = status.statement.take().filter(|_| slot.selected.get()) {
+                slot.charge = Charge::statement(mix(task.id.0, slot.stamp));
+                slot.open = Flag::YES;
+                self.translator.learn_statement(slot.charge, statement);
+            }
+        }
+        slot
+    }
+
+    /// The idle account, for a backend that waits for its client's next message.
+    fn idle_account(&self, activity: &Activity) -> Option<Charge> {
+        let status = activity.status.as_ref().filter(|it| !it.in_message)?;
+        let awaits_client = Some(activity.wait_event) == self.server.layout.client_read();
+        awaits_client.then_some(match status.state {
+            Some(BackendState::IdleInTransaction) => Charge::IDLE_IN_TRANSACTION,
+            _ => Charge::IDLE,
+        })
+    }
+}

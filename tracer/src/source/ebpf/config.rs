@@ -1,0 +1,180 @@
+//! Describes this kernel and this server to the probes.
+
+use anyhow::{Context, Result, bail};
+use bytemuck::Zeroable;
+use pgstrace_ebpf::config::{
+    self as shared, Aio, KernelLayout, Phase, Settings, State, StructLayout, SyscallTraits,
+};
+
+use super::Options;
+use crate::{
+    host::{btf::KernelTypes, syscall_table},
+    model::{role::Role, syscall::Syscall},
+    postgres::{layout::BackendState, server::Server},
+};
+
+const TAKES_FD: &str = "\
+    accept accept4 bind close connect copy_file_range dup dup2 dup3 epoll_ctl epoll_pwait \
+    epoll_pwait2 epoll_wait fadvise64 fallocate fchdir fchmod fchown fcntl fdatasync flock fstat \
+    fstatfs fsync ftruncate getdents64 getpeername getsockname getsockopt io_uring_enter \
+    io_uring_register ioctl listen lseek readahead setsockopt shutdown sync_file_range syncfs";
+
+#[rustfmt::skip]
+const TRAITS_BY_NAME: [(SyscallTraits, &str); 8] = [
+    (SyscallTraits::TAKES_FD, TAKES_FD),
+    (SyscallTraits::RETURNS_FD, "open openat openat2 creat"),
+    (SyscallTraits::TAKES_LENGTH, "fadvise64 sync_file_range"),
+    (SyscallTraits::POSITIONED, "pread64 preadv pwrite64 pwritev"),
+    (SyscallTraits::RECEIVES, "recvfrom"),
+    (SyscallTraits::SENDS, "sendto"),
+    (SyscallTraits::CLOSES_FD, "close"),
+    (SyscallTraits::CLOSES_ANY, "dup2 dup3 close_range"),
+];
+
+pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
+    let named = TRAITS_BY_NAME.iter().filter(|it| syscall.is_among(it.1));
+    let mut traits = named.fold(SyscallTraits(0), |all, entry| all.with(entry.0));
+    if syscall.reads() || syscall.writes() {
+        traits = traits.with(SyscallTraits::TAKES_FD.with(SyscallTraits::RETURNS_BYTES));
+    }
+    if syscall.polls() {
+        traits = traits.with(SyscallTraits::POLLS);
+    }
+    traits
+}
+
+/// The part of the cell table that rows naming a statement or a process may take.
+pub fn cell_budget(cells: u32) -> u64 {
+    u64::from(cells) * 3 / 4
+}
+
+pub fn settings(options: &Options) -> Result<Settings> {
+    let traits = |number: usize| {
+        let syscall = syscall_table::name_of(number as u16);
+        let traits = traits_of(&syscall);
+        if options.scope.includes(&syscall) {
+            traits.with(SyscallTraits::TRACED)
+        } else {
+            traits
+        }
+    };
+    Ok(Settings {
+        kernel: kernel_layout(&KernelTypes::load()?)?,
+        slow_ns: options.scope.slow_ns.unwrap_or(u64::MAX),
+        cell_budget: cell_budget(options.cells),
+        whole_cluster: options.backends.is_empty().into(),
+        syscalls: std::array::from_fn(traits),
+    })
+}
+
+fn kernel_layout(types: &KernelTypes) -> Result<KernelLayout> {
+    let registers = match std::env::consts::ARCH {
+        "x86_64" => ["di", "si", "dx", "r10"],
+        "aarch64" => ["regs[0]", "regs[1]", "regs[2]", "regs[3]"],
+        other => bail!("pgstrace does not know how {other} passes syscall arguments"),
+    };
+    let register = |index: usize| types.offset("pt_regs", registers[index]);
+    Ok(KernelLayout {
+        arguments: [register(0)?, register(1)?, register(2)?, register(3)?],
+        task_tgid: types.offset("task_struct", "tgid")?,
+        task_files: types.offset("task_struct", "files")?,
+        task_thread_pid: types.offset("task_struct", "thread_pid")?,
+        pid_level: types.offset("pid", "level")?,
+        pid_numbers: types.offset("pid", "numbers")?,
+        upid_size: types.size("upid")?,
+        files_fdt: types.offset("files_struct", "fdt")?,
+        fdtable_max_fds: types.offset("fdtable", "max_fds")?,
+        fdtable_fd: types.offset("fdtable", "fd")?,
+        file_inode: types.offset("file", "f_inode")?,
+        file_dentry: types.offset("file", "f_path.dentry")?,
+        inode_mode: types.offset("inode", "i_mode")?,
+        dentry_name: types.offset("dentry", "d_name.name")?,
+        dentry_parent: types.offset("dentry", "d_parent")?,
+    })
+}
+
+pub fn server(server: &Server) -> Result<shared::Server> {
+    let namespace = server.cluster.postmaster.namespace();
+    let namespace = namespace.context("cannot read the server's PID namespace")?;
+    let globals = &server.globals;
+    Ok(shared::Server {
+        phase: Phase::PREPARING,
+        namespace_device: namespace.device,
+        namespace_inode: namespace.inode,
+        globals: shared::Globals {
+            backend_type: globals.backend_type.0,
+            status: globals.status.0,
+            port: globals.port.0,
+            slot: globals.slot.0,
+            leader_slot: globals.leader_slot.0,
+            bgworker: globals.bgworker.0,
+            wait_event: globals.wait_event.0,
+            query_string: globals.query_string.0,
+            error_context: globals.error_context.0,
+            exiting: globals.exiting.0,
+            standard_strings: globals.standard_strings.0,
+        },
+        layout: struct_layout(server),
+        aio: aio(server).unwrap_or_else(Aio::zeroed),
+    })
+}
+
+fn struct_layout(server: &Server) -> StructLayout {
+    let layout = &server.layout;
+    let backend_type = |role: &str| layout.backend_type(role).unwrap_or(u32::MAX);
+    StructLayout {
+        status_size: layout.status.size,
+        status_activity_start: layout.status.activity_start,
+        status_database: layout.status.database,
+        status_state: layout.status.state,
+        status_activity: layout.status.activity,
+        status_query_id: layout.status.query_id,
+        activity_size: server.activity_size,
+        port_socket: layout.port_socket,
+        port_database: layout.port_database,
+        bgworker_type: layout.bgworker_type,
+        type_client: backend_type(Role::CLIENT_BACKEND),
+        type_bgworker: backend_type(Role::BACKGROUND_WORKER),
+        type_io_worker: backend_type(Role::IO_WORKER),
+        client_read: layout.client_read().unwrap_or(u32::MAX),
+        states: std::array::from_fn(|number| match layout.states.get(&(number as u32)) {
+            None => State::STARTING,
+            Some(BackendState::Idle) => State::IDLE,
+            Some(BackendState::Running) => State::RUNNING,
+            Some(BackendState::IdleInTransaction) => State::IDLE_IN_TRANSACTION,
+            Some(BackendState::Fastpath) => State::FASTPATH,
+            Some(BackendState::Untracked) => State::UNTRACKED,
+        }),
+    }
+}
+
+fn aio(server: &Server) -> Option<Aio> {
+    let (handles, offsets) = (server.io_handles?, server.layout.aio?);
+    Some(Aio {
+        handles: handles.first.0,
+        my_backend: handles.my_backend.0,
+        handle_count: handles.count,
+        handles_per_backend: handles.per_backend,
+        handle_size: offsets.size,
+        handle_owner: offsets.owner,
+        handle_generation: offsets.generation,
+        handle_fd: offsets.fd,
+        handle_offset: offsets.offset,
+        backend_in_flight: offsets.backend_in_flight,
+        error_context_arg: offsets.error_context_arg,
+        padding: 0,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn every_listed_name_is_a_syscall() {
+        for name in TRAITS_BY_NAME.iter().flat_map(|it| it.1.split_whitespace()) {
+            syscall_table::parse(name).unwrap();
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Decodes what the probes put in their rings.
+
+use bytemuck::Pod;
+use pgstrace_ebpf::{
+    charge::Charge,
+    event::{EventKind, Introduced, Link, Moment, Resolved, SlowCall, Statement},
+};
+
+use crate::{
+    model::record::{DatabaseOid, QueryId},
+    postgres::{activity::RawStatement, sql::Backslash},
+};
+
+pub enum Event {
+    Statement(Charge, RawStatement),
+    Link(Link),
+    Resolved(Resolved),
+    Introduced(Introduced),
+    Exited(Moment),
+    Woke(Moment),
+    Slow(Box<SlowCall>),
+    /// Only a mismatch between the probes and this program could cause it.
+    Garbled,
+}
+
+impl Event {
+    pub fn decode(bytes: &[u8]) -> Self {
+        let decoded = read(bytes).and_then(|kind| match kind {
+            EventKind::STATEMENT => statement(bytes),
+            EventKind::LINK => read(bytes).map(Self::Link),
+            EventKind::RESOLVED => read(bytes).map(Self::Resolved),
+            EventKind::INTRODUCED => read(bytes).map(Self::Introduced),
+            EventKind::EXITED => read(bytes).map(Self::Exited),
+            EventKind::WOKE => read(bytes).map(Self::Woke),
+            _ => None,
+        });
+        decoded.unwrap_or(Self::Garbled)
+    }
+
+    pub fn decode_slow_call(bytes: &[u8]) -> Self {
+        read(bytes).map_or(Self::Garbled, |call| Self::Slow(Box::new(call)))
+    }
+}
+
+/// What precedes the first NUL. The rest is left over from earlier events.
+pub fn c_string(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}
+
+fn read<T: Pod>(bytes: &[u8]) -> Option<T> {
+    Some(bytemuck::pod_read_unaligned(bytes.get(..size_of::<T>())?))
+}
+
+fn statement(bytes: &[u8]) -> Option<Event> {
+    let event: Statement = read(bytes)?;
+    let statement = RawStatement {
+        query_id: QueryId::from_server(event.query_id),
+        database_oid: DatabaseOid(event.database_oid),
+        database: c_string(&event.database).to_vec(),
+        text: c_string(&bytes[size_of::<Statement>()..]).to_vec(),
+        backslash: Backslash::for_setting(event.standard_strings.get()),
+        cut: event.cut.get(),
+        untracked: event.untracked.get(),
+    };
+    Some(Event::Statement(event.key, statement))
+}

@@ -1,0 +1,191 @@
+//! The eBPF source: the only user of aya and of the types shared with the probes.
+
+mod attach;
+mod cells;
+mod config;
+mod events;
+mod names;
+mod owners;
+mod probes;
+mod processes;
+mod translate;
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use nix::time::{ClockId, clock_gettime};
+use pgstrace_ebpf::{config::Phase, task::TaskId};
+
+use self::{attach::Sleeper, events::Event, probes::Probes, translate::Translator};
+use crate::{
+    host::process::HostPid,
+    model::{
+        quality::{Note, Shortfall},
+        record::{Header, Record, Scope, Source},
+    },
+    postgres::{activity, server::Server},
+};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub const DEFAULT_CELLS: u32 = 1 << 17;
+
+pub struct Options {
+    pub scope: Scope,
+    /// Empty for the whole cluster.
+    pub backends: Vec<HostPid>,
+    /// The size of each of the kernel's two tables.
+    pub cells: u32,
+}
+
+pub struct Tracer {
+    server: Server,
+    probes: Probes,
+    translator: Translator,
+    /// Processes that are still in the call they were in when the trace began.
+    sleepers: Vec<Sleeper>,
+    postmaster: TaskId,
+    /// Whose exit leaves nothing to trace: the chosen backends, or else the postmaster.
+    subjects: Vec<TaskId>,
+    started_ns: u64,
+    drained_ns: u64,
+}
+
+/// The clock of `bpf_ktime_get_ns`.
+fn now_ns() -> Result<u64> {
+    Ok(Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_nanos() as u64)
+}
+
+impl Tracer {
+    /// When this returns, every later call is counted.
+    pub fn start(server: Server, options: Options) -> Result<Self> {
+        let mut probes = Probes::load(&server, &options)?;
+        let mut translator = Translator::new(&server, &options.scope);
+        let attached = attach::follow_cluster(&server, &options, &mut probes, &mut translator)?;
+
+        let started_ns = now_ns()?;
+        let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
+        probes.set_phase(Phase::RECORDING)?;
+        translator.begin(
+            started_ns,
+            Header {
+                source: Source::Ebpf,
+                started_unix_ns: since_epoch.unwrap_or_default().as_nanos() as u64,
+                server: server.info.clone(),
+                scope: options.scope,
+            },
+        );
+        Ok(Self {
+            server,
+            probes,
+            translator,
+            sleepers: attached.sleepers,
+            postmaster: attached.postmaster,
+            subjects: attached.subjects,
+            started_ns,
+            drained_ns: started_ns,
+        })
+    }
+
+    /// Whether the processes that the trace is about have all exited.
+    pub fn has_nothing_left(&self) -> bool {
+        self.subjects.is_empty()
+    }
+
+    /// Empties the rings, and ends an interval when one is due. Call it many times a second.
+    pub fn poll(&mut self) -> Result<Vec<Record>> {
+        self.read_events();
+        let now_ns = now_ns()?;
+        let due = Duration::from_nanos(now_ns - self.drained_ns) >= INTERVAL;
+        if due || self.probes.cells.is_filling()? {
+            self.drain()?;
+            self.translator.close_interval(now_ns);
+            self.drained_ns = now_ns;
+        }
+        Ok(self.translator.take_records())
+    }
+
+    pub fn finish(mut self) -> Result<Vec<Record>> {
+        self.probes.set_phase(Phase::STOPPED)?;
+        let stopped_ns = now_ns()?;
+        // Draining also waits out the probes that were running, so the tasks now hold still.
+        self.drain()?;
+        for task in self.probes.tasks()? {
+            self.translator.in_flight(&task, stopped_ns);
+        }
+        for sleeper in std::mem::take(&mut self.sleepers) {
+            self.report(sleeper, stopped_ns, true);
+        }
+        self.translator.give_up_waiting();
+        self.translator.close_interval(stopped_ns);
+        self.translator.push(Record::End);
+        Ok(self.translator.take_records())
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        let cells = self.probes.cells.drain()?;
+        // After the cells, so that every event that explains one of them has been seen.
+        self.read_events();
+        self.translator.add_cells(cells);
+        for (shortfall, count) in self.probes.new_shortfalls()? {
+            if shortfall == Shortfall::OwnerUnreadable && count > 0 {
+                self.prepare_io_workers();
+            }
+            self.translator.add_shortfall(shortfall, count);
+        }
+        Ok(())
+    }
+
+    fn read_events(&mut self) {
+        let mut new_io_worker = false;
+        while let Some(event) = self.probes.next_event() {
+            match &event {
+                Event::Woke(moment) => self.wake(moment.task, moment.at_ns),
+                Event::Exited(moment) => self.bury(moment.task, moment.at_ns),
+                Event::Introduced(it) => new_io_worker |= self.translator.is_new_io_worker(it),
+                _ => {}
+            }
+            self.translator.add_event(event);
+        }
+        if new_io_worker {
+            self.prepare_io_workers();
+        }
+    }
+
+    fn prepare_io_workers(&self) {
+        for child in self.server.cluster.postmaster.children() {
+            activity::expose_statuses_to_io_worker(&self.server, child);
+        }
+    }
+
+    fn wake(&mut self, task: TaskId, at_ns: u64) {
+        if let Some(index) = self.sleepers.iter().position(|it| it.task == task) {
+            let sleeper = self.sleepers.swap_remove(index);
+            // The end of a wait for work, or for a client, is no news.
+            if at_ns > self.started_ns && !sleeper.call.is_resting() {
+                self.report(sleeper, at_ns, false);
+            }
+        }
+    }
+
+    fn bury(&mut self, task: TaskId, at_ns: u64) {
+        self.wake(task, at_ns);
+        self.subjects.retain(|&subject| subject != task);
+        if task == self.postmaster {
+            let after = Duration::from_nanos(at_ns.saturating_sub(self.started_ns));
+            self.translator.push(Record::Note(Note {
+                text: format!(
+                    "The server stopped {:.1} s into the trace. A restarted server is not traced.",
+                    after.as_secs_f64()
+                ),
+                incomplete: true,
+            }));
+        }
+    }
+
+    fn report(&mut self, mut sleeper: Sleeper, until_ns: u64, in_flight_at_end: bool) {
+        sleeper.call.observed_ns = until_ns.saturating_sub(self.started_ns);
+        sleeper.call.in_flight_at_end = in_flight_at_end;
+        self.translator.push(Record::Partial(sleeper.call));
+    }
+}

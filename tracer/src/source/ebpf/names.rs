@@ -1,0 +1,147 @@
+//! Turns the probes' numbers into the model's names.
+
+use std::{collections::HashMap, path::Path};
+
+use pgstrace_ebpf::{
+    cell::WAIT_EVENT_UNREADABLE,
+    config::SyscallTraits,
+    event::SlowCall,
+    file_class::{self as shared, Name},
+    shape::Shape,
+    task::{Call, RoleKey},
+};
+
+use super::{config::traits_of, events::c_string};
+use crate::{
+    host::syscall_table,
+    model::{
+        calls::{FileClass, RowKey, WaitEvent},
+        role::Role,
+    },
+    postgres::{layout::Layout, server::Server, sql::decode},
+};
+
+/// A `RowKey`, still in numbers.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RawRow {
+    pub role: RoleKey,
+    pub syscall: u16,
+    pub wait_event: u32,
+    pub file_class: shared::FileClass,
+}
+
+impl RawRow {
+    pub fn of(call: &Call, role: RoleKey) -> Self {
+        Self {
+            role,
+            syscall: call.syscall,
+            wait_event: call.wait_event,
+            file_class: call.file_class,
+        }
+    }
+}
+
+pub struct Names {
+    layout: Layout,
+    roles: HashMap<RoleKey, Role>,
+    data_directory: String,
+    counts_bytes: HashMap<u16, bool>,
+}
+
+impl Names {
+    pub fn new(server: &Server) -> Self {
+        let built_in = server.layout.backend_types.iter();
+        let built_in = built_in.map(|(&number, role)| (RoleKey(number), role.clone()));
+        let directory = server.cluster.data_directory.file_name();
+        Self {
+            layout: server.layout.clone(),
+            roles: built_in
+                .chain([(RoleKey::POSTMASTER, Role::postmaster())])
+                .collect(),
+            data_directory: directory.unwrap_or_default().display().to_string(),
+            counts_bytes: HashMap::new(),
+        }
+    }
+
+    pub fn learn_worker_type(&mut self, key: RoleKey, name: &[u8]) {
+        self.roles.entry(key).or_insert_with(|| Role(decode(name)));
+    }
+
+    /// The key that the probes give a process of this role.
+    pub fn key_of(&mut self, role: &Role) -> RoleKey {
+        if let Some(known) = self.roles.iter().find(|entry| entry.1 == role) {
+            return *known.0;
+        }
+        let key = RoleKey::named(Shape::VERBATIM.of(role.0.as_bytes()));
+        self.roles.insert(key, role.clone());
+        key
+    }
+
+    pub fn role(&self, key: RoleKey) -> Role {
+        self.roles.get(&key).cloned().unwrap_or_else(Role::unknown)
+    }
+
+    pub fn row(&self, raw: RawRow) -> RowKey {
+        RowKey {
+            role: self.role(raw.role),
+            syscall: syscall_table::name_of(raw.syscall),
+            wait_event: match raw.wait_event {
+                WAIT_EVENT_UNREADABLE => Some(WaitEvent("unavailable".into())),
+                info => self.layout.wait_event(info),
+            },
+            file_class: file_class(raw.file_class),
+        }
+    }
+
+    pub fn counts_bytes(&mut self, syscall: u16) -> bool {
+        *self.counts_bytes.entry(syscall).or_insert_with(|| {
+            let traits = traits_of(&syscall_table::name_of(syscall));
+            traits.has(SyscallTraits::RETURNS_BYTES.with(SyscallTraits::TAKES_LENGTH))
+        })
+    }
+
+    /// A slow call's file, relative to the data directory where it lies in there.
+    pub fn file(&self, slow: &SlowCall) -> Option<String> {
+        let parts = slow.path.iter().map(|part| decode(c_string(part)));
+        let mut parts: Vec<_> = parts.take_while(|it| !it.is_empty() && it != "/").collect();
+        let class = file_class(slow.call.file_class).filter(|&it| it != FileClass::Socket)?;
+        let name = parts.first()?;
+        if class == FileClass::Wal {
+            return Some(format!("pg_wal/{name}"));
+        }
+        let under = |directory: &str| parts.iter().skip(1).position(|it| it == directory);
+        if let Some(depth) = under(&self.data_directory) {
+            parts.truncate(depth + 1);
+        } else if parts.len() > 1 {
+            parts.push("...".into());
+        }
+        parts.reverse();
+        Some(parts.join("/"))
+    }
+}
+
+fn file_class(class: shared::FileClass) -> Option<FileClass> {
+    Some(match class {
+        shared::FileClass::RELATION => FileClass::Relation,
+        shared::FileClass::WAL => FileClass::Wal,
+        shared::FileClass::TEMP => FileClass::Temp,
+        shared::FileClass::SLRU => FileClass::Slru,
+        shared::FileClass::SOCKET => FileClass::Socket,
+        shared::FileClass::OTHER => FileClass::Other,
+        _ => return None,
+    })
+}
+
+/// Classifies the target of a link in `/proc/PID/fd`, as the probes would.
+pub fn class_of_path(path: &Path) -> shared::FileClass {
+    let name = |path: Option<&Path>| {
+        let text = path.and_then(Path::file_name).unwrap_or_default();
+        let mut name: Name = [0; _];
+        (name.iter_mut().zip(text.as_encoded_bytes())).for_each(|(to, from)| *to = *from);
+        name
+    };
+    if name(Some(path)).starts_with(b"socket:") {
+        return shared::FileClass::SOCKET;
+    }
+    shared::FileClass::of_file(&name(Some(path)), &name(path.parent()))
+}

@@ -1,0 +1,290 @@
+//! Turns the probes' cells and events into records.
+
+use std::collections::HashMap;
+
+use pgstrace_ebpf::{
+    cell::{Cell, CellKey, CellKind},
+    charge::Charge,
+    event::{self, Introduced, Link},
+    task::{RoleKey, Task, TaskId},
+};
+
+use super::{
+    events::{Event, c_string},
+    names::{Names, RawRow},
+    owners::{Lookup, Owners},
+    processes::Processes,
+};
+use crate::{
+    host::syscall_table,
+    model::{
+        calls::Calls,
+        latency::{Bucket, Latency},
+        quality::Shortfall,
+        record::{
+            Account, Header, Owner, PartialCall, Pid, QueryId, Record, Replies, Scope, SeriesId,
+            SlowCall, Statement,
+        },
+        role::Role,
+    },
+    postgres::{activity::RawStatement, server::Server},
+    source::catalog::Catalog,
+};
+
+/// How many intervals calls wait for an event that names their owner.
+const PATIENCE: u64 = 60;
+
+/// Calls that the probes have charged, perhaps to something that is not named yet.
+enum Item {
+    Cell(CellKey, Cell),
+    Slow(Box<event::SlowCall>),
+    InFlight(Box<Task>, u64),
+}
+
+impl Item {
+    fn charge(&self) -> Charge {
+        match self {
+            Self::Cell(key, _) => Charge(key.subject),
+            Self::Slow(slow) => slow.call.charge,
+            Self::InFlight(task, _) => task.call.charge,
+        }
+    }
+}
+
+pub struct Translator {
+    pub names: Names,
+    catalog: Catalog,
+    owners: Owners,
+    processes: Processes,
+    /// Spares each cell the building of its row's names.
+    series: HashMap<(Owner, RawRow), SeriesId>,
+    /// With the interval in which each arrived.
+    waiting: Vec<(Item, u64)>,
+    header: Option<Header>,
+    scope: Scope,
+    interval: u64,
+    started_ns: u64,
+}
+
+impl Translator {
+    pub fn new(server: &Server, scope: &Scope) -> Self {
+        Self {
+            names: Names::new(server),
+            catalog: Catalog::default(),
+            owners: Owners::default(),
+            processes: Processes::default(),
+            series: HashMap::new(),
+            waiting: Vec::new(),
+            header: None,
+            scope: scope.clone(),
+            interval: 0,
+            started_ns: 0,
+        }
+    }
+
+    pub fn begin(&mut self, started_ns: u64, header: Header) {
+        self.started_ns = started_ns;
+        self.header = Some(header);
+    }
+
+    pub fn push(&mut self, record: Record) {
+        self.catalog.push(record);
+    }
+
+    pub fn add_shortfall(&mut self, shortfall: Shortfall, count: u64) {
+        self.catalog.add_shortfall(shortfall, count);
+    }
+
+    /// The header comes first, although attaching defines things before it is known.
+    pub fn take_records(&mut self) -> Vec<Record> {
+        let header = self.header.take().map(Record::Header);
+        header
+            .into_iter()
+            .chain(self.catalog.take_records())
+            .collect()
+    }
+
+    pub fn learn_statement(&mut self, key: Charge, statement: RawStatement) {
+        let statement = statement.into_statement(self.scope.raw_text);
+        let owner = self.catalog.define_statement(statement);
+        self.owners.learn_statement(key, owner);
+    }
+
+    pub fn owner_of(&mut self, charge: Charge) -> Owner {
+        match self.owners.look_up(charge) {
+            Lookup::Found(owner) => owner,
+            _ => Owner::Account(Account::Unattributed),
+        }
+    }
+
+    /// With `listed`, the process appears in the report even if it makes no call.
+    pub fn introduce(&mut self, task: TaskId, pid: Pid, role: RoleKey, listed: bool) {
+        let (names, catalog) = (&self.names, &mut self.catalog);
+        self.processes.introduce((task, pid, role), names, catalog);
+        if listed {
+            self.processes.entry(task, role, names, catalog);
+        }
+    }
+
+    pub fn is_new_io_worker(&self, it: &Introduced) -> bool {
+        self.processes.role(it.task).is_none() && self.names.role(it.role).0 == Role::IO_WORKER
+    }
+
+    pub fn add_event(&mut self, event: Event) {
+        match event {
+            Event::Statement(key, statement) => self.learn_statement(key, statement),
+            Event::Link(link) => self.link(link),
+            Event::Resolved(it) => self.owners.learn_token(it.token, it.charge, self.interval),
+            Event::Introduced(it) => {
+                if let name @ [_, ..] = c_string(&it.worker_type) {
+                    self.names.learn_worker_type(it.role, name);
+                }
+                self.introduce(it.task, Pid(it.pid), it.role, false);
+            }
+            Event::Exited(moment) => self.processes.exited(moment.task, self.interval),
+            Event::Woke(_) => {}
+            Event::Slow(slow) => self.offer(Item::Slow(slow), self.interval),
+            Event::Garbled => self.add_shortfall(Shortfall::EventsDropped, 1),
+        }
+    }
+
+    fn link(&mut self, link: Link) {
+        let owner = match self.owner_of(link.text_key) {
+            Owner::Statement(id) => self.catalog.define_statement(Statement {
+                query_id: QueryId::from_server(link.query_id),
+                ..self.catalog.statement(id).clone()
+            }),
+            account => account,
+        };
+        self.owners.learn_statement(link.key, owner);
+    }
+
+    pub fn add_cells(&mut self, cells: Vec<(CellKey, Cell)>) {
+        for (item, arrived) in std::mem::take(&mut self.waiting) {
+            self.offer(item, arrived);
+        }
+        for (key, cell) in cells {
+            if key.kind == CellKind::PROCESS {
+                self.add_to_process(TaskId(key.subject), &key, &cell);
+            } else {
+                self.offer(Item::Cell(key, cell), self.interval);
+            }
+        }
+    }
+
+    pub fn in_flight(&mut self, task: &Task, stopped_ns: u64) {
+        if task.call.started_ns != 0 {
+            self.offer(Item::InFlight(Box::new(*task), stopped_ns), self.interval);
+        }
+    }
+
+    pub fn give_up_waiting(&mut self) {
+        for (item, _) in std::mem::take(&mut self.waiting) {
+            self.give_up_on(item);
+        }
+    }
+
+    pub fn close_interval(&mut self, end_ns: u64) {
+        self.catalog.close_interval(end_ns - self.started_ns);
+        self.interval += 1;
+        self.owners.forget_old_tokens(self.interval);
+        self.processes.forget_exited(self.interval);
+    }
+
+    fn offer(&mut self, item: Item, arrived: u64) {
+        match self.owners.look_up(item.charge()) {
+            Lookup::Found(owner) => self.record(item, owner),
+            Lookup::Ignored => {}
+            Lookup::Unknown if arrived + PATIENCE < self.interval => self.give_up_on(item),
+            Lookup::Unknown => self.waiting.push((item, arrived)),
+        }
+    }
+
+    fn give_up_on(&mut self, item: Item) {
+        // A process that never got as far as a role was not working for a chosen backend.
+        if self.scope.pids.is_none() || item.charge().starting_task().is_none() {
+            self.record(item, Owner::Account(Account::Unattributed));
+        }
+    }
+
+    fn record(&mut self, item: Item, owner: Owner) {
+        let starting = item.charge().starting_task();
+        let later_role = starting.and_then(|task| self.processes.role(task));
+        match item {
+            Item::Cell(mut key, cell) => {
+                key.role = later_role.unwrap_or(key.role);
+                self.add_to_owner(owner, &key, &cell);
+                if let Some(task) = starting {
+                    self.add_to_process(task, &key, &cell);
+                }
+            }
+            Item::Slow(slow) => self.catalog.add_slow_call(SlowCall {
+                start_ns: slow
+                    .call
+                    .started_ns
+                    .wrapping_sub(self.started_ns)
+                    .cast_signed(),
+                duration_ns: slow.duration_ns,
+                pid: Pid(slow.pid),
+                owner,
+                row: (self.names).row(RawRow::of(&slow.call, later_role.unwrap_or(slow.role))),
+                file: self.names.file(&slow),
+                result: slow.result,
+            }),
+            Item::InFlight(task, stopped_ns) => self.push(Record::Partial(PartialCall {
+                pid: Pid(task.pid),
+                owner,
+                row: self.names.row(RawRow::of(&task.call, task.role)),
+                observed_ns: stopped_ns.saturating_sub(task.call.started_ns),
+                began_before_trace: task.call.started_ns < self.started_ns,
+                in_flight_at_end: true,
+            })),
+        }
+    }
+
+    fn add_to_owner(&mut self, owner: Owner, key: &CellKey, cell: &Cell) {
+        if key.kind != CellKind::CALLS {
+            if let Owner::Statement(id) = owner {
+                let count = |kind: CellKind| u64::from(key.kind == kind) * u64::from(cell.count);
+                let replies = Replies {
+                    round_trips: count(CellKind::ROUND_TRIPS),
+                    prepares: count(CellKind::PREPARES),
+                };
+                self.catalog.add_replies(id, replies);
+            }
+            return;
+        }
+        let row = RawRow {
+            role: key.role,
+            syscall: key.syscall,
+            wait_event: key.wait_event,
+            file_class: key.file_class,
+        };
+        let series = self.series.entry((owner, row));
+        let series = *series.or_insert_with(|| self.catalog.row_series(owner, self.names.row(row)));
+        let mut calls = self.calls(key, cell);
+        calls.latency.add_to_bucket(Bucket(key.bucket), calls.count);
+        self.catalog.add_calls(series, &calls);
+    }
+
+    fn add_to_process(&mut self, task: TaskId, key: &CellKey, cell: &Cell) {
+        let process = (self.processes).entry(task, key.role, &self.names, &mut self.catalog);
+        let syscall = syscall_table::name_of(key.syscall);
+        let series = self.catalog.process_series(process, syscall);
+        let calls = self.calls(key, cell);
+        self.catalog.add_calls(series, &calls);
+    }
+
+    fn calls(&mut self, key: &CellKey, cell: &Cell) -> Calls {
+        Calls {
+            count: cell.count.into(),
+            errors: cell.errors.into(),
+            bytes: self.names.counts_bytes(key.syscall).then_some(cell.bytes),
+            latency: Latency {
+                total_ns: cell.total_ns,
+                max_ns: cell.max_ns,
+                buckets: Vec::new(),
+            },
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Where records come from.
+
+mod catalog;
+pub mod ebpf;

@@ -1,0 +1,92 @@
+//! `cargo xtask`: set-up, builds and checks. Each task installs what it needs and can be repeated.
+
+mod layouts;
+mod postgres;
+mod probes;
+mod system;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Trace a cold bitmap scan on a throwaway cluster under each io_method
+    Demo,
+    /// Run every test, the live ones included
+    Test {
+        /// Passed on to `cargo test`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Run rustfmt, clippy and `cargo check` on all code, the probes included
+    Lint,
+    /// Rebuild the committed BPF object
+    BuildEbpf {
+        /// Change nothing, and fail if the committed object is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Regenerate the offset, role and wait event table of an installation's major version
+    Layouts {
+        /// The directory that `pg_config --bindir` prints
+        #[arg(required = true)]
+        bindirs: Vec<PathBuf>,
+    },
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let shell = Shell::new()?;
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent();
+    shell.change_dir(root.context("xtask is not in a workspace")?);
+    match task {
+        Task::Demo => demo(&shell),
+        Task::Test { arguments } => test(&shell, &arguments),
+        Task::Lint => lint(&shell),
+        Task::BuildEbpf { check: false } => probes::rebuild(&shell),
+        Task::BuildEbpf { check: true } => probes::check_is_current(&shell),
+        Task::Layouts { bindirs } => bindirs.iter().try_for_each(|it| layouts::write(&shell, it)),
+    }
+}
+
+fn demo(shell: &Shell) -> Result<()> {
+    let bindir = postgres::best_available(shell)?.bindir;
+    let as_root = system::cargo_runs_as_root();
+    cmd!(
+        shell,
+        "cargo run {as_root...} --locked --release --package pgstrace"
+    )
+    .args(["--", "demo", "worker", "--bindir"])
+    .arg(bindir)
+    .run()?;
+    Ok(())
+}
+
+fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
+    // The tests compare counts with strace's, and drive the status line in tmux.
+    system::install_packages(shell, &["strace", "tmux"])?;
+    let bindir = postgres::for_tests(shell)?.bindir;
+    let as_root = system::cargo_runs_as_root();
+    cmd!(
+        shell,
+        "cargo test {as_root...} --locked --workspace {arguments...}"
+    )
+    .env(postgres::TEST_BINDIR, bindir)
+    .run()?;
+    Ok(())
+}
+
+fn lint(shell: &Shell) -> Result<()> {
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(shell, "cargo check --locked --workspace").run()?;
+    cmd!(
+        shell,
+        "cargo clippy --locked --workspace --all-targets -- -D warnings"
+    )
+    .run()?;
+    probes::lint(shell)
+}
