@@ -1,0 +1,15 @@
+//! Tests of the built program against real PostgreSQL servers and the running kernel.
+//!
+//! They need root and PostgreSQL 18, and fail without them. `cargo xtask test` provides both.
+
+mod attribution;
+mod captures;
+mod command_line;
+mod demo;
+mod files;
+mod identities;
+mod latency;
+mod privacy;
+mod processes;
+mod protocols;
+mod support;

@@ -1,0 +1,66 @@
+//! Literals stay in the server, and query text stays text.
+
+use crate::support::{Server, Trace, text};
+
+const SECRETS: [&str; 2] = ["hunter", "8675309"];
+
+fn send_secrets(server: &Server) {
+    let mut session = server.connect();
+    let long = format!("select '{}' as long_one", "hunter ".repeat(3000));
+    for sql in [
+        "select pg_sleep(0.02), 'hunter2', 8675309",
+        r"select E'a\'hunter', $x$ ' hunter $x$, -8675309.5e1 /* hunter */ -- hunter",
+        "create role somebody password 'hunter2'",
+        "do $$ begin perform 'hunter'; end $$",
+        &long,
+        "set standard_conforming_strings = off",
+        r"select 'it\'s hunter' as old_style",
+    ] {
+        session.column(sql);
+    }
+    let failed = session.client.simple_query("select 'hunter, never closed");
+    assert!(failed.is_err());
+    session
+        .client
+        .query("select $1::text", &[&"hunter"])
+        .unwrap();
+}
+
+#[test]
+fn literals_reach_no_output_unless_asked_for() {
+    for ids in ["compute_query_id=off", "compute_query_id=on"] {
+        let server = Server::new(&[ids]);
+        let mut plain = Trace::start(&server, &["--slow", "10ms"]);
+        let mut raw = Trace::start(&server, &["--raw-text"]);
+        send_secrets(&server);
+        let outputs = |trace: &mut Trace| {
+            let json = trace.finish().flawless().to_string();
+            let capture = text(&std::fs::read(trace.capture()).unwrap());
+            [json, trace.text(&["--top", "99"]), capture]
+        };
+        for (plain, raw) in outputs(&mut plain).iter().zip(outputs(&mut raw)) {
+            assert!(plain.contains("create role somebody password $1"));
+            for secret in SECRETS {
+                assert!(!plain.contains(secret), "{plain}");
+                assert!(raw.contains(secret));
+            }
+        }
+    }
+}
+
+#[test]
+fn control_characters_are_escaped() {
+    let server = Server::new(&[]);
+    let mut trace = Trace::start(&server, &["--raw-text", "--slow", "10ms"]);
+    server.run(&["select pg_sleep(0.02) as \"a\x1b[2J\x07\u{9b}\", '\x1b]0;title\x07\r'"]);
+    let report = trace.finish();
+    assert!(
+        report
+            .texts()
+            .iter()
+            .any(|it| it.contains(r"a\x1b[2J\x07\u{9b}"))
+    );
+    for output in [trace.text(&[]), trace.replay(&["--format", "json"])] {
+        assert!(!output.contains(|c: char| c.is_control() && c != '\n'));
+    }
+}

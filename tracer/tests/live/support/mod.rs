@@ -1,0 +1,64 @@
+mod report;
+mod server;
+mod trace;
+
+use std::{
+    process::{Command, Output},
+    time::{Duration, Instant},
+};
+
+pub use report::{Report, Rows};
+pub use server::{Server, Session, installation};
+pub use trace::Trace;
+
+pub const PGSTRACE: &str = env!("CARGO_BIN_EXE_pgstrace");
+
+/// The program, unaffected by how the tests themselves were started.
+pub fn pgstrace() -> Command {
+    let mut command = Command::new(PGSTRACE);
+    for name in ["PGDATA", "SUDO_UID", "SUDO_GID"] {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// Runs a command that must succeed, and returns its standard output.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = command.output().unwrap();
+    assert!(status.success(), "{command:?}: {status}\n{}", text(&stderr));
+    text(&stdout)
+}
+
+/// Runs a command that must be refused, with a message that has all of `expected`.
+#[track_caller]
+pub fn refused(command: &mut Command, expected: &[&str]) {
+    let output = command.output().unwrap();
+    let message = text(&output.stderr);
+    assert_eq!(output.status.code(), Some(2), "{message}");
+    assert_eq!(text(&output.stdout), "");
+    for part in expected {
+        assert!(message.contains(part), "{part:?} is not in: {message}");
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !done() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn signal(pid: u32, signal: nix::sys::signal::Signal) {
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), signal).unwrap();
+}

@@ -1,0 +1,168 @@
+use std::{
+    io::Write,
+    ops::{Deref, DerefMut},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use pgstrace_sandbox::{Cluster, Installation};
+use postgres::{Client, NoTls, SimpleQueryMessage};
+
+use super::{pgstrace, succeed, wait_until};
+
+/// They keep the server from doing I/O that a test did not ask for.
+const QUIET: [&str; 6] = [
+    "autovacuum=off",
+    "max_logical_replication_workers=0",
+    "bgwriter_lru_maxpages=0",
+    "checkpoint_timeout=1h",
+    "max_parallel_workers_per_gather=0",
+    "jit=off",
+];
+
+/// They make a range of `k` a plain bitmap scan.
+const BITMAP_SCANS: [&str; 2] = ["enable_seqscan=off", "enable_indexscan=off"];
+
+pub fn installation() -> Installation {
+    match std::env::var_os("PGSTRACE_TEST_BINDIR") {
+        Some(bindir) => Installation::at(Path::new(&bindir)).unwrap(),
+        None => Installation::find(18).expect("no PostgreSQL 18: run `cargo xtask test`"),
+    }
+}
+
+pub struct Server(Cluster);
+
+impl Deref for Server {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.0
+    }
+}
+
+impl DerefMut for Server {
+    fn deref_mut(&mut self) -> &mut Cluster {
+        &mut self.0
+    }
+}
+
+impl Server {
+    pub fn new(settings: &[&str]) -> Self {
+        let mut server = Self(Cluster::create(&installation()).unwrap());
+        server.restart(settings);
+        server
+    }
+
+    /// With tables of about 3,500 blocks, whose keys `k` are scattered over them.
+    pub fn with_tables(names: &[&str]) -> Self {
+        let server = Self::new(&["fsync=off"]);
+        for name in names {
+            server.run(&[
+                &format!(
+                    "create table {name} as select id, id * 7919 % 60000 as k, repeat('x', 400) \
+                     as padding from generate_series(1, 60000) id"
+                ),
+                &format!("create index on {name} (k)"),
+                &format!("vacuum (freeze, analyze) {name}"),
+            ]);
+        }
+        server
+    }
+
+    /// Leaves every table cold.
+    pub fn restart(&mut self, settings: &[&str]) {
+        let settings = [&QUIET[..], &BITMAP_SCANS, settings].concat();
+        self.0.start_cold(&settings).unwrap();
+    }
+
+    /// Runs statements in a new connection, and returns when its backend has exited.
+    pub fn run(&self, statements: &[&str]) -> String {
+        let mut psql = self.psql(&[&["select pg_backend_pid()"], statements].concat());
+        let output = succeed(&mut psql);
+        let (pid, rest) = output.split_once('\n').unwrap();
+        let process = PathBuf::from(format!("/proc/{pid}"));
+        wait_until("the backend has exited", || !process.exists());
+        rest.trim().to_owned()
+    }
+
+    pub fn connect(&self) -> Session {
+        let mut config = postgres::Config::new();
+        let config = config.host_path(self.home()).user("postgres");
+        let mut session = Session {
+            client: config.connect(NoTls).unwrap(),
+            pid: 0,
+        };
+        session.pid = session.number("select pg_backend_pid()") as u32;
+        session
+    }
+
+    pub fn pgbench(&self, script: &str, arguments: &[&str]) {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(script.as_bytes()).unwrap();
+        drop(writer);
+        let mut pgbench = self.client("pgbench");
+        succeed(pgbench.args(["-n", "-f-"]).args(arguments).stdin(reader));
+    }
+
+    /// `pgstrace trace` on this server.
+    pub fn trace_command(&self) -> Command {
+        let mut command = pgstrace();
+        command.args(["trace", "-D"]).arg(self.data_directory());
+        command.env("PGHOST", self.home()).env("PGUSER", "postgres");
+        command
+    }
+}
+
+pub struct Session {
+    pub client: Client,
+    pub pid: u32,
+}
+
+impl Session {
+    /// Sends a simple query, and returns its first column.
+    pub fn column(&mut self, sql: &str) -> Vec<String> {
+        let messages = self.client.simple_query(sql).unwrap();
+        let first = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => Some(row.get(0).unwrap_or_default().to_owned()),
+            _ => None,
+        };
+        messages.iter().filter_map(first).collect()
+    }
+
+    pub fn number(&mut self, sql: &str) -> u64 {
+        self.column(sql)[0].parse().unwrap()
+    }
+
+    /// A figure from the statistics views, with this session's own share flushed first.
+    pub fn statistic(&mut self, sql: &str) -> u64 {
+        // The first run may read catalogs.
+        self.number(sql);
+        self.column("select pg_stat_force_next_flush()");
+        self.number(sql)
+    }
+
+    /// The blocks that EXPLAIN says a statement read. Call `warm_up` first.
+    pub fn blocks_read(&mut self, sql: &str) -> u64 {
+        let plan = self.column(&format!("explain (analyze, buffers, format json) {sql}"));
+        let plan: serde_json::Value = serde_json::from_str(&plan[0]).unwrap();
+        let read = |part: &str| plan[0][part]["Shared Read Blocks"].as_u64().unwrap();
+        read("Plan") + read("Planning")
+    }
+
+    /// Reads the catalogs that a scan of a table needs, which EXPLAIN would not count.
+    pub fn warm_up(&mut self, table: &str) {
+        self.blocks_read(&format!(
+            "select sum(id) from {table} where k between -2 and -1"
+        ));
+    }
+
+    pub fn wait_for_wait_event(&mut self, pid: u32, event: &str) {
+        let sql = format!("select wait_event from pg_stat_activity where pid = {pid}");
+        wait_until(event, || self.column(&sql) == [event] && is_asleep(pid));
+    }
+}
+
+fn is_asleep(pid: u32) -> bool {
+    let stat = procfs::process::Process::new(pid as i32).and_then(|it| it.stat());
+    stat.is_ok_and(|stat| stat.state == 'S')
+}

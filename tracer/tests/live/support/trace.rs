@@ -1,0 +1,92 @@
+use std::{
+    io::{BufRead, BufReader},
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+
+use super::{Report, Server, pgstrace, signal, succeed, text};
+
+/// A running `pgstrace trace`, with a capture.
+pub struct Trace {
+    child: Option<Child>,
+    directory: TempDir,
+}
+
+impl Trace {
+    /// Returns once the probes are live.
+    pub fn start(server: &Server, arguments: &[&str]) -> Self {
+        Self::spawn(server.trace_command().args(arguments))
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
+        let directory = TempDir::new().unwrap();
+        command.args(["--format", "json", "-o"]);
+        command.arg(directory.path().join("capture"));
+        let command = command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let mut line = String::new();
+        let mut stderr = BufReader::new(child.stderr.as_mut().unwrap());
+        stderr.read_line(&mut line).unwrap();
+        assert!(line.starts_with("Tracing PostgreSQL"), "{line}");
+        Self {
+            child: Some(child),
+            directory,
+        }
+    }
+
+    /// Traces `work`, which must leave nothing lost or unattributed.
+    pub fn of(server: &Server, arguments: &[&str], work: impl FnOnce()) -> Report {
+        let mut trace = Self::start(server, arguments);
+        work();
+        trace.finish().flawless()
+    }
+
+    pub fn capture(&self) -> PathBuf {
+        self.directory.path().join("capture")
+    }
+
+    pub fn finish(&mut self) -> Report {
+        // A client has its reply before the backend has returned from sending it.
+        std::thread::sleep(Duration::from_millis(200));
+        self.signal(Signal::SIGINT);
+        self.wait()
+    }
+
+    pub fn signal(&self, which: Signal) {
+        signal(self.child.as_ref().unwrap().id(), which);
+    }
+
+    /// Checks that the capture gives the same report as the live trace did.
+    pub fn wait(&mut self) -> Report {
+        let output = self.child.take().unwrap().wait_with_output().unwrap();
+        assert!(output.status.success(), "{}", text(&output.stderr));
+        assert_eq!(text(&output.stdout), self.replay(&["--format", "json"]));
+        Report::parse(&text(&output.stdout))
+    }
+
+    /// Checks that text fits its 100 columns.
+    pub fn text(&self, arguments: &[&str]) -> String {
+        let report = self.replay(arguments);
+        for line in report.lines() {
+            assert!(line.chars().count() <= 100, "too wide: {line}");
+        }
+        report
+    }
+
+    pub fn replay(&self, arguments: &[&str]) -> String {
+        succeed(pgstrace().arg("report").arg(self.capture()).args(arguments))
+    }
+}
+
+impl Drop for Trace {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+}
