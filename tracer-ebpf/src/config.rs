@@ -140,6 +140,9 @@ pub struct StructLayout {
     pub type_bgworker: u32,
     pub type_io_worker: u32,
     pub client_read: u32,
+    /// Where a logical WAL sender waits for work, although the class is not `Activity`.
+    pub wal_sender_wait: u32,
+    pub padding: u32,
     /// `BackendState` values, by number.
     pub states: [State; 8],
 }

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     charge::Charge,
-    config::{State, SyscallTraits},
+    config::{State, StructLayout, SyscallTraits},
     file_class::FileClass,
 };
 
@@ -123,10 +123,11 @@ pub struct Call {
 }
 
 impl Call {
-    /// Whether it waits in the main loop of a background process (wait event class `Activity`).
+    /// Whether it waits in the main loop of a background process.
     #[inline(always)]
-    pub const fn waits_for_work(&self) -> bool {
-        self.wait_event >> 24 == 0x05
+    pub const fn waits_for_work(&self, layout: &StructLayout) -> bool {
+        const ACTIVITY_CLASS: u32 = 0x05;
+        self.wait_event >> 24 == ACTIVITY_CLASS || self.wait_event == layout.wal_sender_wait
     }
 }
 

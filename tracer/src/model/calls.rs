@@ -65,6 +65,14 @@ impl FileClass {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct WaitEvent(pub String);
 
+impl WaitEvent {
+    pub const WAL_SENDER_WAIT: &str = "Client:WalSenderWaitForWal";
+
+    fn is_wait_for_work(&self) -> bool {
+        self.0.starts_with("Activity:") || self.0.eq_ignore_ascii_case(Self::WAL_SENDER_WAIT)
+    }
+}
+
 /// What the calls in one row have in common.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RowKey {
@@ -78,7 +86,7 @@ impl RowKey {
     /// Whether this is how a background process waits for something to do.
     pub fn waits_for_work(&self) -> bool {
         match &self.wait_event {
-            Some(event) => event.0.starts_with("Activity:"),
+            Some(event) => event.is_wait_for_work(),
             None => self.role == Role::postmaster() && self.syscall.polls(),
         }
     }

@@ -112,8 +112,19 @@ impl Layout {
 
     /// The `wait_event_info` of a backend that waits for its client.
     pub fn client_read(&self) -> Option<u32> {
-        let (number, class) = self.wait_classes.iter().find(|it| it.1.name == "Client")?;
-        let event = class.events.iter().find(|it| it.1 == "ClientRead")?;
+        self.wait_event_info("Client:ClientRead")
+    }
+
+    pub fn wal_sender_wait(&self) -> Option<u32> {
+        self.wait_event_info(WaitEvent::WAL_SENDER_WAIT)
+    }
+
+    /// Case is ignored, as 17 changed it in many names.
+    fn wait_event_info(&self, name: &str) -> Option<u32> {
+        let (class, event) = name.split_once(':')?;
+        let (number, class) = self.wait_classes.iter().find(|it| it.1.name == class)?;
+        let mut events = class.events.iter();
+        let event = events.find(|it| it.1.eq_ignore_ascii_case(event))?;
         Some(number << 24 | event.0)
     }
 }
@@ -128,6 +139,7 @@ mod tests {
             let layout = Layout::of(major).unwrap();
             let client_read = layout.wait_event(layout.client_read().unwrap());
             assert_eq!(client_read.unwrap().0, "Client:ClientRead");
+            assert!(layout.wal_sender_wait().is_some());
             assert!(layout.backend_type(Role::CLIENT_BACKEND).is_some());
             assert_eq!(layout.backend_type(Role::IO_WORKER).is_some(), major >= 18);
             assert!(layout.states.keys().all(|&state| state < 8));

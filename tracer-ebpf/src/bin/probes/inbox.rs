@@ -19,64 +19,84 @@ const MOST_MESSAGES: usize = 8;
 /// A type byte and a length.
 const HEADER: u64 = 5;
 
-/// A named statement whose Parse message was seen.
-#[repr(C)]
-pub struct Prepared {
-    key: Charge,
-    /// The hash of its text as the status entry cuts it.
-    prefix: u64,
-}
+/// A prepared statement: its task, its name, and its text as the status entry cuts it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Name(u64);
 
-pub enum Found {
-    /// `prepares` identifies the name that the text is being prepared under, or is 0.
-    Text {
-        whole: Text,
-        prepares: u64,
-    },
-    Key(Charge),
-    Nothing,
-}
+impl Name {
+    pub const NONE: Self = Self(0);
 
-/// Looks for the statement of which `prefix` is the start.
-#[inline(always)]
-pub fn find(task: &Task, prefix: &Text) -> Found {
-    search(task, prefix).unwrap_or(Found::Nothing)
-}
-
-#[inline(always)]
-pub fn remember(name: u64, key: Charge, prefix: u64) {
-    // On failure the statement is shown as cut.
-    let _ = PREPARED.insert(name, Prepared { key, prefix }, BPF_ANY.into());
-}
-
-#[inline(always)]
-fn search(task: &Task, prefix: &Text) -> Option<Found> {
-    let message = sole_statement_message(task.session.inbox, task.session.inbox_len.into());
-    let kind: u8 = user(message)?;
-    let mut body = message + HEADER;
-    let mut name = 0;
-    if kind != b'Q' {
-        let mut field = text::hash_name(body)?;
-        if kind == b'B' {
-            // That was the portal's name.
-            field = text::hash_name(body + field.len + 1)?;
+    /// Lets a later Bind, which carries no text, find the key.
+    #[inline(always)]
+    pub fn remember(self, key: Charge) {
+        if self != Self::NONE {
+            // On failure the statement is shown as cut.
+            let _ = PREPARED.insert(self, key, BPF_ANY.into());
         }
-        name = mix(task.id.0, field.hash);
-        body = field.address + field.len + 1;
     }
-    if kind == b'B' {
+}
+
+/// What the last message said of its statement. A part that it lacks is 0.
+#[derive(Default)]
+pub struct Message {
+    name: u64,
+    text: u64,
+}
+
+impl Message {
+    #[inline(always)]
+    pub fn last(task: &Task) -> Self {
+        Self::parse(task).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn parse(task: &Task) -> Option<Self> {
+        let message = sole_statement_message(task.session.inbox, task.session.inbox_len.into());
+        let (kind, body) = (user::<u8>(message)?, message + HEADER);
+        if kind == b'Q' {
+            return Some(Self {
+                name: 0,
+                text: body,
+            });
+        }
+        // Parse has the name and then the text. Bind has the portal's name and then this one.
+        let first = text::hash_name(body)?;
+        let second = body + first.len + 1;
+        let (name, text) = match kind {
+            b'P' => (first.hash, second),
+            _ => (text::hash_name(second)?.hash, 0),
+        };
+        let name = mix(task.id.0, name);
+        Some(Self { name, text })
+    }
+
+    #[inline(always)]
+    pub fn name(&self, prefix: &Text) -> Name {
+        match self.name {
+            0 => Name::NONE,
+            name => Name(mix(name, prefix.hash)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn key_of_prepared(&self, name: Name) -> Option<Charge> {
         // SAFETY: entries are replaced whole and never changed in place.
-        let prepared = unsafe { PREPARED.get(name) }?;
-        return (prepared.prefix == prefix.hash).then_some(Found::Key(prepared.key));
+        let key = unsafe { PREPARED.get(name) }?;
+        (self.text == 0).then_some(*key)
     }
-    let agree = |at: u64| Some(user::<u64>(body + at)? == user::<u64>(prefix.address + at)?);
-    if !(agree(0)? && agree(prefix.len / 2)? && agree(prefix.len - 8)?) {
-        return None;
+
+    /// The address of its text, or 0 if it has none or `prefix` is not the start of it.
+    #[inline(always)]
+    pub fn text_starting_as(&self, prefix: &Text) -> u64 {
+        let word = |address: u64| user::<u64>(address).unwrap_or(0);
+        let agree = |at: u64| word(self.text + at) == word(prefix.address + at);
+        if agree(0) && agree(prefix.len / 2) && agree(prefix.len - 8) {
+            self.text
+        } else {
+            0
+        }
     }
-    Some(Found::Text {
-        whole: text::hash_sql(body)?,
-        prepares: name,
-    })
 }
 
 /// The address of the Query or Parse message in a buffer, or else of its Bind. It is 0 unless the
@@ -90,7 +110,8 @@ pub extern "C" fn sole_statement_message(buffer: u64, len: u64) -> u64 {
         match user::<u8>(at).unwrap_or(0) {
             b'Q' | b'P' if with_text == 0 && bind == 0 => with_text = at,
             b'B' if bind == 0 => bind = at,
-            b'C' | b'D' | b'E' | b'H' | b'S' => {}
+            b'E' if bind != 0 => {}
+            b'C' | b'D' | b'H' | b'S' => {}
             _ => return 0,
         }
         at += 1 + u64::from(u32::from_be(user(at + 1).unwrap_or(u32::MAX)));

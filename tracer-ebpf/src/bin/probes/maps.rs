@@ -15,7 +15,7 @@ use pgstrace_ebpf::{
     task::{Slot, Task},
 };
 
-use crate::{inbox::Prepared, io_worker::Straggler, text::Scratch};
+use crate::{inbox::Name, io_worker::Straggler, text::Scratch};
 
 #[unsafe(no_mangle)]
 static SETTINGS: Settings = bytemuck::zeroed();
@@ -44,9 +44,9 @@ pub static CELLS_USED: Array<u64, 1> = Array::new();
 #[btf_map]
 pub static ANNOUNCED: LruHashMap<Charge, u8, 32768> = LruHashMap::new();
 
-/// By task and statement name.
+/// The keys of long prepared statements.
 #[btf_map]
-pub static PREPARED: LruHashMap<u64, Prepared, 16384> = LruHashMap::new();
+pub static PREPARED: LruHashMap<Name, Charge, 16384> = LruHashMap::new();
 
 /// By the address of the I/O handle.
 #[btf_map]

@@ -125,7 +125,7 @@ fn outside_statements(task: &Task, server: &Server) -> Charge {
 fn account(task: &mut Task, server: &Server, awaits_client: bool) -> Charge {
     let in_message = || pointer(server.globals.query_string).is_some();
     let has_client = task.session.client_fd >= 0;
-    if task.call.waits_for_work() {
+    if task.call.waits_for_work(&server.layout) {
         return Charge::BACKGROUND;
     }
     match task.session.state {

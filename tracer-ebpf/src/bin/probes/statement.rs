@@ -81,13 +81,19 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<Charge> {
     if text.len == 0 && task.session.client_fd < 0 {
         return Some(Charge::BACKGROUND);
     }
-    let mut name = 0;
-    let prefix = text.hash;
-    if text.cut {
-        match inbox::find(task, &text) {
-            inbox::Found::Text { whole, prepares } => (text, name) = (whole, prepares),
-            inbox::Found::Key(key) => return Some(key),
-            inbox::Found::Nothing => {}
+    let mut name = inbox::Name::NONE;
+    if is_too_long_for_status(&text, server) {
+        let prefix = status_text(task, server)?;
+        let message = inbox::Message::last(task);
+        name = message.name(&prefix);
+        if text.address == prefix.address {
+            if let Some(key) = message.key_of_prepared(name) {
+                return Some(key);
+            }
+            match text::hash_sql(message.text_starting_as(&prefix)) {
+                Some(whole) => text = whole,
+                None => name = inbox::Name::NONE,
+            }
         }
     }
     let traits = u64::from(text.cut) | u64::from(task.session.state == State::UNTRACKED) << 1;
@@ -95,21 +101,29 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<Charge> {
     if !is_announced(key) {
         announce(task, server, key, 0, &text);
     }
-    if name != 0 {
-        inbox::remember(name, key, prefix);
-    }
+    name.remember(key);
     Some(key)
 }
 
 /// The whole text while a message is being processed, and else the status entry's copy.
 #[inline(always)]
 fn find_text(task: &Task, server: &Server) -> Option<Text> {
-    if let Some(whole) = pointer(server.globals.query_string) {
-        return text::hash_sql(whole);
+    match pointer(server.globals.query_string) {
+        Some(whole) => text::hash_sql(whole),
+        None => status_text(task, server),
     }
+}
+
+#[inline(always)]
+fn status_text(task: &Task, server: &Server) -> Option<Text> {
     let mut text = text::hash_sql(member(task.session.status, server.layout.status_activity)?)?;
-    text.cut |= text.len + 1 >= server.layout.activity_size.into();
+    text.cut |= is_too_long_for_status(&text, server);
     Some(text)
+}
+
+#[inline(always)]
+fn is_too_long_for_status(text: &Text, server: &Server) -> bool {
+    text.len + 1 >= server.layout.activity_size.into()
 }
 
 #[inline(always)]

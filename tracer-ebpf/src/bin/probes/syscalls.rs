@@ -143,7 +143,7 @@ fn leave(result: i64) -> Option<()> {
             task.call.fd = result as i32;
             task.call.file_class = files::class_of(task, task.call.fd);
         }
-        tally::call(task, duration_ns, result);
+        tally::call(task, server, duration_ns, result);
     }
     task.call.started_ns = 0;
     Some(())

@@ -6,7 +6,7 @@ use pgstrace_ebpf::{
     bucket,
     cell::{Cell, CellKey, CellKind},
     charge::Charge,
-    config::SyscallTraits,
+    config::{Server, SyscallTraits},
     counter::Counter,
     event::SlowCall,
     task::{Task, TaskKind},
@@ -21,7 +21,7 @@ use crate::{
 const LOWEST_ERROR: i64 = -4095;
 
 #[inline(always)]
-pub fn call(task: &Task, duration_ns: u64, result: i64) {
+pub fn call(task: &Task, server: &Server, duration_ns: u64, result: i64) {
     let call = &task.call;
     let failed = (LOWEST_ERROR..0).contains(&result);
     let cell = Cell {
@@ -57,7 +57,7 @@ pub fn call(task: &Task, duration_ns: u64, result: i64) {
     }
 
     if duration_ns >= setting(|s| &s.slow_ns) {
-        report_slow(task, duration_ns, result);
+        report_slow(task, server, duration_ns, result);
     }
 }
 
@@ -121,11 +121,11 @@ fn try_add(key: &mut CellKey, addend: &Cell) -> Option<()> {
 }
 
 #[inline(always)]
-fn report_slow(task: &Task, duration_ns: u64, result: i64) {
+fn report_slow(task: &Task, server: &Server, duration_ns: u64, result: i64) {
     // A process with nothing to do is not slow. The postmaster waits with no wait event.
     let postmaster_waits =
         task.kind == TaskKind::POSTMASTER && task.call.traits.has(SyscallTraits::POLLS);
-    if task.call.waits_for_work() || task.call.charge.is_idle() || postmaster_waits {
+    if task.call.waits_for_work(&server.layout) || task.call.charge.is_idle() || postmaster_waits {
         return;
     }
     let Some(mut entry) = SLOW_CALLS.reserve::<SlowCall>(0) else {

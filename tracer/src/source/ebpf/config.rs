@@ -137,6 +137,8 @@ fn struct_layout(server: &Server) -> StructLayout {
         type_bgworker: backend_type(Role::BACKGROUND_WORKER),
         type_io_worker: backend_type(Role::IO_WORKER),
         client_read: layout.client_read().unwrap_or(u32::MAX),
+        wal_sender_wait: layout.wal_sender_wait().unwrap_or(u32::MAX),
+        padding: 0,
         states: std::array::from_fn(|number| match layout.states.get(&(number as u32)) {
             None => State::STARTING,
             Some(BackendState::Idle) => State::IDLE,
