@@ -35,7 +35,15 @@ static SLOTS: Array<Slot, 1> = Array::new();
 
 /// User space swaps the inner table each interval, and the kernel then waits for its writers.
 #[btf_map]
-pub static CELLS: ArrayOfMaps<HashMap<CellKey, Cell, 1>, 1> = ArrayOfMaps::new();
+pub static CELLS: ArrayOfMaps<CellTable, 1> = ArrayOfMaps::new();
+
+// Declared here because Linux 6.1 accepts an inner table only if it has BTF, as its template has.
+#[btf_map]
+static CELLS_A: CellTable = HashMap::new();
+#[btf_map]
+static CELLS_B: CellTable = HashMap::new();
+
+type CellTable = HashMap<CellKey, Cell, 1>;
 
 #[btf_map]
 pub static CELLS_USED: Array<u64, 1> = Array::new();

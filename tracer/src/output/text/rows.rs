@@ -11,7 +11,7 @@ use crate::{
     output::units,
 };
 
-/// A row that is not notable needs this share of its role's time, in percent, to stand alone.
+/// A row that is not notable needs this share of the table's time, in percent, to stand alone.
 const SMALLEST_SHARE: u64 = 2;
 
 pub fn write_by_role(page: &mut Page, rows: &Rows) {
@@ -32,9 +32,9 @@ pub fn write_by_role(page: &mut Page, rows: &Rows) {
     roles.dedup();
     roles.sort_by_cached_key(|&role| (role.is_helper(), Reverse(time_of(role))));
 
+    let threshold = rows.sum().latency.total_ns / 100 * SMALLEST_SHARE;
     for role in roles {
         table.subheading(&role.0);
-        let threshold = time_of(role) / 100 * SMALLEST_SHARE;
         let of_role = rows.by_time().into_iter().filter(|row| row.0.role == *role);
         let (mut shown, mut minor): (Vec<_>, Vec<_>) = of_role.partition(|(key, calls)| {
             key.syscall.is_notable() || calls.latency.total_ns > threshold

@@ -43,10 +43,9 @@ impl Cells {
     pub fn new(
         mut outer: ArrayOfMaps<MapData, Table>,
         used: Array<MapData, u64>,
+        [active, spare]: [Table; 2],
         capacity: u32,
     ) -> Result<Self> {
-        let table = || Table::create(capacity, 0).context("no kernel memory; lower --cells");
-        let (active, spare) = (table()?, table()?);
         outer.set(0, &active, 0)?;
         Ok(Self {
             outer,

@@ -8,7 +8,10 @@ use aya::{
     maps::{Array, HashMap, Map, MapData, MapError, RingBuf},
     programs::BtfTracePoint,
 };
-use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
+use nix::{
+    libc::{ENOMEM, EPERM},
+    sys::resource::{RLIM_INFINITY, Resource, setrlimit},
+};
 use pgstrace_ebpf::{
     config::{self as shared, Phase},
     counter::Counter,
@@ -65,14 +68,17 @@ impl Probes {
             .override_global("SETTINGS", &settings, true)
             .map_max_entries("TASKS", server.slots + SPARE_TASKS)
             .map_max_entries("SLOTS", server.slots)
+            .map_max_entries("CELLS_A", options.cells)
+            .map_max_entries("CELLS_B", options.cells)
             .map_max_entries("EVENTS", EVENT_RING_BYTES)
             .map_max_entries("SLOW_CALLS", slow_ring)
             .load(OBJECT)
             .map_err(|error| refusal(error.into()))?;
 
         let (outer, used) = (take(&mut ebpf, "CELLS")?, take(&mut ebpf, "CELLS_USED")?);
+        let tables = [take(&mut ebpf, "CELLS_A")?, take(&mut ebpf, "CELLS_B")?];
         let mut probes = Self {
-            cells: Cells::new(outer, used, options.cells)?,
+            cells: Cells::new(outer, used, tables, options.cells)?,
             server: take(&mut ebpf, "SERVER")?,
             tasks: take(&mut ebpf, "TASKS")?,
             slots: take(&mut ebpf, "SLOTS")?,
@@ -193,8 +199,10 @@ fn refusal(error: anyhow::Error) -> anyhow::Error {
     let cause = error
         .chain()
         .find_map(|it| it.downcast_ref::<std::io::Error>());
-    if cause.and_then(std::io::Error::raw_os_error) == Some(nix::libc::EPERM) {
-        return privilege::lacking("the bpf syscall", "CAP_BPF and CAP_PERFMON");
+    match cause.and_then(std::io::Error::raw_os_error) {
+        Some(EPERM) => return privilege::lacking("the bpf syscall", "CAP_BPF and CAP_PERFMON"),
+        Some(ENOMEM) => return anyhow!("the kernel has no memory for the probes; lower --cells"),
+        _ => {}
     }
     // A verifier log can run to megabytes, and its end says what is wrong.
     let detail = format!("{error:#}");
