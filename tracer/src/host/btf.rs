@@ -46,12 +46,15 @@ impl KernelTypes {
         Ok(size.map_err(|error| anyhow!("{error:?}"))?.try_into()?)
     }
 
-    /// A function or variable can share a struct's name, so the kind is checked too.
+    /// A function or variable can share a struct's name and hide it from the index.
     fn id(&self, structure: &str) -> Result<u32> {
-        let named = |variant: &TypeVariant| matches!(variant, TypeVariant::Struct(it) if it.name().as_deref() == Some(structure));
-        let found = self.0.get().iter().find(|(_, variant)| named(variant));
-        Ok(*found
-            .with_context(|| format!("this kernel has no struct {structure}"))?
-            .0)
+        let types = self.0.get();
+        let is_it = |id: &u32| match types.get(id) {
+            Some(TypeVariant::Struct(it)) => it.name().as_deref() == Some(structure),
+            _ => false,
+        };
+        let indexed = self.0.id_of(structure).into_iter();
+        let found = indexed.chain(types.keys().copied()).find(is_it);
+        found.with_context(|| format!("this kernel has no struct {structure}"))
     }
 }

@@ -6,7 +6,7 @@ mod signals;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 
 use self::child::Child;
 pub use self::{child::Workload, signals::Signals};
@@ -82,7 +82,7 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
                 tokio::time::sleep(GRACE).await;
                 break Ending::Workload(status?);
             }
-            Some(()) = async { Some(tokio::time::sleep_until(deadline?).await) } => {
+            () = sleep_until(deadline.unwrap_or(started)), if deadline.is_some() => {
                 break Ending::Done;
             }
             _ = ticks.tick() => {}

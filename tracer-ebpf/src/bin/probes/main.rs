@@ -6,6 +6,10 @@
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]
+#![expect(
+    clippy::needless_borrows_for_generic_args,
+    reason = "passing by value would copy to a stack of 512 bytes"
+)]
 
 mod files;
 mod inbox;

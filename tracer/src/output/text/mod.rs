@@ -14,9 +14,11 @@ use super::Report;
 pub fn render(report: &Report) -> String {
     let mut page = Page::default();
     overview::write(&mut page, report);
-    queries::write(&mut page, report);
-    single_calls::write_slow(&mut page, &report.profile);
+    queries::write_ranking(&mut page, report);
+    // Early, as a query that is stuck has few counted calls and so ranks low.
     single_calls::write_partial(&mut page, &report.profile);
+    queries::write_details(&mut page, report);
+    single_calls::write_slow(&mut page, &report.profile);
     outside::write(&mut page, &report.profile);
     page.into_text()
 }

@@ -23,12 +23,8 @@ const LINES_OF_SQL: usize = 6;
 const HISTOGRAMS: usize = 2;
 const FEWEST_CALLS: u64 = 5;
 
-pub fn write(page: &mut Page, report: &Report) {
+pub fn write_details(page: &mut Page, report: &Report) {
     let profile = &report.profile;
-    if profile.queries.is_empty() {
-        return;
-    }
-    write_ranking(page, report);
     let detailed = profile.queries.iter().take(report.top.unwrap_or(DETAILED));
     for (query, rank) in detailed.zip(1..).filter(|it| !it.0.rows.0.is_empty()) {
         write_detail(page, report, query, rank);
@@ -52,8 +48,11 @@ pub fn label(name: &QueryName) -> String {
     }
 }
 
-fn write_ranking(page: &mut Page, report: &Report) {
+pub fn write_ranking(page: &mut Page, report: &Report) {
     let queries = &report.profile.queries;
+    if queries.is_empty() {
+        return;
+    }
     page.heading(match report.selection.sort {
         SortKey::Time => "QUERIES by time in syscalls (the workers' overlaps the backend's)",
         SortKey::Calls => "QUERIES by number of calls",

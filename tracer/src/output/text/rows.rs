@@ -75,9 +75,10 @@ fn figures(calls: &Calls) -> [String; 7] {
     let percentiles = calls.latency.percentiles();
     [
         units::count(calls.count),
-        (calls.errors > 0)
-            .then(|| units::count(calls.errors))
-            .unwrap_or_default(),
+        match calls.errors {
+            0 => String::new(),
+            errors => units::count(errors),
+        },
         or_none(calls.bytes.map(units::bytes)),
         units::duration(calls.latency.total_ns),
         or_none(percentiles.map(|it| units::duration(it.p50_ns))),

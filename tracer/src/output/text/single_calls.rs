@@ -60,7 +60,7 @@ pub fn write_partial(page: &mut Page, profile: &Profile) {
         return;
     }
     calls.sort_by_key(|it| Reverse(it.call.observed_ns));
-    page.heading("IN FLIGHT at an edge of the trace, and so in no count above");
+    page.heading("IN FLIGHT at an edge of the trace, and so not counted");
     let mut table = Table::new(&[
         ("at", Align::Left),
         ("at least", Align::Right),

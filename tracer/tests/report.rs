@@ -1,0 +1,238 @@
+//! `pgstrace report` on saved captures. These need neither root nor a server.
+//!
+//! The fixture is a real trace of PostgreSQL 18: a cold bitmap scan, 101 prepared INSERTs, a
+//! checkpoint, a sleep of 1.1 s, and a second sleep that outlasts the trace.
+
+use std::{
+    fs,
+    process::{Command, Output, Stdio},
+};
+
+use serde_json::{Value, json};
+
+const FIXTURE: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/fixtures/format-1.pgstrace"
+);
+
+fn report(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_pgstrace"));
+    command.arg("report").args(arguments);
+    command.env_remove("CLICOLOR_FORCE").env_remove("NO_COLOR");
+    command
+}
+
+fn json_of(arguments: &[&str]) -> Value {
+    let output = report(arguments)
+        .args(["--format", "json"])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn report_on(bytes: &[u8]) -> Output {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    report(&["--format", "json"])
+        .arg(file.path())
+        .output()
+        .unwrap()
+}
+
+#[track_caller]
+fn assert_refused(output: Output, expected: &str) {
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(2), "{message}");
+    assert!(
+        message.contains(expected) && output.stdout.is_empty(),
+        "{message}"
+    );
+}
+
+fn texts(report: &Value) -> Vec<&str> {
+    let queries = report["queries"].as_array().unwrap().iter();
+    queries
+        .map(|query| query["text"].as_str().unwrap())
+        .collect()
+}
+
+fn calls(rows: &Value) -> u64 {
+    let rows = rows.as_array().unwrap().iter();
+    rows.map(|row| row["count"].as_u64().unwrap()).sum()
+}
+
+#[test]
+fn the_text_report() {
+    let output = report(&[FIXTURE]).output().unwrap();
+    insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap());
+}
+
+#[test]
+fn json_has_the_promised_keys_and_null_for_what_was_not_measured() {
+    let report = json_of(&[FIXTURE]);
+    assert_eq!(
+        (&report["schema"], &report["source"]),
+        (&json!(1), &json!("ebpf"))
+    );
+    assert_eq!(report["server"]["version"], "18.6");
+    assert_eq!(report["server"]["io_method"], "worker");
+    let quality = json!({
+        "complete": true, "lost_events": 0, "unattributed_calls": 0, "notes": [], "shortfalls": {}
+    });
+    assert_eq!(
+        (&report["quality"], &report["findings"]),
+        (&quality, &json!([]))
+    );
+
+    let sleep = &report["queries"][0];
+    assert_eq!(sleep["query_id"], "-5191732810777595558");
+    assert_eq!(
+        (&sleep["database"], &sleep["round_trips"]),
+        (&json!("postgres"), &json!(1))
+    );
+    let unmeasured = json!({"requests": null, "bytes": null, "p50_ns": null, "p99_ns": null});
+    assert_eq!(sleep["io_uring"], unmeasured);
+    let ns = &sleep["syscalls"][0]["total_ns"];
+    assert_eq!(ns.as_u64().unwrap() / 100_000_000, 11);
+    let row = json!({
+        "syscall": "epoll_wait", "role": "client backend", "wait_event": "Timeout:PgSleep",
+        "file_class": "other", "count": 1, "errors": 0, "bytes": null, "device_bytes": null,
+        "total_ns": ns, "p50_ns": ns, "p99_ns": ns, "max_ns": ns, "histogram": [[1_207_959_552, 1]]
+    });
+    assert_eq!(sleep["syscalls"][0], row);
+}
+
+#[test]
+fn a_query_is_found_by_id_by_text_or_with_its_literals() {
+    for (wanted, expected) in [
+        ("-5191732810777595558", "select pg_sleep($1)"),
+        ("INSERT INTO", "insert into events values ($1)"),
+        (
+            "k between 5 and 77",
+            "select sum(id) from bench where k between $1 and $2",
+        ),
+    ] {
+        let report = json_of(&[FIXTURE, "--query", wanted]);
+        assert_eq!(texts(&report), [expected]);
+        assert_eq!(
+            calls(&report["totals"]),
+            calls(&report["queries"][0]["syscalls"])
+        );
+    }
+    let nothing = json_of(&[FIXTURE, "--query", "no such text"]);
+    assert!(
+        nothing["quality"]["notes"]
+            .to_string()
+            .contains("matches --query")
+    );
+}
+
+#[test]
+fn roles_narrow_and_keys_rank() {
+    let workers = json_of(&[FIXTURE, "--role", "io worker"]);
+    assert_eq!(texts(&workers).len(), 1);
+    let mut rows = workers["totals"].as_array().unwrap().iter();
+    assert!(rows.len() > 0 && rows.all(|row| row["role"] == "io worker"));
+    let absent = json_of(&[FIXTURE, "--role", "archiver"]);
+    assert!(
+        absent["quality"]["notes"]
+            .to_string()
+            .contains("No call was made by")
+    );
+    let typo = report(&[FIXTURE, "--role", "worker"]).output().unwrap();
+    assert_refused(typo, "checkpointer, client backend, io worker");
+
+    for (key, first) in [
+        ("time", "select pg_sleep"),
+        ("max", "select pg_sleep"),
+        ("calls", "select sum"),
+        ("bytes", "select sum"),
+        ("round-trips", "insert"),
+    ] {
+        let ranked = json_of(&[FIXTURE, "--sort", key, "--top", "1"]);
+        assert!(
+            matches!(texts(&ranked)[..], [text] if text.starts_with(first)),
+            "{key}"
+        );
+    }
+}
+
+#[test]
+fn several_captures_are_summed() {
+    let (once, twice) = (json_of(&[FIXTURE]), json_of(&[FIXTURE, FIXTURE]));
+    assert_eq!(texts(&once), texts(&twice));
+    assert_eq!(calls(&twice["totals"]), 2 * calls(&once["totals"]));
+    assert_eq!(twice["queries"][2]["round_trips"], 202);
+    assert_eq!(twice["queries"][0]["syscalls"][0]["histogram"][0][1], 2);
+}
+
+#[test]
+fn what_is_no_capture_is_refused_by_name() {
+    for bytes in [
+        &b""[..],
+        b"{\"schema\": 1, \"source\": \"ebpf\"}",
+        &[0; 100],
+    ] {
+        assert_refused(report_on(bytes), "is not a pgstrace capture");
+    }
+    assert_refused(
+        report(&["/no/such"]).output().unwrap(),
+        "cannot read /no/such",
+    );
+    assert_refused(report(&["/"]).output().unwrap(), "Is a directory");
+    let mut newer = fs::read(FIXTURE).unwrap();
+    newer[12] = 99;
+    assert_refused(report_on(&newer), "capture format 99");
+}
+
+#[test]
+fn a_cut_or_damaged_capture_never_passes_for_complete() {
+    let whole = fs::read(FIXTURE).unwrap();
+    let mut with_calls = 0;
+    for at in (0..whole.len()).step_by(211).chain([whole.len() - 1]) {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 0x10;
+        for output in [report_on(&whole[..at]), report_on(&damaged)] {
+            if output.status.code() == Some(2) {
+                assert!(at < 1000, "only a broken header is refused: {output:?}");
+                continue;
+            }
+            let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+            assert_eq!(report["quality"]["complete"], false, "at {at}");
+            with_calls += u32::from(calls(&report["totals"]) > 0);
+        }
+    }
+    assert!(
+        with_calls > 10,
+        "whole intervals before the damage are kept"
+    );
+}
+
+#[test]
+fn no_color_is_honoured() {
+    let coloured = |command: &mut Command| {
+        let output = command.env("CLICOLOR_FORCE", "1").output().unwrap();
+        output.stdout.contains(&0x1b)
+    };
+    assert!(coloured(&mut report(&[FIXTURE])));
+    assert!(!coloured(report(&[FIXTURE]).env("NO_COLOR", "1")));
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    for format in ["text", "json"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = report(&[FIXTURE, "--format", format]);
+        let output = command
+            .stdout(writer)
+            .stderr(Stdio::piped())
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success() && output.stderr.is_empty(),
+            "{output:?}"
+        );
+    }
+}
