@@ -69,6 +69,7 @@ const NUMBER: u16 = 256;
 const AFTER_MINUS: u16 = 512;
 
 /// For each mode and byte, the symbol to hash above the next mode.
+#[cfg_attr(target_arch = "bpf", unsafe(no_mangle))]
 static TRANSITIONS: [[u16; 256]; 1 << MODE_BITS] = {
     let mut table = [[0; 256]; 1 << MODE_BITS];
     let mut index = 0;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::system;
@@ -43,6 +43,11 @@ fn build(shell: &Shell) -> Result<Vec<u8>> {
         "{LLVM}/bin/llvm-objcopy --strip-debug {built} {stripped}"
     )
     .run()?;
+    let symbols = cmd!(shell, "{LLVM}/bin/llvm-nm --just-symbol-name {stripped}").read()?;
+    // A mangled name hashes the path of the library source, which differs between machines.
+    if let Some(mangled) = symbols.lines().find(|name| name.starts_with("_R")) {
+        bail!("{mangled} makes the object unreproducible: inline it, or mark it no_mangle");
+    }
     Ok(shell.read_binary_file(stripped)?)
 }
 

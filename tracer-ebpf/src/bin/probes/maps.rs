@@ -21,6 +21,7 @@ use crate::{inbox::Name, io_worker::Straggler, text::Scratch};
 static SETTINGS: Settings = bytemuck::zeroed();
 
 /// Too large for the stack, so new tasks are copied from here.
+#[unsafe(no_mangle)]
 pub static BLANK_TASK: Task = bytemuck::zeroed();
 
 #[btf_map]
