@@ -119,6 +119,8 @@ pub struct Globals {
     pub error_context: u64,
     pub exiting: u64,
     pub standard_strings: u64,
+    pub compute_query_id: u64,
+    pub query_id_enabled: u64,
 }
 
 /// Offsets, sizes and enum values of one PostgreSQL major version.
@@ -142,7 +144,7 @@ pub struct StructLayout {
     pub client_read: u32,
     /// Where a logical WAL sender waits for work, although the class is not `Activity`.
     pub wal_sender_wait: u32,
-    pub padding: u32,
+    pub type_autovacuum: u32,
     /// `BackendState` values, by number.
     pub states: [State; 8],
 }

@@ -46,11 +46,12 @@ pub struct Statement {
     pub standard_strings: Flag,
     /// `track_activities` is off, so round trips cannot be seen.
     pub untracked: Flag,
-    pub padding: u8,
+    /// Autovacuum describes its work in a text that is not SQL.
+    pub is_sql: Flag,
     pub database: [u8; NAME_SIZE],
 }
 
-/// `key` is the statement `text_key`, now that it has a query id.
+/// `key` is the statement `text_key` with this query id, which may be 0. The last link counts.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Link {

@@ -34,9 +34,10 @@ enum Mode {
     CommentStar,
     CommentSlash,
     Dollar,
+    AfterSemicolon,
 }
 
-const MODES: [Mode; 21] = [
+const MODES: [Mode; 22] = [
     Mode::BeforeOperand,
     Mode::Verbatim,
     Mode::Between,
@@ -58,6 +59,7 @@ const MODES: [Mode; 21] = [
     Mode::CommentStar,
     Mode::CommentSlash,
     Mode::Dollar,
+    Mode::AfterSemicolon,
 ];
 
 const MODE_BITS: u32 = 5;
@@ -67,6 +69,7 @@ const MODE_MASK: u64 = (1 << MODE_BITS) - 1;
 const SKIP: u16 = 0;
 const NUMBER: u16 = 256;
 const AFTER_MINUS: u16 = 512;
+const NEXT_STATEMENT: u16 = 1024;
 
 /// For each mode and byte, the symbol to hash above the next mode.
 #[cfg_attr(target_arch = "bpf", unsafe(no_mangle))]
@@ -94,6 +97,12 @@ const fn transition(mode: Mode, byte: u8) -> (Mode, u16) {
         (Mode::MaybeSign, _) => {
             let (next, symbol) = transition(Mode::Minus, byte);
             (next, symbol | AFTER_MINUS)
+        }
+
+        (Mode::AfterSemicolon, b' ' | b'\t' | b'\n' | b'\r') => (Mode::AfterSemicolon, itself),
+        (Mode::AfterSemicolon, _) => {
+            let (next, symbol) = transition(Mode::Between, byte);
+            (next, symbol | NEXT_STATEMENT)
         }
 
         (Mode::LetterE, b'\'') => (Mode::EscapeString, itself),
@@ -138,6 +147,7 @@ const fn transition(mode: Mode, byte: u8) -> (Mode, u16) {
         (_, b'"') => (Mode::QuotedName, itself),
         (_, b'-') => (Mode::Minus, itself),
         (_, b'/') => (Mode::Slash, itself),
+        (_, b';') => (Mode::AfterSemicolon, itself),
         (_, b'(' | b'[' | b',' | b'=' | b'<' | b'>' | b'+' | b'*') => (Mode::BeforeOperand, itself),
         _ if in_word => (Mode::Word, itself),
         _ => (Mode::Between, itself),
@@ -150,6 +160,8 @@ const fn transition(mode: Mode, byte: u8) -> (Mode, u16) {
 pub struct Shape {
     hash: u64,
     mode: u64,
+    /// The union of the symbols' bits.
+    symbols: u64,
 }
 
 impl Shape {
@@ -159,12 +171,14 @@ impl Shape {
     pub const SQL: Self = Self {
         hash: Self::SEED,
         mode: Mode::BeforeOperand as u64,
+        symbols: 0,
     };
 
     /// Starts a hash in which every byte counts, for a name.
     pub const VERBATIM: Self = Self {
         hash: Self::SEED,
         mode: Mode::Verbatim as u64,
+        symbols: 0,
     };
 
     #[inline(always)]
@@ -172,6 +186,7 @@ impl Shape {
         let entry = TRANSITIONS[(self.mode & MODE_MASK) as usize][byte as usize];
         self.mode = entry as u64;
         let symbol = self.mode >> MODE_BITS;
+        self.symbols |= symbol;
         if symbol != SKIP as u64 {
             self.hash = (self.hash ^ symbol).wrapping_mul(0x0100_0000_01b3);
         }
@@ -180,6 +195,11 @@ impl Shape {
     #[inline(always)]
     pub const fn hash(&self) -> u64 {
         crate::mix(self.hash, self.mode & MODE_MASK)
+    }
+
+    #[inline(always)]
+    pub const fn has_several_statements(&self) -> bool {
+        self.symbols & NEXT_STATEMENT as u64 != 0
     }
 
     /// The hash of all of `text`, from this start.

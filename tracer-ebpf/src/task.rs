@@ -123,6 +123,13 @@ pub struct Call {
 }
 
 impl Call {
+    /// Whether it waits for something other than the client.
+    #[inline(always)]
+    pub const fn waits_in_server(&self) -> bool {
+        const CLIENT_CLASS: u32 = 0x06;
+        self.wait_event != 0 && self.wait_event >> 24 != CLIENT_CLASS
+    }
+
     /// Whether it waits in the main loop of a background process.
     #[inline(always)]
     pub const fn waits_for_work(&self, layout: &StructLayout) -> bool {
@@ -143,6 +150,9 @@ pub struct Session {
     pub statement: Charge,
     /// The current statement's key by text alone, or `NONE` if it was not hashed.
     pub text_key: Charge,
+    /// The key of the last execution that made calls before its query id was known, or `NONE`.
+    pub early_key: Charge,
+    pub early_text_key: Charge,
     /// The `activity_start` of the last statement whose reply was begun.
     pub replied: u64,
     /// The `activity_start` of the last statement after which the client was awaited.
@@ -150,14 +160,16 @@ pub struct Session {
     /// The bytes last received from the client.
     pub inbox: u64,
     pub inbox_len: u32,
+    /// How many times the inbox has been filled.
+    pub receives: u32,
     pub change_count: u32,
     pub slot: u32,
     /// -1 without a client.
     pub client_fd: i32,
     pub state: State,
-    /// Calls were charged by text alone, so the next query id must be linked to its text.
-    pub unlinked: Flag,
-    pub padding: [u8; 6],
+    /// Requests made before this statement's first syscall may be the previous statement's.
+    pub start_is_blurred: Flag,
+    pub padding: [u8; 2],
 }
 
 /// What a process publishes for those who work on its behalf, indexed by its process number.
@@ -174,7 +186,9 @@ pub struct Slot {
     pub fixed: Flag,
     /// The owner has not gone idle since it published.
     pub open: Flag,
-    pub padding: [u8; 5],
+    /// An io worker has served the owner since its last reply.
+    pub served: Flag,
+    pub padding: [u8; 4],
 }
 
 /// Tells one statement of a backend from its next, using only the backend's status entry.

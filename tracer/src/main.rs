@@ -13,17 +13,17 @@ mod source;
 
 use std::{io::Write, process::ExitCode};
 
-use clap::Parser;
-
 /// Wrong usage, unreadable input, or cannot trace.
 const FAILURE: u8 = 2;
 
 fn main() -> ExitCode {
-    command::Cli::parse().run().unwrap_or_else(|error| {
-        // A message can quote a path or a name that someone else chose.
-        let message = output::escape::lines(&format!("{error:#}"));
-        // With standard error closed, the status is all that is left to say it.
-        let _ = writeln!(std::io::stderr(), "pgstrace: {message}");
-        ExitCode::from(FAILURE)
-    })
+    command::Cli::from_arguments()
+        .run()
+        .unwrap_or_else(|error| {
+            // A message can quote a path or a name that someone else chose.
+            let message = output::escape::lines(&format!("{error:#}"));
+            // With standard error closed, the status is all that is left to say it.
+            let _ = writeln!(std::io::stderr(), "pgstrace: {message}");
+            ExitCode::from(FAILURE)
+        })
 }

@@ -163,7 +163,7 @@ fn several_captures_are_summed() {
     let (once, twice) = (json_of(&[FIXTURE]), json_of(&[FIXTURE, FIXTURE]));
     assert_eq!(texts(&once), texts(&twice));
     assert_eq!(calls(&twice["totals"]), 2 * calls(&once["totals"]));
-    assert_eq!(twice["queries"][2]["round_trips"], 202);
+    assert_eq!(twice["queries"][3]["round_trips"], 202);
     assert_eq!(twice["queries"][0]["syscalls"][0]["histogram"][0][1], 2);
 }
 
@@ -200,6 +200,11 @@ fn a_cut_or_damaged_capture_never_passes_for_complete() {
             }
             let report: Value = serde_json::from_slice(&output.stdout).unwrap();
             assert_eq!(report["quality"]["complete"], false, "at {at}");
+            assert!(
+                !report["quality"]["notes"]
+                    .to_string()
+                    .contains("No query ran")
+            );
             with_calls += u32::from(calls(&report["totals"]) > 0);
         }
     }

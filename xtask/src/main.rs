@@ -77,8 +77,8 @@ fn demo(shell: &Shell) -> Result<()> {
 }
 
 fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
-    // The tests compare counts with strace's, and drive the status line in tmux.
-    system::install_packages(shell, &["strace", "tmux"])?;
+    // The tests compare counts with strace's, run under sudo, and drive a terminal in tmux.
+    system::install_packages(shell, &["strace", "sudo", "tmux"])?;
     let bindir = postgres::for_tests(shell)?.bindir;
     let as_root = system::cargo_runs_as_root();
     cmd!(

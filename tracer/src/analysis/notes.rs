@@ -1,10 +1,6 @@
 //! Says in sentences what a reader must know before trusting the numbers.
 
-use crate::model::{
-    profile::Profile,
-    quality::Shortfall,
-    record::{Account, Scope},
-};
+use crate::model::{profile::Profile, quality::Shortfall, record::Account};
 
 pub fn about(profile: &Profile) -> Vec<String> {
     let quality = &profile.quality;
@@ -15,9 +11,9 @@ pub fn about(profile: &Profile) -> Vec<String> {
     let calls_in = |account: Account| profile.accounts.get(&account).map(|rows| rows.sum().count);
     if let Some(count) = calls_in(Account::Overflow) {
         notes.push(format!(
-            "{count} calls are under \"overflow\" and not under their queries, whose counts and \
-             round trips are therefore too low: there were more distinct queries than room for \
-             them. Raise --cells, or set compute_query_id=on."
+            "There were more distinct queries than room for them, so some queries' calls and \
+             round trips are too low. Calls under \"overflow\" instead: {count}. Raise --cells; \
+             or, past 200,000 queries or 64 MB of text, trace for less time."
         ));
     }
     let untracked = profile.queries.iter().any(|query| query.replies.is_none());
@@ -32,19 +28,19 @@ pub fn about(profile: &Profile) -> Vec<String> {
     let cut = names.filter(|it| it.cut && it.query_id.is_none()).count();
     if cut > 0 {
         notes.push(format!(
-            "Queries of which only the start could be read: {cut}, marked as cut. Each may stand \
-             for several, or be part of one listed whole. Set compute_query_id=on to tell them \
-             apart."
+            "Some long statements could not be read whole. Queries marked as cut: {cut}. Each may \
+             stand for several that begin alike; query ids (compute_query_id=on) tell them apart."
         ));
     }
-    if profile.header.server.setting("io_method") == Some("io_uring") {
+    if profile.header.server.uses_io_uring() {
         notes.push(
             "Reads made through io_uring show only as io_uring_enter calls: their number and \
              bytes are unavailable."
                 .into(),
         );
     }
-    notes.extend(why_empty(profile));
+    // Where something is missing, that is the likelier cause.
+    notes.extend(why_empty(profile).filter(|_| quality.is_complete()));
     notes
 }
 
@@ -63,18 +59,14 @@ fn why_empty(profile: &Profile) -> Option<String> {
         return Some(format!("No query ran during the trace. {advice}"));
     }
     let silent = profile.queries.iter().all(|query| query.rows.0.is_empty());
-    let narrowed = matches!(
-        scope,
-        Scope {
-            syscalls: Some(_),
-            ..
+    let note = match scope.syscalls {
+        Some(_) => {
+            "Queries ran, but finished none of the syscalls chosen with -e. Leave -e out to see \
+             what they did make."
         }
-    );
-    (silent && narrowed).then(|| {
-        "Queries ran, but made none of the syscalls chosen with -e. Leave -e out to see what they \
-         did make."
-            .into()
-    })
+        None => "Queries ran, but finished no syscall: they were computing, or blocked throughout.",
+    };
+    silent.then(|| note.into())
 }
 
 fn meaning(shortfall: Shortfall) -> &'static str {

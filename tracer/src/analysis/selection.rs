@@ -8,7 +8,7 @@ use crate::{
     model::{
         calls::Rows,
         profile::{Profile, Query, QueryName, Subject},
-        record::QueryId,
+        record::{PartialCall, QueryId},
         role::Role,
         syscall::Syscall,
     },
@@ -44,12 +44,11 @@ pub struct Selection {
 
 impl Selection {
     /// Refuses a role that no server has, since a typo would otherwise read as a count of zero.
-    pub fn check_role(&self, profile: &Profile) -> Result<()> {
-        let seen = roles_in(profile);
+    pub fn check_role(&self, seen: &BTreeSet<Role>) -> Result<()> {
         let built_in = Layout::all_roles();
         match &self.role {
             Some(typed) if !seen.iter().chain(&built_in).any(|it| self.keeps_role(it)) => {
-                bail!("unknown role {typed:?}; this capture has: {}", list(&seen))
+                bail!("unknown role {typed:?}; the roles here are: {}", list(seen))
             }
             _ => Ok(()),
         }
@@ -60,7 +59,7 @@ impl Selection {
         let had_queries = profile.queries.len();
         let mut note = None;
         if let Some(typed) = &self.role {
-            let seen = roles_in(profile);
+            let seen = profile.roles();
             self.narrow_to_role(profile);
             if profile.totals().0.is_empty() {
                 note = Some(format!(
@@ -77,7 +76,11 @@ impl Selection {
                 )));
             }
         }
-        let rank = |query: &Query| Reverse((self.measure(query), query.rows.sum().count));
+        let uncounted = profile.partial_calls_by_query();
+        let rank = |query: &Query| {
+            let uncounted = uncounted.get(&query.name).map_or(&[][..], Vec::as_slice);
+            Reverse((self.measure(query, uncounted), query.rows.sum().count))
+        };
         profile.queries.sort_by_cached_key(rank);
         note
     }
@@ -99,13 +102,15 @@ impl Selection {
         (profile.partial_calls).retain(|it| self.keeps_role(&it.call.row.role));
     }
 
-    fn measure(&self, query: &Query) -> u64 {
+    /// Calls in flight count towards time, or a query that is stuck would rank last.
+    fn measure(&self, query: &Query, uncounted: &[PartialCall]) -> u64 {
+        let observed = uncounted.iter().map(|call| call.observed_ns);
         let bytes = |moves: fn(&Syscall) -> bool| query.storage_bytes(moves).unwrap_or(0);
         match self.sort {
-            SortKey::Time => query.rows.sum().latency.total_ns,
+            SortKey::Time => observed.fold(query.rows.sum().latency.total_ns, u64::saturating_add),
             SortKey::Calls => query.rows.sum().count,
             SortKey::Bytes => bytes(Syscall::reads).saturating_add(bytes(Syscall::writes)),
-            SortKey::Max => query.rows.sum().latency.max_ns,
+            SortKey::Max => observed.fold(query.rows.sum().latency.max_ns, u64::max),
             SortKey::RoundTrips => query.replies.map_or(0, |it| it.round_trips),
         }
     }
@@ -113,7 +118,7 @@ impl Selection {
 
 fn narrow_to_query(profile: &mut Profile, typed: &str) {
     // A statement pasted with its literals should find its normalised self.
-    let normalised = sql::normalise(typed.as_bytes(), Backslash::Ordinary);
+    let normalised = sql::normalise(typed.as_bytes(), Backslash::Ordinary, true);
     let id = typed.trim().parse().ok().map(QueryId);
     let id = id.filter(|&id| {
         profile
@@ -153,10 +158,6 @@ fn without_numbers(text: &str) -> String {
         .collect::<Vec<_>>()
         .join("$")
         .to_lowercase()
-}
-
-fn roles_in(profile: &Profile) -> BTreeSet<Role> {
-    profile.totals().0.into_keys().map(|key| key.role).collect()
 }
 
 fn list(roles: &BTreeSet<Role>) -> String {

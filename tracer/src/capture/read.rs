@@ -22,7 +22,7 @@ pub fn read_into(fold: &mut Fold, path: &Path) -> Result<()> {
     let shown = path.display();
     let unreadable = |error: io::Error| {
         let advice = match error.kind() {
-            io::ErrorKind::PermissionDenied => "a capture is private to the user who made it",
+            io::ErrorKind::PermissionDenied => "a capture is private: use sudo, or chown it",
             _ => "give a file that `pgstrace trace -o FILE` wrote",
         };
         anyhow!("cannot read {shown}: {error}; {advice}")

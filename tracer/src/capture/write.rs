@@ -36,8 +36,6 @@ impl CaptureFile {
         let directory = path.parent().filter(|it| !it.as_os_str().is_empty());
         let create = || -> io::Result<(File, TempPath)> {
             let directory = directory.unwrap_or(Path::new("."));
-            // Checked first for a plain error, without the temporary name in it.
-            nix::unistd::access(directory, nix::unistd::AccessFlags::W_OK)?;
             let mut file = NamedTempFile::with_prefix_in(".pgstrace-", directory)?;
             if let Some(owner) = owner {
                 fchown(&file, Some(owner.uid.as_raw()), Some(owner.gid.as_raw()))?;
@@ -47,9 +45,16 @@ impl CaptureFile {
             Ok(file.into_parts())
         };
         let (file, provisional) = create().map_err(|error| {
-            anyhow::anyhow!(
-                "cannot create {shown}: {error}; give -o a path in a writable directory"
-            )
+            // The error's own text would show the provisional name.
+            let cause = match error.kind() {
+                io::ErrorKind::NotFound => "no such directory".into(),
+                kind => kind.to_string(),
+            };
+            let advice = match error.kind() {
+                io::ErrorKind::StorageFull => "make room, or give -o another path",
+                _ => "give -o a path in a writable directory",
+            };
+            anyhow::anyhow!("cannot create {shown}: {cause}; {advice}")
         })?;
         Ok(Self {
             path: path.to_owned(),

@@ -43,7 +43,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             }
             .print(profile)
         };
-        Demo::new(&installation)?.run(topics, signals, show).await
+        let outcome = async { Demo::new(&installation)?.run(topics, signals, show).await }.await;
+        // Ctrl-C also reaches the programs that set the cluster up, and they then fail.
+        if signals.are_pending().await {
+            Ok(())
+        } else {
+            outcome
+        }
     })?;
     Ok(ExitCode::SUCCESS)
 }

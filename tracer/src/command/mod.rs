@@ -8,7 +8,12 @@ mod view;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{
+    Parser,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
+
+use crate::host::sudo;
 
 /// A syscall tracer for PostgreSQL: counts and latency histograms per query
 #[derive(Parser)]
@@ -23,7 +28,24 @@ pub enum Cli {
 }
 
 impl Cli {
+    /// Exits with status 2 on wrong usage.
+    pub fn from_arguments() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            let is_word = |it: &ContextValue| !it.to_string().starts_with('-');
+            let stray = error.get(ContextKind::InvalidArg).is_some_and(is_word);
+            let tracing = std::env::args_os().nth(1).is_some_and(|it| it == "trace");
+            if error.kind() == ErrorKind::UnknownArgument && stray && tracing {
+                let tip = "to run a command during the trace, put `--` before it".into();
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
+            }
+            error.exit()
+        })
+    }
+
     pub fn run(self) -> Result<ExitCode> {
+        if sudo::variable("NO_COLOR").is_some() {
+            anstream::ColorChoice::Never.write_global();
+        }
         match self {
             Self::Trace(arguments) => trace::run(arguments),
             Self::Report(arguments) => report::run(&arguments),

@@ -12,7 +12,7 @@ use crate::{
     host::{privilege, process::HostPid, syscall_table},
     model::record::{Pid, Scope},
     output::Format,
-    postgres::{discovery, server::Server},
+    postgres::{activity, discovery, server::Server},
     recording::{self, Ending, Plan, Workload},
     source::ebpf::{self, Options},
 };
@@ -106,8 +106,13 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
         command.stdout(std::io::stderr());
     }
     let create = |path: &PathBuf| CaptureFile::create(path, Account::behind_sudo().as_ref());
+    let server = Server::examine(target.cluster)?;
+    if arguments.view.role.is_some() {
+        let selection = arguments.view.selection();
+        selection.check_role(&activity::roles_now(&server))?;
+    }
     Ok(Plan {
-        server: Server::examine(target.cluster)?,
+        server,
         options: Options {
             scope,
             backends: target.backends,

@@ -1,7 +1,5 @@
 //! The flags that shape a report, which `trace` and `report` share.
 
-use std::num::NonZeroUsize;
-
 use anyhow::Result;
 
 use crate::{
@@ -27,9 +25,9 @@ pub struct View {
     /// What ranks the queries
     #[arg(long, value_name = "KEY", value_enum, default_value_t)]
     pub sort: SortKey,
-    /// Show the first N queries, each in full [default: text lists 10 and details 5; JSON has all]
-    #[arg(long, value_name = "N")]
-    pub top: Option<NonZeroUsize>,
+    /// Show the first N queries, each in full [default: text lists 10 and details 3; JSON has all]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub top: Option<u32>,
 }
 
 impl View {
@@ -44,12 +42,14 @@ impl View {
     pub fn print(&self, mut profile: Profile) -> Result<()> {
         let selection = self.selection();
         let mut notes = notes::about(&profile);
+        let all_calls = profile.totals().sum().count;
         notes.extend(selection.apply(&mut profile));
         let report = Report {
             profile,
+            all_calls,
             notes,
             selection,
-            top: self.top.map(NonZeroUsize::get),
+            top: self.top.map(|top| top as usize),
         };
         output::print(&report, self.format)
     }

@@ -70,7 +70,13 @@ impl Demo {
         let major = self.cluster.installation().major;
         let io_method = match scenario.io_method {
             Some(method) if major >= ASYNCHRONOUS_IO => Some(format!("io_method={method}")),
-            None | Some("sync") => None,
+            None => None,
+            Some("sync") => {
+                progress(&format!(
+                    "PostgreSQL {major} has no io_method, and reads as sync does."
+                ));
+                None
+            }
             Some(method) => {
                 return Ok(Some(format!(
                     "io_method={method} needs PostgreSQL {ASYNCHRONOUS_IO}, and this is {major}."

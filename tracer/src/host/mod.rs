@@ -5,4 +5,5 @@ pub mod elf;
 pub mod memory;
 pub mod privilege;
 pub mod process;
+pub mod sudo;
 pub mod syscall_table;

@@ -54,6 +54,15 @@ impl HostPid {
         children.map(|stat| Self(stat.pid)).collect()
     }
 
+    pub fn with_descendants(self) -> Vec<Self> {
+        let mut others: Vec<_> = all().collect();
+        let mut family = vec![self];
+        while let Some(at) = others.iter().position(|it| family.contains(&Self(it.ppid))) {
+            family.push(Self(others.swap_remove(at).pid));
+        }
+        family
+    }
+
     /// Its threads other than the first. io_uring's kernel threads make no syscalls.
     pub fn extra_threads(self) -> Vec<Self> {
         let tasks = self.process().and_then(|process| process.tasks());

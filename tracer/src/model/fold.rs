@@ -1,13 +1,13 @@
 //! Folds a record stream, or several, into a `Profile`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     calls::{Calls, Rows},
     grouping,
-    profile::{Charged, ProcessCalls, Profile, Subject},
+    profile::{Charged, ProcessCalls, Profile, Query, Subject},
     quality::{Note, Quality, Shortfall},
     record::{
         Account, DatabaseOid, Header, Interval, Owner, PartialCall, ProcessId, Record, Replies,
@@ -114,12 +114,14 @@ impl Fold {
             bail!("it traced other syscalls (-e) than the first capture, so sums would mislead");
         }
         let (ours, theirs) = (&first.server, &header.server);
-        if ours.version != theirs.version || ours.settings != theirs.settings {
-            self.quality.notes.push(Note {
-                text: "The captures differ in server version or settings. The first's are shown."
-                    .into(),
-                incomplete: false,
-            });
+        let same_server = ours.version == theirs.version && ours.settings == theirs.settings;
+        if !same_server {
+            (self.quality)
+                .note("The captures differ in version or settings. The first's are shown.");
+        }
+        if first.scope != header.scope {
+            (self.quality).note("The captures were made with different -p, --slow or --raw-text.");
+            first.scope.widen(&header.scope);
         }
         let delay_ns = header.started_unix_ns.wrapping_sub(first.started_unix_ns);
         self.stream = Some(Stream {
@@ -210,12 +212,20 @@ impl Fold {
         let slow_calls = charge(self.slow_calls, |call| subject(call.owner));
         let partial_calls = charge(self.partial_calls, |call| subject(call.owner));
 
-        // A statement may have been seen only before the trace began, or outside its scope.
-        queries.retain(|query| {
+        // One with no calls shows that it was running, unless they moved to its id or were lost.
+        let has_calls = |query: &Query| {
             let name = Subject::Query(query.name.clone());
             !query.rows.0.is_empty()
                 || query.replies.is_some_and(|it| it != Replies::default())
                 || partial_calls.iter().any(|call| call.subject == name)
+        };
+        let with_ids = self.statements.iter().filter(|it| it.0.query_id.is_some());
+        let texts_with_ids: HashSet<_> = with_ids.map(|it| &it.0.text).collect();
+        let complete = self.quality.is_complete();
+        queries.retain(|query| {
+            let superseded =
+                query.name.query_id.is_none() && texts_with_ids.contains(&query.name.text);
+            !superseded && complete || has_calls(query)
         });
         Ok(Profile {
             header: self.header.context("it has no header")?,

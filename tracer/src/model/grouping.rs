@@ -22,8 +22,8 @@ enum Identity<'a> {
 
 /// Returns the queries, with no rows yet, and the index of each statement's query.
 pub fn group(statements: &[(Statement, Replies)]) -> (Vec<Query>, Vec<usize>) {
-    // The id is 0 until parse analysis ends, so one execution can be seen both ways. A text that
-    // was seen with two ids, as under two search paths, says nothing about which is meant.
+    // An execution that failed or was still waiting before its id was computed has only its text.
+    // A text that was seen with two ids, as under two search paths, does not say which is meant.
     let mut id_of_text: HashMap<Identity<'_>, Option<QueryId>> = HashMap::new();
     for (statement, _) in statements.iter().filter(|it| it.0.query_id.is_some()) {
         let id = id_of_text.entry(by_text(statement));
@@ -47,7 +47,7 @@ pub fn group(statements: &[(Statement, Replies)]) -> (Vec<Query>, Vec<usize>) {
             });
         }
         let query = &mut queries[index];
-        if query.name.cut && !statement.cut {
+        if flaws(&statement.text, statement.cut) < flaws(&query.name.text, query.name.cut) {
             query.name = name(statement, query_id);
         }
         match &mut query.replies {
@@ -57,6 +57,11 @@ pub fn group(statements: &[(Statement, Replies)]) -> (Vec<Query>, Vec<usize>) {
         query_of.push(index);
     }
     (queries, query_of)
+}
+
+/// Orders the texts of one id, best first. A string of several statements has each one's id.
+fn flaws(text: &str, cut: bool) -> (bool, bool) {
+    (text.contains(';'), cut)
 }
 
 fn database(statement: &Statement) -> Database<'_> {

@@ -1,11 +1,15 @@
 //! A whole trace, summed: what every output is made from.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    rc::Rc,
+};
 
 use super::{
     calls::{Calls, RowKey, Rows},
     quality::Quality,
     record::{Account, DatabaseOid, Header, PartialCall, Process, QueryId, Replies, SlowCall},
+    role::Role,
     syscall::Syscall,
 };
 
@@ -28,6 +32,20 @@ impl Profile {
         self.header.started_unix_ns.saturating_add_signed(offset_ns)
     }
 
+    pub fn roles(&self) -> BTreeSet<Role> {
+        self.totals().0.into_keys().map(|key| key.role).collect()
+    }
+
+    pub fn partial_calls_by_query(&self) -> HashMap<Rc<QueryName>, Vec<PartialCall>> {
+        let mut by_query: HashMap<_, Vec<_>> = HashMap::new();
+        for Charged { subject, call } in &self.partial_calls {
+            if let Subject::Query(name) = subject {
+                by_query.entry(name.clone()).or_default().push(call.clone());
+            }
+        }
+        by_query
+    }
+
     /// Every traced call, once.
     pub fn totals(&self) -> Rows {
         let of_queries = self.queries.iter().map(|query| &query.rows);
@@ -35,7 +53,7 @@ impl Profile {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct QueryName {
     pub query_id: Option<QueryId>,
     pub database: Option<String>,
@@ -85,7 +103,7 @@ pub struct ProcessCalls {
 }
 
 /// An `Owner`, with statements joined into queries.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
     Query(Rc<QueryName>),
     Account(Account),

@@ -53,6 +53,14 @@ pub struct Quality {
 }
 
 impl Quality {
+    /// Adds a remark that does not make the trace incomplete, once.
+    pub fn note(&mut self, text: &str) {
+        if !self.notes.iter().any(|note| note.text == text) {
+            let (text, incomplete) = (text.to_owned(), false);
+            self.notes.push(Note { text, incomplete });
+        }
+    }
+
     pub fn count(&mut self, shortfall: Shortfall, more: u64) {
         let count = self.shortfalls.entry(shortfall).or_default();
         *count = count.saturating_add(more);

@@ -81,6 +81,10 @@ pub struct ServerInfo {
 }
 
 impl ServerInfo {
+    pub fn uses_io_uring(&self) -> bool {
+        self.setting("io_method") == Some("io_uring")
+    }
+
     pub fn setting(&self, name: &str) -> Option<&str> {
         let found = self.settings.iter().find(|setting| setting.0 == name);
         found.map(|setting| setting.1.as_str())
@@ -99,6 +103,14 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// Makes it cover what `other` does too, syscalls aside.
+    pub fn widen(&mut self, other: &Self) {
+        let both = self.pids.take().zip(other.pids.clone());
+        self.pids = both.map(|(ours, theirs)| [ours, theirs].concat());
+        self.slow_ns = self.slow_ns.into_iter().chain(other.slow_ns).min();
+        self.raw_text |= other.raw_text;
+    }
+
     pub fn includes(&self, syscall: &Syscall) -> bool {
         self.syscalls.as_ref().is_none_or(|it| it.contains(syscall))
     }

@@ -9,6 +9,7 @@ pub struct Role(pub String);
 impl Role {
     pub const CLIENT_BACKEND: &str = "client backend";
     pub const BACKGROUND_WORKER: &str = "background worker";
+    pub const AUTOVACUUM_WORKER: &str = "autovacuum worker";
     pub const IO_WORKER: &str = "io worker";
     pub const PARALLEL_WORKER: &str = "parallel worker";
 

@@ -14,18 +14,7 @@ pub const FIRST_CLASS: [&str; 5] = [
     "fdatasync",
 ];
 
-const NOTABLE: [&str; 9] = [
-    "preadv",
-    "pwrite64",
-    "pwritev",
-    "fsync",
-    "sync_file_range",
-    "futex",
-    "kill",
-    "read",
-    "epoll_pwait",
-];
-
+const NOTABLE: &str = "preadv pwrite64 pwritev fsync sync_file_range epoll_pwait";
 const READS: &str = "read pread64 readv preadv preadv2 recvfrom recvmsg";
 const WRITES: &str = "write pwrite64 writev pwritev pwritev2 sendto sendmsg";
 const POLLS: &str = "epoll_wait epoll_pwait epoll_pwait2 poll ppoll select pselect6";
@@ -38,7 +27,7 @@ impl Syscall {
 
     /// Whether a report always gives it a row of its own, however little time it took.
     pub fn is_notable(&self) -> bool {
-        FIRST_CLASS.iter().chain(&NOTABLE).any(|&it| it == self.0)
+        FIRST_CLASS.contains(&self.0.as_str()) || self.is_among(NOTABLE)
     }
 
     pub fn reads(&self) -> bool {

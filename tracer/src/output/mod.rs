@@ -22,6 +22,8 @@ pub enum Format {
 pub struct Report {
     /// Already narrowed and ranked.
     pub profile: Profile,
+    /// How many there were before narrowing.
+    pub all_calls: u64,
     pub notes: Vec<String>,
     pub selection: Selection,
     pub top: Option<usize>,

@@ -87,8 +87,9 @@ impl StatusLine {
 impl Drop for StatusLine {
     fn drop(&mut self) {
         if let Some(row) = self.row {
+            // The new line is for the echo of Ctrl-C, or a prompt that the command left.
             send(&format!(
-                "{SAVE_CURSOR}\x1b[r\x1b[{row};1H{CLEAR_LINE}{RESTORE_CURSOR}"
+                "{SAVE_CURSOR}\x1b[r\x1b[{row};1H{CLEAR_LINE}{RESTORE_CURSOR}\n"
             ));
         }
     }

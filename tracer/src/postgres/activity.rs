@@ -1,5 +1,7 @@
 //! What one of the server's processes is doing now, read from its memory.
 
+use std::collections::BTreeSet;
+
 use pgstrace_ebpf::event::{NAME_SIZE, TEXT_LIMIT, WORKER_TYPE_SIZE};
 
 use super::{
@@ -48,6 +50,8 @@ pub struct RawStatement {
     /// Empty if unknown.
     pub database: Vec<u8>,
     pub text: Vec<u8>,
+    /// Autovacuum describes its work in a text that is not SQL, and has no literals.
+    pub is_sql: bool,
     pub backslash: Backslash,
     pub cut: bool,
     pub untracked: bool,
@@ -60,7 +64,10 @@ impl RawStatement {
             query_id: self.query_id,
             database_oid: self.database_oid,
             database: (!self.database.is_empty()).then(|| sql::decode(&self.database)),
-            text: sql::normalise(&self.text, self.backslash),
+            text: match self.is_sql {
+                true => sql::normalise(&self.text, self.backslash, self.cut),
+                false => sql::decode(&self.text),
+            },
             raw_text: keep_raw_text.then(|| sql::decode(&self.text)),
             cut: self.cut,
             untracked: self.untracked,
@@ -82,6 +89,12 @@ impl Activity {
             status: status(server, &memory),
         })
     }
+}
+
+pub fn roles_now(server: &Server) -> BTreeSet<Role> {
+    let children = server.cluster.postmaster.children().into_iter();
+    let roles = children.filter_map(|child| role(server, &Memory::of(child).ok()?));
+    roles.collect()
 }
 
 /// Maps the status array into an io worker, where the probes cannot fault its pages in.
@@ -159,6 +172,7 @@ fn statement(
         query_id: QueryId::from_server(status.query_id),
         database_oid: DatabaseOid(memory.read(entry.plus(layout.status.database))?),
         database: database.unwrap_or_default(),
+        is_sql: role(server, memory)?.0 != Role::AUTOVACUUM_WORKER,
         cut: text.len() == limit,
         text,
         backslash: Backslash::for_setting(memory.read::<u8>(globals.standard_strings)? != 0),

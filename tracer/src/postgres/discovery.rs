@@ -9,7 +9,10 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::host::process::{self, HostPid, same_file};
+use crate::host::{
+    process::{self, HostPid, same_file},
+    sudo,
+};
 
 /// A running postmaster.
 #[derive(Clone, Debug)]
@@ -29,7 +32,7 @@ pub struct Target {
 /// Takes `-p` and `-D`, else `$PGDATA`, else the only cluster running.
 pub fn choose(directory: Option<&Path>, pids: &[HostPid]) -> Result<Target> {
     let running = running();
-    let from_environment = std::env::var_os("PGDATA").filter(|it| !it.is_empty());
+    let from_environment = sudo::variable("PGDATA");
     let cluster = match (directory, pids.first(), from_environment) {
         (Some(directory), ..) => in_directory(&running, directory, "-D")?,
         (None, Some(&pid), _) => owning(&running, pid)?,

@@ -48,6 +48,8 @@ pub struct Globals {
     pub error_context: Address,
     pub exiting: Address,
     pub standard_strings: Address,
+    pub compute_query_id: Address,
+    pub query_id_enabled: Address,
 }
 
 /// The shared array of asynchronous I/O handles.
@@ -143,6 +145,8 @@ fn globals(variables: &Variables<'_>) -> Result<Globals> {
         error_context: address(&["error_context_stack"])?,
         exiting: address(&["proc_exit_inprogress"])?,
         standard_strings: address(&["standard_conforming_strings"])?,
+        compute_query_id: address(&["compute_query_id"])?,
+        query_id_enabled: address(&["query_id_enabled"])?,
     })
 }
 

@@ -6,6 +6,8 @@ use anyhow::{Result, anyhow};
 use nix::{sys::signal, unistd::Pid};
 use pgstrace_sandbox::Account;
 
+use crate::host::{process::HostPid, sudo};
+
 const TIME_TO_STOP: Duration = Duration::from_secs(2);
 
 pub struct Workload(pub Command);
@@ -18,6 +20,7 @@ impl Workload {
         command.args(arguments);
         if let Some(invoker) = Account::behind_sudo() {
             invoker.impersonate(&mut command);
+            command.envs(sudo::dropped_variables("PG"));
         }
         Some(Self(command))
     }
@@ -35,7 +38,7 @@ impl Child {
             .map(Self)
             .map_err(|error| {
                 let advice = match error.kind() {
-                    io::ErrorKind::NotFound => "give its full path, as sudo has a PATH of its own",
+                    io::ErrorKind::NotFound => "check its spelling, or give its full path",
                     _ => "it runs as the user who typed sudo, who must be able to execute it",
                 };
                 anyhow!("cannot run {program}: {error}; {advice}")
@@ -54,8 +57,11 @@ impl Child {
         let Some(pid) = self.0.id() else {
             return false;
         };
-        // If this fails or is ignored, dropping the child kills it.
-        let _ = signal::kill(Pid::from_raw(pid.cast_signed()), signal::SIGTERM);
+        // Its descendants too: a pager that outlives psql has no terminal left, and spins.
+        for process in HostPid(pid.cast_signed()).with_descendants() {
+            // If this fails or is ignored, dropping the child kills it.
+            let _ = signal::kill(Pid::from_raw(process.0), signal::SIGTERM);
+        }
         let _ = tokio::time::timeout(TIME_TO_STOP, self.0.wait()).await;
         true
     }

@@ -95,14 +95,21 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
     };
 
     let mut last_records = tracer.finish()?;
-    if let Some(child) = child
-        && child.stop().await
-    {
-        let note = Note {
-            text: "The trace ended before the command did, so the command was stopped.".into(),
-            incomplete: false,
-        };
-        last_records.insert(last_records.len() - 1, Record::Note(note));
+    let was_running = match child {
+        Some(child) => child.stop().await,
+        None => false,
+    };
+    let remark = match ending {
+        Ending::Workload(status @ 1..) => Some(format!("The command failed with status {status}.")),
+        _ if was_running => Some("The trace ended first, so the command was stopped.".into()),
+        _ => None,
+    };
+    if let Some(text) = remark {
+        let incomplete = false;
+        last_records.insert(
+            last_records.len() - 1,
+            Record::Note(Note { text, incomplete }),
+        );
     }
     drop(status);
     sinks.accept(last_records)?;

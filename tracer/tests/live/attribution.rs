@@ -252,15 +252,30 @@ fn autovacuum_is_a_query_of_its_own() {
     ]);
     let mut session = server.connect();
     let report = Trace::of(&server, &[], || {
-        server.run(&["delete from a where id % 2 = 0"]);
+        server.run(&[
+            "alter table a rename to \"2024_a\"",
+            "delete from \"2024_a\" where id % 2 = 0",
+        ]);
         wait_until("autovacuum has run", || {
             session.number("select autovacuum_count from pg_stat_user_tables") > 0
         });
     });
     let queries = report.list("queries").iter().zip(report.texts());
     let mut vacuums = queries.filter(|it| it.1.starts_with("autovacuum: VACUUM"));
-    let (query, _) = vacuums.find(|it| it.1.ends_with(" public.a")).unwrap();
+    let (query, _) = vacuums.find(|it| it.1.ends_with(" public.2024_a")).unwrap();
     let rows = Rows::in_lists([&query["syscalls"]]);
     assert!(rows.role("autovacuum worker").count() > 0);
     assert_eq!(query["database"], "postgres");
+}
+
+#[test]
+fn a_statement_on_its_own_names_its_query_id() {
+    let server = Server::new(&["compute_query_id=on"]);
+    server.run(&["create table t (n int)"]);
+    let report = Trace::of(&server, &[], || {
+        server.run(&["begin; insert into t values (1); commit"]);
+        server.run(&["begin", "insert into t values (2)", "commit"]);
+    });
+    assert_eq!(report.rows("commit").syscall("fdatasync").count(), 2);
+    assert_eq!(report.query("commit")["text"], "commit");
 }

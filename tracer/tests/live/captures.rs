@@ -48,6 +48,38 @@ fn under_sudo_the_command_and_the_capture_are_the_users() {
 }
 
 #[test]
+fn what_sudo_drops_still_picks_the_server_and_the_client() {
+    let server = Server::new(&[]);
+    let (account, bindir) = (
+        server.installation().account(),
+        &server.installation().bindir,
+    );
+    let mut sudo = Command::new("/usr/bin/sudo");
+    sudo.env("PGDATA", server.data_directory())
+        .env("PGHOST", server.home());
+    sudo.env("PGUSER", "postgres")
+        .env("PATH", bindir)
+        .current_dir("/");
+    // Root may run sudo without a rule, and these make it look like the user's doing.
+    sudo.arg(format!("SUDO_UID={}", account.uid));
+    sudo.arg(format!("SUDO_GID={}", account.gid));
+    sudo.args([
+        PGSTRACE,
+        "trace",
+        "--format",
+        "json",
+        "--",
+        "psql",
+        "-c",
+        "select 1 as found",
+    ]);
+    assert_eq!(
+        Report::parse(&succeed(&mut sudo)).query("found")["round_trips"],
+        1
+    );
+}
+
+#[test]
 fn a_killed_trace_leaves_a_capture_marked_incomplete() {
     let server = Server::new(&[]);
     let trace = Trace::start(&server, &[]);

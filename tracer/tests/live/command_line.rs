@@ -53,6 +53,12 @@ fn several_servers_or_the_wrong_one() {
         trace(&[]).env("PGDATA", "/etc"),
         &["$PGDATA", "not a PostgreSQL data directory"],
     );
+    let worker = first.run(&["select min(pid) from pg_stat_activity where backend_type ~ '^io'"]);
+    refused(&mut trace(&["-p", &worker]), &["--role 'io worker'"]);
+    refused(
+        &mut trace(&["-p", &pids[0], "--role", "backend"]),
+        &["unknown role", "checkpointer"],
+    );
     second.stop().unwrap();
     refused(
         trace(&["-D"]).arg(second.data_directory()),
@@ -67,6 +73,7 @@ fn bad_flags() {
     };
     bad(&["-e", "pread64,fadvise"], "did you mean fadvise64?");
     bad(&["-e", ""], "unknown syscall");
+    bad(&["psql"], "put `--` before it");
     bad(&["-d", "soon"], "such as 500ms");
     bad(&["--slow", "10"], "a number and a unit");
 }
@@ -93,7 +100,8 @@ fn the_commands_status_and_output_are_kept() {
         status(&["--", "sh", "-c", "kill -9 $$"]).status.code(),
         Some(137)
     );
-    let cut_short = status(&["-d", "0.2", "--", "sleep", "600"]);
+    // The output is read to its end, so this returns only if the grandchild was stopped too.
+    let cut_short = status(&["-d", "0.2", "--", "sh", "-c", "sleep 3600; true"]);
     assert!(cut_short.status.success());
     assert!(text(&cut_short.stdout).contains("the command was stopped"));
 }
@@ -110,6 +118,10 @@ fn an_empty_trace_says_why() {
             .contains("No query ran during the trace")
     );
     assert!(trace.text(&[]).contains("No query ran during the trace"));
+
+    let mut hung_up = Trace::start(&server, &[]);
+    hung_up.signal(Signal::SIGHUP);
+    hung_up.wait().flawless();
 
     let report = Trace::of(&server, &["-e", "mknodat"], || drop(server.run(&[])));
     assert!(

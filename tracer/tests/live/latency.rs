@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::support::{Server, Session, Trace};
+use crate::support::{Rows, Server, Session, Trace};
 
 const DELAY: Duration = Duration::from_millis(300);
 const BLOCKED: &str = "select count(*) from t where n = 5";
@@ -74,6 +74,10 @@ fn a_lock_wait_belongs_to_the_query_that_waited() {
         let (mut monitor, pid) = (server.connect(), waiter.pid);
         let mut measured = Duration::ZERO;
         let report = Trace::of(&server, &[], || {
+            if ids.ends_with("on") {
+                // A bigint literal gives the same text another id.
+                holder.column("select count(*) from t where n = 3000000000");
+            }
             let started = Instant::now();
             thread::scope(|scope| {
                 scope.spawn(|| waiter.column(BLOCKED));
@@ -83,16 +87,20 @@ fn a_lock_wait_belongs_to_the_query_that_waited() {
             });
             measured = started.elapsed();
         });
-        let waits = report.rows("from t").syscall("epoll_wait");
-        assert_one_call_between(
-            waits.with("wait_event", "Lock:relation").0[0],
-            DELAY,
-            measured,
-        );
-        assert_eq!(
-            report.query("from t")["query_id"].is_string(),
-            ids.ends_with("on")
-        );
+        let waits = |query: &Value| -> Vec<Value> {
+            let rows = Rows::in_lists([&query["syscalls"]]).syscall("epoll_wait");
+            rows.with("wait_event", "Lock:relation")
+                .0
+                .into_iter()
+                .cloned()
+                .collect()
+        };
+        let mut queries = report.list("queries").iter();
+        let query = queries.find(|query| !waits(query).is_empty()).unwrap();
+        assert_one_call_between(&waits(query)[0], DELAY, measured);
+        assert_eq!(query["text"], "select count(*) from t where n = $1");
+        assert_eq!(query["round_trips"], 1);
+        assert_eq!(query["query_id"].is_string(), ids.ends_with("on"));
     }
 }
 
@@ -132,6 +140,11 @@ fn calls_cut_by_the_edges_of_a_trace_are_listed_and_not_counted() {
     }
     assert_eq!(began.query("from t")["round_trips"], 1);
     assert!(at_end.text(&[]).contains("IN FLIGHT"));
+    assert_eq!(
+        ended.texts()[0],
+        "select count(*) from t where n = $1",
+        "it ranks first"
+    );
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod demo;
 mod files;
 mod identities;
 mod latency;
+mod pipelines;
 mod privacy;
 mod processes;
 mod protocols;

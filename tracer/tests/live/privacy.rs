@@ -13,13 +13,18 @@ fn send_secrets(server: &Server) {
         "create role somebody password 'hunter2'",
         "do $$ begin perform 'hunter'; end $$",
         &long,
+        "set app.token = hunter2",
         "set standard_conforming_strings = off",
         r"select 'it\'s hunter' as old_style",
     ] {
         session.column(sql);
     }
-    let failed = session.client.simple_query("select 'hunter, never closed");
-    assert!(failed.is_err());
+    let file = server.home().join("hunter.csv");
+    session.column(&format!("copy (select 1) to '{}'", file.display()));
+    session.column(r"select 'it\'s hunter'; reset standard_conforming_strings");
+    for mistake in ["select 'hunter, never closed", "select 'O'Brien', 'hunter'"] {
+        assert!(session.client.simple_query(mistake).is_err());
+    }
     session
         .client
         .query("select $1::text", &[&"hunter"])
@@ -30,7 +35,7 @@ fn send_secrets(server: &Server) {
 fn literals_reach_no_output_unless_asked_for() {
     for ids in ["compute_query_id=off", "compute_query_id=on"] {
         let server = Server::new(&[ids]);
-        let mut plain = Trace::start(&server, &["--slow", "10ms"]);
+        let mut plain = Trace::start(&server, &["--slow", "1ns"]);
         let mut raw = Trace::start(&server, &["--raw-text"]);
         send_secrets(&server);
         let outputs = |trace: &mut Trace| {

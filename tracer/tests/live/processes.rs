@@ -72,13 +72,13 @@ fn counts_equal_straces_beside_a_busy_second_cluster() {
     let (done, mut backend) = (AtomicBool::new(false), 0);
     let mut rival = neighbour.connect();
     rival.column("create table neighbours_table (n int)");
+    let mut trace = Trace::start(&server, &[]);
     let report = thread::scope(|scope| {
         scope.spawn(|| {
-            for _ in (0..1_000_000).take_while(|_| !done.load(Ordering::Relaxed)) {
+            for _ in (0..100_000).take_while(|_| !done.load(Ordering::Relaxed)) {
                 rival.column("insert into neighbours_table values (1)");
             }
         });
-        let mut trace = Trace::start(&server, &[]);
         let output = server.run(&[
             "select pg_backend_pid()",
             "select sum(id) from a where k between 1 and 500",

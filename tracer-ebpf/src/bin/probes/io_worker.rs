@@ -6,7 +6,7 @@ use pgstrace_ebpf::{
     config::{Server, SyscallTraits},
     counter::Counter,
     file_class::FileClass,
-    task::{Slot, Task, stamp},
+    task::{Flag, Slot, Task, stamp},
 };
 
 use crate::{
@@ -35,6 +35,7 @@ pub fn charge(task: &mut Task, server: &Server, file_offset: u64) -> Charge {
 
     let (charge, owner_selected) = match (handle, owner, owner.and_then(maps::slot)) {
         (Some(handle), Some(owner), Some(slot)) => {
+            slot.served = Flag::YES;
             let charge =
                 straggler(handle, server).unwrap_or_else(|| charge_of_owner(server, owner, slot));
             (charge, slot.selected.get())
@@ -118,11 +119,11 @@ fn stamp_of(server: &Server, owner: u32) -> Option<u64> {
     ))
 }
 
-/// Marks the running backend's requests in flight as belonging to the statement that just ended.
+/// Fixes the charge of the running backend's requests in flight, whatever it runs next.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn tag_stragglers(slot: u32, charge: u64) -> u64 {
-    let Some(server) = maps::server() else {
+    let Some(server) = maps::server().filter(|it| it.aio.handles != 0) else {
         return 0;
     };
     let aio = &server.aio;

@@ -12,7 +12,6 @@
 )]
 
 mod files;
-mod inbox;
 mod io_worker;
 mod lifecycle;
 mod maps;
@@ -23,6 +22,7 @@ mod statement;
 mod syscalls;
 mod tally;
 mod text;
+mod wire;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

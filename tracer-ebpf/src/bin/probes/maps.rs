@@ -15,7 +15,7 @@ use pgstrace_ebpf::{
     task::{Slot, Task},
 };
 
-use crate::{inbox::Name, io_worker::Straggler, text::Scratch};
+use crate::{io_worker::Straggler, statement::Announcement, text::Scratch, wire::Name};
 
 #[unsafe(no_mangle)]
 static SETTINGS: Settings = bytemuck::zeroed();
@@ -51,7 +51,7 @@ pub static CELLS_USED: Array<u64, 1> = Array::new();
 
 /// Statement keys that user space has been told about. An evicted key is only told again.
 #[btf_map]
-pub static ANNOUNCED: LruHashMap<Charge, u8, 32768> = LruHashMap::new();
+pub static ANNOUNCED: LruHashMap<Charge, Announcement, 32768> = LruHashMap::new();
 
 /// The keys of long prepared statements.
 #[btf_map]

@@ -1,14 +1,33 @@
 //! Reads of the traced process and of the kernel. None can fault: a bad address gives `None`.
 
-use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_user, generated};
+use core::{ffi::c_void, mem::MaybeUninit};
+
+use aya_ebpf::helpers::generated;
 use bytemuck::Pod;
 
-/// Keep `T` to integers and structs of them. For a byte array the compiler copies the undefined
-/// payload of `None`, which the verifier rejects.
+type Reader = unsafe fn(*mut c_void, u32, *const c_void) -> i64;
+
+/// The value is loaded even on failure. aya's wrappers leave it undefined then, and the verifier
+/// rejects the copy of an undefined register that the compiler may make of it.
+#[inline(always)]
+fn read<T: Pod>(reader: Reader, address: u64) -> Option<T> {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper checks the address and fills `value`, with zeros on failure. Every bit
+    // pattern is a `T`.
+    let (status, value) = unsafe {
+        let status = reader(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            address as _,
+        );
+        (status, value.assume_init())
+    };
+    (status == 0).then_some(value)
+}
+
 #[inline(always)]
 pub fn user<T: Pod>(address: u64) -> Option<T> {
-    // SAFETY: the helper checks the address, and every bit pattern is a `T`.
-    unsafe { bpf_probe_read_user(address as *const T) }.ok()
+    read(generated::bpf_probe_read_user, address)
 }
 
 /// Reads a member of a struct in the traced process.
@@ -26,8 +45,7 @@ pub fn pointer(address: u64) -> Option<u64> {
 
 #[inline(always)]
 pub fn kernel<T: Pod>(address: u64) -> Option<T> {
-    // SAFETY: the helper checks the address, and every bit pattern is a `T`.
-    unsafe { bpf_probe_read_kernel(address as *const T) }.ok()
+    read(generated::bpf_probe_read_kernel, address)
 }
 
 /// Copies as much of a C string as fits, and returns that length without the NUL.

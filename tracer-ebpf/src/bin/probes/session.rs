@@ -14,7 +14,7 @@ use crate::{
     io_worker,
     maps::{self, count, emit},
     memory::{member, pointer, user},
-    role, statement, tally,
+    role, statement, tally, wire,
 };
 
 /// The first two members of `PgBackendStatus`.
@@ -132,9 +132,12 @@ fn account(task: &mut Task, server: &Server, awaits_client: bool) -> Charge {
         // Inside a message the client is feeding COPY. Between messages it is thinking.
         State::RUNNING if awaits_client && !in_message() => Charge::IDLE,
         State::RUNNING => Charge::NONE,
-        State::IDLE | State::IDLE_IN_TRANSACTION if has_client => {
-            while_idle(&mut task.session, server, awaits_client)
-        }
+        State::IDLE | State::IDLE_IN_TRANSACTION if has_client => while_idle(
+            &mut task.session,
+            server,
+            awaits_client,
+            task.call.waits_in_server(),
+        ),
         State::UNTRACKED if in_message() => {
             // Nothing says when the statement changes, so it is read at every call.
             task.session.statement = Charge::NONE;
@@ -150,7 +153,12 @@ fn account(task: &mut Task, server: &Server, awaits_client: bool) -> Charge {
 
 /// A backend calls itself idle before it sends its reply, which still is the statement's.
 #[inline(always)]
-fn while_idle(session: &mut Session, server: &Server, awaits_client: bool) -> Charge {
+fn while_idle(
+    session: &mut Session,
+    server: &Server,
+    awaits_client: bool,
+    waits_in_server: bool,
+) -> Charge {
     if awaits_client {
         session.finished = session.activity_start;
     } else if session.activity_start == 0 {
@@ -159,6 +167,9 @@ fn while_idle(session: &mut Session, server: &Server, awaits_client: bool) -> Ch
         return Charge::NONE;
     } else if user::<u8>(server.globals.exiting).is_some_and(|exiting| exiting != 0) {
         return Charge::CONNECTION;
+    } else if waits_in_server && session.inbox_len != 0 {
+        // A Describe message can wait for a lock or read, and the server does not say for what.
+        return Charge::UNATTRIBUTED;
     }
     if session.state == State::IDLE {
         Charge::IDLE
@@ -176,29 +187,34 @@ fn note_reply(task: &mut Task, server: &Server, statement: Charge, reply: u64) {
         return;
     }
     session.replied = session.activity_start;
-    if server.aio.handles != 0 {
-        io_worker::tag_stragglers(session.slot, statement.0);
+    io_worker::tag_stragglers(session.slot, statement.0);
+    if let Some(slot) = maps::slot(session.slot) {
+        slot.served = Flag::NO;
     }
     if server.phase == Phase::RECORDING && task.selected.get() {
-        tally::reply(statement, kind_of_reply(reply));
-    }
-}
-
-/// A reply to a bare Parse is ParseComplete, then ParameterDescription or ReadyForQuery.
-#[inline(always)]
-fn kind_of_reply(reply: u64) -> CellKind {
-    match user::<u64>(reply).unwrap_or(0).to_ne_bytes() {
-        [b'1', 0, 0, 0, 4, b't' | b'Z', ..] => CellKind::PREPARES,
-        _ => CellKind::ROUND_TRIPS,
+        let kind = match wire::reply_only_prepares(reply) {
+            0 => CellKind::ROUND_TRIPS,
+            _ => CellKind::PREPARES,
+        };
+        tally::reply(statement, kind);
     }
 }
 
 /// Tells the workers that serve this process what it is working on.
 #[inline(always)]
-fn publish(task: &Task, charge: Charge) -> Option<()> {
-    let session = &task.session;
+fn publish(task: &mut Task, charge: Charge) -> Option<()> {
+    let session = &mut task.session;
     let slot = maps::slot(session.slot)?;
     let stamp = stamp(session.activity_start, session.query_id);
+    if !charge.is_idle() && stamp != slot.stamp {
+        // In a pipeline no reply separates two statements, so a request that is in flight by now
+        // may be this one's or, as under a cursor, the last one's.
+        let blurred = slot.open.get() && slot.served.get() && slot.charge != charge;
+        session.start_is_blurred = Flag::new(blurred);
+        if blurred {
+            io_worker::tag_stragglers(session.slot, Charge::UNATTRIBUTED.0);
+        }
+    }
     slot.selected = task.selected;
     slot.fixed = Flag::NO;
     slot.open = Flag::new(!charge.is_idle());
@@ -215,7 +231,11 @@ fn publish(task: &Task, charge: Charge) -> Option<()> {
         emit(&Resolved {
             kind: EventKind::RESOLVED,
             token: Charge::pending(session.slot, slot.stamp),
-            charge: slot.charge,
+            charge: if session.start_is_blurred.get() && task.selected.get() {
+                Charge::UNATTRIBUTED
+            } else {
+                slot.charge
+            },
         });
     }
     Some(())

@@ -7,14 +7,15 @@ use pgstrace_ebpf::{
     counter::Counter,
     event::{EventKind, Link, Statement, TEXT_LIMIT},
     mix,
-    task::{Flag, Task},
+    shape::Shape,
+    task::{Flag, RoleKey, Task},
 };
 
 use crate::{
-    inbox,
     maps::{self, ANNOUNCED, EVENTS, QUIETLY, count, emit},
     memory::{member, pointer, user, user_string},
     text::{self, Text},
+    wire,
 };
 
 /// The key of the statement that the task's status entry shows.
@@ -41,35 +42,71 @@ pub extern "C" fn identify_statement() -> u64 {
 fn identify(task: &mut Task, server: &Server) -> Option<Charge> {
     let database: u32 = member(task.session.status, server.layout.status_database)?;
     let query_id = task.session.query_id;
-
-    if query_id != 0 && !task.session.unlinked.get() {
-        // The usual case with query ids, which needs no look at the text.
-        let key = Charge::statement(mix(mix(1, database.into()), query_id));
-        if !is_announced(key) {
-            let text = find_text(task, server)?;
-            announce(task, server, key, query_id, &text);
-        }
-        return Some(key);
-    }
-
-    if task.session.text_key == Charge::NONE {
+    let follows_early_calls = task.session.early_key != Charge::NONE;
+    if (query_id == 0 || follows_early_calls) && task.session.text_key == Charge::NONE {
         task.session.text_key = key_by_text(task, server, database)?;
     }
-    let text_key = task.session.text_key;
-    task.session.unlinked = Flag::new(query_id == 0);
-    if query_id == 0 || !text_key.is_dynamic() {
-        return Some(text_key);
+    if query_id == 0 {
+        return Some(key_without_id(task, server));
     }
-    // Parse analysis ran before the id was known. The link lets user space join the two.
-    let key = Charge::statement(mix(text_key.0, query_id));
-    let link = Link {
+    let session = &mut task.session;
+    if follows_early_calls && session.early_text_key == session.text_key {
+        link(session.early_key, session.text_key, query_id);
+    }
+    session.early_key = Charge::NONE;
+    key_by_id(task, server, database)
+}
+
+/// Where ids are computed, there is none until parse analysis ends. Calls before that get a key
+/// for this execution alone, which is linked to the id once there is one.
+#[inline(always)]
+fn key_without_id(task: &mut Task, server: &Server) -> Charge {
+    let session = &mut task.session;
+    let may_get_id = session.client_fd >= 0 && session.state == State::RUNNING;
+    if !(may_get_id && session.text_key.is_dynamic() && computes_query_ids(server)) {
+        return session.text_key;
+    }
+    let key = Charge::statement(mix(
+        mix(session.text_key.0, task.id.0),
+        session.activity_start,
+    ));
+    (session.early_key, session.early_text_key) = (key, session.text_key);
+    link(key, session.text_key, 0);
+    key
+}
+
+#[inline(always)]
+fn computes_query_ids(server: &Server) -> bool {
+    const OFF: u32 = 0;
+    const AUTO: u32 = 2;
+    match user(server.globals.compute_query_id).unwrap_or(AUTO) {
+        OFF => false,
+        AUTO => user::<u8>(server.globals.query_id_enabled).unwrap_or(0) != 0,
+        _ => true,
+    }
+}
+
+#[inline(always)]
+fn link(key: Charge, text_key: Charge, query_id: u64) {
+    emit(&Link {
         kind: EventKind::LINK,
         key,
         text_key,
         query_id,
-    };
-    if !is_announced(key) && emit(&link) {
-        mark_announced(key);
+    });
+}
+
+/// Usually needs no look at the text.
+#[inline(always)]
+fn key_by_id(task: &Task, server: &Server, database: u32) -> Option<Charge> {
+    let query_id = task.session.query_id;
+    let key = Charge::statement(mix(mix(1, database.into()), query_id));
+    let before = announcement(key);
+    if before != Announcement::FINAL {
+        let text = find_text(task, server)?;
+        if before == Announcement::NONE || !text.has_several_statements {
+            announce(task, server, key, query_id, &text);
+        }
     }
     Some(key)
 }
@@ -81,24 +118,25 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<Charge> {
     if text.len == 0 && task.session.client_fd < 0 {
         return Some(Charge::BACKGROUND);
     }
-    let mut name = inbox::Name::NONE;
+    let mut name = wire::Name::NONE;
     if is_too_long_for_status(&text, server) {
         let prefix = status_text(task, server)?;
-        let message = inbox::Message::last(task);
-        name = message.name(&prefix);
+        let message = wire::Message::last(task);
+        name = message.name_from_now_on(&prefix);
         if text.address == prefix.address {
-            if let Some(key) = message.key_of_prepared(name) {
+            if let Some(key) = message.key_of_prepared(&prefix) {
+                name.remember(key);
                 return Some(key);
             }
             match text::hash_sql(message.text_starting_as(&prefix)) {
                 Some(whole) => text = whole,
-                None => name = inbox::Name::NONE,
+                None => name = wire::Name::NONE,
             }
         }
     }
     let traits = u64::from(text.cut) | u64::from(task.session.state == State::UNTRACKED) << 1;
     let key = Charge::statement(mix(text.hash, u64::from(database) << 2 | traits));
-    if !is_announced(key) {
+    if announcement(key) == Announcement::NONE {
         announce(task, server, key, 0, &text);
     }
     name.remember(key);
@@ -116,7 +154,13 @@ fn find_text(task: &Task, server: &Server) -> Option<Text> {
 
 #[inline(always)]
 fn status_text(task: &Task, server: &Server) -> Option<Text> {
-    let mut text = text::hash_sql(member(task.session.status, server.layout.status_activity)?)?;
+    let address = member(task.session.status, server.layout.status_activity)?;
+    let start = if is_sql(task, server) {
+        Shape::SQL
+    } else {
+        Shape::VERBATIM
+    };
+    let mut text = text::hash(address, start)?;
     text.cut |= is_too_long_for_status(&text, server);
     Some(text)
 }
@@ -127,14 +171,26 @@ fn is_too_long_for_status(text: &Text, server: &Server) -> bool {
 }
 
 #[inline(always)]
-fn is_announced(key: Charge) -> bool {
-    ANNOUNCED.get_ptr(key).is_some()
+fn is_sql(task: &Task, server: &Server) -> bool {
+    task.role != RoleKey(server.layout.type_autovacuum)
+}
+
+/// What user space has been told of a key.
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Announcement(u8);
+
+impl Announcement {
+    const NONE: Self = Self(0);
+    /// A string of several statements, which a statement on its own should replace.
+    const PROVISIONAL: Self = Self(1);
+    const FINAL: Self = Self(2);
 }
 
 #[inline(always)]
-fn mark_announced(key: Charge) {
-    // On failure the key is announced once more, which is harmless.
-    let _ = ANNOUNCED.insert(key, 1, BPF_ANY.into());
+fn announcement(key: Charge) -> Announcement {
+    // SAFETY: entries are replaced whole and never changed in place.
+    unsafe { ANNOUNCED.get(key) }.map_or(Announcement::NONE, |told| *told)
 }
 
 #[repr(C)]
@@ -153,10 +209,16 @@ fn announce(task: &Task, server: &Server, key: Charge, query_id: u64, text: &Tex
     } else {
         send::<{ TEXT_LIMIT + 8 }>(task, server, key, query_id, text)
     };
-    match sent {
-        Some(()) => mark_announced(key),
-        None => count(Counter::EventDropped),
+    if sent.is_none() {
+        return count(Counter::EventDropped);
     }
+    let told = if text.has_several_statements {
+        Announcement::PROVISIONAL
+    } else {
+        Announcement::FINAL
+    };
+    // On failure the key is announced once more, which is harmless.
+    let _ = ANNOUNCED.insert(key, told, BPF_ANY.into());
 }
 
 #[inline(always)]
@@ -179,6 +241,7 @@ fn send<const SIZE: usize>(
     statement.key = key;
     statement.query_id = query_id;
     statement.cut = Flag::new(text.cut);
+    statement.is_sql = Flag::new(is_sql(task, server));
     statement.untracked = Flag::new(task.session.state == State::UNTRACKED);
     statement.standard_strings = user(server.globals.standard_strings).unwrap_or(Flag::YES);
     statement.database_oid =

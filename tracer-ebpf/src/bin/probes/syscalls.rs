@@ -125,6 +125,7 @@ fn leave(result: i64) -> Option<()> {
     let task = maps::current_task(server)?;
     if task.call.fills_inbox.get() && result > 0 {
         task.session.inbox_len = result as u32;
+        task.session.receives = task.session.receives.wrapping_add(1);
     }
     if task.undisturbed.get() {
         task.undisturbed = Flag::NO;

@@ -27,6 +27,7 @@ pub struct Text {
     pub hash: u64,
     /// The string went on beyond `len`.
     pub cut: bool,
+    pub has_several_statements: bool,
 }
 
 #[inline(always)]
@@ -40,19 +41,21 @@ pub fn hash_name(address: u64) -> Option<Text> {
 }
 
 #[inline(always)]
-fn hash(address: u64, start: Shape) -> Option<Text> {
+pub fn hash(address: u64, start: Shape) -> Option<Text> {
     let scratch = scratch()?;
     scratch.shape = start;
     let len = hash_chunks(address);
     if len == UNREADABLE {
         return None;
     }
+    // SAFETY: a reference is valid for a read. Volatile, as the call above changed it.
+    let shape = unsafe { core::ptr::read_volatile(&scratch.shape) };
     Some(Text {
         address,
         len,
-        // SAFETY: a reference is valid for a read. Volatile, as the call above changed it.
-        hash: unsafe { core::ptr::read_volatile(&scratch.shape) }.hash(),
+        hash: shape.hash(),
         cut: len == TEXT_LIMIT as u64 && user::<u8>(address + len) != Some(0),
+        has_several_statements: shape.has_several_statements(),
     })
 }
 

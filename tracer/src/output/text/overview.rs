@@ -43,16 +43,13 @@ pub fn write(page: &mut Page, report: &Report) {
     );
     page.paragraph(PLAIN, "Traced   ", &scope(report), LINES);
 
-    let summary = format!(
-        "{}: {} lost, {} unattributed",
-        if quality.is_complete() {
-            "complete"
-        } else {
-            "INCOMPLETE"
-        },
-        units::counted(quality.lost_events(), "event", "events"),
-        units::counted(quality.unattributed_calls, "call", "calls"),
-    );
+    let lost = units::counted(quality.lost_events(), "event", "events");
+    let unattributed = units::counted(quality.unattributed_calls, "call", "calls");
+    let summary = match quality.lost_events() {
+        _ if quality.is_complete() => format!("complete: {lost} lost, {unattributed} unattributed"),
+        0 => format!("INCOMPLETE, as the note says; {unattributed} unattributed"),
+        _ => format!("INCOMPLETE: {lost} lost, {unattributed} unattributed"),
+    };
     let flawless = quality.is_complete() && quality.unattributed_calls == 0;
     page.paragraph(
         if flawless { PLAIN } else { WARNING },
@@ -84,7 +81,7 @@ fn scope(report: &Report) -> String {
     let started = units::timestamp(profile.header.started_unix_ns);
     let mut text = format!(
         "{} in {} from {} {} UTC",
-        units::counted(profile.totals().sum().count, "call", "calls"),
+        units::counted(report.all_calls, "call", "calls"),
         units::duration(profile.duration_ns),
         &started[..10],
         &started[11..19],
@@ -97,11 +94,10 @@ fn scope(report: &Report) -> String {
         let pids: Vec<_> = pids.iter().map(|pid| pid.0.to_string()).collect();
         text += &format!("; only for pid {}", pids.join(", "));
     }
-    if let Some(role) = &selection.role {
-        text += &format!("; showing only the role {role}");
-    }
-    if selection.query.is_some() {
-        text += "; showing only matching queries";
+    if selection.role.is_some() || selection.query.is_some() {
+        text += &format!("; showing {}", units::count(profile.totals().sum().count));
+        text.extend(selection.role.iter().map(|role| format!(" by {role}")));
+        text.extend(selection.query.iter().map(|_| " for matching queries"));
     }
     text
 }

@@ -72,11 +72,22 @@ fn fit(text: &str, columns: usize) -> String {
     format!("{}...", prefix(text, columns.saturating_sub(3)))
 }
 
+/// Keeps both ends, since statements and wait events often differ only near theirs.
+fn shorten(text: &str, columns: usize) -> String {
+    if prefix(text, columns).len() == text.len() {
+        return text.to_owned();
+    }
+    let tail_columns = columns.saturating_sub(3) / 3;
+    let backwards: String = text.chars().rev().take(tail_columns).collect();
+    let tail: String = prefix(&backwards, tail_columns).chars().rev().collect();
+    fit(text, columns - tail_columns) + &tail
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Align {
     Left,
     Right,
-    /// To the left, and cut where the table would be too wide.
+    /// To the left, and shortened where the table would be too wide.
     Shrink,
 }
 
@@ -103,7 +114,9 @@ impl Table {
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
-        let cells = cells.into_iter().map(|it| fit(&escape::line(&it), WIDTH));
+        let cells = cells
+            .into_iter()
+            .map(|it| shorten(&escape::line(&it), WIDTH));
         self.entries.push(Entry::Cells(cells.collect()));
     }
 
@@ -156,7 +169,7 @@ impl Table {
         let padded = columns
             .filter(|it| *it.0.1 > 0)
             .map(|((cell, &width), column)| {
-                let cell = fit(cell, width);
+                let cell = shorten(cell, width);
                 let padding = " ".repeat(width.saturating_sub(cell.width()));
                 match column.1 {
                     Align::Right => format!("{padding}{cell}"),

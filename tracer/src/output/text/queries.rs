@@ -9,19 +9,21 @@ use crate::{
     analysis::selection::SortKey,
     model::{
         calls::{Calls, RowKey, Rows},
-        profile::{Profile, Query, QueryName},
+        profile::{Profile, Query, QueryName, Subject},
         syscall::{FIRST_CLASS, Syscall},
     },
     output::{Report, units},
 };
 
 const LISTED: usize = 10;
-const DETAILED: usize = 5;
+const DETAILED: usize = 3;
 const LINES_OF_SQL: usize = 6;
 
 /// A query gets histograms for its longest rows, if they have enough calls to have a shape.
 const HISTOGRAMS: usize = 2;
 const FEWEST_CALLS: u64 = 5;
+/// In percent of the query's time, for any but the first.
+const SMALLEST_SHARE: u64 = 10;
 
 pub fn write_details(page: &mut Page, report: &Report) {
     let profile = &report.profile;
@@ -40,12 +42,35 @@ pub fn write_details(page: &mut Page, report: &Report) {
 
 /// A query's text on one line.
 pub fn label(name: &QueryName) -> String {
-    let words: Vec<_> = name.shown_text().split_ascii_whitespace().collect();
-    match (words.join(" "), name.cut) {
-        (text, true) => format!("[cut] {text}"),
-        (text, false) if text.is_empty() => "[empty statement]".into(),
-        (text, false) => text,
+    let text = name.shown_text().trim();
+    let words: Vec<_> = text.split_ascii_whitespace().collect();
+    // A line end closes a comment, so there it stays, to be escaped.
+    let text = if text.contains("--") {
+        text.to_owned()
+    } else {
+        words.join(" ")
+    };
+    match name.cut {
+        true => format!("[cut] {text}"),
+        false if text.is_empty() => "[empty statement]".into(),
+        false => text,
     }
+}
+
+/// The label, after whatever tells the query from another with the same text.
+fn distinct_label(name: &QueryName, listed: &[Query]) -> String {
+    let others = listed.iter().map(|query| &*query.name);
+    let twins: Vec<_> = others
+        .filter(|it| it.text == name.text && *it != name)
+        .collect();
+    let mark = if twins.is_empty() {
+        None
+    } else if twins.iter().all(|twin| twin.database != name.database) {
+        name.database.clone()
+    } else {
+        name.query_id.map(|id| format!("id {}", id.0))
+    };
+    mark.map(|mark| format!("[{mark}] ")).unwrap_or_default() + &label(name)
 }
 
 pub fn write_ranking(page: &mut Page, report: &Report) {
@@ -54,7 +79,7 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
         return;
     }
     page.heading(match report.selection.sort {
-        SortKey::Time => "QUERIES by time in syscalls (the workers' overlaps the backend's)",
+        SortKey::Time => "QUERIES by time in syscalls",
         SortKey::Calls => "QUERIES by number of calls",
         SortKey::Bytes => "QUERIES by bytes read and written",
         SortKey::Max => "QUERIES by their slowest call",
@@ -65,33 +90,46 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
         ("trips", Align::Right),
         ("backend", Align::Right),
         ("workers", Align::Right),
+        ("in flight", Align::Right),
         ("calls", Align::Right),
         ("read", Align::Right),
         ("written", Align::Right),
         ("query", Align::Shrink),
     ]);
-    let listed = report.top.unwrap_or(LISTED);
-    for (query, rank) in queries.iter().take(listed).zip(1u64..) {
+    let (listed, more) = queries.split_at(report.top.unwrap_or(LISTED).min(queries.len()));
+    let uncounted = report.profile.partial_calls_by_query();
+    for (query, rank) in listed.iter().zip(1u64..) {
         let time =
             |calls: Calls| (calls.count > 0).then(|| units::duration(calls.latency.total_ns));
+        let in_flight = uncounted.get(&query.name).map(|calls| {
+            let observed = calls.iter().map(|call| call.observed_ns);
+            units::duration(observed.fold(0, u64::saturating_add))
+        });
         let cells = [
             Some(rank.to_string()),
             query.replies.map(|it| units::count(it.round_trips)),
             time(query.own_calls()),
             time(query.helper_calls()),
+            Some(in_flight.unwrap_or_default()),
             Some(units::count(query.rows.sum().count)),
             bytes_read(&report.profile, query),
             query.storage_bytes(Syscall::writes).map(units::bytes),
-            Some(label(&query.name)),
+            Some(distinct_label(&query.name, listed)),
         ];
         table.row(cells.map(|cell| cell.unwrap_or_else(|| units::NONE.into())));
     }
     table.write(page);
-    if let Some(more @ 1..) = queries.len().checked_sub(listed) {
-        let more = units::count(more as u64);
+    if !more.is_empty() {
+        let more = units::count(more.len() as u64);
         page.line(
             DIM,
             &format!("  and {more} more: see --top, --sort and --query"),
+        );
+    }
+    if listed.iter().any(|query| query.helper_calls().count > 0) {
+        page.line(
+            DIM,
+            "  Workers run while the backend waits, so the two times overlap.",
         );
     }
 }
@@ -99,7 +137,7 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
 /// Reads through io_uring are not syscalls, so under it the sum is only a lower bound.
 fn bytes_read(profile: &Profile, query: &Query) -> Option<String> {
     let bytes = query.storage_bytes(Syscall::reads).map(units::bytes);
-    let uses_ring = profile.header.server.setting("io_method") == Some("io_uring")
+    let uses_ring = profile.header.server.uses_io_uring()
         && query
             .rows
             .0
@@ -123,11 +161,16 @@ fn write_detail(page: &mut Page, report: &Report, query: &Query, rank: u64) {
     page.paragraph(DIM, "   ", &facts(query), 2);
     rows::write_by_role(page, &query.rows);
 
-    let scope = &report.profile.header.scope;
-    let called = |name: &Syscall| query.rows.0.keys().any(|key| key.syscall == *name);
+    let header = &report.profile.header;
+    let partial = report.profile.partial_calls.iter();
+    let partial =
+        partial.filter(|it| matches!(&it.subject, Subject::Query(name) if *name == query.name));
+    let keys = query.rows.0.keys().chain(partial.map(|it| &it.call.row));
+    let called: Vec<_> = keys.map(|key| &key.syscall).collect();
     let absent = FIRST_CLASS.into_iter().filter(|&name| {
         let syscall = Syscall(name.into());
-        scope.includes(&syscall) && !called(&syscall)
+        let possible = name != "io_uring_enter" || header.server.uses_io_uring();
+        possible && header.scope.includes(&syscall) && !called.contains(&&syscall)
     });
     let absent: Vec<_> = absent.collect();
     if !absent.is_empty() {
@@ -136,8 +179,11 @@ fn write_detail(page: &mut Page, report: &Report, query: &Query, rank: u64) {
 
     let worth_drawing = |row: &(&RowKey, &Calls)| row.1.count >= FEWEST_CALLS;
     let longest = query.rows.by_time().into_iter().filter(worth_drawing);
-    for (key, calls) in longest.take(HISTOGRAMS) {
-        histogram::write(page, key, calls);
+    let threshold = query.rows.sum().latency.total_ns / 100 * SMALLEST_SHARE;
+    for (index, (key, calls)) in longest.take(HISTOGRAMS).enumerate() {
+        if index == 0 || calls.latency.total_ns >= threshold {
+            histogram::write(page, key, calls);
+        }
     }
 }
 

@@ -11,8 +11,9 @@ use crate::{
     output::units,
 };
 
-/// A row that is not notable needs this share of the table's time, in percent, to stand alone.
-const SMALLEST_SHARE: u64 = 2;
+/// A row that is not notable needs this share of the table's time or calls to stand alone.
+const SMALLEST_PERCENT: u64 = 2;
+const FEWEST_CALLS: u64 = 100;
 
 pub fn write_by_role(page: &mut Page, rows: &Rows) {
     let mut table = Table::new(&[
@@ -32,12 +33,17 @@ pub fn write_by_role(page: &mut Page, rows: &Rows) {
     roles.dedup();
     roles.sort_by_cached_key(|&role| (role.is_helper(), Reverse(time_of(role))));
 
-    let threshold = rows.sum().latency.total_ns / 100 * SMALLEST_SHARE;
+    let all = rows.sum();
+    let matters = |part: u64, whole: u64| {
+        u128::from(part) * 100 >= u128::from(whole) * u128::from(SMALLEST_PERCENT)
+    };
     for role in roles {
         table.subheading(&role.0);
         let of_role = rows.by_time().into_iter().filter(|row| row.0.role == *role);
         let (mut shown, mut minor): (Vec<_>, Vec<_>) = of_role.partition(|(key, calls)| {
-            key.syscall.is_notable() || calls.latency.total_ns > threshold
+            key.syscall.is_notable()
+                || matters(calls.latency.total_ns, all.latency.total_ns)
+                || matters(calls.count, all.count) && calls.count >= FEWEST_CALLS
         });
         if minor.len() == 1 {
             shown.append(&mut minor);

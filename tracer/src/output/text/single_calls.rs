@@ -1,14 +1,18 @@
 //! Calls that are listed one by one: the slow ones, and those that the trace's edges cut.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashMap};
 
 use super::{
     outside,
-    page::{Align, DIM, PLAIN, Page, Table},
+    page::{Align, DIM, PLAIN, Page, Table, WARNING},
     queries, rows,
 };
 use crate::{
-    model::profile::{Profile, Subject},
+    model::{
+        calls::FileClass,
+        profile::{Charged, Profile, Subject},
+        record::PartialCall,
+    },
     output::units,
 };
 
@@ -18,21 +22,30 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
     let Some(threshold) = profile.header.scope.slow_ns else {
         return;
     };
-    let threshold = units::duration(threshold);
+    let shown = units::duration(threshold);
     page.heading(&format!(
-        "SLOW CALLS of {threshold} or more, idle waits aside (times in UTC)"
+        "SLOW CALLS of {shown} or more, idle waits aside (times in UTC)"
     ));
-    let mut calls: Vec<_> = profile.slow_calls.iter().collect();
-    if calls.is_empty() {
-        return page.line(PLAIN, "  None.");
+    let mut partial = profile.partial_calls.iter().map(|it| &it.call);
+    if partial.any(|call| call.observed_ns >= threshold && !call.is_resting()) {
+        page.line(
+            WARNING,
+            "  Calls under IN FLIGHT, above, took that long too.",
+        );
+    } else if profile.slow_calls.is_empty() {
+        page.line(PLAIN, "  None.");
     }
+    let mut calls: Vec<_> = profile.slow_calls.iter().collect();
     calls.sort_by_key(|it| Reverse(it.call.duration_ns));
     calls.truncate(MOST_LISTED);
     calls.sort_by_key(|it| it.call.start_ns);
     for slow in calls {
         let (call, row) = (&slow.call, &slow.call.row);
         let time = units::timestamp(profile.unix_ns_at(call.start_ns));
-        let class = row.file_class.map(|class| class.name());
+        let class = row
+            .file_class
+            .filter(|&it| it != FileClass::Other)
+            .map(FileClass::name);
         let file = call.file.as_deref().or(class).map(|it| format!(" on {it}"));
         let wait_event = row.wait_event.as_ref().map(|it| format!(" [{}]", it.0));
         let what = format!(
@@ -53,44 +66,60 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
     write_rest(page, profile.slow_calls.len(), "faster ones");
 }
 
+/// Sessions that wait alike, as for one lock, share a line.
 pub fn write_partial(page: &mut Page, profile: &Profile) {
-    let calls = profile.partial_calls.iter();
-    let mut calls: Vec<_> = calls.filter(|it| !it.call.is_resting()).collect();
-    if calls.is_empty() {
+    let mut groups: HashMap<_, Vec<&PartialCall>> = HashMap::new();
+    for Charged { subject, call } in &profile.partial_calls {
+        if !call.is_resting() {
+            let alike = (subject, &call.row, call.in_flight_at_end);
+            groups.entry(alike).or_default().push(call);
+        }
+    }
+    let mut lines: Vec<_> = (groups.into_iter())
+        .filter_map(|((subject, ..), calls)| {
+            let longest = *calls
+                .iter()
+                .max_by_key(|it| (it.observed_ns, Reverse(it.pid)))?;
+            Some((subject, longest, calls.len()))
+        })
+        .collect();
+    if lines.is_empty() {
         return;
     }
-    calls.sort_by_key(|it| Reverse(it.call.observed_ns));
-    page.heading("IN FLIGHT at an edge of the trace, and so not counted");
+    lines.sort_by_key(|(_, call, _)| (Reverse(call.observed_ns), call.pid));
+
+    page.heading("IN FLIGHT when the trace began or ended, and so in no count or histogram");
     let mut table = Table::new(&[
-        ("at", Align::Left),
-        ("at least", Align::Right),
-        ("pid", Align::Right),
+        ("blocked", Align::Left),
+        ("seen for", Align::Right),
+        ("pid", Align::Left),
         ("syscall", Align::Left),
         ("wait event", Align::Shrink),
-        ("for", Align::Shrink),
+        ("query", Align::Shrink),
     ]);
-    for partial in calls.iter().take(MOST_LISTED) {
-        let call = &partial.call;
-        let edge = match (call.began_before_trace, call.in_flight_at_end) {
-            (true, true) => "both",
-            (true, false) => "start",
-            (false, _) => "end",
-        };
-        let subject = match partial.subject {
-            Subject::Query(_) => label(&partial.subject),
-            Subject::Account(_) => format!("{} {}", call.row.role.0, label(&partial.subject)),
+    for &(subject, call, count) in lines.iter().take(MOST_LISTED) {
+        let when = match (call.began_before_trace, call.in_flight_at_end) {
+            (true, true) => "throughout",
+            (true, false) => "at start",
+            (false, _) => "at end",
         };
         table.row([
-            edge.into(),
+            when.into(),
             units::duration(call.observed_ns),
-            call.pid.0.to_string(),
+            match count {
+                1 => call.pid.0.to_string(),
+                _ => format!("{} +{}", call.pid.0, count - 1),
+            },
             call.row.syscall.0.clone(),
             rows::wait_event(&call.row),
-            subject,
+            match subject {
+                Subject::Query(_) => label(subject),
+                Subject::Account(_) => format!("{} {}", call.row.role.0, label(subject)),
+            },
         ]);
     }
     table.write(page);
-    write_rest(page, calls.len(), "shorter ones");
+    write_rest(page, lines.len(), "shorter ones");
 }
 
 fn write_rest(page: &mut Page, all: usize, what: &str) {

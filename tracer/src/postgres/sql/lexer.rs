@@ -37,6 +37,8 @@ pub struct Token<'a> {
     pub text: &'a [u8],
     /// White space or a comment comes before it.
     pub spaced: bool,
+    /// Its closing quote is missing.
+    pub open: bool,
 }
 
 impl Token<'_> {
@@ -57,12 +59,17 @@ pub fn tokens(mut sql: &[u8], backslash: Backslash) -> Vec<Token<'_>> {
         }
         let (kind, len) = token(sql, backslash);
         let (text, rest) = sql.split_at(len.min(sql.len()));
-        let spaced = blank > 0;
-        tokens.push(Token { kind, text, spaced });
+        tokens.push(Token {
+            kind,
+            text,
+            spaced: blank > 0,
+            open: len > sql.len(),
+        });
         sql = rest;
     }
 }
 
+/// The length of a token whose closing quote is missing counts that quote.
 fn token(sql: &[u8], backslash: Backslash) -> (Kind, usize) {
     let string = |prefix: usize, backslash: Backslash| {
         (Kind::String, prefix + string_len(&sql[prefix..], backslash))
@@ -129,7 +136,7 @@ fn string_len(sql: &[u8], backslash: Backslash) -> usize {
     let mut at = 1;
     loop {
         match &sql[at..] {
-            [] => return at,
+            [] => return at + 1,
             [b'\\', _, ..] if backslash == Backslash::Escapes => at += 2,
             [b'\'', b'\'', ..] => at += 2,
             [b'\'', rest @ ..] => {
@@ -158,5 +165,7 @@ fn number_len(sql: &[u8]) -> usize {
 fn dollar_quote_len(sql: &[u8]) -> Option<usize> {
     let (delimiter, body) = sql.split_at_checked(2 + run(&sql[1..], in_word))?;
     let end = memchr::memmem::find(body, delimiter).map(|at| at + 2 * delimiter.len());
-    delimiter.ends_with(b"$").then(|| end.unwrap_or(sql.len()))
+    delimiter
+        .ends_with(b"$")
+        .then(|| end.unwrap_or(sql.len() + 1))
 }

@@ -10,8 +10,17 @@ use super::{
 const BEFORE_VALUE: &str = "select where and or between when then else limit offset having by \
                             values returning like ilike to";
 
-pub fn normalise(sql: &[u8], backslash: Backslash) -> String {
-    let mut tokens = mark_literals(&lexer::tokens(sql, backslash));
+/// Valid SQL can put these right after a closing quote. Any other word there is a quoting mistake.
+const AFTER_STRING: &str = "and or as from where then else end when is in order group limit union";
+
+/// `cut` says that `sql` is only the start of a statement, so it may end inside quotes.
+pub fn normalise(sql: &[u8], backslash: Backslash, cut: bool) -> String {
+    let mut tokens = lexer::tokens(sql, backslash);
+    let misquoted = hide_after_bad_quotes(&mut tokens, cut);
+    let mut tokens = mark_literals(&tokens);
+    tokens
+        .split_mut(|token| token.is_among(";"))
+        .for_each(mark_setting_values);
     while tokens.last().is_some_and(|token| token.is_among(";")) {
         tokens.pop();
     }
@@ -38,7 +47,50 @@ pub fn normalise(sql: &[u8], backslash: Backslash) -> String {
         }
         at += 1;
     }
+    if misquoted {
+        text.extend(b" /* the rest is hidden, as its quotes do not pair up */");
+    }
     decode(&text)
+}
+
+/// After a stray quote, as in `'O'Brien'`, literals read as SQL and SQL as literals. Nothing says
+/// where that began, so everything after the first quote goes. Returns whether it did.
+fn hide_after_bad_quotes(tokens: &mut Vec<Token<'_>>, cut: bool) -> bool {
+    let runs_on = |pair: &[Token<'_>]| {
+        pair[0].kind == Kind::String
+            && matches!(pair[1].kind, Kind::Word | Kind::Number)
+            && !(pair[1].spaced || pair[1].is_among(AFTER_STRING))
+    };
+    let left_open = !cut && tokens.last().is_some_and(|last| last.open);
+    if !left_open && !tokens.windows(2).any(runs_on) {
+        return false;
+    }
+    if let Some(first) = tokens
+        .iter()
+        .position(|it| it.kind == Kind::String || it.open)
+    {
+        tokens[first].kind = Kind::String;
+        tokens.truncate(first + 1);
+    }
+    true
+}
+
+/// A setting's value is a literal even without quotes.
+fn mark_setting_values(statement: &mut [Token<'_>]) {
+    let sets_a_setting = match &*statement {
+        [first, ..] if first.is_among("set") => true,
+        [first, second, ..] => {
+            first.is_among("alter") && second.is_among("system role user database")
+        }
+        _ => false,
+    };
+    let from_set = statement
+        .iter_mut()
+        .skip_while(|token| !token.is_among("set"));
+    let values = from_set.skip_while(|token| !token.is_among("= to")).skip(1);
+    for value in values.filter(|it| sets_a_setting && it.kind == Kind::Word) {
+        value.kind = Kind::String;
+    }
 }
 
 fn is_literal(token: &Token<'_>) -> bool {
@@ -97,7 +149,7 @@ mod tests {
     use super::*;
 
     fn standard(sql: &str) -> String {
-        normalise(sql.as_bytes(), Backslash::Ordinary)
+        normalise(sql.as_bytes(), Backslash::Ordinary, false)
     }
 
     #[test]
@@ -135,20 +187,48 @@ mod tests {
     fn keeps_identifiers_and_drops_comments() {
         let sql = " /* a /* 'b */ c */ select t01.c2,\n\t\"x 'y' 1\" -- 'z\nfrom t01 ; ";
         assert_eq!(standard(sql), "select t01.c2, \"x 'y' 1\" from t01");
-        assert_eq!(normalise(b"caf\xe9", Backslash::Ordinary), "caf\\xe9");
+        assert_eq!(
+            normalise(b"caf\xe9", Backslash::Ordinary, false),
+            "caf\\xe9"
+        );
+    }
+
+    #[test]
+    fn a_quoting_mistake_hides_the_rest() {
+        let hidden = "values ($1 /* the rest is hidden, as its quotes do not pair up */";
+        for sql in [
+            "values ('O'Brien', 'secret')",
+            "values ('O'Brien', 'secret', 'D'Arcy')",
+            "values ('dogs' bowl', ' secret')",
+            r"values ('it\' secret')",
+            "values (\"secret)",
+        ] {
+            assert_eq!(standard(sql), hidden);
+        }
+        assert_eq!(
+            standard("select 'a'as b, 'c'::text"),
+            "select $1as b, $2::text"
+        );
+    }
+
+    #[test]
+    fn a_settings_value_is_a_literal() {
+        let sql = "set local a.b = secret; alter role r set c to secret; update t set d = e";
+        let expected = "set local a.b = $1; alter role r set c to $2; update t set d = e";
+        assert_eq!(standard(sql), expected);
     }
 
     #[test]
     fn honours_standard_conforming_strings() {
         let sql = br"select 'it\'s secret', x";
-        assert_eq!(normalise(sql, Backslash::Escapes), "select $1, x");
+        assert_eq!(normalise(sql, Backslash::Escapes, false), "select $1, x");
     }
 
     #[test]
     fn no_cut_reveals_a_literal() {
         let sql = "select 'Q''Q', E'Q\\'Q', $t$Q$Q$t$, 777.7e7 /* Q /* Q */ Q */, 'Q'\n'Q' -- Q";
         for end in 0..=sql.len() {
-            let text = standard(&sql[..end]);
+            let text = normalise(&sql.as_bytes()[..end], Backslash::Ordinary, true);
             assert!(!text.contains(['Q', '7']), "{text}");
         }
     }
@@ -164,7 +244,7 @@ mod tests {
 
         #[test]
         fn any_bytes_give_trimmed_text(sql in prop::collection::vec(any::<u8>(), 0..40)) {
-            prop_assert!(!normalise(&sql, Backslash::Escapes).starts_with(' '));
+            prop_assert!(!normalise(&sql, Backslash::Escapes, false).starts_with(' '));
         }
 
         /// The kernel sends one text for each shape, so a shape must never hide a difference.
@@ -180,7 +260,7 @@ mod tests {
             let (a, b) = (pieces.concat(), changed.concat());
             if Shape::SQL.of(a.as_bytes()) == Shape::SQL.of(b.as_bytes()) {
                 let text = |sql: &str| {
-                    normalise(sql.as_bytes(), Backslash::for_setting(standard_strings))
+                    normalise(sql.as_bytes(), Backslash::for_setting(standard_strings), false)
                 };
                 prop_assert_eq!(text(&a), text(&b), "{:?} and {:?}", a, b);
             }

@@ -3,7 +3,7 @@
 //! The probes learn all they need at a process's next syscall. User space fills in for those
 //! that stay asleep: what each is blocked in, and for which statement.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytemuck::Zeroable;
 use pgstrace_ebpf::{
     charge::Charge,
@@ -78,7 +78,15 @@ pub fn follow_cluster(
     for backend in &options.backends {
         let found = processes.iter().find(|process| process.0 == *backend);
         let gone = || format!("process {backend} exited before the trace could begin");
-        subjects.push(found.with_context(gone)?.1.id);
+        let (_, task) = found.with_context(gone)?;
+        let role = attacher.translator.names.role(task.role);
+        ensure!(
+            !role.is_helper(),
+            "process {backend} is a worker for other backends' queries. Give -p the backend that \
+             runs the query, or trace the cluster with --role '{}'.",
+            role.0
+        );
+        subjects.push(task.id);
     }
     if subjects.is_empty() {
         subjects.push(postmaster.id);

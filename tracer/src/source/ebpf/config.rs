@@ -113,6 +113,8 @@ pub fn server(server: &Server) -> Result<shared::Server> {
             error_context: globals.error_context.0,
             exiting: globals.exiting.0,
             standard_strings: globals.standard_strings.0,
+            compute_query_id: globals.compute_query_id.0,
+            query_id_enabled: globals.query_id_enabled.0,
         },
         layout: struct_layout(server),
         aio: aio(server).unwrap_or_else(Aio::zeroed),
@@ -138,7 +140,7 @@ fn struct_layout(server: &Server) -> StructLayout {
         type_io_worker: backend_type(Role::IO_WORKER),
         client_read: layout.client_read().unwrap_or(u32::MAX),
         wal_sender_wait: layout.wal_sender_wait().unwrap_or(u32::MAX),
-        padding: 0,
+        type_autovacuum: backend_type(Role::AUTOVACUUM_WORKER),
         states: std::array::from_fn(|number| match layout.states.get(&(number as u32)) {
             None => State::STARTING,
             Some(BackendState::Idle) => State::IDLE,

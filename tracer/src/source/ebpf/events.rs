@@ -59,6 +59,7 @@ fn statement(bytes: &[u8]) -> Option<Event> {
         database: c_string(&event.database).to_vec(),
         text: c_string(&bytes[size_of::<Statement>()..]).to_vec(),
         backslash: Backslash::for_setting(event.standard_strings.get()),
+        is_sql: event.is_sql.get(),
         cut: event.cut.get(),
         untracked: event.untracked.get(),
     };

@@ -11,7 +11,10 @@ use crate::{
 };
 
 /// Past this many listed processes, one that has already exited is merged with its role's others.
-const MOST_LISTED: usize = 1_000;
+const MOST_LISTED_AFTER_EXIT: usize = 1_000;
+
+/// Past this many, every new one is.
+const MOST_LISTED: usize = 20_000;
 
 /// A task's last cells arrive in the interval of its exit, or in the next.
 const INTERVALS_AFTER_EXIT: u64 = 3;
@@ -74,7 +77,7 @@ impl Processes {
                 listed_as: Some(id),
                 ..
             }) => *id,
-            Some(known) if known.exited_in.is_none() || self.listed < MOST_LISTED => {
+            Some(known) if self.listed < known.most_listed() => {
                 self.listed += 1;
                 let id = catalog.define_process(known.describe(names));
                 *known.listed_as.insert(id)
@@ -98,6 +101,11 @@ impl Processes {
 }
 
 impl Known {
+    fn most_listed(&self) -> usize {
+        self.exited_in
+            .map_or(MOST_LISTED, |_| MOST_LISTED_AFTER_EXIT)
+    }
+
     fn describe(&self, names: &Names) -> Process {
         Process {
             pid: Some(self.pid),

@@ -6,6 +6,7 @@ use pgstrace_ebpf::{
     cell::{Cell, CellKey, CellKind},
     charge::Charge,
     event::{self, Introduced, Link},
+    file_class::FileClass,
     task::{RoleKey, Task, TaskId},
 };
 
@@ -143,7 +144,8 @@ impl Translator {
             }
             Event::Exited(moment) => self.processes.exited(moment.task, self.interval),
             Event::Woke(_) => {}
-            Event::Slow(slow) => self.offer(Item::Slow(slow), self.interval),
+            // It waits for the drain, by when its statement may have been linked to an id.
+            Event::Slow(slow) => self.waiting.push((Item::Slow(slow), self.interval)),
             Event::Garbled => self.add_shortfall(Shortfall::EventsDropped, 1),
         }
     }
@@ -228,7 +230,10 @@ impl Translator {
                 pid: Pid(slow.pid),
                 owner,
                 row: (self.names).row(RawRow::of(&slow.call, later_role.unwrap_or(slow.role))),
-                file: self.names.file(&slow),
+                file: self
+                    .names
+                    .file(&slow)
+                    .filter(|_| self.may_name_file(&slow, owner)),
                 result: slow.result,
             }),
             Item::InFlight(task, stopped_ns) => self.push(Record::Partial(PartialCall {
@@ -240,6 +245,13 @@ impl Translator {
                 in_flight_at_end: true,
             })),
         }
+    }
+
+    /// A query's file of no known class may be named by a literal, as in `COPY ... TO`.
+    fn may_name_file(&self, slow: &event::SlowCall, owner: Owner) -> bool {
+        self.scope.raw_text
+            || slow.call.file_class != FileClass::OTHER
+            || owner == Owner::Account(Account::Background)
     }
 
     fn add_to_owner(&mut self, owner: Owner, key: &CellKey, cell: &Cell) {

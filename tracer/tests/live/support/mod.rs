@@ -1,6 +1,7 @@
 mod report;
 mod server;
 mod trace;
+mod wire;
 
 use std::{
     process::{Command, Output},
@@ -10,6 +11,7 @@ use std::{
 pub use report::{Report, Rows};
 pub use server::{Server, Session, installation};
 pub use trace::Trace;
+pub use wire::{Message, Wire};
 
 pub const PGSTRACE: &str = env!("CARGO_BIN_EXE_pgstrace");
 

@@ -20,6 +20,9 @@ const QUIET: [&str; 6] = [
     "jit=off",
 ];
 
+/// A test that fails while a session waits for its lock would otherwise never end.
+const NO_ENDLESS_WAITS: [&str; 1] = ["lock_timeout=2min"];
+
 /// They make a range of `k` a plain bitmap scan.
 const BITMAP_SCANS: [&str; 2] = ["enable_seqscan=off", "enable_indexscan=off"];
 
@@ -71,7 +74,7 @@ impl Server {
 
     /// Leaves every table cold.
     pub fn restart(&mut self, settings: &[&str]) {
-        let settings = [&QUIET[..], &BITMAP_SCANS, settings].concat();
+        let settings = [&QUIET[..], &NO_ENDLESS_WAITS, &BITMAP_SCANS, settings].concat();
         self.0.start_cold(&settings).unwrap();
     }
 

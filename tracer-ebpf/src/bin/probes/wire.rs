@@ -1,0 +1,166 @@
+//! Reads the protocol messages in a backend's buffers, mainly for a long statement's whole text.
+//!
+//! A statement that makes no syscall while it executes is first seen at its commit or its reply.
+//! By then `debug_query_string` is NULL and the status entry holds only a prefix, but the message
+//! is still in the receive buffer. Anything ambiguous there, TLS included, finds nothing.
+
+use aya_ebpf::bindings::BPF_ANY;
+use pgstrace_ebpf::{charge::Charge, mix, shape::Shape, task::Task};
+
+use crate::{
+    maps::PREPARED,
+    memory::user,
+    text::{self, Text},
+};
+
+/// Close, Parse, Describe, Bind, Describe, Execute and Sync, with one to spare.
+const MOST_MESSAGES: usize = 8;
+
+/// A type byte and a length.
+const HEADER: u64 = 5;
+
+/// A prepared statement: its task, its name, and its text as the status entry cuts it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Name(u64);
+
+impl Name {
+    pub const NONE: Self = Self(0);
+
+    /// Lets a later Bind, which carries no text, find the key.
+    #[inline(always)]
+    pub fn remember(self, key: Charge) {
+        if self != Self::NONE {
+            // On failure the statement is shown as cut.
+            let _ = PREPARED.insert(self, key, BPF_ANY.into());
+        }
+    }
+}
+
+/// What the last messages said of their statement. A part that they lack is 0.
+#[derive(Default)]
+pub struct Message {
+    name: u64,
+    text: u64,
+    /// For the unnamed statement, which any Parse replaces, the receive that brought it.
+    receive: u64,
+}
+
+impl Message {
+    #[inline(always)]
+    pub fn last(task: &Task) -> Self {
+        Self::parse(task).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn parse(task: &Task) -> Option<Self> {
+        let inbox = task.session.inbox;
+        let bodies = statement_messages(inbox, task.session.inbox_len.into());
+        let (with_text, bind) = (bodies >> 32, bodies & u64::from(u32::MAX));
+        let mut message = Self::default();
+        if with_text != 0 && user::<u8>(inbox + with_text - HEADER)? == b'Q' {
+            message.text = inbox + with_text;
+            return Some(message);
+        }
+        if with_text != 0 {
+            let name = text::hash_name(inbox + with_text)?;
+            (message.name, message.text) = (name.hash, name.address + name.len + 1);
+        }
+        if bind != 0 {
+            let portal = text::hash_name(inbox + bind)?;
+            let name = text::hash_name(portal.address + portal.len + 1)?;
+            if with_text != 0 && name.hash != message.name {
+                return None;
+            }
+            message.name = name.hash;
+        }
+        if message.name == const { Shape::VERBATIM.of(b"") } {
+            message.receive = task.session.receives.into();
+        }
+        message.name = mix(task.id.0, message.name);
+        (bodies != 0).then_some(message)
+    }
+
+    /// The name under which later receives will look for the statement. The unnamed one is good
+    /// only for the next, since one that could not be read may have replaced it.
+    #[inline(always)]
+    pub fn name_from_now_on(&self, prefix: &Text) -> Name {
+        self.name_at(self.receive + u64::from(self.receive != 0), prefix)
+    }
+
+    #[inline(always)]
+    fn name_at(&self, receive: u64, prefix: &Text) -> Name {
+        match self.name {
+            0 => Name::NONE,
+            name => Name(mix(mix(name, receive), prefix.hash)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn key_of_prepared(&self, prefix: &Text) -> Option<Charge> {
+        // SAFETY: entries are replaced whole and never changed in place.
+        let key = unsafe { PREPARED.get(self.name_at(self.receive, prefix)) }?;
+        (self.text == 0).then_some(*key)
+    }
+
+    /// The address of its text, or 0 if it has none or `prefix` is not the start of it.
+    #[inline(always)]
+    pub fn text_starting_as(&self, prefix: &Text) -> u64 {
+        let word = |address: u64| user::<u64>(address).unwrap_or(0);
+        let agree = |at: u64| word(self.text + at) == word(prefix.address + at);
+        if agree(0) && agree(prefix.len / 2) && agree(prefix.len - 8) {
+            self.text
+        } else {
+            0
+        }
+    }
+}
+
+/// Where the body of a buffer's Query or Parse message starts, in the high half, and that of its
+/// Bind, in the low. It is 0 unless the buffer holds whole messages about one statement.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn statement_messages(buffer: u64, len: u64) -> u64 {
+    let (mut at, mut with_text, mut bind) = (0, 0, 0);
+    for _ in 0..MOST_MESSAGES {
+        match kind_at(buffer + at) {
+            b'Q' | b'P' if with_text == 0 && bind == 0 => with_text = at + HEADER,
+            b'B' if bind == 0 => bind = at + HEADER,
+            b'E' if bind != 0 => {}
+            b'C' | b'D' | b'H' | b'S' => {}
+            _ => return 0,
+        }
+        at += size_at(buffer + at);
+        if at >= len {
+            return if at == len { with_text << 32 | bind } else { 0 };
+        }
+    }
+    0
+}
+
+/// Whether a reply says that a statement was parsed, perhaps described, and nothing more.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn reply_only_prepares(mut at: u64) -> u64 {
+    let mut parsed = false;
+    for _ in 0..MOST_MESSAGES {
+        match kind_at(at) {
+            b'1' => parsed = true,
+            b'3' => {}
+            b't' | b'T' | b'n' if parsed => {}
+            kind => return (parsed && kind == b'Z').into(),
+        }
+        at += size_at(at);
+    }
+    0
+}
+
+#[inline(always)]
+fn kind_at(message: u64) -> u8 {
+    user(message).unwrap_or(0)
+}
+
+#[inline(always)]
+fn size_at(message: u64) -> u64 {
+    1 + u64::from(u32::from_be(user(message + 1).unwrap_or(u32::MAX)))
+}
