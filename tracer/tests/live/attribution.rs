@@ -6,6 +6,13 @@ use nix::sys::signal::Signal;
 
 use crate::support::{Report, Rows, Server, Session, Trace, signal, wait_until};
 
+const CONFIGURATIONS: [[&str; 2]; 4] = [
+    ["compute_query_id=off", "max_connections=100"],
+    ["compute_query_id=off", "max_connections=1000"],
+    ["compute_query_id=on", "max_connections=100"],
+    ["compute_query_id=on", "max_connections=1000"],
+];
+
 fn scan(table: &str, upto: u32) -> String {
     format!("select sum(id) from {table} where k between 1 and {upto}")
 }
@@ -47,21 +54,19 @@ fn assert_read_mostly_by_workers(report: &Report, part: &str, blocks: u64) {
 #[test]
 fn two_scans_at_once_each_get_their_own_blocks() {
     let mut server = Server::with_tables(&["a", "b"]);
-    for ids in ["compute_query_id=off", "compute_query_id=on"] {
-        for connections in ["max_connections=100", "max_connections=1000"] {
-            server.restart(&["io_method=worker", ids, connections]);
-            // They push the scans' status entries away from the workers' own and from the start.
-            let _others: Vec<_> = (0..40).map(|_| server.connect()).collect();
-            let mut sessions = warm_sessions(&server);
-            let mut blocks = [0, 0];
-            let report = Trace::of(&server, &[], || blocks = scan_both(&mut sessions));
+    for [ids, connections] in CONFIGURATIONS {
+        server.restart(&["io_method=worker", ids, connections]);
+        // They push the scans' status entries away from the workers' own and from the start.
+        let _others: Vec<_> = (0..40).map(|_| server.connect()).collect();
+        let mut sessions = warm_sessions(&server);
+        let mut blocks = [0, 0];
+        let report = Trace::of(&server, &[], || blocks = scan_both(&mut sessions));
 
-            assert_ne!(blocks[0], blocks[1]);
-            assert_read_mostly_by_workers(&report, "from a", blocks[0]);
-            assert_read_mostly_by_workers(&report, "from b", blocks[1]);
-            let has_id = report.query("from a")["query_id"].is_string();
-            assert_eq!(has_id, ids == "compute_query_id=on");
-        }
+        assert_ne!(blocks[0], blocks[1]);
+        assert_read_mostly_by_workers(&report, "from a", blocks[0]);
+        assert_read_mostly_by_workers(&report, "from b", blocks[1]);
+        let has_id = report.query("from a")["query_id"].is_string();
+        assert_eq!(has_id, ids == "compute_query_id=on");
     }
 }
 
@@ -118,8 +123,9 @@ fn a_parallel_scan_is_its_leaders() {
         "min_parallel_table_scan_size=0",
         "enable_seqscan=on",
     ];
-    for (ids, only_leader) in [("off", false), ("on", false), ("off", true)] {
-        server.restart(&[&parallel[..], &[&format!("compute_query_id={ids}")]].concat());
+    let of_cluster = CONFIGURATIONS.map(|settings| (settings, false));
+    for (settings, only_leader) in of_cluster.into_iter().chain([(CONFIGURATIONS[0], true)]) {
+        server.restart(&[&parallel[..], &settings].concat());
         let mut session = server.connect();
         session.warm_up("a");
         // It reads the catalogs that workers need to start.
@@ -141,8 +147,8 @@ fn a_parallel_scan_is_its_leaders() {
 #[test]
 fn a_vacuum_gets_the_blocks_that_its_backend_counted() {
     let mut server = Server::with_tables(&["a", "b"]);
-    for ids in ["compute_query_id=off", "compute_query_id=on"] {
-        server.restart(&[ids]);
+    for settings in CONFIGURATIONS {
+        server.restart(&settings);
         let [mut vacuum, mut scanner] = warm_sessions(&server);
         let read_bytes = "select sum(read_bytes) from pg_stat_get_backend_io(pg_backend_pid()) \
                           where object = 'relation'";
