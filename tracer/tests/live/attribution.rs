@@ -251,6 +251,8 @@ fn query_ids_are_those_of_pg_stat_statements() {
 #[test]
 fn autovacuum_is_a_query_of_its_own() {
     let mut server = Server::with_tables(&["a"]);
+    // The load alone can make it due, and it must not be vacuumed before the trace.
+    server.run(&["alter table a set (autovacuum_enabled = off)"]);
     server.restart(&[
         "autovacuum=on",
         "autovacuum_naptime=1s",
@@ -261,6 +263,7 @@ fn autovacuum_is_a_query_of_its_own() {
         server.run(&[
             "alter table a rename to \"2024_a\"",
             "delete from \"2024_a\" where id % 2 = 0",
+            "alter table \"2024_a\" reset (autovacuum_enabled)",
         ]);
         wait_until("autovacuum has run", || {
             session.number("select autovacuum_count from pg_stat_user_tables") > 0
