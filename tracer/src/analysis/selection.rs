@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
 use crate::{
     model::{
@@ -44,14 +44,17 @@ pub struct Selection {
 
 impl Selection {
     /// Refuses a role that no server has, since a typo would otherwise read as a count of zero.
-    pub fn check_role(&self, seen: &BTreeSet<Role>) -> Result<()> {
-        let built_in = Layout::all_roles();
-        match &self.role {
-            Some(typed) if !seen.iter().chain(&built_in).any(|it| self.keeps_role(it)) => {
-                bail!("unknown role {typed:?}; the roles here are: {}", list(seen))
-            }
-            _ => Ok(()),
-        }
+    pub fn check_role(&self, seen: impl FnOnce() -> BTreeSet<Role>) -> Result<()> {
+        let Some(typed) = &self.role else {
+            return Ok(());
+        };
+        let (seen, built_in) = (seen(), Layout::all_roles());
+        ensure!(
+            seen.iter().chain(&built_in).any(|it| self.keeps_role(it)),
+            "unknown role {typed:?}; the roles here are: {}",
+            list(&seen)
+        );
+        Ok(())
     }
 
     /// Returns a note if nothing is left.

@@ -22,7 +22,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         capture::read_into(&mut fold, path)?;
     }
     let profile = fold.finish()?;
-    arguments.view.selection().check_role(&profile.roles())?;
+    arguments.view.selection().check_role(|| profile.roles())?;
     arguments.view.print(profile)?;
     Ok(ExitCode::SUCCESS)
 }

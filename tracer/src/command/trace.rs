@@ -107,10 +107,8 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
     }
     let create = |path: &PathBuf| CaptureFile::create(path, Account::behind_sudo().as_ref());
     let server = Server::examine(target.cluster)?;
-    if arguments.view.role.is_some() {
-        let selection = arguments.view.selection();
-        selection.check_role(&activity::roles_now(&server))?;
-    }
+    let selection = arguments.view.selection();
+    selection.check_role(|| activity::roles_now(&server))?;
     Ok(Plan {
         server,
         options: Options {

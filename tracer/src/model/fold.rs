@@ -116,11 +116,12 @@ impl Fold {
         let (ours, theirs) = (&first.server, &header.server);
         let same_server = ours.version == theirs.version && ours.settings == theirs.settings;
         if !same_server {
-            (self.quality)
+            self.quality
                 .note("The captures differ in version or settings. The first's are shown.");
         }
         if first.scope != header.scope {
-            (self.quality).note("The captures were made with different -p, --slow or --raw-text.");
+            self.quality
+                .note("The captures were made with different -p, --slow or --raw-text.");
             first.scope.widen(&header.scope);
         }
         let delay_ns = header.started_unix_ns.wrapping_sub(first.started_unix_ns);
@@ -212,22 +213,7 @@ impl Fold {
         let slow_calls = charge(self.slow_calls, |call| subject(call.owner));
         let partial_calls = charge(self.partial_calls, |call| subject(call.owner));
 
-        // One with no calls shows that it was running, unless they moved to its id or were lost.
-        let has_calls = |query: &Query| {
-            let name = Subject::Query(query.name.clone());
-            !query.rows.0.is_empty()
-                || query.replies.is_some_and(|it| it != Replies::default())
-                || partial_calls.iter().any(|call| call.subject == name)
-        };
-        let with_ids = self.statements.iter().filter(|it| it.0.query_id.is_some());
-        let texts_with_ids: HashSet<_> = with_ids.map(|it| &it.0.text).collect();
-        let complete = self.quality.is_complete();
-        queries.retain(|query| {
-            let superseded =
-                query.name.query_id.is_none() && texts_with_ids.contains(&query.name.text);
-            !superseded && complete || has_calls(query)
-        });
-        Ok(Profile {
+        let mut profile = Profile {
             header: self.header.context("it has no header")?,
             duration_ns: self.earlier_duration_ns,
             quality: self.quality,
@@ -236,8 +222,27 @@ impl Fold {
             processes: self.processes,
             slow_calls,
             partial_calls,
-        })
+        };
+        drop_empty_queries(&mut profile, &self.statements);
+        Ok(profile)
     }
+}
+
+/// A query with no calls shows that it was running, unless they moved to its id or were lost.
+fn drop_empty_queries(profile: &mut Profile, statements: &[(Statement, Replies)]) {
+    let uncounted = profile.partial_calls_by_query();
+    let has_calls = |query: &Query| {
+        !query.rows.0.is_empty()
+            || query.replies.is_some_and(|it| it != Replies::default())
+            || uncounted.contains_key(&query.name)
+    };
+    let with_ids = statements.iter().filter(|it| it.0.query_id.is_some());
+    let texts_with_ids: HashSet<_> = with_ids.map(|it| &it.0.text).collect();
+    let complete = profile.quality.is_complete();
+    profile.queries.retain(|query| {
+        let superseded = query.name.query_id.is_none() && texts_with_ids.contains(&query.name.text);
+        !superseded && complete || has_calls(query)
+    });
 }
 
 impl Stream {

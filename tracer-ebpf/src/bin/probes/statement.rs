@@ -120,10 +120,15 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<Charge> {
     }
     let mut name = wire::Name::NONE;
     if is_too_long_for_status(&text, server) {
-        let prefix = status_text(task, server)?;
+        let is_prefix = pointer(server.globals.query_string).is_none();
+        let prefix = if is_prefix {
+            text
+        } else {
+            status_text(task, server)?
+        };
         let message = wire::Message::last(task);
         name = message.name_from_now_on(&prefix);
-        if text.address == prefix.address {
+        if is_prefix {
             if let Some(key) = message.key_of_prepared(&prefix) {
                 name.remember(key);
                 return Some(key);

@@ -15,7 +15,7 @@ pub fn render(report: &Report) -> String {
     let mut page = Page::default();
     overview::write(&mut page, report);
     queries::write_ranking(&mut page, report);
-    // Early, as a query that is stuck has few counted calls and so ranks low.
+    // Next to the ranking, whose "in flight" column it explains.
     single_calls::write_partial(&mut page, &report.profile);
     queries::write_details(&mut page, report);
     single_calls::write_slow(&mut page, &report.profile);

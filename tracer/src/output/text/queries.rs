@@ -9,7 +9,8 @@ use crate::{
     analysis::selection::SortKey,
     model::{
         calls::{Calls, RowKey, Rows},
-        profile::{Profile, Query, QueryName, Subject},
+        profile::{Profile, Query, QueryName},
+        record::PartialCall,
         syscall::{FIRST_CLASS, Syscall},
     },
     output::{Report, units},
@@ -27,9 +28,11 @@ const SMALLEST_SHARE: u64 = 10;
 
 pub fn write_details(page: &mut Page, report: &Report) {
     let profile = &report.profile;
+    let uncounted = profile.partial_calls_by_query();
     let detailed = profile.queries.iter().take(report.top.unwrap_or(DETAILED));
     for (query, rank) in detailed.zip(1..).filter(|it| !it.0.rows.0.is_empty()) {
-        write_detail(page, report, query, rank);
+        let uncounted = uncounted.get(&query.name).map_or(&[][..], Vec::as_slice);
+        write_detail(page, report, query, uncounted, rank);
     }
     if profile.queries.len() > 1 {
         let all = Rows::merged(profile.queries.iter().map(|query| &query.rows));
@@ -150,7 +153,13 @@ fn bytes_read(profile: &Profile, query: &Query) -> Option<String> {
     }
 }
 
-fn write_detail(page: &mut Page, report: &Report, query: &Query, rank: u64) {
+fn write_detail(
+    page: &mut Page,
+    report: &Report,
+    query: &Query,
+    uncounted: &[PartialCall],
+    rank: u64,
+) {
     page.blank();
     page.paragraph(
         BOLD,
@@ -162,10 +171,11 @@ fn write_detail(page: &mut Page, report: &Report, query: &Query, rank: u64) {
     rows::write_by_role(page, &query.rows);
 
     let header = &report.profile.header;
-    let partial = report.profile.partial_calls.iter();
-    let partial =
-        partial.filter(|it| matches!(&it.subject, Subject::Query(name) if *name == query.name));
-    let keys = query.rows.0.keys().chain(partial.map(|it| &it.call.row));
+    let keys = query
+        .rows
+        .0
+        .keys()
+        .chain(uncounted.iter().map(|it| &it.row));
     let called: Vec<_> = keys.map(|key| &key.syscall).collect();
     let absent = FIRST_CLASS.into_iter().filter(|&name| {
         let syscall = Syscall(name.into());
