@@ -34,10 +34,12 @@ enum Mode {
     CommentStar,
     CommentSlash,
     Dollar,
+    /// The digits of `$1`, which end sooner than a word does.
+    Parameter,
     AfterSemicolon,
 }
 
-const MODES: [Mode; 22] = [
+const MODES: [Mode; 23] = [
     Mode::BeforeOperand,
     Mode::Verbatim,
     Mode::Between,
@@ -59,6 +61,7 @@ const MODES: [Mode; 22] = [
     Mode::CommentStar,
     Mode::CommentSlash,
     Mode::Dollar,
+    Mode::Parameter,
     Mode::AfterSemicolon,
 ];
 
@@ -107,7 +110,7 @@ const fn transition(mode: Mode, byte: u8) -> (Mode, u16) {
 
         (Mode::LetterE, b'\'') => (Mode::EscapeString, itself),
         (Mode::Word | Mode::LetterE, _) if in_word => (Mode::Word, itself),
-        (Mode::Dollar, b'0'..=b'9') => (Mode::Word, itself),
+        (Mode::Dollar | Mode::Parameter, b'0'..=b'9') => (Mode::Parameter, itself),
         (Mode::Dollar, _) => (Mode::Verbatim, itself),
         (Mode::QuotedName, b'"') => (Mode::Between, itself),
         (Mode::QuotedName, _) => (Mode::QuotedName, itself),
@@ -237,6 +240,7 @@ mod tests {
         assert!(!same("select a -1", "select a 1"));
         assert!(!same("select (-a)", "select (a)"));
         assert!(!same(r"select 'C:\', a", r"select 'C:\', b"));
+        assert!(!same("$1$$'$$, a", "$1$$'$$, b"));
         assert!(!same("select $$'$$, a", "select $$'$$, b"));
         assert!(!same("/* /* */ ' */ a", "/* /* */ ' */ b"));
     }
