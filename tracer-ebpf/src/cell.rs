@@ -18,12 +18,16 @@ impl CellKind {
     pub const ROUND_TRIPS: Self = Self(3);
     /// Replies to a round trip that only prepared the statement. The subject is a `Charge`.
     pub const PREPARES: Self = Self(4);
+    /// The subject is a `Charge`, and a `MeasureId` stands in the place of the syscall.
+    pub const MEASURE: Self = Self(5);
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CellKey {
     pub subject: u64,
+    /// A `CallDetail` for calls. For a measure, what its id says.
+    pub detail: u64,
     pub wait_event: u32,
     pub role: RoleKey,
     pub syscall: u16,
@@ -43,6 +47,9 @@ pub struct Cell {
     pub bytes: u64,
     pub total_ns: u64,
     pub max_ns: u64,
+    pub device_bytes: u64,
+    /// The time outside syscalls that led up to these calls.
+    pub gap_ns: u64,
 }
 
 /// The wait event of a call during which the server's could not be read.

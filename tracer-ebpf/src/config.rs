@@ -3,6 +3,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::part::EventParts;
+
+/// How many disks can lie under the WAL, as in a RAID set.
+pub const WAL_DISKS: usize = 8;
+
 /// Syscall numbers from here on share the last entry of [`Settings::syscalls`].
 pub const SYSCALL_SLOTS: usize = 1024;
 
@@ -17,6 +22,10 @@ pub struct Settings {
     pub cell_budget: u64,
     /// Non-zero unless the user picked single backends.
     pub whole_cluster: u64,
+    /// Non-zero if every syscall is traced. Without that, nothing that spans calls is measured.
+    pub measures: u64,
+    /// The kernel's `dev_t` of each disk whose requests may be a WAL sync's. The rest are 0.
+    pub wal_disks: [u32; WAL_DISKS],
     pub syscalls: [SyscallTraits; SYSCALL_SLOTS],
 }
 
@@ -40,12 +49,47 @@ pub struct KernelLayout {
     pub inode_mode: u32,
     pub dentry_name: u32,
     pub dentry_parent: u32,
+    pub file_flags: u32,
+    pub task_flags: u32,
+    /// 0 in a kernel without I/O accounting.
+    pub task_read_bytes: u32,
+    /// 0 in a kernel without scheduler statistics.
+    pub task_run_delay: u32,
+    pub block: BlockLayout,
+    pub ring: RingLayout,
+}
+
+/// All zero unless the block layer's probes are attached.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct BlockLayout {
+    pub bio_bdev: u32,
+    pub bio_opf: u32,
+    pub bdev_disk: u32,
+    pub request_queue: u32,
+    pub request_flags: u32,
+    pub request_bio: u32,
+    pub queue_disk: u32,
+    pub disk_major: u32,
+    pub disk_minor: u32,
+    /// Not an offset: the flags that mark a write that someone waits for.
+    pub awaited_flags: u32,
+}
+
+/// All zero unless io_uring's probes are attached.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RingLayout {
+    pub request_opcode: u32,
+    pub request_fd: u32,
+    pub request_result: u32,
+    pub request_position: u32,
 }
 
 /// What the probes need to know about one syscall.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct SyscallTraits(pub u16);
+pub struct SyscallTraits(pub u32);
 
 impl SyscallTraits {
     pub const TRACED: Self = Self(1);
@@ -65,6 +109,15 @@ impl SyscallTraits {
     pub const CLOSES_ANY: Self = Self(1 << 9);
     /// Waits for any of several descriptors.
     pub const POLLS: Self = Self(1 << 10);
+    pub const READS: Self = Self(1 << 11);
+    pub const WRITES: Self = Self(1 << 12);
+    pub const ADVISES: Self = Self(1 << 13);
+    pub const SYNCS: Self = Self(1 << 14);
+    /// Sends its second argument to the process in its first.
+    pub const SIGNALS: Self = Self(1 << 15);
+    pub const FUTEX: Self = Self(1 << 16);
+    pub const SLEEPS: Self = Self(1 << 17);
+    pub const ENTERS_RING: Self = Self(1 << 18);
 
     #[inline(always)]
     pub const fn has(self, other: Self) -> bool {
@@ -95,12 +148,15 @@ impl Phase {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Server {
     pub phase: Phase,
+    /// When recording began.
+    pub started_ns: u64,
     /// The server's PID namespace. Tasks go by their ids in it, as in `pg_stat_activity`.
     pub namespace_device: u64,
     pub namespace_inode: u64,
     pub globals: Globals,
     pub layout: StructLayout,
     pub aio: Aio,
+    pub event_parts: EventParts,
 }
 
 /// Addresses of PostgreSQL's globals, which all of a cluster's processes share through fork.
@@ -121,6 +177,16 @@ pub struct Globals {
     pub standard_strings: u64,
     pub compute_query_id: u64,
     pub query_id_enabled: u64,
+    /// `XactLastRecEnd`.
+    pub last_record_end: u64,
+    /// `XactLastCommitEnd`.
+    pub last_commit_end: u64,
+    pub synchronous_commit: u64,
+    pub commit_delay: u64,
+    pub effective_io_concurrency: u64,
+    pub maintenance_io_concurrency: u64,
+    /// 0 before 17.
+    pub io_combine_limit: u64,
 }
 
 /// Offsets, sizes and enum values of one PostgreSQL major version.
@@ -145,6 +211,8 @@ pub struct StructLayout {
     /// Where a logical WAL sender waits for work, although the class is not `Activity`.
     pub wal_sender_wait: u32,
     pub type_autovacuum: u32,
+    pub type_checkpointer: u32,
+    pub padding: u32,
     /// `BackendState` values, by number.
     pub states: [State; 8],
 }

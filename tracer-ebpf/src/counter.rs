@@ -19,10 +19,14 @@ pub enum Counter {
     HandleMismatch,
     /// An io worker had no mapping of its owner's status page.
     OwnerUnreadable,
+    /// The cell table had no room for a measure.
+    MeasureDropped,
+    /// An io_uring request could not be followed to its completion.
+    RingRequestDropped,
 }
 
 impl Counter {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::CellDropped,
         Self::TaskDropped,
         Self::EventDropped,
@@ -33,5 +37,7 @@ impl Counter {
         Self::FileUnreadable,
         Self::HandleMismatch,
         Self::OwnerUnreadable,
+        Self::MeasureDropped,
+        Self::RingRequestDropped,
     ];
 }

@@ -4,6 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     charge::Charge,
+    file_class::FileId,
+    part::Part,
     task::{Call, Flag, RoleKey, TaskId},
 };
 
@@ -19,6 +21,12 @@ pub const WORKER_TYPE_SIZE: usize = 96;
 /// Enough for `pg_tblspc/OID/VERSION/DATABASE/FILE`.
 pub const PATH_DEPTH: usize = 5;
 
+/// A file's name, then its directory's, and so on. Unused entries are empty.
+pub type Path = [[u8; NAME_SIZE]; PATH_DEPTH];
+
+/// How many of each statement's slowest round trips are reported singly.
+pub const SLOWEST_TRIPS: usize = 3;
+
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct EventKind(u64);
@@ -30,6 +38,8 @@ impl EventKind {
     pub const INTRODUCED: Self = Self(4);
     pub const EXITED: Self = Self(5);
     pub const WOKE: Self = Self(6);
+    pub const FILE: Self = Self(7);
+    pub const SLOW_TRIP: Self = Self(8);
 }
 
 /// The first sight of a statement key. The statement's text follows, ended by a NUL.
@@ -91,6 +101,27 @@ pub struct Moment {
     pub at_ns: u64,
 }
 
+/// The first sight of a relation file.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct File {
+    pub kind: EventKind,
+    pub id: FileId,
+    pub path: Path,
+}
+
+/// A round trip that is among its statement's slowest so far.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct SlowTrip {
+    pub kind: EventKind,
+    pub charge: Charge,
+    pub ended_ns: u64,
+    pub duration_ns: u64,
+    pub pid: u64,
+    pub parts_ns: [u64; Part::COUNT],
+}
+
 /// A call above the threshold. These have a ring of their own, so they never crowd out the rest.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -100,6 +131,5 @@ pub struct SlowCall {
     pub result: i64,
     pub pid: u32,
     pub role: RoleKey,
-    /// The file's name, then its directory's, and so on. Unused entries are empty.
-    pub path: [[u8; NAME_SIZE]; PATH_DEPTH],
+    pub path: Path,
 }

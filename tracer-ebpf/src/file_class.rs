@@ -9,6 +9,11 @@ use bytemuck::{Pod, Zeroable};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct FileClass(pub u8);
 
+/// Tells one relation file from another, in every process alike. 0 for other files.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct FileId(pub u64);
+
 /// The start of a name, padded with NULs.
 pub type Name = [u8; 40];
 
@@ -23,6 +28,14 @@ impl FileClass {
     pub const SLRU: Self = Self(4);
     pub const SOCKET: Self = Self(5);
     pub const OTHER: Self = Self(6);
+    /// WAL that is open with `O_DSYNC`, so that each write is a sync too.
+    pub const SYNCED_WAL: Self = Self(7);
+
+    /// Whether it is one of the files that hold the database's contents.
+    #[inline(always)]
+    pub fn is_storage(self) -> bool {
+        self != Self::NONE && self != Self::SOCKET && self != Self::OTHER
+    }
 
     /// Classifies a regular file.
     #[inline(always)]

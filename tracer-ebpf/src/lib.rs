@@ -6,10 +6,13 @@
 pub mod bucket;
 pub mod cell;
 pub mod charge;
+pub mod clock;
 pub mod config;
 pub mod counter;
 pub mod event;
 pub mod file_class;
+pub mod measure;
+pub mod part;
 pub mod shape;
 pub mod task;
 

@@ -4,8 +4,11 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     charge::Charge,
+    clock::Clock,
     config::{State, StructLayout, SyscallTraits},
-    file_class::FileClass,
+    file_class::{FileClass, FileId},
+    measure::CommitKind,
+    part::Part,
 };
 
 /// A thread id with a serial number, so that a reused id is a different task.
@@ -98,10 +101,26 @@ pub struct Task {
     pub padding: u32,
     /// Where its wait event lives, once that is settled.
     pub wait_event_address: u64,
+    /// When its last call returned, or 0.
+    pub returned_ns: u64,
     pub call: Call,
     pub session: Session,
-    /// Classes of recently used descriptors, each tagged with the descriptor's high bits.
-    pub files: [u16; FILE_CACHE_SLOTS],
+    pub trip: Trip,
+    pub commit: Commit,
+    pub waker: Waker,
+    pub pool: PoolView,
+    /// Whom io_uring's kernel threads work for: the statement that last submitted to them.
+    pub ring_charge: Charge,
+    /// What recently used descriptors refer to.
+    pub files: [u64; FILE_CACHE_SLOTS],
+}
+
+impl Task {
+    /// How long the call that has just returned took.
+    #[inline(always)]
+    pub const fn call_ns(&self) -> u64 {
+        self.returned_ns.saturating_sub(self.call.started_ns)
+    }
 }
 
 /// The call that a task is in.
@@ -111,18 +130,126 @@ pub struct Call {
     /// 0 outside a recorded call.
     pub started_ns: u64,
     pub charge: Charge,
-    pub length: u64,
+    pub arguments: [u64; 4],
+    pub file: FileId,
+    /// The time outside syscalls that led up to it.
+    pub gap_ns: u64,
+    /// The task's count of bytes fetched from storage, at entry.
+    pub device_bytes_before: u64,
+    pub detail: CallDetail,
     pub wait_event: u32,
     pub fd: i32,
-    pub syscall: u16,
     pub traits: SyscallTraits,
+    /// The slot of the process whose data it moves, or `NO_SLOT`.
+    pub for_slot: u32,
+    pub syscall: u16,
     pub file_class: FileClass,
     /// It is receiving from its client.
     pub fills_inbox: Flag,
-    pub padding: u16,
+    pub padding: u32,
+}
+
+pub const NO_SLOT: u32 = u32::MAX;
+
+/// How a call's time relates to its statement's wall time.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Lane(u8);
+
+impl Lane {
+    pub const NONE: Self = Self(0);
+    /// It is a piece of it.
+    pub const OWN: Self = Self(1);
+    /// A parallel worker's.
+    pub const PARALLEL: Self = Self(2);
+    /// An io worker's.
+    pub const SERVING: Self = Self(3);
+}
+
+/// What a call meant. It is in the cell's key, so most measures need no cell of their own.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CallDetail {
+    pub part: Part,
+    pub lane: Lane,
+    /// fadvise's last argument.
+    pub advice: u8,
+    /// A read of what had been advised.
+    pub advised: Flag,
+    /// A read that borders on a recent one.
+    pub adjacent: Flag,
+    pub wakes_worker: Flag,
+    /// A WAL sync that overlapped one of the checkpointer's syncs.
+    pub during_checkpoint: Flag,
+    /// How many of its owner's asynchronous reads were in progress when it began, itself included.
+    pub in_flight: u8,
+}
+
+/// The round trip under way.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Trip {
+    /// 0 if it began before the trace.
+    pub started_ns: u64,
+    /// Work done before a pause between two messages, which the next working call accounts for.
+    pub carried_gap_ns: u64,
+    pub parts_ns: [u64; Part::COUNT],
+}
+
+/// A wait for WAL that may turn out to be a commit's.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Commit {
+    /// 0 outside such a wait.
+    pub started_ns: u64,
+    /// The end of the process's last WAL record when the wait began.
+    pub record_end: u64,
+    /// The end of the last commit record that was seen.
+    pub last_end: u64,
+    pub charge: Charge,
+    pub kind: CommitKind,
+}
+
+/// The first signal that a sleeping task was sent.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Waker {
+    /// 0 if there was none.
+    pub signalled_ns: u64,
+    pub charge: Charge,
+    /// Whose read the sender was serving.
+    pub for_slot: u32,
+    pub padding: u32,
+}
+
+/// What a task knows of the io workers' work.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct PoolView {
+    /// For a waiter, when it last looked at the pool in this round trip, or 0.
+    pub looked_ns: u64,
+    /// The pool's busy time then.
+    pub busy_ns: u64,
+    /// For a waiter, its slot's reading clock when the wait began.
+    pub reading_ns: u64,
+    /// For a worker, when it last woke up.
+    pub awake_ns: u64,
+    /// For a worker, one more than the slot that it last read for since then, or 0.
+    pub last_served: u64,
 }
 
 impl Call {
+    #[inline(always)]
+    pub const fn is(&self, traits: SyscallTraits) -> bool {
+        self.traits.has(traits)
+    }
+
+    /// Whether it reads blocks of a table or an index.
+    #[inline(always)]
+    pub fn reads_relation(&self) -> bool {
+        self.is(SyscallTraits::READS) && self.file_class == FileClass::RELATION
+    }
+
     /// Whether it waits for something other than the client.
     #[inline(always)]
     pub const fn waits_in_server(&self) -> bool {
@@ -157,6 +284,8 @@ pub struct Session {
     pub replied: u64,
     /// The `activity_start` of the last statement after which the client was awaited.
     pub finished: u64,
+    /// The `ReadSettings` last reported, mixed with their statement's stamp.
+    pub reported_settings: u64,
     /// The bytes last received from the client.
     pub inbox: u64,
     pub inbox_len: u32,
@@ -169,7 +298,9 @@ pub struct Session {
     pub state: State,
     /// Requests made before this statement's first syscall may be the previous statement's.
     pub start_is_blurred: Flag,
-    pub padding: [u8; 2],
+    /// It is sending the reply that ends a round trip.
+    pub replying: Flag,
+    pub padding: u8,
 }
 
 /// What a process publishes for those who work on its behalf, indexed by its process number.
@@ -189,7 +320,17 @@ pub struct Slot {
     /// An io worker has served the owner since its last reply.
     pub served: Flag,
     pub padding: [u8; 4],
+    /// Runs while a worker or io_uring reads for it.
+    pub reading: Clock,
+    /// When it began to wait for a worker, or 0.
+    pub waiting_ns: u64,
+    /// How much of that wait the workers spent on others' reads.
+    pub queued_ns: u64,
+    /// Where its recent reads began and ended, hashed.
+    pub edges: [u64; EDGES],
 }
+
+pub const EDGES: usize = 32;
 
 /// Tells one statement of a backend from its next, using only the backend's status entry.
 #[inline(always)]

@@ -10,6 +10,7 @@ mod output;
 mod postgres;
 mod recording;
 mod source;
+mod units;
 
 use std::{io::Write, process::ExitCode};
 

@@ -1,7 +1,8 @@
 //! `pgstrace report` on saved captures. These need neither root nor a server.
 //!
-//! The fixture is a real trace of PostgreSQL 18: a cold bitmap scan, 101 prepared INSERTs, a
-//! checkpoint, a sleep of 1.1 s, and a second sleep that outlasts the trace.
+//! The fixtures are real traces of PostgreSQL 18. Format 1's has a cold bitmap scan, 101 prepared
+//! INSERTs, a checkpoint, a sleep of 1.1 s, and a second sleep that outlasts the trace. Format 2's
+//! has the scan and 200 INSERTs from four clients, with `--dsn`.
 
 use std::{
     fs,
@@ -13,6 +14,11 @@ use serde_json::{Value, json};
 const FIXTURE: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/tests/fixtures/format-1.pgstrace"
+);
+
+const WITH_MEASURES: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/fixtures/format-2.pgstrace"
 );
 
 fn report(arguments: &[&str]) -> Command {
@@ -69,6 +75,43 @@ fn the_text_report() {
 }
 
 #[test]
+fn the_text_report_with_findings() {
+    let output = report(&[WITH_MEASURES]).output().unwrap();
+    insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap());
+}
+
+#[test]
+fn the_diff_of_an_old_capture_and_a_new_one() {
+    let mut diff = Command::new(env!("CARGO_BIN_EXE_pgstrace"));
+    diff.args(["diff", "--top=2", "format-1.pgstrace", "format-2.pgstrace"]);
+    diff.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"));
+    let output = diff.env("NO_COLOR", "1").output().unwrap();
+    insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap());
+}
+
+#[test]
+fn measures_are_summed_only_if_every_capture_has_them() {
+    let (once, twice) = (
+        json_of(&[WITH_MEASURES]),
+        json_of(&[WITH_MEASURES, WITH_MEASURES]),
+    );
+    for figure in [
+        "/queries/0/budget/wall_ns",
+        "/wal/device_writes",
+        "/pg_stat_io/0/pg_stat_io",
+    ] {
+        let [once, twice] = [&once, &twice].map(|it| it.pointer(figure).unwrap().as_u64().unwrap());
+        assert_eq!(twice, 2 * once, "{figure}");
+    }
+    let mixed = json_of(&[WITH_MEASURES, FIXTURE]);
+    for figure in ["/queries/0/budget", "/wal", "/pg_stat_io"] {
+        assert_eq!(mixed.pointer(figure), Some(&Value::Null), "{figure}");
+    }
+    let rows = mixed["totals"].as_array().unwrap();
+    assert!(rows.iter().all(|row| row["device_bytes"].is_null()));
+}
+
+#[test]
 fn json_has_the_promised_keys_and_null_for_what_was_not_measured() {
     let report = json_of(&[FIXTURE]);
     assert_eq!(
@@ -77,8 +120,12 @@ fn json_has_the_promised_keys_and_null_for_what_was_not_measured() {
     );
     assert_eq!(report["server"]["version"], "18.6");
     assert_eq!(report["server"]["io_method"], "worker");
+    let why = "the capture is in format 1, which does not hold this; trace again";
     let quality = json!({
-        "complete": true, "lost_events": 0, "unattributed_calls": 0, "notes": [], "shortfalls": {}
+        "complete": true, "lost_events": 0, "unattributed_calls": 0, "notes": [], "shortfalls": {},
+        "unavailable": {
+            "budgets": why, "device_bytes": why, "block_layer": why, "scheduler": why, "io_uring": why
+        }
     });
     assert_eq!(
         (&report["quality"], &report["findings"]),

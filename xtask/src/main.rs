@@ -79,6 +79,8 @@ fn demo(shell: &Shell) -> Result<()> {
 fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     // The tests compare counts with strace's, run under sudo, and drive a terminal in tmux.
     system::install_packages(shell, &["strace", "sudo", "tmux"])?;
+    // They also put the WAL on a loop device, under each of three filesystems.
+    system::install_packages(shell, &["mount", "e2fsprogs", "xfsprogs", "btrfs-progs"])?;
     let bindir = postgres::for_tests(shell)?.bindir;
     let as_root = system::cargo_runs_as_root();
     cmd!(

@@ -1,6 +1,10 @@
 //! Says in sentences what a reader must know before trusting the numbers.
 
-use crate::model::{profile::Profile, quality::Shortfall, record::Account};
+use crate::model::{
+    profile::Profile,
+    quality::{Instrument, Shortfall},
+    record::Account,
+};
 
 pub fn about(profile: &Profile) -> Vec<String> {
     let quality = &profile.quality;
@@ -32,7 +36,8 @@ pub fn about(profile: &Profile) -> Vec<String> {
              stand for several that begin alike; query ids (compute_query_id=on) tell them apart."
         ));
     }
-    if profile.header.server.uses_io_uring() {
+    let header = &profile.header;
+    if header.server.uses_io_uring() && !header.has(Instrument::IoUring) {
         notes.push(
             "Reads made through io_uring show only as io_uring_enter calls: their number and \
              bytes are unavailable."
@@ -97,6 +102,17 @@ fn meaning(shortfall: Shortfall) -> &'static str {
         }
         Shortfall::OwnerUnreadable => {
             "Calls by a new io worker, charged by what their backend ran at its last syscall"
+        }
+        Shortfall::MeasuresDropped => {
+            "Measurements lost because the kernel's table was full, so budgets and commits are \
+             unavailable (raise --cells)"
+        }
+        Shortfall::RingRequestsDropped => {
+            "Reads through io_uring not counted because too many were in progress at once"
+        }
+        Shortfall::BlockRunsMissed => {
+            "Block layer events that the kernel skipped, on any disk, so device operations per \
+             sync may be too low"
         }
     }
 }

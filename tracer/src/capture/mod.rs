@@ -4,13 +4,14 @@
 mod read;
 mod write;
 
-pub use read::read_into;
+pub use read::read;
 pub use write::CaptureFile;
 
 /// As in PNG, the first byte is not text, and the line end shows a transfer that rewrote it.
 const MAGIC: &[u8; 12] = b"\x89pgstrace\r\n\n";
 
-const VERSION: u32 = 1;
+/// Each version only adds to the one before, so one reader serves all.
+const VERSION: u32 = 2;
 
 /// Far above any real record. It stops a damaged length from exhausting memory.
 const LARGEST_RECORD: u32 = 256 << 20;

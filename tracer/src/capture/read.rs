@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{LARGEST_RECORD, MAGIC, VERSION};
-use crate::model::{fold::Fold, quality::Note, record::Record};
+use crate::model::{fold::Fold, profile::Profile, quality::Note, record::Record};
 
 enum Next {
     Record(Box<Record>),
@@ -18,7 +18,16 @@ enum Next {
     Damaged,
 }
 
-pub fn read_into(fold: &mut Fold, path: &Path) -> Result<()> {
+/// The sum of one or more captures.
+pub fn read(paths: &[impl AsRef<Path>]) -> Result<Profile> {
+    let mut fold = Fold::default();
+    for path in paths {
+        read_into(&mut fold, path.as_ref())?;
+    }
+    fold.finish()
+}
+
+fn read_into(fold: &mut Fold, path: &Path) -> Result<()> {
     let shown = path.display();
     let unreadable = |error: io::Error| {
         let advice = match error.kind() {
@@ -34,9 +43,9 @@ pub fn read_into(fold: &mut Fold, path: &Path) -> Result<()> {
         bail!("{shown} is not a pgstrace capture; make one with `pgstrace trace -o FILE`");
     };
     ensure!(
-        version == VERSION,
-        "{shown} is in capture format {version}, and this pgstrace reads format {VERSION}; \
-         upgrade pgstrace"
+        (1..=VERSION).contains(&version),
+        "{shown} is in capture format {version}, and this pgstrace reads formats 1 to \
+         {VERSION}; upgrade pgstrace"
     );
 
     for index in 0u64.. {

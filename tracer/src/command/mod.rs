@@ -1,6 +1,8 @@
 //! The command line. Each subcommand's file only wires other modules together.
 
+mod check;
 mod demo;
+mod diff;
 mod report;
 mod trace;
 mod view;
@@ -23,7 +25,11 @@ pub enum Cli {
     Trace(trace::Arguments),
     /// Print the report of a saved capture
     Report(report::Arguments),
-    /// Trace example workloads on a throwaway cluster
+    /// Compare captures side by side, per round trip
+    Diff(diff::Arguments),
+    /// Test assertions against a capture, for scripts and CI
+    Check(check::Arguments),
+    /// Run the investigations on a throwaway cluster, and print their answers
     Demo(demo::Arguments),
 }
 
@@ -49,6 +55,8 @@ impl Cli {
         match self {
             Self::Trace(arguments) => trace::run(arguments),
             Self::Report(arguments) => report::run(&arguments),
+            Self::Diff(arguments) => diff::run(&arguments),
+            Self::Check(arguments) => check::run(&arguments),
             Self::Demo(arguments) => demo::run(&arguments),
         }
     }

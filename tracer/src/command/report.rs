@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::Result;
 
 use super::view::View;
-use crate::{capture, model::fold::Fold};
+use crate::capture;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,11 +17,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let mut fold = Fold::default();
-    for path in &arguments.captures {
-        capture::read_into(&mut fold, path)?;
-    }
-    let profile = fold.finish()?;
+    let profile = capture::read(&arguments.captures)?;
     arguments.view.selection().check_role(|| profile.roles())?;
     arguments.view.print(profile)?;
     Ok(ExitCode::SUCCESS)

@@ -12,7 +12,7 @@ use crate::{
     host::{privilege, process::HostPid, syscall_table},
     model::record::{Pid, Scope},
     output::Format,
-    postgres::{activity, discovery, server::Server},
+    postgres::{activity, discovery, inquiry::Inquiry, server::Server},
     recording::{self, Ending, Plan, Workload},
     source::ebpf::{self, Options},
 };
@@ -40,6 +40,9 @@ pub struct Arguments {
     /// Keep one example of each query as it was sent, literals and comments included
     #[arg(long)]
     raw_text: bool,
+    /// Connect, to name tables and to compare with pg_stat_io. '' uses the PG* variables alone
+    #[arg(long, value_name = "CONNINFO")]
+    dsn: Option<String>,
     /// Also save a capture, for `pgstrace report`
     #[arg(short, long, value_name = "CAPTURE")]
     output: Option<PathBuf>,
@@ -109,13 +112,17 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
     let server = Server::examine(target.cluster)?;
     let selection = arguments.view.selection();
     selection.check_role(|| activity::roles_now(&server))?;
+    let inquiry = arguments.dsn.as_ref().map(|it| Inquiry::open(it, &server));
+    let inquiry = inquiry.transpose()?;
     Ok(Plan {
         server,
         options: Options {
             scope,
             backends: target.backends,
+            ignored: inquiry.as_ref().map(|it| it.backend),
             cells: arguments.cells,
         },
+        inquiry,
         duration: arguments.duration,
         workload,
         capture: arguments.output.as_ref().map(create).transpose()?,

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use crate::{
     analysis::{
+        answers::Answers,
         notes,
         selection::{Selection, SortKey},
     },
@@ -43,11 +44,16 @@ impl View {
         let selection = self.selection();
         let mut notes = notes::about(&profile);
         let all_calls = profile.totals().sum().count;
+        let mut answers = Answers::of(&profile);
         notes.extend(selection.apply(&mut profile));
+        if selection.query.is_some() || selection.role.is_some() {
+            answers.narrow_to(&profile);
+        }
         let report = Report {
             profile,
             all_calls,
             notes,
+            answers,
             selection,
             top: self.top.map(|top| top as usize),
         };

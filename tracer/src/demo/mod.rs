@@ -1,5 +1,6 @@
 //! Traces example workloads on a cluster that exists only for that.
 
+mod answer;
 mod scenario;
 
 use std::{io::Write, process::Stdio};
@@ -10,8 +11,12 @@ use pgstrace_sandbox::{Cluster, Installation};
 pub use self::scenario::Topic;
 use self::scenario::{COMMON_SETTINGS, INSERT, SCAN, SCHEMA, Scenario, Work};
 use crate::{
+    analysis::{
+        diff::{Diff, Side},
+        selection::Selection,
+    },
     model::{profile::Profile, record::Scope},
-    output::progress,
+    output::{self, Format, progress},
     postgres::{discovery, server::Server},
     recording::{self, Ending, Plan, Signals, Workload},
     source::ebpf::{DEFAULT_CELLS, Options},
@@ -46,23 +51,53 @@ impl Demo {
         signals: &mut Signals,
         show: impl Fn(Profile, &str) -> Result<()>,
     ) -> Result<()> {
-        for scenario in topics.iter().flat_map(|topic| topic.scenarios()) {
-            // A reader who has gone, as after `| head`, ends the demo.
-            if writeln!(std::io::stdout(), "\n===== {} =====\n", scenario.title).is_err() {
-                break;
+        let mut answers = Vec::new();
+        for &topic in topics {
+            let Some(sides) = self.investigate(topic, signals, &show).await? else {
+                return Ok(());
+            };
+            answers.push((answer::question(topic), answer::of(topic, &sides)));
+            if sides.len() > 1 && announce("Side by side") {
+                output::print_diff(&Diff::of(sides), None, Format::Text)?;
+            }
+        }
+        // They come last, where a terminal leaves the reader.
+        for (question, answer) in answers {
+            output::print_answer(&format!("ANSWER: {question}"), &answer)?;
+        }
+        Ok(())
+    }
+
+    /// `None` if the user has had enough.
+    async fn investigate(
+        &mut self,
+        topic: Topic,
+        signals: &mut Signals,
+        show: impl Fn(Profile, &str) -> Result<()>,
+    ) -> Result<Option<Vec<Side>>> {
+        let mut sides = Vec::new();
+        for scenario in topic.scenarios() {
+            if !announce(scenario.title) {
+                return Ok(None);
             }
             if let Some(reason) = self.start(&scenario)? {
                 let _ = writeln!(std::io::stdout(), "Not shown: {reason}");
                 continue;
             }
             let (workload, query) = self.workload(scenario.work)?;
-            match recording::record(self.plan(workload)?, signals).await? {
-                (_, Ending::Interrupted) => break,
+            let profile = match recording::record(self.plan(workload)?, signals).await? {
+                (_, Ending::Interrupted) => return Ok(None),
                 (_, Ending::Workload(status @ 1..)) => bail!("the workload ended with {status}"),
-                (profile, _) => show(profile, query)?,
-            }
+                (profile, _) => profile,
+            };
+            show(profile.clone(), query)?;
+            let selection = Selection {
+                query: Some(query.into()),
+                ..Selection::default()
+            };
+            sides.push(Side::new(scenario.title.into(), profile, &selection));
         }
-        Ok(())
+        Ok(Some(sides))
     }
 
     /// Returns the reason if this server or kernel cannot run the scenario.
@@ -118,11 +153,18 @@ impl Demo {
             options: Options {
                 scope: Scope::default(),
                 backends: Vec::new(),
+                ignored: None,
                 cells: DEFAULT_CELLS,
             },
             duration: None,
             workload: Some(workload),
             capture: None,
+            inquiry: None,
         })
     }
+}
+
+/// Returns false if the reader has gone, as after `| head`.
+fn announce(title: &str) -> bool {
+    writeln!(std::io::stdout(), "\n===== {title} =====\n").is_ok()
 }

@@ -1,7 +1,7 @@
 //! The running kernel's description of its own structs.
 
 use anyhow::{Context, Result, anyhow, bail};
-use btfparse::{ErrorKind, Offset, Readable, TypeInformation, TypeVariant};
+use btfparse::{ErrorKind, Integer32Value, Offset, Readable, TypeInformation, TypeVariant};
 
 const PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -44,6 +44,44 @@ impl KernelTypes {
     pub fn size(&self, structure: &str) -> Result<u32> {
         let size = self.0.size_of(self.id(structure)?);
         Ok(size.map_err(|error| anyhow!("{error:?}"))?.try_into()?)
+    }
+
+    /// The struct that each argument of a tracepoint points to. `None` for other arguments.
+    pub fn tracepoint_arguments(&self, name: &str) -> Result<Vec<Option<String>>> {
+        let types = self.0.get();
+        let pointee = |id: u32| match types.get(&id)? {
+            TypeVariant::Ptr(pointer) => types.get(pointer.tid()),
+            _ => None,
+        };
+        let id = self.0.id_of(&format!("btf_trace_{name}"));
+        let prototype = match id.and_then(|id| types.get(&id)) {
+            Some(TypeVariant::Typedef(it)) => pointee(*it.tid()),
+            _ => None,
+        };
+        let Some(TypeVariant::FuncProto(prototype)) = prototype else {
+            bail!("this kernel has no tracepoint {name}");
+        };
+        // The first is the tracepoint's own context.
+        let arguments = prototype.parameter_list().iter().skip(1);
+        let names = arguments.map(|argument| match pointee(argument.tid())? {
+            TypeVariant::Struct(it) => it.name().clone(),
+            _ => None,
+        });
+        Ok(names.collect())
+    }
+
+    pub fn enumerator(&self, enumeration: &str, name: &str) -> Result<u32> {
+        let value = || {
+            let TypeVariant::Enum(it) = self.0.get().get(&self.0.id_of(enumeration)?)? else {
+                return None;
+            };
+            let found = it.named_value_list().iter().find(|it| it.name == name)?;
+            match found.value {
+                Integer32Value::Signed(value) => value.try_into().ok(),
+                Integer32Value::Unsigned(value) => Some(value),
+            }
+        };
+        value().with_context(|| format!("this kernel's enum {enumeration} has no {name}"))
     }
 
     /// A function or variable can share a struct's name and hide it from the index.

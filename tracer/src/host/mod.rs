@@ -1,9 +1,11 @@
 //! The machine: its kernel, processes and binaries. Nothing here knows of PostgreSQL.
 
 pub mod btf;
+pub mod cgroup;
 pub mod elf;
 pub mod memory;
 pub mod privilege;
 pub mod process;
 pub mod sudo;
 pub mod syscall_table;
+pub mod volume;

@@ -1,8 +1,13 @@
 //! The environment of the user who typed sudo, which sudo keeps from its command.
 
-use std::{collections::HashMap, ffi::OsString};
+use std::{
+    collections::HashMap,
+    ffi::{OsStr, OsString},
+    process::Command,
+};
 
 use nix::unistd::getppid;
+use pgstrace_sandbox::Account;
 
 use super::process::HostPid;
 
@@ -28,4 +33,14 @@ pub fn dropped_variables(prefix: &str) -> impl Iterator<Item = (OsString, OsStri
         let has_prefix = name.as_encoded_bytes().starts_with(prefix.as_bytes());
         name == "PATH" || has_prefix && std::env::var_os(name).is_none()
     })
+}
+
+/// Under sudo it runs as the user who typed that, with their variables that start with `prefix`.
+pub fn command_as_invoker(program: &OsStr, prefix: &str) -> Command {
+    let mut command = Command::new(program);
+    if let Some(invoker) = Account::behind_sudo() {
+        invoker.impersonate(&mut command);
+        command.envs(dropped_variables(prefix));
+    }
+    command
 }

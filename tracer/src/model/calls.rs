@@ -13,16 +13,33 @@ pub struct Calls {
     /// `None` for a syscall that has no byte count.
     pub bytes: Option<u64>,
     pub latency: Latency,
+    /// Bytes fetched from storage. `None` where that cannot happen or cannot be seen.
+    #[serde(default)]
+    pub device_bytes: Option<u64>,
 }
 
 impl Calls {
     pub fn add(&mut self, other: &Self) {
         self.count = self.count.saturating_add(other.count);
         self.errors = self.errors.saturating_add(other.errors);
-        if let Some(bytes) = other.bytes {
-            self.bytes = Some(self.bytes.unwrap_or(0).saturating_add(bytes));
-        }
+        self.bytes = add_known(self.bytes, other.bytes);
+        self.device_bytes = add_known(self.device_bytes, other.device_bytes);
         self.latency.add(&other.latency);
+    }
+
+    /// Time that belongs to no whole call.
+    pub fn only_time(total_ns: u64) -> Self {
+        let mut calls = Self::default();
+        calls.latency.total_ns = total_ns;
+        calls
+    }
+
+    pub fn amount(&self) -> u64 {
+        self.bytes.unwrap_or(0)
+    }
+
+    pub fn mean_ns(&self) -> Option<u64> {
+        self.latency.total_ns.checked_div(self.count)
     }
 
     pub fn sum<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
@@ -30,6 +47,11 @@ impl Calls {
         all.into_iter().for_each(|calls| sum.add(calls));
         sum
     }
+}
+
+/// The sum of those that are known.
+pub fn add_known(one: Option<u64>, other: Option<u64>) -> Option<u64> {
+    one.into_iter().chain(other).reduce(u64::saturating_add)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -5,14 +5,17 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    calls::{Calls, Rows},
+    calls::{Calls, Rows, add_known},
     grouping,
+    measure::{Measure, Measures, RelationPath},
     profile::{Charged, ProcessCalls, Profile, Query, Subject},
-    quality::{Note, Quality, Shortfall},
+    quality::{Instrument, Note, Quality, Shortfall},
     record::{
         Account, DatabaseOid, Header, Interval, Owner, PartialCall, ProcessId, Record, Replies,
-        Series, SlowCall, Statement, StatementId,
+        Series, SlowCall, SlowTrip, Statement, StatementId,
     },
+    statistics::IoStatistics,
+    storage::{Storage, Tick},
 };
 
 /// Beyond this many slow calls, only the slowest are kept.
@@ -30,6 +33,12 @@ pub struct Fold {
     processes: Vec<ProcessCalls>,
     slow_calls: Vec<SlowCall>,
     partial_calls: Vec<PartialCall>,
+    measures: HashMap<Owner, Measures>,
+    slowest_trips: BTreeMap<StatementId, Vec<SlowTrip>>,
+    ticks: Vec<Tick>,
+    relations: BTreeMap<RelationPath, String>,
+    statistics: Vec<IoStatistics>,
+    streams: usize,
 }
 
 /// What only holds within one stream, since each numbers its definitions from 0.
@@ -67,14 +76,19 @@ impl Fold {
                 Some(&index) => self.processes[index].process = process,
                 None => {
                     stream.processes.insert(id, self.processes.len());
-                    let calls = BTreeMap::new();
-                    self.processes.push(ProcessCalls { process, calls });
+                    self.processes.push(ProcessCalls {
+                        process,
+                        calls: BTreeMap::new(),
+                        busy_ns: None,
+                    });
                 }
             },
             Record::Series(mut series) => {
                 match &mut series {
-                    Series::Row(owner, _) => stream.renumber(owner, known)?,
-                    Series::Process(id, _) => {
+                    Series::Row(owner, _) | Series::Measure(owner, _) => {
+                        stream.renumber(owner, known)?;
+                    }
+                    Series::Process(id, _) | Series::Busy(id) => {
                         ensure!(stream.processes.contains_key(id), "a process is undefined");
                     }
                 }
@@ -95,6 +109,13 @@ impl Fold {
             }
             Record::Note(note) => self.quality.notes.push(note),
             Record::End => stream.ended = true,
+            Record::SlowTrip(mut trip) => {
+                trip.statement = stream.index_of(trip.statement, known)?;
+                trip.start_ns = trip.start_ns.saturating_add(stream.delay_ns);
+                trip.join(self.slowest_trips.entry(trip.statement).or_default());
+            }
+            Record::Relation(path, name) => drop(self.relations.insert(path, name)),
+            Record::Statistics(rise) => self.statistics.push(rise),
         }
         Ok(())
     }
@@ -116,6 +137,7 @@ impl Fold {
         let (ours, theirs) = (&first.server, &header.server);
         let same_server = ours.version == theirs.version && ours.settings == theirs.settings;
         if !same_server {
+            self.quality.mixed = true;
             self.quality
                 .note("The captures differ in version or settings. The first's are shown.");
         }
@@ -124,6 +146,18 @@ impl Fold {
                 .note("The captures were made with different -p, --slow or --raw-text.");
             first.scope.widen(&header.scope);
         }
+        // A sum is unknown if any of its terms is.
+        let lacking = Instrument::ALL.into_iter().filter_map(|instrument| {
+            let reason = first.lacks(instrument).or(header.lacks(instrument))?;
+            Some((instrument, reason.to_owned()))
+        });
+        first.unavailable = Some(lacking.collect());
+        if first.storage != header.storage {
+            *first.storage = Storage::default();
+            (self.quality)
+                .note("The captures differ in their storage or its limits, so neither is shown.");
+        }
+        self.streams += 1;
         let delay_ns = header.started_unix_ns.wrapping_sub(first.started_unix_ns);
         self.stream = Some(Stream {
             first_statement: self.statements.len(),
@@ -135,15 +169,23 @@ impl Fold {
 
     fn add(&mut self, interval: &Interval) -> Result<()> {
         let stream = self.stream.as_mut().context("it has no header")?;
+        let mut tick = Tick {
+            duration_ns: interval.end_ns.saturating_sub(stream.duration_ns),
+            disks: interval.disks.clone(),
+            ..Tick::default()
+        };
         stream.duration_ns = interval.end_ns;
         for (id, calls) in &interval.calls {
             let found = stream.series.get_mut(id.0 as usize);
             let (series, sum) = found.context("a series is undefined")?;
             sum.add(calls);
-            if matches!(series, Series::Row(..)) {
-                self.calls = self.calls.saturating_add(calls.count);
+            match series {
+                Series::Row(..) => self.calls = self.calls.saturating_add(calls.count),
+                Series::Measure(_, measure) => tick.add(measure, calls),
+                _ => {}
             }
         }
+        self.ticks.push(tick);
         for &(id, replies) in &interval.replies {
             let index = stream.first_statement + id.0 as usize;
             let found = self.statements.get_mut(index);
@@ -175,8 +217,16 @@ impl Fold {
                 incomplete: true,
             });
         }
-        for (series, calls) in stream.series.into_iter().filter(|it| it.1.count > 0) {
+        for (series, calls) in stream.series {
             match series {
+                Series::Measure(owner, measure) => {
+                    self.measures.entry(owner).or_default().add(measure, &calls);
+                }
+                Series::Busy(id) => {
+                    let busy_ns = &mut self.processes[stream.processes[&id]].busy_ns;
+                    *busy_ns = add_known(*busy_ns, Some(calls.latency.total_ns));
+                }
+                _ if calls.count == 0 => {}
                 Series::Row(owner, key) => self.rows.entry(owner).or_default().add(&key, &calls),
                 Series::Process(id, syscall) => {
                     let process = &mut self.processes[stream.processes[&id]];
@@ -201,9 +251,24 @@ impl Fold {
                 }
             }
         }
+        let mut measures = Measures::default();
+        for (owner, mut own) in self.measures {
+            if let Owner::Statement(id) = owner {
+                queries[query_of[id.0 as usize]].measures.absorb(&own);
+            }
+            own.0.retain(|it, _| !matches!(it, Measure::File(..)));
+            measures.absorb(&own);
+        }
+        for trip in self.slowest_trips.values().flatten() {
+            trip.join(&mut queries[query_of[trip.statement.0 as usize]].slowest_trips);
+        }
+        if self.statistics.len() != self.streams {
+            self.statistics.clear();
+        }
         let unplaced = [Account::Unattributed, Account::Overflow];
         let unplaced = Rows::merged(unplaced.iter().filter_map(|it| accounts.get(it)));
         self.quality.unattributed_calls = unplaced.sum().count;
+        self.quality.overflowed = accounts.contains_key(&Account::Overflow);
 
         let subject = |owner: Owner| match owner {
             Owner::Account(account) => Subject::Account(account),
@@ -222,9 +287,32 @@ impl Fold {
             processes: self.processes,
             slow_calls,
             partial_calls,
+            measures,
+            ticks: self.ticks,
+            relations: self.relations,
+            statistics: self.statistics,
         };
         drop_empty_queries(&mut profile, &self.statements);
+        if !profile.header.has(Instrument::DeviceBytes) {
+            forget_device_bytes(&mut profile);
+        }
         Ok(profile)
+    }
+}
+
+/// Only some of the summed captures may have them, and a partial sum would read as the whole.
+fn forget_device_bytes(profile: &mut Profile) {
+    let of_queries = profile.queries.iter_mut().map(|query| &mut query.rows);
+    let rows = of_queries.chain(profile.accounts.values_mut());
+    let of_processes = profile
+        .processes
+        .iter_mut()
+        .flat_map(|it| it.calls.values_mut());
+    for calls in rows
+        .flat_map(|rows| rows.0.values_mut())
+        .chain(of_processes)
+    {
+        calls.device_bytes = None;
     }
 }
 
@@ -249,11 +337,15 @@ impl Stream {
     /// Makes an owner's statement id an index among the `known` statements of all streams.
     fn renumber(&self, owner: &mut Owner, known: usize) -> Result<()> {
         if let Owner::Statement(id) = owner {
-            let index = self.first_statement + id.0 as usize;
-            ensure!(index < known, "a statement is undefined");
-            *id = StatementId(index.try_into()?);
+            *id = self.index_of(*id, known)?;
         }
         Ok(())
+    }
+
+    fn index_of(&self, id: StatementId, known: usize) -> Result<StatementId> {
+        let index = self.first_statement + id.0 as usize;
+        ensure!(index < known, "a statement is undefined");
+        Ok(StatementId(index.try_into()?))
     }
 }
 

@@ -4,6 +4,7 @@ use std::{collections::HashMap, rc::Rc};
 
 use super::{
     calls::Rows,
+    measure::Measures,
     profile::{Query, QueryName},
     record::{DatabaseOid, QueryId, Replies, Statement},
 };
@@ -44,6 +45,8 @@ pub fn group(statements: &[(Statement, Replies)]) -> (Vec<Query>, Vec<usize>) {
                 name: name(statement, query_id),
                 replies: Some(Replies::default()),
                 rows: Rows::default(),
+                measures: Measures::default(),
+                slowest_trips: Vec::new(),
             });
         }
         let query = &mut queries[index];

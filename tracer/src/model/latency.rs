@@ -48,8 +48,13 @@ impl Latency {
         }
     }
 
-    /// Each call stands at the middle of its bucket, except the slowest, which is known exactly.
     pub fn percentiles(&self) -> Option<Percentiles> {
+        let [p50_ns, p99_ns] = self.quantiles([0.5, 0.99])?;
+        Some(Percentiles { p50_ns, p99_ns })
+    }
+
+    /// Each call stands at the middle of its bucket, except the slowest, which is known exactly.
+    pub fn quantiles<const N: usize>(&self, quantiles: [f64; N]) -> Option<[u64; N]> {
         let &(last, _) = self.buckets.last()?;
         let mut histogram = hdrhistogram::Histogram::<u64>::new(2).ok()?;
         for &(bucket, count) in &self.buckets {
@@ -58,11 +63,7 @@ impl Latency {
             histogram.record_n(middle.min(self.max_ns), others).ok()?;
         }
         histogram.record(self.max_ns).ok()?;
-        let at = |quantile: f64| histogram.value_at_quantile(quantile).min(self.max_ns);
-        Some(Percentiles {
-            p50_ns: at(0.5),
-            p99_ns: at(0.99),
-        })
+        Some(quantiles.map(|it| histogram.value_at_quantile(it).min(self.max_ns)))
     }
 }
 

@@ -7,9 +7,14 @@ use std::{
 
 use super::{
     calls::{Calls, RowKey, Rows},
-    quality::Quality,
-    record::{Account, DatabaseOid, Header, PartialCall, Process, QueryId, Replies, SlowCall},
+    measure::{Measures, RelationPath},
+    quality::{Instrument, Quality, Shortfall},
+    record::{
+        Account, DatabaseOid, Header, PartialCall, Process, QueryId, Replies, SlowCall, SlowTrip,
+    },
     role::Role,
+    statistics::IoStatistics,
+    storage::Tick,
     syscall::Syscall,
 };
 
@@ -24,12 +29,55 @@ pub struct Profile {
     pub processes: Vec<ProcessCalls>,
     pub slow_calls: Vec<Charged<SlowCall>>,
     pub partial_calls: Vec<Charged<PartialCall>>,
+    /// Of all queries and accounts together, files aside. No selection narrows it.
+    pub measures: Measures,
+    pub ticks: Vec<Tick>,
+    /// The names of tables and indexes. These two are empty without `--dsn`.
+    pub relations: BTreeMap<RelationPath, String>,
+    /// One for each capture.
+    pub statistics: Vec<IoStatistics>,
 }
 
 impl Profile {
     /// The wall-clock time of a moment in the trace.
     pub fn unix_ns_at(&self, offset_ns: i64) -> u64 {
         self.header.started_unix_ns.saturating_add_signed(offset_ns)
+    }
+
+    /// Why an instrument's numbers are missing or would mislead, if so.
+    pub fn lacks(&self, instrument: Instrument) -> Option<&str> {
+        let quality = &self.quality;
+        let dropped = quality.overflowed
+            || quality.has(Shortfall::MeasuresDropped)
+            || quality.has(Shortfall::CellsDropped);
+        self.header.lacks(instrument).or(match instrument {
+            // It is in the rows, which say for themselves what they lost.
+            Instrument::DeviceBytes => None,
+            _ if dropped => Some("the kernel's table was full; raise --cells"),
+            Instrument::IoUring if quality.has(Shortfall::RingRequestsDropped) => {
+                Some("too many reads were in progress at once")
+            }
+            _ => None,
+        })
+    }
+
+    pub fn has(&self, instrument: Instrument) -> bool {
+        self.lacks(instrument).is_none()
+    }
+
+    pub fn relation_at(&self, path: Option<&str>) -> Option<&str> {
+        self.relations
+            .get(&RelationPath(path?.into()))
+            .map(String::as_str)
+    }
+
+    /// The share of the whole trace in which an io worker had work. `None` for other processes.
+    pub fn busy_fraction(&self, entry: &ProcessCalls) -> Option<f64> {
+        let is_seen = self.has(Instrument::Budgets) && self.header.scope.pids.is_none();
+        let is_worker = entry.process.role.0 == Role::IO_WORKER && entry.process.pid.is_some();
+        let busy_ns = entry.busy_ns.unwrap_or(0).min(self.duration_ns);
+        (is_seen && is_worker && self.duration_ns > 0)
+            .then(|| busy_ns as f64 / self.duration_ns as f64)
     }
 
     pub fn roles(&self) -> BTreeSet<Role> {
@@ -64,6 +112,17 @@ pub struct QueryName {
 }
 
 impl QueryName {
+    /// Whether its first word is in a list of words separated by spaces.
+    pub fn starts_with(&self, words: &str) -> bool {
+        let first = self
+            .text
+            .split(|it: char| !it.is_ascii_alphabetic())
+            .find(|it| !it.is_empty());
+        words
+            .split(' ')
+            .any(|word| first.is_some_and(|it| it.eq_ignore_ascii_case(word)))
+    }
+
     pub fn shown_text(&self) -> &str {
         self.raw_text.as_ref().unwrap_or(&self.text)
     }
@@ -75,6 +134,9 @@ pub struct Query {
     /// `None` where they could not be seen.
     pub replies: Option<Replies>,
     pub rows: Rows,
+    pub measures: Measures,
+    /// Slowest first.
+    pub slowest_trips: Vec<SlowTrip>,
 }
 
 impl Query {
@@ -100,6 +162,8 @@ impl Query {
 pub struct ProcessCalls {
     pub process: Process,
     pub calls: BTreeMap<Syscall, Calls>,
+    /// An io worker's time outside its wait for work.
+    pub busy_ns: Option<u64>,
 }
 
 /// An `Owner`, with statements joined into queries.

@@ -20,6 +20,33 @@ pub enum Shortfall {
     FileUnreadable,
     HandleMismatch,
     OwnerUnreadable,
+    MeasuresDropped,
+    RingRequestsDropped,
+    BlockRunsMissed,
+}
+
+/// A kind of measurement that a trace may have to do without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Instrument {
+    /// Time budgets, commits, and all else that spans calls.
+    Budgets,
+    DeviceBytes,
+    /// Device operations inside a WAL sync.
+    BlockLayer,
+    /// Waits for a CPU inside a WAL sync.
+    Scheduler,
+    IoUring,
+}
+
+impl Instrument {
+    pub const ALL: [Self; 5] = [
+        Self::Budgets,
+        Self::DeviceBytes,
+        Self::BlockLayer,
+        Self::Scheduler,
+        Self::IoUring,
+    ];
 }
 
 impl Shortfall {
@@ -32,6 +59,7 @@ impl Shortfall {
                 | Self::EventsDropped
                 | Self::ProbeRunsMissed
                 | Self::SlowCallsDropped
+                | Self::RingRequestsDropped
         )
     }
 }
@@ -50,6 +78,10 @@ pub struct Quality {
     pub notes: Vec<Note>,
     /// Calls that no query or fixed account could be found for, overflow included.
     pub unattributed_calls: u64,
+    /// Some queries' calls went to the overflow account.
+    pub overflowed: bool,
+    /// It sums captures of servers that were set up differently.
+    pub mixed: bool,
 }
 
 impl Quality {
@@ -64,6 +96,17 @@ impl Quality {
     pub fn count(&mut self, shortfall: Shortfall, more: u64) {
         let count = self.shortfalls.entry(shortfall).or_default();
         *count = count.saturating_add(more);
+    }
+
+    pub fn has(&self, shortfall: Shortfall) -> bool {
+        self.shortfalls.get(&shortfall).is_some_and(|&it| it > 0)
+    }
+
+    /// Whether every call that was made is in the counts, which a dropped slow call still is.
+    pub fn has_every_call(&self) -> bool {
+        let slow = self.shortfalls.get(&Shortfall::SlowCallsDropped);
+        self.lost_events() == slow.copied().unwrap_or(0)
+            && !self.notes.iter().any(|note| note.incomplete)
     }
 
     pub fn lost_events(&self) -> u64 {

@@ -3,12 +3,17 @@
 //! Captures encode these types by position (see `docs/capture-format.md`), so a released field
 //! never moves, and a new one goes last with `#[serde(default)]`.
 
+use pgstrace_ebpf::event::SLOWEST_TRIPS;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    calls::{Calls, RowKey},
-    quality::{Note, Shortfall},
+    calls::{Calls, FileClass, RowKey},
+    measure::{Measure, RelationPath},
+    part::Part,
+    quality::{Instrument, Note, Shortfall},
     role::Role,
+    statistics::IoStatistics,
+    storage::{DiskOperations, Storage},
     syscall::Syscall,
 };
 
@@ -28,6 +33,24 @@ pub enum Record {
     Note(Note),
     /// The trace ended in good order.
     End,
+    SlowTrip(SlowTrip),
+    /// The table or index that a file belongs to.
+    Relation(RelationPath, String),
+    /// How far the server's own counters rose during the trace.
+    Statistics(IoStatistics),
+}
+
+impl Record {
+    /// The file of a table or an index that it mentions.
+    pub fn relation_file(&self) -> Option<RelationPath> {
+        match self {
+            Self::Series(Series::Measure(_, Measure::File(_, path))) => Some(path.clone()),
+            Self::Slow(call) if call.row.file_class == Some(FileClass::Relation) => {
+                call.file.clone().map(RelationPath)
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -69,6 +92,26 @@ pub struct Header {
     pub started_unix_ns: u64,
     pub server: ServerInfo,
     pub scope: Scope,
+    /// What was not measured, and why. `None` in format 1, which has no instrument at all.
+    #[serde(default)]
+    pub unavailable: Option<Vec<(Instrument, String)>>,
+    #[serde(default)]
+    pub storage: Box<Storage>,
+}
+
+impl Header {
+    /// Why an instrument's numbers are missing, if they are.
+    pub fn lacks(&self, instrument: Instrument) -> Option<&str> {
+        let Some(unavailable) = &self.unavailable else {
+            return Some("the capture is in format 1, which does not hold this; trace again");
+        };
+        let found = unavailable.iter().find(|entry| entry.0 == instrument);
+        found.map(|entry| entry.1.as_str())
+    }
+
+    pub fn has(&self, instrument: Instrument) -> bool {
+        self.lacks(instrument).is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -181,6 +224,9 @@ pub enum Owner {
 pub enum Series {
     Row(Owner, RowKey),
     Process(ProcessId, Syscall),
+    Measure(Owner, Measure),
+    /// An io worker's time outside its wait for work.
+    Busy(ProcessId),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -205,6 +251,30 @@ pub struct Interval {
     pub calls: Vec<(SeriesId, Calls)>,
     pub replies: Vec<(StatementId, Replies)>,
     pub shortfalls: Vec<(Shortfall, u64)>,
+    #[serde(default)]
+    pub disks: DiskOperations,
+}
+
+/// A round trip that is among its statement's slowest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlowTrip {
+    pub statement: StatementId,
+    pub pid: Pid,
+    pub start_ns: i64,
+    pub duration_ns: u64,
+    pub parts_ns: Vec<(Part, u64)>,
+}
+
+impl SlowTrip {
+    /// Adds it to a list of the slowest few, and says whether it is one of them.
+    pub fn join(&self, slowest: &mut Vec<Self>) -> bool {
+        let place = slowest.partition_point(|it| it.duration_ns >= self.duration_ns);
+        if place < SLOWEST_TRIPS {
+            slowest.insert(place, self.clone());
+            slowest.truncate(SLOWEST_TRIPS);
+        }
+        place < SLOWEST_TRIPS
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

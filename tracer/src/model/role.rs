@@ -10,6 +10,7 @@ impl Role {
     pub const CLIENT_BACKEND: &str = "client backend";
     pub const BACKGROUND_WORKER: &str = "background worker";
     pub const AUTOVACUUM_WORKER: &str = "autovacuum worker";
+    pub const CHECKPOINTER: &str = "checkpointer";
     pub const IO_WORKER: &str = "io worker";
     pub const PARALLEL_WORKER: &str = "parallel worker";
 

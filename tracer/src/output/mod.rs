@@ -4,13 +4,15 @@ pub mod escape;
 mod json;
 pub mod status_line;
 mod text;
-mod units;
 
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
 
-use crate::{analysis::selection::Selection, model::profile::Profile};
+use crate::{
+    analysis::{answers::Answers, check::Outcome, diff::Diff, selection::Selection},
+    model::profile::Profile,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -25,16 +27,51 @@ pub struct Report {
     /// How many there were before narrowing.
     pub all_calls: u64,
     pub notes: Vec<String>,
+    pub answers: Answers,
     pub selection: Selection,
     pub top: Option<usize>,
 }
 
 pub fn print(report: &Report, format: Format) -> Result<()> {
-    let written = match format {
-        // anstream drops the colours under NO_COLOR, and when this is no terminal.
-        Format::Text => anstream::stdout().write_all(text::render(report).as_bytes()),
-        Format::Json => json::write(report, BufWriter::new(io::stdout().lock())),
-    };
+    match format {
+        Format::Text => print_text(&text::render(report)),
+        Format::Json => print_json(&json::document(report)),
+    }
+}
+
+pub fn print_diff(diff: &Diff, top: Option<usize>, format: Format) -> Result<()> {
+    match format {
+        Format::Text => print_text(&text::diff::render(diff, top)),
+        Format::Json => print_json(&json::diff::document(diff, top)),
+    }
+}
+
+/// Each outcome comes with its assertion, as it was typed.
+pub fn print_checks(checks: &[(&str, Outcome)]) -> Result<()> {
+    print_text(&text::checks::render(checks))
+}
+
+/// A titled list.
+pub fn print_answer(title: &str, answer: &[String]) -> Result<()> {
+    print_text(&text::answer(title, answer))
+}
+
+/// anstream drops the colours under NO_COLOR, and when this is no terminal.
+fn print_text(text: &str) -> Result<()> {
+    finish(anstream::stdout().write_all(text.as_bytes()))
+}
+
+fn print_json(document: &impl serde::Serialize) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = serde_json::to_writer(&mut out, document).map_err(io::Error::from);
+    finish(
+        written
+            .and_then(|()| writeln!(out))
+            .and_then(|()| out.flush()),
+    )
+}
+
+fn finish(written: io::Result<()>) -> Result<()> {
     match written {
         // The reader has seen enough, as with `| head`.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -10,8 +10,9 @@ use std::{
 
 use terminal_size::{Height, Width, terminal_size_of};
 
-use super::{progress, units};
+use super::progress;
 use crate::model::{fold::Progress, record::ServerInfo};
+use crate::units;
 
 const REDRAW_EVERY: Duration = Duration::from_millis(250);
 const SAVE_CURSOR: &str = "\x1b7";

@@ -50,6 +50,14 @@ pub struct Globals {
     pub standard_strings: Address,
     pub compute_query_id: Address,
     pub query_id_enabled: Address,
+    pub last_record_end: Address,
+    pub last_commit_end: Address,
+    pub synchronous_commit: Address,
+    pub commit_delay: Address,
+    pub effective_io_concurrency: Address,
+    pub maintenance_io_concurrency: Address,
+    /// From 17.
+    pub io_combine_limit: Option<Address>,
 }
 
 /// The shared array of asynchronous I/O handles.
@@ -147,6 +155,13 @@ fn globals(variables: &Variables<'_>) -> Result<Globals> {
         standard_strings: address(&["standard_conforming_strings"])?,
         compute_query_id: address(&["compute_query_id"])?,
         query_id_enabled: address(&["query_id_enabled"])?,
+        last_record_end: address(&["XactLastRecEnd"])?,
+        last_commit_end: address(&["XactLastCommitEnd"])?,
+        synchronous_commit: address(&["synchronous_commit"])?,
+        commit_delay: address(&["CommitDelay"])?,
+        effective_io_concurrency: address(&["effective_io_concurrency"])?,
+        maintenance_io_concurrency: address(&["maintenance_io_concurrency"])?,
+        io_combine_limit: address(&["io_combine_limit"]).ok(),
     })
 }
 

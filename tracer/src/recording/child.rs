@@ -4,7 +4,6 @@ use std::{ffi::OsString, io, os::unix::process::ExitStatusExt, process::Command,
 
 use anyhow::{Result, anyhow};
 use nix::{sys::signal, unistd::Pid};
-use pgstrace_sandbox::Account;
 
 use crate::host::{process::HostPid, sudo};
 
@@ -16,12 +15,8 @@ impl Workload {
     /// Under sudo it runs as the user who typed it. `None` for no words.
     pub fn from_words(words: &[OsString]) -> Option<Self> {
         let (program, arguments) = words.split_first()?;
-        let mut command = Command::new(program);
+        let mut command = sudo::command_as_invoker(program, "PG");
         command.args(arguments);
-        if let Some(invoker) = Account::behind_sudo() {
-            invoker.impersonate(&mut command);
-            command.envs(sudo::dropped_variables("PG"));
-        }
         Some(Self(command))
     }
 }

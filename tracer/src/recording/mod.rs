@@ -3,7 +3,7 @@
 mod child;
 mod signals;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use tokio::time::{Instant, MissedTickBehavior, sleep_until};
@@ -12,9 +12,9 @@ use self::child::Child;
 pub use self::{child::Workload, signals::Signals};
 use crate::{
     capture::CaptureFile,
-    model::{fold::Fold, profile::Profile, quality::Note, record::Record},
+    model::{fold::Fold, measure::RelationPath, profile::Profile, quality::Note, record::Record},
     output::status_line::StatusLine,
-    postgres::server::Server,
+    postgres::{inquiry::Inquiry, server::Server},
     source::ebpf::{Options, Tracer},
 };
 
@@ -29,6 +29,7 @@ pub struct Plan {
     pub duration: Option<Duration>,
     pub workload: Option<Workload>,
     pub capture: Option<CaptureFile>,
+    pub inquiry: Option<Inquiry>,
 }
 
 pub enum Ending {
@@ -45,6 +46,8 @@ struct Sinks {
     fold: Fold,
     capture: Option<CaptureFile>,
     capture_error: Option<anyhow::Error>,
+    /// Those that an inquiry is to name.
+    files: BTreeSet<RelationPath>,
 }
 
 impl Sinks {
@@ -54,13 +57,17 @@ impl Sinks {
         {
             (self.capture, self.capture_error) = (None, Some(error));
         }
+        self.files
+            .extend(records.iter().filter_map(Record::relation_file));
         records.into_iter().try_for_each(|it| self.fold.push(it))
     }
 }
 
 pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Ending)> {
     let info = plan.server.info.clone();
-    let mut tracer = Tracer::start(plan.server, plan.options)?;
+    let mut inquiry = plan.inquiry;
+    let begin_inquiry = || inquiry.as_mut().map_or(Ok(()), Inquiry::begin);
+    let mut tracer = Tracer::start(plan.server, plan.options, begin_inquiry)?;
     let started = Instant::now();
     let deadline = plan.duration.and_then(|it| started.checked_add(it));
     let mut status = StatusLine::announce(&info, plan.duration, plan.workload.is_some());
@@ -69,6 +76,7 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
         fold: Fold::default(),
         capture: plan.capture,
         capture_error: None,
+        files: BTreeSet::new(),
     };
 
     let mut ticks = tokio::time::interval(POLL_EVERY);
@@ -94,7 +102,8 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
         }
     };
 
-    let mut last_records = tracer.finish()?;
+    sinks.accept(tracer.finish()?)?;
+    let mut last_records = inquiry.map_or(Vec::new(), |it| it.finish(&sinks.files));
     let was_running = match child {
         Some(child) => child.stop().await,
         None => false,
@@ -106,11 +115,9 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
     };
     if let Some(text) = remark {
         let incomplete = false;
-        last_records.insert(
-            last_records.len() - 1,
-            Record::Note(Note { text, incomplete }),
-        );
+        last_records.push(Record::Note(Note { text, incomplete }));
     }
+    last_records.push(Record::End);
     drop(status);
     sinks.accept(last_records)?;
     if let Some(error) = sinks.capture_error {

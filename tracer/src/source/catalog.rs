@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use crate::model::{
     calls::{Calls, RowKey},
     fold::keep_slowest,
+    measure::{Measure, RelationPath},
     quality::Shortfall,
     record::{
         Account, Interval, Owner, Process, ProcessId, Record, Replies, Series, SeriesId, SlowCall,
-        Statement, StatementId,
+        SlowTrip, Statement, StatementId,
     },
     role::Role,
+    storage::DiskOperations,
     syscall::Syscall,
 };
 
@@ -18,6 +20,8 @@ use crate::model::{
 const MOST_STATEMENTS: usize = 200_000;
 const MOST_TEXT_BYTES: usize = 64 << 20;
 const MOST_SLOW_CALLS_PER_INTERVAL: usize = 1_000;
+/// Past this many series, a query's further files are summed as one.
+const MOST_SERIES_FOR_FILES: usize = 200_000;
 
 #[derive(Default)]
 pub struct Catalog {
@@ -33,6 +37,7 @@ pub struct Catalog {
     replies: BTreeMap<StatementId, Replies>,
     shortfalls: BTreeMap<Shortfall, u64>,
     slow_calls: Vec<SlowCall>,
+    slowest_trips: HashMap<StatementId, Vec<SlowTrip>>,
 }
 
 impl Catalog {
@@ -92,6 +97,30 @@ impl Catalog {
         self.series(Series::Process(process, syscall))
     }
 
+    pub fn add_measure(&mut self, owner: Owner, measure: Measure, calls: &Calls) {
+        let mut series = Series::Measure(owner, measure);
+        if self.series.len() >= MOST_SERIES_FOR_FILES
+            && !self.series.contains_key(&series)
+            && let Series::Measure(_, Measure::File(_, path)) = &mut series
+        {
+            *path = RelationPath::others();
+        }
+        let series = self.series(series);
+        self.add_calls(series, calls);
+    }
+
+    pub fn add_busy_time(&mut self, process: ProcessId, busy_ns: u64) {
+        let series = self.series(Series::Busy(process));
+        self.add_calls(series, &Calls::only_time(busy_ns));
+    }
+
+    /// Many keys can stand for one statement, and each reports its own slowest.
+    pub fn add_slow_trip(&mut self, trip: SlowTrip) {
+        if trip.join(self.slowest_trips.entry(trip.statement).or_default()) {
+            self.push(Record::SlowTrip(trip));
+        }
+    }
+
     fn series(&mut self, series: Series) -> SeriesId {
         let next = SeriesId(self.series.len() as u32);
         *self.series.entry(series).or_insert_with_key(|series| {
@@ -118,7 +147,7 @@ impl Catalog {
         self.slow_calls.push(call);
     }
 
-    pub fn close_interval(&mut self, end_ns: u64) {
+    pub fn close_interval(&mut self, end_ns: u64, disks: DiskOperations) {
         let omitted = keep_slowest(&mut self.slow_calls, MOST_SLOW_CALLS_PER_INTERVAL);
         self.add_shortfall(Shortfall::SlowCallsOmitted, omitted);
         self.records
@@ -128,6 +157,7 @@ impl Catalog {
             calls: std::mem::take(&mut self.calls).into_iter().collect(),
             replies: std::mem::take(&mut self.replies).into_iter().collect(),
             shortfalls: std::mem::take(&mut self.shortfalls).into_iter().collect(),
+            disks,
         }));
     }
 

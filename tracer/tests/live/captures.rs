@@ -22,7 +22,7 @@ fn under_sudo_the_command_and_the_capture_are_the_users() {
         .arg("-o")
         .arg(&capture);
     let output = succeed(trace.args(["--", "sh", "-c", "id -u; id -G"]));
-    let (ids, live) = output.split_at(output.find("Server").unwrap());
+    let (ids, live) = output.split_at(output.find("FINDINGS").unwrap());
     assert_eq!(ids.lines().next().unwrap(), account.uid.to_string());
     assert!(!ids.split_whitespace().any(|id| id == "0"), "{ids}");
 

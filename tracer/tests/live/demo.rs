@@ -14,14 +14,27 @@ fn every_scenario_prints_its_report() {
         "\n  fadvise64 ",
         "\n io worker\n",
         "\n  io_uring_enter ",
+        "io_method  sync  worker  io_uring",
         "\n  fadvise64 ",
         "No calls to fadvise64",
+        "fadvise-absent",
         "1,600 round trips",
         "LWLock:WALWrite",
+        "another's WAL sync",
     ];
     assert_eq!(reports.len(), expected.len());
     for (report, part) in reports.iter().zip(expected) {
         assert!(report.contains(part), "{part:?} is not in {report}");
+    }
+    let answers: Vec<_> = output.split("\nANSWER: ").skip(1).collect();
+    let expected = ["hand-off", "issued 0 fadvise calls", "commits per sync"];
+    assert_eq!(answers.len(), expected.len());
+    for (answer, part) in answers.iter().zip(expected) {
+        let answer = answer.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(
+            answer.contains(part) && !answer.contains("unavailable"),
+            "{answer}"
+        );
     }
     let directory = output.split_whitespace().find(|it| it.ends_with("/data,"));
     let directory = std::path::Path::new(directory.unwrap());

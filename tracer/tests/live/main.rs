@@ -13,4 +13,5 @@ mod pipelines;
 mod privacy;
 mod processes;
 mod protocols;
+#[path = "../support/mod.rs"]
 mod support;

@@ -1,77 +1,138 @@
 //! What a descriptor refers to, read from the kernel's own table. So it is right for descriptors
 //! that were opened before the trace, inherited or reused.
 
-use aya_ebpf::helpers::bpf_get_current_task;
+use aya_ebpf::bindings::BPF_ANY;
 use pgstrace_ebpf::{
     config::SyscallTraits,
     counter::Counter,
-    event::{NAME_SIZE, PATH_DEPTH},
-    file_class::{FileClass, Name},
+    event::{self, EventKind, Path},
+    file_class::{FileClass, FileId, Name},
+    mix,
     task::{FILE_CACHE_SLOTS, Task},
 };
 
 use crate::{
-    maps::{count, offset, opaque},
-    memory::{kernel, kernel_string},
+    maps::{EVENTS, NAMED_FILES, QUIETLY, count, offset, opaque},
+    memory::{kernel, kernel_string, running_task},
 };
 
 const FILE_TYPE: u16 = 0o170_000;
 const SOCKET: u16 = 0o140_000;
 const REGULAR: u16 = 0o100_000;
 
-/// A cache entry is the descriptor's high bits above the class.
+/// `O_SYNC` includes it.
+const O_DSYNC: u32 = 0o10_000;
+
+/// A file's id, then in the cache the descriptor's high bits, then the file's class.
+#[derive(Clone, Copy)]
+pub struct File(u64);
+
 const CLASS_BITS: u32 = 3;
+const ID_SHIFT: u32 = 16;
+
+impl File {
+    const NONE: Self = Self(0);
+
+    #[inline(always)]
+    const fn unnamed(class: FileClass) -> Self {
+        Self(class.0 as u64)
+    }
+
+    #[inline(always)]
+    pub const fn class(self) -> FileClass {
+        FileClass(self.0 as u8 & ((1 << CLASS_BITS) - 1))
+    }
+
+    #[inline(always)]
+    pub const fn id(self) -> FileId {
+        FileId(self.0 >> ID_SHIFT)
+    }
+
+    #[inline(always)]
+    const fn tag(self) -> u32 {
+        (self.0 as u16 >> CLASS_BITS) as u32
+    }
+}
 
 #[inline(always)]
-pub fn class_of(task: &mut Task, fd: i32) -> FileClass {
+pub fn look_up(task: &mut Task, fd: i32) -> File {
     let Ok(fd) = u32::try_from(fd) else {
-        return FileClass::NONE;
+        return File::NONE;
     };
     let tag = fd / FILE_CACHE_SLOTS as u32;
     let entry = &mut task.files[fd as usize % FILE_CACHE_SLOTS];
-    if *entry != 0 && u32::from(*entry >> CLASS_BITS) == tag && !task.shares_files.get() {
-        return FileClass(*entry as u8 & ((1 << CLASS_BITS) - 1));
+    if *entry != 0 && File(*entry).tag() == tag && !task.shares_files.get() {
+        return File(*entry);
     }
-    let class = FileClass(classify_descriptor(fd) as u8);
-    if class != FileClass::NONE
-        && let Ok(fresh) = u16::try_from(tag << CLASS_BITS | u32::from(class.0))
-    {
-        *entry = fresh;
+    let file = File(classify_descriptor(fd));
+    if file.0 != 0 && tag < 1 << (ID_SHIFT - CLASS_BITS) {
+        *entry = file.0 | u64::from(tag << CLASS_BITS);
     }
-    class
+    file
+}
+
+/// Notes in the call what its descriptor refers to.
+#[inline(always)]
+pub fn describe(task: &mut Task) {
+    let file = look_up(task, task.call.fd);
+    (task.call.file_class, task.call.file) = (file.class(), file.id());
 }
 
 /// Drops from the cache what the call being entered may close.
 #[inline(always)]
 pub fn forget_closed(task: &mut Task) {
-    if task.call.traits.has(SyscallTraits::CLOSES_FD) {
+    if task.call.is(SyscallTraits::CLOSES_FD) {
         task.files[task.call.fd as usize % FILE_CACHE_SLOTS] = 0;
-    } else if task.call.traits.has(SyscallTraits::CLOSES_ANY) {
-        task.files = [0; FILE_CACHE_SLOTS];
+    } else if task.call.is(SyscallTraits::CLOSES_ANY) {
+        for entry in &mut task.files {
+            // SAFETY: it is a reference. Volatile keeps the loop from becoming a call of memset.
+            unsafe { core::ptr::write_volatile(entry, 0) };
+        }
     }
 }
 
-/// Returns a `FileClass`, which is `NONE` for a descriptor that is not open.
+/// Returns a `File`, which is `NONE` for a descriptor that is not open.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn classify_descriptor(fd: u32) -> u64 {
-    let class = open_file(fd).and_then(|file| match file {
-        0 => Some(FileClass::NONE),
+    let file = open_file(fd).and_then(|file| match file {
+        0 => Some(File::NONE),
         file => classify(file),
     });
-    let class = class.unwrap_or_else(|| {
+    let Some(file) = file else {
         count(Counter::FileUnreadable);
-        FileClass::NONE
-    });
-    class.0.into()
+        return File::NONE.0;
+    };
+    if file.class() == FileClass::RELATION {
+        announce_file(fd, file.id().0);
+    }
+    file.0
+}
+
+/// Tells user space a file's path, once. Returns whether it did so now.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn announce_file(fd: u32, id: u64) -> u64 {
+    let id = FileId(id);
+    if NAMED_FILES.get_ptr(id).is_some() {
+        return 0;
+    }
+    let Some(mut entry) = EVENTS.reserve::<event::File>(0) else {
+        count(Counter::EventDropped);
+        return 0;
+    };
+    // SAFETY: the ring's memory is initialised, and every bit pattern is a `File`.
+    let event = unsafe { entry.assume_init_mut() };
+    (event.kind, event.id) = (EventKind::FILE, id);
+    read_path(fd.cast_signed(), &mut event.path);
+    entry.submit(QUIETLY);
+    NAMED_FILES.insert(id, 1, BPF_ANY.into()).is_ok().into()
 }
 
 /// The `struct file` behind a descriptor, or 0.
 #[inline(always)]
 fn open_file(fd: u32) -> Option<u64> {
-    // SAFETY: the helper takes no arguments and cannot fail.
-    let task = unsafe { bpf_get_current_task() };
-    let files: u64 = kernel(task + offset(|k| &k.task_files))?;
+    let files: u64 = kernel(running_task() + offset(|k| &k.task_files))?;
     let table: u64 = kernel(files + offset(|k| &k.files_fdt))?;
     if fd >= kernel::<u32>(table + offset(|k| &k.fdtable_max_fds))? {
         return Some(0);
@@ -81,18 +142,29 @@ fn open_file(fd: u32) -> Option<u64> {
 }
 
 #[inline(always)]
-fn classify(file: u64) -> Option<FileClass> {
+fn classify(file: u64) -> Option<File> {
     let inode: u64 = kernel(file + offset(|k| &k.file_inode))?;
     match kernel::<u16>(inode + offset(|k| &k.inode_mode))? & FILE_TYPE {
-        SOCKET => return Some(FileClass::SOCKET),
+        SOCKET => return Some(File::unnamed(FileClass::SOCKET)),
         REGULAR => {}
-        _ => return Some(FileClass::OTHER),
+        _ => return Some(File::unnamed(FileClass::OTHER)),
     }
     let dentry: u64 = kernel(file + offset(|k| &k.file_dentry))?;
     let (mut name, mut directory): (Name, Name) = ([0; _], [0; _]);
     read_name(dentry, &mut name)?;
-    read_name(parent_of(dentry)?, &mut directory)?;
-    Some(FileClass::of_file(&name, &directory))
+    let parent = parent_of(dentry)?;
+    read_name(parent, &mut directory)?;
+    Some(match FileClass::of_file(&name, &directory) {
+        FileClass::RELATION => {
+            let words = name.as_chunks::<8>().0.iter();
+            let id = words.fold(parent, |id, word| mix(id, u64::from_ne_bytes(*word)));
+            File(id << ID_SHIFT | u64::from(FileClass::RELATION.0))
+        }
+        FileClass::WAL if kernel::<u32>(file + offset(|k| &k.file_flags))? & O_DSYNC != 0 => {
+            File::unnamed(FileClass::SYNCED_WAL)
+        }
+        class => File::unnamed(class),
+    })
 }
 
 #[inline(always)]
@@ -107,7 +179,7 @@ fn read_name(dentry: u64, into: &mut [u8]) -> Option<()> {
 
 /// Writes the last parts of a descriptor's path, innermost first.
 #[inline(always)]
-pub fn read_path(fd: i32, path: &mut [[u8; NAME_SIZE]; PATH_DEPTH]) -> Option<()> {
+pub fn read_path(fd: i32, path: &mut Path) -> Option<()> {
     path.iter_mut().for_each(|part| part[0] = 0);
     let file = open_file(u32::try_from(fd).ok()?)?;
     let mut dentry: u64 = kernel(file + offset(|k| &k.file_dentry))?;

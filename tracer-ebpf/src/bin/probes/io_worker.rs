@@ -25,9 +25,9 @@ pub struct Straggler {
     charge: Charge,
 }
 
-/// `file_offset` is the call's fourth argument.
 #[inline(always)]
-pub fn charge(task: &mut Task, server: &Server, file_offset: u64) -> Charge {
+pub fn charge(task: &mut Task, server: &Server) -> Charge {
+    let file_offset = task.call.arguments[3];
     let transfers = task.call.traits.has(SyscallTraits::POSITIONED);
     let handle = current_handle(server)
         .filter(|&handle| !transfers || describes(handle, server, task.call.fd, file_offset));
@@ -36,11 +36,12 @@ pub fn charge(task: &mut Task, server: &Server, file_offset: u64) -> Charge {
     let (charge, owner_selected) = match (handle, owner, owner.and_then(maps::slot)) {
         (Some(handle), Some(owner), Some(slot)) => {
             slot.served = Flag::YES;
+            task.call.for_slot = owner;
             let charge =
                 straggler(handle, server).unwrap_or_else(|| charge_of_owner(server, owner, slot));
             (charge, slot.selected.get())
         }
-        _ if transfers && files::class_of(task, task.call.fd) == FileClass::RELATION => {
+        _ if transfers && files::look_up(task, task.call.fd).class() == FileClass::RELATION => {
             count(Counter::HandleMismatch);
             (Charge::UNATTRIBUTED, false)
         }

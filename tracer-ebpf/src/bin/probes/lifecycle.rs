@@ -45,7 +45,8 @@ fn fork(parent_struct: u64, child_struct: u64) -> Option<()> {
         count(Counter::TaskDropped);
         return None;
     };
-    child.id = TaskId::new(tid, now());
+    child.returned_ns = now();
+    child.id = TaskId::new(tid, child.returned_ns);
     if is_thread {
         parent.shares_files = Flag::YES;
         child.shares_files = Flag::YES;

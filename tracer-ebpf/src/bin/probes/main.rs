@@ -11,17 +11,26 @@
     reason = "passing by value would copy to a stack of 512 bytes"
 )]
 
+mod block;
+mod budget;
+mod commit;
 mod files;
 mod io_worker;
 mod lifecycle;
 mod maps;
+mod measures;
 mod memory;
+mod pool;
+mod reads;
+mod ring;
 mod role;
 mod session;
 mod statement;
+mod sync;
 mod syscalls;
 mod tally;
 mod text;
+mod wakeup;
 mod wire;
 
 #[unsafe(link_section = "license")]

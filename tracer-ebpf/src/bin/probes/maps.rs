@@ -10,12 +10,22 @@ use aya_ebpf::{
 use pgstrace_ebpf::{
     cell::{Cell, CellKey},
     charge::Charge,
+    clock::Clock,
     config::{KernelLayout, Phase, SYSCALL_SLOTS, Server, Settings, SyscallTraits},
     counter::Counter,
+    event::SLOWEST_TRIPS,
+    file_class::FileId,
     task::{Slot, Task},
 };
 
-use crate::{io_worker::Straggler, statement::Announcement, text::Scratch, wire::Name};
+use crate::{
+    io_worker::Straggler,
+    ring::{RingRequest, RingThread},
+    statement::Announcement,
+    sync::SyncWatch,
+    text::Scratch,
+    wire::Name,
+};
 
 #[unsafe(no_mangle)]
 static SETTINGS: Settings = bytemuck::zeroed();
@@ -60,6 +70,42 @@ pub static PREPARED: LruHashMap<Name, Charge, 16384> = LruHashMap::new();
 /// By the address of the I/O handle.
 #[btf_map]
 pub static STRAGGLERS: LruHashMap<u64, Straggler, 8192> = LruHashMap::new();
+
+/// Relation files whose path user space has been told.
+#[btf_map]
+pub static NAMED_FILES: LruHashMap<FileId, u8, 16384> = LruHashMap::new();
+
+/// When a place in a file was advised, until it is read.
+#[btf_map]
+pub static ADVISED: LruHashMap<u64, u64, 65536> = LruHashMap::new();
+
+/// The durations of each statement's slowest round trips, slowest first.
+#[btf_map]
+pub static SLOWEST: LruHashMap<Charge, [u64; SLOWEST_TRIPS], 8192> = LruHashMap::new();
+
+/// By the address of the kernel's request.
+#[btf_map]
+pub static RING_REQUESTS: HashMap<u64, RingRequest, 1> = HashMap::new();
+
+#[btf_map]
+pub static RING_THREAD: PerCpuArray<RingThread, 1> = PerCpuArray::new();
+
+/// The number of the sync that a bio or a request belongs to, by its address.
+#[btf_map]
+pub static SYNC_OPERATIONS: LruHashMap<u64, u64, 4096> = LruHashMap::new();
+
+/// What the whole cluster has one of.
+#[repr(C)]
+pub struct Cluster {
+    /// How long all io workers together have been busy.
+    pub pool_busy_ns: u64,
+    /// Runs while the checkpointer syncs a file.
+    pub checkpoint: Clock,
+    pub sync: SyncWatch,
+}
+
+#[btf_map]
+static CLUSTER: Array<Cluster, 1> = Array::new();
 
 #[btf_map]
 static COUNTERS: Array<u64, { Counter::ALL.len() }> = Array::new();
@@ -111,11 +157,16 @@ pub fn server() -> Option<&'static Server> {
 /// The running thread's id, if it lives in the server's PID namespace.
 #[inline(always)]
 pub fn current_tid(server: &Server) -> Option<u32> {
+    current_ids(server).map(|ids| ids.pid)
+}
+
+#[inline(always)]
+pub fn current_ids(server: &Server) -> Option<bpf_pidns_info> {
     let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
     let (device, inode) = (server.namespace_device, server.namespace_inode);
     // SAFETY: `ids` is writable and as long as the size passed.
     let status = unsafe { bpf_get_ns_current_pid_tgid(device, inode, &mut ids, 8) };
-    (status == 0).then_some(ids.pid)
+    (status == 0).then_some(ids)
 }
 
 /// The running thread's entry, if it is one of the server's.
@@ -126,8 +177,8 @@ pub fn current_task(server: &Server) -> Option<&'static mut Task> {
 
 #[inline(always)]
 pub fn task(tid: u32) -> Option<&'static mut Task> {
-    // SAFETY: a map value outlives the program run, and only the task itself (or its parent,
-    // before it first runs) touches its entry.
+    // SAFETY: a map value outlives the program run. Other tasks touch only single aligned words
+    // of an entry, or all of it before its task first runs.
     TASKS.get_ptr_mut(tid).map(|task| unsafe { &mut *task })
 }
 
@@ -139,6 +190,12 @@ pub fn slot(number: u32) -> Option<&'static mut Slot> {
 }
 
 #[inline(always)]
+pub fn cluster() -> Option<&'static mut Cluster> {
+    // SAFETY: as for a slot.
+    CLUSTER.get_ptr_mut(0).map(|it| unsafe { &mut *it })
+}
+
+#[inline(always)]
 pub fn scratch() -> Option<&'static mut Scratch> {
     // SAFETY: only the entry program uses it, and the kernel never nests a program on one CPU.
     SCRATCH.get_ptr_mut(0).map(|it| unsafe { &mut *it })
@@ -146,8 +203,23 @@ pub fn scratch() -> Option<&'static mut Scratch> {
 
 #[inline(always)]
 pub fn increment(word: *mut u64) {
+    add_atomically(word, 1);
+}
+
+#[inline(always)]
+pub fn add_atomically(word: *mut u64, more: u64) {
     // SAFETY: callers pass a map value. This is the one atomic instruction that Linux 5.10 has.
-    unsafe { core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) word, in(reg) 1u64) };
+    unsafe { core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) word, in(reg) more) };
+}
+
+/// Notes that something that a clock times began (1) or ended (-1). Two CPUs that do so at once
+/// can count one stretch twice, so readers cap what they take from a clock.
+#[inline(always)]
+pub fn step(clock: &mut Clock, now_ns: u64, change: i64) {
+    let ran_ns = clock.running_ns(now_ns);
+    clock.changed_ns = now_ns;
+    add_atomically(&mut clock.elapsed_ns, ran_ns);
+    add_atomically(&mut clock.in_progress, change.cast_unsigned());
 }
 
 #[inline(always)]

@@ -48,6 +48,13 @@ pub fn kernel<T: Pod>(address: u64) -> Option<T> {
     read(generated::bpf_probe_read_kernel, address)
 }
 
+/// The address of the running task's `task_struct`.
+#[inline(always)]
+pub fn running_task() -> u64 {
+    // SAFETY: the helper takes no arguments and cannot fail.
+    unsafe { generated::bpf_get_current_task() }
+}
+
 /// Copies as much of a C string as fits, and returns that length without the NUL.
 #[inline(always)]
 pub fn user_string(address: u64, into: &mut [u8]) -> Option<u64> {

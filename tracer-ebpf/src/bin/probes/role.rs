@@ -55,7 +55,8 @@ pub fn settle(task: &mut Task, server: &Server) -> Option<()> {
 #[inline(always)]
 fn publish_for_io_workers(task: &mut Task, server: &Server, statement: Charge) -> Option<()> {
     task.session.statement = statement;
-    let slot = maps::slot(user(server.globals.slot)?)?;
+    task.session.slot = user(server.globals.slot)?;
+    let slot = maps::slot(task.session.slot)?;
     slot.charge = statement;
     slot.selected = task.selected;
     slot.fixed = Flag::YES;

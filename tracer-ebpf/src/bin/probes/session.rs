@@ -7,7 +7,7 @@ use pgstrace_ebpf::{
     config::{Phase, Server, State, SyscallTraits},
     counter::Counter,
     event::{EventKind, Resolved},
-    task::{Flag, RoleKey, Session, Task, stamp},
+    task::{Flag, NO_SLOT, RoleKey, Session, Task, stamp},
 };
 
 use crate::{
@@ -25,9 +25,8 @@ struct StatusHead {
     pid: u32,
 }
 
-/// `buffer` is the call's second argument.
 #[inline(always)]
-pub fn charge(task: &mut Task, server: &Server, buffer: u64) -> Charge {
+pub fn charge(task: &mut Task, server: &Server) -> Charge {
     if task.session.status == 0 && adopt(task, server).is_none() {
         return outside_statements(task, server);
     }
@@ -50,6 +49,8 @@ pub fn charge(task: &mut Task, server: &Server, buffer: u64) -> Charge {
         task.session.change_count = head.change_count;
     }
 
+    task.call.for_slot = task.session.slot;
+    let buffer = task.call.arguments[1];
     let on_client_socket = task.call.fd >= 0 && task.call.fd == task.session.client_fd;
     let receives = on_client_socket && task.call.traits.has(SyscallTraits::RECEIVES);
     if receives {
@@ -84,11 +85,12 @@ fn adopt(task: &mut Task, server: &Server) -> Option<()> {
     }
     task.session.status = status;
     task.session.change_count = 1;
-    task.session.slot = user(server.globals.slot).unwrap_or(u32::MAX);
+    task.session.slot = user(server.globals.slot).unwrap_or(NO_SLOT);
     task.session.client_fd = pointer(server.globals.port)
         .and_then(|port| member(port, server.layout.port_socket))
         .unwrap_or(-1);
     task.wait_event_address = pointer(server.globals.wait_event).unwrap_or(0);
+    task.commit.last_end = user(server.globals.last_commit_end).unwrap_or(0);
     Some(())
 }
 
@@ -196,6 +198,7 @@ fn note_reply(task: &mut Task, server: &Server, statement: Charge, reply: u64) {
             0 => CellKind::ROUND_TRIPS,
             _ => CellKind::PREPARES,
         };
+        session.replying = Flag::new(kind == CellKind::ROUND_TRIPS);
         tally::reply(statement, kind);
     }
 }

@@ -1,29 +1,31 @@
 //! Pairs each syscall's entry with its exit.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use bytemuck::Zeroable;
 use pgstrace_ebpf::{
     cell::WAIT_EVENT_UNREADABLE,
     charge::Charge,
     config::{Phase, Server, SyscallTraits},
     counter::Counter,
     event::{EventKind, Moment},
-    task::{Flag, Task, TaskKind},
+    task::{CallDetail, Flag, NO_SLOT, RoleKey, Task, TaskKind},
 };
 
 use crate::{
     files, io_worker,
-    maps::{self, count, emit, offset, traits_of},
+    maps::{self, count, emit, offset, setting, traits_of},
+    measures,
     memory::{now, pointer, user},
-    role, session, tally,
+    reads, role, session, tally,
 };
 
 /// The saved registers of the call being entered.
 #[derive(Clone, Copy)]
-pub struct Arguments(*const u8);
+struct Arguments(*const u8);
 
 impl Arguments {
     #[inline(always)]
-    pub fn get<const INDEX: usize>(self) -> u64 {
+    fn get<const INDEX: usize>(self) -> u64 {
         let at = offset(|kernel| &kernel.arguments[INDEX]) as usize;
         // SAFETY: the verifier knows the offset and checks it against `pt_regs`.
         unsafe { self.0.add(at).cast::<u64>().read() }
@@ -47,12 +49,20 @@ fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
     let server = maps::server()?;
     let task = maps::current_task(server)?;
     let traits = traits_of(syscall);
+    let previous = (task.call.detail.part, task.call.is(SyscallTraits::POLLS));
     task.undisturbed = Flag::NO;
     task.call.started_ns = 0;
+    task.call.detail = CallDetail::zeroed();
+    task.call.for_slot = NO_SLOT;
     task.call.fills_inbox = Flag::NO;
     task.call.syscall = syscall.min(u16::MAX.into()) as u16;
     task.call.traits = traits;
-    task.call.length = arguments.get::<2>();
+    task.call.arguments = [
+        arguments.get::<0>(),
+        arguments.get::<1>(),
+        arguments.get::<2>(),
+        arguments.get::<3>(),
+    ];
     task.call.fd = if traits.has(SyscallTraits::TAKES_FD) {
         arguments.get::<0>() as i32
     } else {
@@ -61,18 +71,29 @@ fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
     task.call.wait_event = wait_event(task, server);
 
     // Even a call that is not recorded publishes its statement and retires its descriptors.
-    task.call.charge = charge(task, server, arguments);
-    let traits = task.call.traits;
-    let recorded = traits.has(SyscallTraits::TRACED) && task.call.charge != Charge::IGNORED;
-    if recorded {
-        task.call.file_class = files::class_of(task, task.call.fd);
+    task.call.charge = charge(task, server);
+    let timed = task.call.is(SyscallTraits::TRACED)
+        && (task.call.charge != Charge::IGNORED || affects_others(task, server));
+    if timed {
+        files::describe(task);
     }
     files::forget_closed(task);
-    if recorded {
-        // Last, so that the probe's own time is not the call's.
+    if !timed {
+        return None;
+    }
+    task.call.device_bytes_before = reads::device_bytes(&task.call);
+    if setting(|s| &s.measures) != 0 {
+        measures::enter(task, server, previous.0, previous.1);
+    } else {
         task.call.started_ns = now();
     }
     Some(())
+}
+
+/// Whether a chosen backend's measures depend on this task's calls, whoever they are for.
+#[inline(always)]
+fn affects_others(task: &Task, server: &Server) -> bool {
+    task.kind == TaskKind::IO_WORKER || task.role == RoleKey(server.layout.type_checkpointer)
 }
 
 #[inline(always)]
@@ -92,14 +113,17 @@ fn wait_event(task: &Task, server: &Server) -> u32 {
 }
 
 #[inline(always)]
-fn charge(task: &mut Task, server: &Server, arguments: Arguments) -> Charge {
+fn charge(task: &mut Task, server: &Server) -> Charge {
     if task.kind == TaskKind::STARTING && role::settle(task, server).is_none() {
         return Charge::starting(task.id);
     }
     let charge = match task.kind {
-        TaskKind::IO_WORKER => return io_worker::charge(task, server, arguments.get::<3>()),
-        TaskKind::SESSION => session::charge(task, server, arguments.get::<1>()),
-        TaskKind::PARALLEL_WORKER => task.session.statement,
+        TaskKind::IO_WORKER => return io_worker::charge(task, server),
+        TaskKind::SESSION => session::charge(task, server),
+        TaskKind::PARALLEL_WORKER => {
+            task.call.for_slot = task.session.slot;
+            task.session.statement
+        }
         TaskKind::THREAD => charge_of_process(server),
         _ => Charge::BACKGROUND,
     };
@@ -129,22 +153,26 @@ fn leave(result: i64) -> Option<()> {
     }
     if task.undisturbed.get() {
         task.undisturbed = Flag::NO;
+        task.returned_ns = now();
         emit(&Moment {
             kind: EventKind::WOKE,
             task: task.id,
-            at_ns: now(),
+            at_ns: task.returned_ns,
         });
     }
     if task.call.started_ns == 0 {
         return None;
     }
-    let duration_ns = now().saturating_sub(task.call.started_ns);
-    if server.phase == Phase::RECORDING {
-        if task.call.traits.has(SyscallTraits::RETURNS_FD) {
+    task.returned_ns = now();
+    if setting(|s| &s.measures) != 0 {
+        measures::leave(task, server, result);
+    }
+    if server.phase == Phase::RECORDING && task.call.charge != Charge::IGNORED {
+        if task.call.is(SyscallTraits::RETURNS_FD) {
             task.call.fd = result as i32;
-            task.call.file_class = files::class_of(task, task.call.fd);
+            files::describe(task);
         }
-        tally::call(task, server, duration_ns, result);
+        tally::call(task, server, result);
     }
     task.call.started_ns = 0;
     Some(())

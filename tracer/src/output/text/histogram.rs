@@ -4,31 +4,39 @@ use std::collections::BTreeMap;
 
 use super::page::{DIM, PLAIN, Page};
 use crate::{
-    model::calls::{Calls, RowKey},
-    output::units,
+    model::{
+        calls::{Calls, RowKey},
+        latency::Latency,
+    },
+    units,
 };
+
+/// With fewer, a histogram has no shape.
+pub const FEWEST_CALLS: u64 = 5;
 
 const LONGEST_BAR: u64 = 50;
 
 /// A longer run of empty bars is shown as one line.
 const MOST_EMPTY_BARS: u32 = 2;
 
-pub fn write(page: &mut Page, key: &RowKey, calls: &Calls) {
+pub fn write_row(page: &mut Page, key: &RowKey, calls: &Calls) {
+    let wait_event = key.wait_event.as_ref().map(|it| format!(" [{}]", it.0));
+    let (role, syscall) = (&key.role.0, &key.syscall.0);
+    let title = format!("{role}: {syscall}{}", wait_event.unwrap_or_default());
+    write(page, &title, &calls.latency);
+}
+
+pub fn write(page: &mut Page, title: &str, latency: &Latency) {
     let mut bars: BTreeMap<u32, u64> = BTreeMap::new();
-    for &(bucket, count) in &calls.latency.buckets {
+    for &(bucket, count) in &latency.buckets {
         let bar = bars.entry(bucket.lower_ns().max(1).ilog2()).or_default();
         *bar = bar.saturating_add(count);
     }
     let Some(&tallest) = bars.values().max().filter(|&&it| it > 0) else {
         return;
     };
-    let wait_event = key.wait_event.as_ref().map(|it| format!(" [{}]", it.0));
-    let (role, syscall) = (&key.role.0, &key.syscall.0);
     page.blank();
-    page.line(
-        DIM,
-        &format!("  {role}: {syscall}{}", wait_event.unwrap_or_default()),
-    );
+    page.line(DIM, &format!("  {title}"));
 
     let width = units::count(tallest).len();
     let draw = |page: &mut Page, power: u32, count: u64| {

@@ -10,7 +10,7 @@ use crate::{
         profile::Profile,
         record::Account,
     },
-    output::units,
+    units,
 };
 
 pub fn name(account: Account) -> &'static str {

@@ -3,7 +3,8 @@
 use super::page::{BOLD, PLAIN, Page, WARNING};
 use crate::{
     model::{record::ServerInfo, syscall::Syscall},
-    output::{Report, units},
+    output::Report,
+    units,
 };
 
 const LINES: usize = 8;

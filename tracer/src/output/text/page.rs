@@ -35,6 +35,11 @@ impl Page {
         self.line(BOLD, title);
     }
 
+    /// A named fact within a section.
+    pub fn fact(&mut self, name: &str, text: &str) {
+        self.paragraph(PLAIN, &format!("  {name:<10}"), text, usize::MAX);
+    }
+
     /// Wraps text after a label, indenting further lines under it, for at most `most_lines`.
     pub fn paragraph(&mut self, style: Style, label: &str, text: &str, most_lines: usize) {
         let room = WIDTH - label.len();
@@ -97,14 +102,14 @@ enum Entry {
 }
 
 pub struct Table {
-    columns: Vec<(&'static str, Align)>,
+    columns: Vec<(String, Align)>,
     entries: Vec<Entry>,
 }
 
 impl Table {
-    pub fn new(columns: &[(&'static str, Align)]) -> Self {
+    pub fn new(columns: &[(&str, Align)]) -> Self {
         Self {
-            columns: columns.to_vec(),
+            columns: columns.iter().map(|it| (it.0.into(), it.1)).collect(),
             entries: Vec::new(),
         }
     }
@@ -143,7 +148,7 @@ impl Table {
             widths[widest] -= 1;
         }
 
-        let titles: Vec<_> = self.columns.iter().map(|it| it.0.to_owned()).collect();
+        let titles: Vec<_> = self.columns.iter().map(|it| it.0.clone()).collect();
         page.line(DIM, &self.join(&titles, &widths, gap));
         for entry in &self.entries {
             match entry {

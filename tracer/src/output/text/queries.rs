@@ -1,19 +1,23 @@
 //! The ranking of queries, and each one's calls.
 
 use super::{
-    histogram,
+    budget, commits,
+    histogram::{self, FEWEST_CALLS},
     page::{Align, BOLD, DIM, PLAIN, Page, Table},
-    rows,
+    reads, rows,
 };
 use crate::{
-    analysis::selection::SortKey,
+    analysis::{explain::Explanation, selection::SortKey},
     model::{
-        calls::{Calls, RowKey, Rows},
+        calls::{Calls, RowKey, Rows, add_known},
+        measure::Reader,
         profile::{Profile, Query, QueryName},
+        quality::Instrument,
         record::PartialCall,
         syscall::{FIRST_CLASS, Syscall},
     },
-    output::{Report, units},
+    output::Report,
+    units,
 };
 
 const LISTED: usize = 10;
@@ -22,7 +26,6 @@ const LINES_OF_SQL: usize = 6;
 
 /// A query gets histograms for its longest rows, if they have enough calls to have a shape.
 const HISTOGRAMS: usize = 2;
-const FEWEST_CALLS: u64 = 5;
 /// In percent of the query's time, for any but the first.
 const SMALLEST_SHARE: u64 = 10;
 
@@ -137,16 +140,17 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
     }
 }
 
-/// Reads through io_uring are not syscalls, so under it the sum is only a lower bound.
+/// Reads through io_uring are not syscalls, so they are added, or else the sum is unknown.
 fn bytes_read(profile: &Profile, query: &Query) -> Option<String> {
-    let bytes = query.storage_bytes(Syscall::reads).map(units::bytes);
+    let by_ring = query.measures.reads_where(|it| it.reader == Reader::Ring);
+    let bytes = add_known(query.storage_bytes(Syscall::reads), by_ring.bytes).map(units::bytes);
     let uses_ring = profile.header.server.uses_io_uring()
         && query
             .rows
             .0
             .keys()
             .any(|key| key.syscall.0 == "io_uring_enter");
-    if uses_ring {
+    if uses_ring && !profile.has(Instrument::IoUring) {
         Some("unknown".into())
     } else {
         bytes
@@ -168,6 +172,12 @@ fn write_detail(
         LINES_OF_SQL,
     );
     page.paragraph(DIM, "   ", &facts(query), 2);
+    if let Some(measured) = Explanation::of(&report.profile, query) {
+        budget::write(page, &report.profile, query, &measured);
+        reads::write(page, &report.profile, query, &measured);
+        commits::write(page, &measured.commits);
+        page.blank();
+    }
     rows::write_by_role(page, &query.rows);
 
     let header = &report.profile.header;
@@ -192,7 +202,7 @@ fn write_detail(
     let threshold = query.rows.sum().latency.total_ns / 100 * SMALLEST_SHARE;
     for (index, (key, calls)) in longest.take(HISTOGRAMS).enumerate() {
         if index == 0 || calls.latency.total_ns >= threshold {
-            histogram::write(page, key, calls);
+            histogram::write_row(page, key, calls);
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::{
         calls::{Calls, RowKey, Rows},
         role::Role,
     },
-    output::units,
+    units,
 };
 
 /// A row that is not notable needs this share of the table's time or calls to stand alone.

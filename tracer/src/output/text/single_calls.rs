@@ -13,7 +13,7 @@ use crate::{
         profile::{Charged, Profile, Subject},
         record::PartialCall,
     },
-    output::units,
+    units,
 };
 
 const MOST_LISTED: usize = 20;
@@ -46,7 +46,12 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
             .file_class
             .filter(|&it| it != FileClass::Other)
             .map(FileClass::name);
-        let file = call.file.as_deref().or(class).map(|it| format!(" on {it}"));
+        let path = call.file.as_deref();
+        let file = profile
+            .relation_at(path)
+            .or(path)
+            .or(class)
+            .map(|it| format!(" on {it}"));
         let wait_event = row.wait_event.as_ref().map(|it| format!(" [{}]", it.0));
         let what = format!(
             "{}{}{}",

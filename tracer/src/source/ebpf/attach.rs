@@ -10,12 +10,13 @@ use pgstrace_ebpf::{
     config::SyscallTraits,
     file_class::FileClass,
     mix,
-    task::{Flag, RoleKey, Slot, Task, TaskId, TaskKind, stamp},
+    part::{Clues, Part},
+    task::{Flag, Lane, RoleKey, Slot, Task, TaskId, TaskKind, stamp},
 };
 
 use super::{
     Options,
-    config::traits_of,
+    config::{event_part, traits_of},
     names::{RawRow, class_of_path},
     probes::Probes,
     translate::Translator,
@@ -37,6 +38,9 @@ use crate::{
 pub struct Sleeper {
     pub task: TaskId,
     pub call: PartialCall,
+    pub charge: Charge,
+    pub lane: Lane,
+    pub part: Part,
 }
 
 pub struct Attached {
@@ -119,7 +123,8 @@ impl Attacher<'_> {
         task.undisturbed = Flag::YES;
         task.shares_files = Flag::new(!threads.is_empty());
         let backends = &self.options.backends;
-        task.selected = Flag::new(backends.is_empty() || backends.contains(&pid));
+        let is_wanted = backends.is_empty() || backends.contains(&pid);
+        task.selected = Flag::new(is_wanted && self.options.ignored != Some(pid));
         if pid == postmaster {
             (task.kind, task.role) = (TaskKind::POSTMASTER, RoleKey::POSTMASTER);
         } else if let Some(role) = &activity.role {
@@ -188,11 +193,12 @@ impl Attacher<'_> {
         let file = file
             .ok()
             .filter(|_| traits_of(&syscall).has(SyscallTraits::TAKES_FD));
+        let file_class = file.map_or(FileClass::NONE, |path| class_of_path(&path));
         let row = self.translator.names.row(RawRow {
             role: task.role,
             syscall: blocked.number,
             wait_event: activity.wait_event,
-            file_class: file.map_or(FileClass::NONE, |path| class_of_path(&path)),
+            file_class,
         });
         let charge = if row.waits_for_work() {
             Charge::BACKGROUND
@@ -207,8 +213,22 @@ impl Attacher<'_> {
             began_before_trace: true,
             in_flight_at_end: false,
         };
-        let task = task.id;
-        Ok(Some(Sleeper { task, call }))
+        let part = Part::of(Clues {
+            traits: traits_of(&syscall),
+            file_class,
+            by_event: event_part(&self.server.layout, activity.wait_event),
+            has_event: activity.wait_event != 0,
+            submits: false,
+            previous: Part::OTHER,
+            follows_poll: false,
+        });
+        Ok(Some(Sleeper {
+            task: task.id,
+            call,
+            charge,
+            lane: self.translator.names.lane(task.role),
+            part,
+        }))
     }
 
     /// What the process would publish at its next syscall.

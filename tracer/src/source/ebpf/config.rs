@@ -5,12 +5,17 @@ use bytemuck::Zeroable;
 use pgstrace_ebpf::config::{
     self as shared, Aio, KernelLayout, Phase, Settings, State, StructLayout, SyscallTraits,
 };
+use pgstrace_ebpf::part::{EventParts, Part};
 
-use super::Options;
+use super::{Options, instruments::Instruments};
 use crate::{
     host::{btf::KernelTypes, syscall_table},
-    model::{role::Role, syscall::Syscall},
-    postgres::{layout::BackendState, server::Server},
+    model::{quality::Instrument, role::Role, syscall::Syscall},
+    postgres::{
+        layout::{BackendState, Layout},
+        server::Server,
+        waits,
+    },
 };
 
 const TAKES_FD: &str = "\
@@ -20,7 +25,7 @@ const TAKES_FD: &str = "\
     io_uring_register ioctl listen lseek readahead setsockopt shutdown sync_file_range syncfs";
 
 #[rustfmt::skip]
-const TRAITS_BY_NAME: [(SyscallTraits, &str); 8] = [
+const TRAITS_BY_NAME: [(SyscallTraits, &str); 14] = [
     (SyscallTraits::TAKES_FD, TAKES_FD),
     (SyscallTraits::RETURNS_FD, "open openat openat2 creat"),
     (SyscallTraits::TAKES_LENGTH, "fadvise64 sync_file_range"),
@@ -29,6 +34,12 @@ const TRAITS_BY_NAME: [(SyscallTraits, &str); 8] = [
     (SyscallTraits::SENDS, "sendto"),
     (SyscallTraits::CLOSES_FD, "close"),
     (SyscallTraits::CLOSES_ANY, "dup2 dup3 close_range"),
+    (SyscallTraits::ADVISES, "fadvise64"),
+    (SyscallTraits::SYNCS, "fsync fdatasync sync_file_range syncfs"),
+    (SyscallTraits::SIGNALS, "kill"),
+    (SyscallTraits::FUTEX, "futex"),
+    (SyscallTraits::SLEEPS, "nanosleep clock_nanosleep select pselect6"),
+    (SyscallTraits::ENTERS_RING, "io_uring_enter"),
 ];
 
 pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
@@ -37,8 +48,13 @@ pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
     if syscall.reads() || syscall.writes() {
         traits = traits.with(SyscallTraits::TAKES_FD.with(SyscallTraits::RETURNS_BYTES));
     }
-    if syscall.polls() {
-        traits = traits.with(SyscallTraits::POLLS);
+    let implied = [
+        (syscall.reads(), SyscallTraits::READS),
+        (syscall.writes(), SyscallTraits::WRITES),
+        (syscall.polls(), SyscallTraits::POLLS),
+    ];
+    for (_, more) in implied.into_iter().filter(|it| it.0) {
+        traits = traits.with(more);
     }
     traits
 }
@@ -48,7 +64,11 @@ pub fn cell_budget(cells: u32) -> u64 {
     u64::from(cells) * 3 / 4
 }
 
-pub fn settings(options: &Options) -> Result<Settings> {
+pub fn settings(
+    options: &Options,
+    types: &KernelTypes,
+    instruments: &Instruments,
+) -> Result<Settings> {
     let traits = |number: usize| {
         let syscall = syscall_table::name_of(number as u16);
         let traits = traits_of(&syscall);
@@ -59,15 +79,17 @@ pub fn settings(options: &Options) -> Result<Settings> {
         }
     };
     Ok(Settings {
-        kernel: kernel_layout(&KernelTypes::load()?)?,
+        kernel: kernel_layout(types, instruments)?,
         slow_ns: options.scope.slow_ns.unwrap_or(u64::MAX),
         cell_budget: cell_budget(options.cells),
         whole_cluster: options.backends.is_empty().into(),
+        measures: instruments.has(Instrument::Budgets).into(),
+        wal_disks: instruments.wal_disks,
         syscalls: std::array::from_fn(traits),
     })
 }
 
-fn kernel_layout(types: &KernelTypes) -> Result<KernelLayout> {
+fn kernel_layout(types: &KernelTypes, instruments: &Instruments) -> Result<KernelLayout> {
     let registers = match std::env::consts::ARCH {
         "x86_64" => ["di", "si", "dx", "r10"],
         "aarch64" => ["regs[0]", "regs[1]", "regs[2]", "regs[3]"],
@@ -90,6 +112,12 @@ fn kernel_layout(types: &KernelTypes) -> Result<KernelLayout> {
         inode_mode: types.offset("inode", "i_mode")?,
         dentry_name: types.offset("dentry", "d_name.name")?,
         dentry_parent: types.offset("dentry", "d_parent")?,
+        file_flags: types.offset("file", "f_flags")?,
+        task_flags: types.offset("task_struct", "flags")?,
+        task_read_bytes: instruments.task_read_bytes,
+        task_run_delay: instruments.task_run_delay,
+        block: instruments.block,
+        ring: instruments.ring,
     })
 }
 
@@ -99,6 +127,7 @@ pub fn server(server: &Server) -> Result<shared::Server> {
     let globals = &server.globals;
     Ok(shared::Server {
         phase: Phase::PREPARING,
+        started_ns: 0,
         namespace_device: namespace.device,
         namespace_inode: namespace.inode,
         globals: shared::Globals {
@@ -115,10 +144,27 @@ pub fn server(server: &Server) -> Result<shared::Server> {
             standard_strings: globals.standard_strings.0,
             compute_query_id: globals.compute_query_id.0,
             query_id_enabled: globals.query_id_enabled.0,
+            last_record_end: globals.last_record_end.0,
+            last_commit_end: globals.last_commit_end.0,
+            synchronous_commit: globals.synchronous_commit.0,
+            commit_delay: globals.commit_delay.0,
+            effective_io_concurrency: globals.effective_io_concurrency.0,
+            maintenance_io_concurrency: globals.maintenance_io_concurrency.0,
+            io_combine_limit: globals.io_combine_limit.map_or(0, |it| it.0),
         },
         layout: struct_layout(server),
         aio: aio(server).unwrap_or_else(Aio::zeroed),
+        event_parts: EventParts(std::array::from_fn(|class| {
+            std::array::from_fn(|event| event_part(&server.layout, (class << 24 | event) as u32))
+        })),
     })
+}
+
+pub fn event_part(layout: &Layout, wait_event: u32) -> Part {
+    let part = layout
+        .wait_event(wait_event)
+        .and_then(|it| waits::part_of(&it));
+    part.map_or(Part::OUTSIDE, |it| Part(it as u8))
 }
 
 fn struct_layout(server: &Server) -> StructLayout {
@@ -141,6 +187,8 @@ fn struct_layout(server: &Server) -> StructLayout {
         client_read: layout.client_read().unwrap_or(u32::MAX),
         wal_sender_wait: layout.wal_sender_wait().unwrap_or(u32::MAX),
         type_autovacuum: backend_type(Role::AUTOVACUUM_WORKER),
+        type_checkpointer: backend_type(Role::CHECKPOINTER),
+        padding: 0,
         states: std::array::from_fn(|number| match layout.states.get(&(number as u32)) {
             None => State::STARTING,
             Some(BackendState::Idle) => State::IDLE,

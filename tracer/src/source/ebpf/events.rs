@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use pgstrace_ebpf::{
     charge::Charge,
-    event::{EventKind, Introduced, Link, Moment, Resolved, SlowCall, Statement},
+    event::{EventKind, File, Introduced, Link, Moment, Resolved, SlowCall, SlowTrip, Statement},
 };
 
 use crate::{
@@ -19,6 +19,8 @@ pub enum Event {
     Exited(Moment),
     Woke(Moment),
     Slow(Box<SlowCall>),
+    File(Box<File>),
+    SlowTrip(Box<SlowTrip>),
     /// Only a mismatch between the probes and this program could cause it.
     Garbled,
 }
@@ -32,6 +34,8 @@ impl Event {
             EventKind::INTRODUCED => read(bytes).map(Self::Introduced),
             EventKind::EXITED => read(bytes).map(Self::Exited),
             EventKind::WOKE => read(bytes).map(Self::Woke),
+            EventKind::FILE => read(bytes).map(|it| Self::File(Box::new(it))),
+            EventKind::SLOW_TRIP => read(bytes).map(|it| Self::SlowTrip(Box::new(it))),
             _ => None,
         });
         decoded.unwrap_or(Self::Garbled)

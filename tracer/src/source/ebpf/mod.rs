@@ -4,26 +4,29 @@ mod attach;
 mod cells;
 mod config;
 mod events;
+mod instruments;
+mod measures;
 mod names;
 mod owners;
 mod probes;
 mod processes;
+mod tail;
 mod translate;
 
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use nix::time::{ClockId, clock_gettime};
-use pgstrace_ebpf::{config::Phase, task::TaskId};
+use pgstrace_ebpf::task::TaskId;
 
 use self::{attach::Sleeper, events::Event, probes::Probes, translate::Translator};
 use crate::{
     host::process::HostPid,
     model::{
-        quality::{Note, Shortfall},
+        quality::{Instrument, Note, Shortfall},
         record::{Header, Record, Scope, Source},
     },
-    postgres::{activity, server::Server},
+    postgres::{activity, server::Server, volumes::Volumes},
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -34,12 +37,15 @@ pub struct Options {
     pub scope: Scope,
     /// Empty for the whole cluster.
     pub backends: Vec<HostPid>,
+    /// pgstrace's own connection.
+    pub ignored: Option<HostPid>,
     /// The size of each of the kernel's two tables.
     pub cells: u32,
 }
 
 pub struct Tracer {
     server: Server,
+    volumes: Volumes,
     probes: Probes,
     translator: Translator,
     /// Processes that are still in the call they were in when the trace began.
@@ -57,15 +63,22 @@ fn now_ns() -> Result<u64> {
 }
 
 impl Tracer {
-    /// When this returns, every later call is counted.
-    pub fn start(server: Server, options: Options) -> Result<Self> {
-        let mut probes = Probes::load(&server, &options)?;
+    /// When this returns, every later call is counted. `at_last_moment` runs just before that.
+    pub fn start(
+        server: Server,
+        options: Options,
+        at_last_moment: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
+        let mut volumes = Volumes::of(&server.cluster);
+        let mut probes = Probes::load(&server, &volumes, &options)?;
         let mut translator = Translator::new(&server, &options.scope);
         let attached = attach::follow_cluster(&server, &options, &mut probes, &mut translator)?;
 
+        at_last_moment()?;
+        volumes.new_operations();
         let started_ns = now_ns()?;
         let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
-        probes.set_phase(Phase::RECORDING)?;
+        probes.start_recording(started_ns)?;
         translator.begin(
             started_ns,
             Header {
@@ -73,10 +86,13 @@ impl Tracer {
                 started_unix_ns: since_epoch.unwrap_or_default().as_nanos() as u64,
                 server: server.info.clone(),
                 scope: options.scope,
+                unavailable: Some(probes.instruments.unavailable.clone()),
+                storage: volumes.storage.clone().into(),
             },
         );
         Ok(Self {
             server,
+            volumes,
             probes,
             translator,
             sleepers: attached.sleepers,
@@ -98,27 +114,36 @@ impl Tracer {
         let now_ns = now_ns()?;
         let due = Duration::from_nanos(now_ns - self.drained_ns) >= INTERVAL;
         if due || self.probes.cells.is_filling()? {
+            let disks = self.volumes.new_operations();
             self.drain()?;
-            self.translator.close_interval(now_ns);
+            self.translator.close_interval(now_ns, disks);
             self.drained_ns = now_ns;
         }
         Ok(self.translator.take_records())
     }
 
     pub fn finish(mut self) -> Result<Vec<Record>> {
-        self.probes.set_phase(Phase::STOPPED)?;
+        self.probes.stop_recording()?;
         let stopped_ns = now_ns()?;
+        let disks = self.volumes.new_operations();
         // Draining also waits out the probes that were running, so the tasks now hold still.
         self.drain()?;
-        for task in self.probes.tasks()? {
-            self.translator.in_flight(&task, stopped_ns);
+        let tasks = self.probes.tasks()?.into_iter();
+        let (in_calls, mut others): (Vec<_>, _) = tasks.partition(|it| it.call.started_ns != 0);
+        for task in &in_calls {
+            self.translator.in_flight(task, stopped_ns);
+        }
+        if self.probes.instruments.has(Instrument::Budgets) {
+            others.retain(|task| self.sleepers.iter().all(|it| it.task != task.id));
+            let trace_ns = (self.started_ns, stopped_ns);
+            tail::add(&self.server, &mut self.translator, &others, trace_ns);
         }
         for sleeper in std::mem::take(&mut self.sleepers) {
+            (self.translator).add_unfinished_trip(sleeper.charge, sleeper.lane, 0, stopped_ns);
             self.report(sleeper, stopped_ns, true);
         }
         self.translator.give_up_waiting();
-        self.translator.close_interval(stopped_ns);
-        self.translator.push(Record::End);
+        self.translator.close_interval(stopped_ns, disks);
         Ok(self.translator.take_records())
     }
 
@@ -186,6 +211,9 @@ impl Tracer {
     fn report(&mut self, mut sleeper: Sleeper, until_ns: u64, in_flight_at_end: bool) {
         sleeper.call.observed_ns = until_ns.saturating_sub(self.started_ns);
         sleeper.call.in_flight_at_end = in_flight_at_end;
+        let (part, time_ns) = (measures::part(sleeper.part), sleeper.call.observed_ns);
+        self.translator
+            .add_time(sleeper.charge, sleeper.lane, part, time_ns);
         self.translator.push(Record::Partial(sleeper.call));
     }
 }

@@ -5,10 +5,10 @@ use std::{collections::HashMap, path::Path};
 use pgstrace_ebpf::{
     cell::WAIT_EVENT_UNREADABLE,
     config::SyscallTraits,
-    event::SlowCall,
-    file_class::{self as shared, Name},
+    event,
+    file_class::{self as shared, FileId, Name},
     shape::Shape,
-    task::{Call, RoleKey},
+    task::{Call, Lane, RoleKey},
 };
 
 use super::{config::traits_of, events::c_string};
@@ -16,10 +16,14 @@ use crate::{
     host::syscall_table,
     model::{
         calls::{FileClass, RowKey, WaitEvent},
+        measure::RelationPath,
         role::Role,
     },
     postgres::{layout::Layout, server::Server, sql::decode},
 };
+
+/// Bounds memory on a server that keeps making new tables.
+const MOST_RELATION_FILES: usize = 100_000;
 
 /// A `RowKey`, still in numbers.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,7 +49,8 @@ pub struct Names {
     layout: Layout,
     roles: HashMap<RoleKey, Role>,
     data_directory: String,
-    counts_bytes: HashMap<u16, bool>,
+    traits: HashMap<u16, SyscallTraits>,
+    relation_paths: HashMap<FileId, RelationPath>,
 }
 
 impl Names {
@@ -59,7 +64,8 @@ impl Names {
                 .chain([(RoleKey::POSTMASTER, Role::postmaster())])
                 .collect(),
             data_directory: directory.unwrap_or_default().display().to_string(),
-            counts_bytes: HashMap::new(),
+            traits: HashMap::new(),
+            relation_paths: HashMap::new(),
         }
     }
 
@@ -81,6 +87,21 @@ impl Names {
         self.roles.get(&key).cloned().unwrap_or_else(Role::unknown)
     }
 
+    pub fn is_io_worker(&self, key: RoleKey) -> bool {
+        self.roles
+            .get(&key)
+            .is_some_and(|it| it.0 == Role::IO_WORKER)
+    }
+
+    /// The lane that the probes give the calls of a process of this role.
+    pub fn lane(&self, key: RoleKey) -> Lane {
+        match self.role(key).0.as_str() {
+            Role::IO_WORKER => Lane::SERVING,
+            Role::PARALLEL_WORKER => Lane::PARALLEL,
+            _ => Lane::OWN,
+        }
+    }
+
     pub fn row(&self, raw: RawRow) -> RowKey {
         RowKey {
             role: self.role(raw.role),
@@ -93,18 +114,29 @@ impl Names {
         }
     }
 
-    pub fn counts_bytes(&mut self, syscall: u16) -> bool {
-        *self.counts_bytes.entry(syscall).or_insert_with(|| {
-            let traits = traits_of(&syscall_table::name_of(syscall));
-            traits.has(SyscallTraits::RETURNS_BYTES.with(SyscallTraits::TAKES_LENGTH))
-        })
+    pub fn traits(&mut self, syscall: u16) -> SyscallTraits {
+        let known = self.traits.entry(syscall);
+        *known.or_insert_with(|| traits_of(&syscall_table::name_of(syscall)))
     }
 
-    /// A slow call's file, relative to the data directory where it lies in there.
-    pub fn file(&self, slow: &SlowCall) -> Option<String> {
-        let parts = slow.path.iter().map(|part| decode(c_string(part)));
+    pub fn learn_relation_file(&mut self, file: &event::File) {
+        if self.relation_paths.len() < MOST_RELATION_FILES
+            && let Some(path) = self.file(&file.path, shared::FileClass::RELATION)
+        {
+            self.relation_paths.insert(file.id, RelationPath(path));
+        }
+    }
+
+    pub fn relation_path(&self, file: FileId) -> RelationPath {
+        let known = self.relation_paths.get(&file).cloned();
+        known.unwrap_or_else(RelationPath::others)
+    }
+
+    /// A file's path, relative to the data directory where it lies in there.
+    pub fn file(&self, path: &event::Path, class: shared::FileClass) -> Option<String> {
+        let parts = path.iter().map(|part| decode(c_string(part)));
         let mut parts: Vec<_> = parts.take_while(|it| !it.is_empty() && it != "/").collect();
-        let class = file_class(slow.call.file_class).filter(|&it| it != FileClass::Socket)?;
+        let class = file_class(class).filter(|&it| it != FileClass::Socket)?;
         let name = parts.first()?;
         if class == FileClass::Wal {
             return Some(format!("pg_wal/{name}"));
@@ -123,7 +155,7 @@ impl Names {
 fn file_class(class: shared::FileClass) -> Option<FileClass> {
     Some(match class {
         shared::FileClass::RELATION => FileClass::Relation,
-        shared::FileClass::WAL => FileClass::Wal,
+        shared::FileClass::WAL | shared::FileClass::SYNCED_WAL => FileClass::Wal,
         shared::FileClass::TEMP => FileClass::Temp,
         shared::FileClass::SLRU => FileClass::Slru,
         shared::FileClass::SOCKET => FileClass::Socket,

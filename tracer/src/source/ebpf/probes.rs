@@ -18,19 +18,44 @@ use pgstrace_ebpf::{
     task::{Slot, Task},
 };
 
-use super::{Options, cells::Cells, config, events::Event};
-use crate::{host::privilege, model::quality::Shortfall, postgres::server::Server};
+use super::{Options, cells::Cells, config, events::Event, instruments::Instruments};
+use crate::{
+    host::{btf::KernelTypes, privilege},
+    model::quality::{Instrument, Shortfall},
+    postgres::{server::Server, volumes::Volumes},
+};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
 
-/// Programs and their tracepoints. Exits are watched before forks, so no dead task lingers.
-const PROGRAMS: [(&str, &str); 5] = [
+/// A program and its tracepoint.
+type Hook = (&'static str, &'static str);
+
+/// Exits are watched before forks, so no dead task lingers.
+const PROGRAMS: [Hook; 5] = [
     ("on_exit", "sched_process_exit"),
     ("on_exec", "sched_process_exec"),
     ("on_fork", "sched_process_fork"),
     ("on_return", "sys_exit"),
     ("on_enter", "sys_enter"),
 ];
+
+/// Each request's end is watched before its beginning, so none is left open.
+const BLOCK_PROGRAMS: [Hook; 3] = [
+    ("on_request_complete", "block_rq_complete"),
+    ("on_request_issue", "block_rq_issue"),
+    ("on_bio_queue", "block_bio_queue"),
+];
+
+fn ring_programs(instruments: &Instruments) -> [Hook; 3] {
+    [
+        ("on_switch", "sched_switch"),
+        ("on_ring_complete", "io_uring_complete"),
+        ("on_ring_submit", instruments.ring_submit_tracepoint),
+    ]
+}
+
+/// How many of io_uring's reads can be in progress at once.
+const RING_REQUESTS: u32 = 16_384;
 
 /// For threads, and for connections that are being turned away.
 const SPARE_TASKS: u32 = 2048;
@@ -48,6 +73,7 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 pub struct Probes {
     ebpf: Ebpf,
     pub cells: Cells,
+    pub instruments: Instruments,
     server: Array<MapData, Plain<shared::Server>>,
     tasks: HashMap<MapData, u32, Plain<Task>>,
     slots: Array<MapData, Plain<Slot>>,
@@ -59,10 +85,14 @@ pub struct Probes {
 
 impl Probes {
     /// Loads and attaches the programs. They follow no process yet.
-    pub fn load(server: &Server, options: &Options) -> Result<Self> {
+    pub fn load(server: &Server, volumes: &Volumes, options: &Options) -> Result<Self> {
         // Only kernels before 5.11 charge maps to this limit, and there the load says if it is low.
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
-        let settings = Plain(config::settings(options)?);
+        let types = KernelTypes::load()?;
+        let instruments = Instruments::survey(&types, server, volumes, &options.scope);
+        let settings = Plain(config::settings(options, &types, &instruments)?);
+        drop(types);
+        let follows_ring = server.info.uses_io_uring() && instruments.has(Instrument::IoUring);
         let slow_ring = options.scope.slow_ns.map_or(4096, |_| SLOW_RING_BYTES);
         let mut ebpf = EbpfLoader::new()
             .override_global("SETTINGS", &settings, true)
@@ -72,6 +102,10 @@ impl Probes {
             .map_max_entries("CELLS_B", options.cells)
             .map_max_entries("EVENTS", EVENT_RING_BYTES)
             .map_max_entries("SLOW_CALLS", slow_ring)
+            .map_max_entries(
+                "RING_REQUESTS",
+                if follows_ring { RING_REQUESTS } else { 1 },
+            )
             .load(OBJECT)
             .map_err(|error| refusal(error.into()))?;
 
@@ -86,29 +120,53 @@ impl Probes {
             events: take(&mut ebpf, "EVENTS")?,
             slow_calls: take(&mut ebpf, "SLOW_CALLS")?,
             reported: Default::default(),
+            instruments,
             ebpf,
         };
         probes.server.set(0, Plain(config::server(server)?), 0)?;
-        probes.attach().map_err(refusal)?;
+        let btf = Btf::from_sys_fs()?;
+        probes.attach(&btf, &PROGRAMS).map_err(refusal)?;
+        if probes.instruments.has(Instrument::BlockLayer) {
+            probes.attach_optional(&btf, &BLOCK_PROGRAMS, Instrument::BlockLayer);
+        }
+        if follows_ring {
+            let programs = ring_programs(&probes.instruments);
+            probes.attach_optional(&btf, &programs, Instrument::IoUring);
+        }
         Ok(probes)
     }
 
-    fn attach(&mut self) -> Result<()> {
-        let btf = Btf::from_sys_fs()?;
-        for (name, tracepoint) in PROGRAMS {
+    fn attach_optional(&mut self, btf: &Btf, programs: &[Hook], instrument: Instrument) {
+        if let Err(tracepoint) = self.attach(btf, programs) {
+            let reason = format!("the kernel refused the probe for {tracepoint}");
+            self.instruments.give_up(instrument, reason);
+        }
+    }
+
+    fn attach(&mut self, btf: &Btf, programs: &[Hook]) -> Result<()> {
+        for &(name, tracepoint) in programs {
             let program = self.ebpf.program_mut(name).context(name)?;
             let program: &mut BtfTracePoint = program.try_into()?;
-            program.load(tracepoint, &btf).context(tracepoint)?;
+            program.load(tracepoint, btf).context(tracepoint)?;
             program.attach().context(tracepoint)?;
         }
         Ok(())
     }
 
-    pub fn set_phase(&mut self, phase: Phase) -> Result<()> {
-        let Plain(server) = self.server.get(&0, 0)?;
-        Ok(self
-            .server
-            .set(0, Plain(shared::Server { phase, ..server }), 0)?)
+    pub fn start_recording(&mut self, started_ns: u64) -> Result<()> {
+        // The map is not updated atomically, so the time is in place before the phase changes.
+        self.change_server(|server| server.started_ns = started_ns)?;
+        self.change_server(|server| server.phase = Phase::RECORDING)
+    }
+
+    pub fn stop_recording(&mut self) -> Result<()> {
+        self.change_server(|server| server.phase = Phase::STOPPED)
+    }
+
+    fn change_server(&mut self, change: impl FnOnce(&mut shared::Server)) -> Result<()> {
+        let mut server = self.server.get(&0, 0)?;
+        change(&mut server.0);
+        Ok(self.server.set(0, server, 0)?)
     }
 
     /// Returns false if the probes already follow the task, having seen its fork.
@@ -151,7 +209,15 @@ impl Probes {
 
     /// How far each counter has risen since the last call.
     pub fn new_shortfalls(&mut self) -> Result<Vec<(Shortfall, u64)>> {
-        let mut totals = vec![(Shortfall::ProbeRunsMissed, self.missed_runs())];
+        let [_, ring_complete, ring_submit] = ring_programs(&self.instruments);
+        let counting = [&PROGRAMS[..], &[ring_complete, ring_submit]].concat();
+        let mut totals = vec![
+            (Shortfall::ProbeRunsMissed, self.missed_runs(&counting)),
+            (
+                Shortfall::BlockRunsMissed,
+                self.missed_runs(&BLOCK_PROGRAMS),
+            ),
+        ];
         for counter in Counter::ALL {
             totals.push((meaning(counter), self.counters.get(&(counter as u32), 0)?));
         }
@@ -163,7 +229,7 @@ impl Probes {
     }
 
     /// The kernel skips a program that is preempted on the same CPU, and counts that.
-    fn missed_runs(&self) -> u64 {
+    fn missed_runs(&self, programs: &[Hook]) -> u64 {
         let missed = |program: &aya::programs::Program| {
             let fd = program.fd().ok()?.as_fd().as_raw_fd();
             let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
@@ -172,7 +238,8 @@ impl Probes {
                 .find_map(|it| it.strip_prefix("recursion_misses:"));
             value?.trim().parse::<u64>().ok()
         };
-        self.ebpf.programs().filter_map(|it| missed(it.1)).sum()
+        let programs = programs.iter().filter_map(|it| self.ebpf.program(it.0));
+        programs.filter_map(missed).sum()
     }
 }
 
@@ -192,6 +259,8 @@ fn meaning(counter: Counter) -> Shortfall {
         Counter::FileUnreadable => Shortfall::FileUnreadable,
         Counter::HandleMismatch => Shortfall::HandleMismatch,
         Counter::OwnerUnreadable => Shortfall::OwnerUnreadable,
+        Counter::MeasureDropped => Shortfall::MeasuresDropped,
+        Counter::RingRequestDropped => Shortfall::RingRequestsDropped,
     }
 }
 

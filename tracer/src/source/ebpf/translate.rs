@@ -5,13 +5,15 @@ use std::collections::HashMap;
 use pgstrace_ebpf::{
     cell::{Cell, CellKey, CellKind},
     charge::Charge,
+    config::SyscallTraits,
     event::{self, Introduced, Link},
     file_class::FileClass,
-    task::{RoleKey, Task, TaskId},
+    task::{Lane, RoleKey, Task, TaskId},
 };
 
 use super::{
     events::{Event, c_string},
+    measures,
     names::{Names, RawRow},
     owners::{Lookup, Owners},
     processes::Processes,
@@ -20,13 +22,15 @@ use crate::{
     host::syscall_table,
     model::{
         calls::Calls,
-        latency::{Bucket, Latency},
-        quality::Shortfall,
+        latency::Bucket,
+        measure::Measure,
+        part::Part,
+        quality::{Instrument, Shortfall},
         record::{
             Account, Header, Owner, PartialCall, Pid, QueryId, Record, Replies, Scope, SeriesId,
-            SlowCall, Statement,
+            SlowCall, SlowTrip, Statement,
         },
-        role::Role,
+        storage::DiskOperations,
     },
     postgres::{activity::RawStatement, server::Server},
     source::catalog::Catalog,
@@ -40,6 +44,9 @@ enum Item {
     Cell(CellKey, Cell),
     Slow(Box<event::SlowCall>),
     InFlight(Box<Task>, u64),
+    SlowTrip(Box<event::SlowTrip>),
+    /// Time that an edge of the trace cut off from any whole call.
+    Time(Charge, Measure, u64),
 }
 
 impl Item {
@@ -48,6 +55,8 @@ impl Item {
             Self::Cell(key, _) => Charge(key.subject),
             Self::Slow(slow) => slow.call.charge,
             Self::InFlight(task, _) => task.call.charge,
+            Self::SlowTrip(trip) => trip.charge,
+            Self::Time(charge, ..) => *charge,
         }
     }
 }
@@ -65,6 +74,8 @@ pub struct Translator {
     scope: Scope,
     interval: u64,
     started_ns: u64,
+    has_budgets: bool,
+    has_device_bytes: bool,
 }
 
 impl Translator {
@@ -80,11 +91,15 @@ impl Translator {
             scope: scope.clone(),
             interval: 0,
             started_ns: 0,
+            has_budgets: false,
+            has_device_bytes: false,
         }
     }
 
     pub fn begin(&mut self, started_ns: u64, header: Header) {
         self.started_ns = started_ns;
+        self.has_budgets = header.has(Instrument::Budgets);
+        self.has_device_bytes = header.has(Instrument::DeviceBytes);
         self.header = Some(header);
     }
 
@@ -128,7 +143,7 @@ impl Translator {
     }
 
     pub fn is_new_io_worker(&self, it: &Introduced) -> bool {
-        self.processes.role(it.task).is_none() && self.names.role(it.role).0 == Role::IO_WORKER
+        self.processes.role(it.task).is_none() && self.names.is_io_worker(it.role)
     }
 
     pub fn add_event(&mut self, event: Event) {
@@ -146,6 +161,8 @@ impl Translator {
             Event::Woke(_) => {}
             // It waits for the drain, by when its statement may have been linked to an id.
             Event::Slow(slow) => self.waiting.push((Item::Slow(slow), self.interval)),
+            Event::SlowTrip(trip) => self.waiting.push((Item::SlowTrip(trip), self.interval)),
+            Event::File(file) => self.names.learn_relation_file(&file),
             Event::Garbled => self.add_shortfall(Shortfall::EventsDropped, 1),
         }
     }
@@ -175,8 +192,45 @@ impl Translator {
     }
 
     pub fn in_flight(&mut self, task: &Task, stopped_ns: u64) {
-        if task.call.started_ns != 0 {
-            self.offer(Item::InFlight(Box::new(*task), stopped_ns), self.interval);
+        self.offer(Item::InFlight(Box::new(*task), stopped_ns), self.interval);
+        let call = &task.call;
+        let observed_ns = stopped_ns.saturating_sub(call.started_ns.max(self.started_ns));
+        let part = measures::part(call.detail.part);
+        self.add_unfinished_trip(
+            call.charge,
+            call.detail.lane,
+            task.trip.started_ns,
+            stopped_ns,
+        );
+        self.add_time(call.charge, call.detail.lane, part, observed_ns);
+        self.add_time(
+            call.charge,
+            call.detail.lane,
+            Part::OutsideSyscalls,
+            call.gap_ns,
+        );
+    }
+
+    /// For a round trip that the end of the trace cut. `began_ns` is 0 if the start cut it too.
+    pub fn add_unfinished_trip(
+        &mut self,
+        charge: Charge,
+        lane: Lane,
+        began_ns: u64,
+        stopped_ns: u64,
+    ) {
+        if self.has_budgets && lane == Lane::OWN {
+            let seen_ns = stopped_ns.saturating_sub(began_ns.max(self.started_ns));
+            self.offer(
+                Item::Time(charge, Measure::UnfinishedTrip, seen_ns),
+                self.interval,
+            );
+        }
+    }
+
+    pub fn add_time(&mut self, charge: Charge, lane: Lane, part: Part, time_ns: u64) {
+        if let Some(measure) = measures::time_in(lane, part).filter(|_| self.has_budgets) {
+            self.offer(Item::Time(charge, measure, time_ns), self.interval);
         }
     }
 
@@ -186,8 +240,8 @@ impl Translator {
         }
     }
 
-    pub fn close_interval(&mut self, end_ns: u64) {
-        self.catalog.close_interval(end_ns - self.started_ns);
+    pub fn close_interval(&mut self, end_ns: u64, disks: DiskOperations) {
+        self.catalog.close_interval(end_ns - self.started_ns, disks);
         self.interval += 1;
         self.owners.forget_old_tokens(self.interval);
         self.processes.forget_exited(self.interval);
@@ -216,7 +270,7 @@ impl Translator {
             Item::Cell(mut key, cell) => {
                 key.role = later_role.unwrap_or(key.role);
                 self.add_to_owner(owner, &key, &cell);
-                if let Some(task) = starting {
+                if let Some(task) = starting.filter(|_| key.kind == CellKind::CALLS) {
                     self.add_to_process(task, &key, &cell);
                 }
             }
@@ -232,7 +286,7 @@ impl Translator {
                 row: (self.names).row(RawRow::of(&slow.call, later_role.unwrap_or(slow.role))),
                 file: self
                     .names
-                    .file(&slow)
+                    .file(&slow.path, slow.call.file_class)
                     .filter(|_| self.may_name_file(&slow, owner)),
                 result: slow.result,
             }),
@@ -244,7 +298,29 @@ impl Translator {
                 began_before_trace: task.call.started_ns < self.started_ns,
                 in_flight_at_end: true,
             })),
+            Item::SlowTrip(trip) => self.add_slow_trip(owner, &trip),
+            Item::Time(_, measure, time_ns) => {
+                let mut calls = Calls::only_time(time_ns);
+                calls.latency.max_ns = time_ns;
+                self.catalog.add_measure(owner, measure, &calls);
+            }
         }
+    }
+
+    fn add_slow_trip(&mut self, owner: Owner, trip: &event::SlowTrip) {
+        let began_ns = trip.ended_ns.saturating_sub(trip.duration_ns);
+        // The probes also time round trips while the trace is being set up.
+        let (Owner::Statement(statement), true) = (owner, trip.ended_ns > self.started_ns) else {
+            return;
+        };
+        let parts_ns = Part::ALL.into_iter().zip(trip.parts_ns);
+        self.catalog.add_slow_trip(SlowTrip {
+            statement,
+            pid: Pid(trip.pid as u32),
+            start_ns: began_ns.wrapping_sub(self.started_ns).cast_signed(),
+            duration_ns: trip.duration_ns,
+            parts_ns: parts_ns.filter(|part| part.1 > 0).collect(),
+        });
     }
 
     /// A query's file of no known class may be named by a literal, as in `COPY ... TO`.
@@ -255,6 +331,11 @@ impl Translator {
     }
 
     fn add_to_owner(&mut self, owner: Owner, key: &CellKey, cell: &Cell) {
+        if key.kind == CellKind::MEASURE {
+            return measures::of_measure((key, cell), &self.names, |measure, calls| {
+                self.catalog.add_measure(owner, measure, calls);
+            });
+        }
         if key.kind != CellKind::CALLS {
             if let Owner::Statement(id) = owner {
                 let count = |kind: CellKind| u64::from(key.kind == kind) * u64::from(cell.count);
@@ -277,6 +358,12 @@ impl Translator {
         let mut calls = self.calls(key, cell);
         calls.latency.add_to_bucket(Bucket(key.bucket), calls.count);
         self.catalog.add_calls(series, &calls);
+        if self.has_budgets {
+            let traits = self.names.traits(key.syscall);
+            measures::of_calls((key, cell), traits, &calls, |measure, calls| {
+                self.catalog.add_measure(owner, measure, calls);
+            });
+        }
     }
 
     fn add_to_process(&mut self, task: TaskId, key: &CellKey, cell: &Cell) {
@@ -285,18 +372,25 @@ impl Translator {
         let series = self.catalog.process_series(process, syscall);
         let calls = self.calls(key, cell);
         self.catalog.add_calls(series, &calls);
+        // Under -p, a worker's calls for other backends are in no cell.
+        let sees_all = self.has_budgets && self.scope.pids.is_none();
+        if sees_all && key.kind == CellKind::PROCESS && self.names.is_io_worker(key.role) {
+            let working_ns = if key.detail == 0 { cell.total_ns } else { 0 };
+            self.catalog
+                .add_busy_time(process, cell.gap_ns + working_ns);
+        }
     }
 
     fn calls(&mut self, key: &CellKey, cell: &Cell) -> Calls {
+        let traits = self.names.traits(key.syscall);
+        let counts_bytes =
+            traits.has(SyscallTraits::RETURNS_BYTES.with(SyscallTraits::TAKES_LENGTH));
+        let fetches = traits.has(SyscallTraits::ADVISES.with(SyscallTraits::ENTERS_RING))
+            || traits.has(SyscallTraits::READS) && key.file_class.is_storage();
         Calls {
-            count: cell.count.into(),
-            errors: cell.errors.into(),
-            bytes: self.names.counts_bytes(key.syscall).then_some(cell.bytes),
-            latency: Latency {
-                total_ns: cell.total_ns,
-                max_ns: cell.max_ns,
-                buckets: Vec::new(),
-            },
+            bytes: counts_bytes.then_some(cell.bytes),
+            device_bytes: (fetches && self.has_device_bytes).then_some(cell.device_bytes),
+            ..measures::sums(cell)
         }
     }
 }

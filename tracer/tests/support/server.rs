@@ -78,6 +78,12 @@ impl Server {
         self.0.start_cold(&settings).unwrap();
     }
 
+    /// Empties shared buffers, and leaves the page cache as it is.
+    pub fn restart_warm(&mut self, settings: &[&str]) {
+        let settings = [&QUIET[..], &NO_ENDLESS_WAITS, &BITMAP_SCANS, settings].concat();
+        self.0.start(&settings).unwrap();
+    }
+
     /// Runs statements in a new connection, and returns when its backend has exited.
     pub fn run(&self, statements: &[&str]) -> String {
         let mut psql = self.psql(&[&["select pg_backend_pid()"], statements].concat());

@@ -77,6 +77,37 @@ impl Report {
         Rows::in_lists(processes.map(|it| &it["syscalls"]))
     }
 
+    pub fn finding_ids(&self) -> Vec<&str> {
+        let findings = self.list("findings").iter();
+        findings.map(|it| it["id"].as_str().unwrap()).collect()
+    }
+
+    /// The evidence of the first finding with this id.
+    #[track_caller]
+    pub fn evidence(&self, id: &str) -> &Value {
+        &self.finding(id)["evidence"]
+    }
+
+    #[track_caller]
+    pub fn summary(&self, id: &str) -> &str {
+        self.finding(id)["summary"].as_str().unwrap()
+    }
+
+    #[track_caller]
+    fn finding(&self, id: &str) -> &Value {
+        let found = self.list("findings").iter().find(|it| it["id"] == id);
+        let first = &self["queries"][0];
+        let figures = json!([first["budget"]["parts_ns"], first["reads"]["device_bytes"]]);
+        found.unwrap_or_else(|| panic!("no {id} in {:#}\n{figures}", self["findings"]))
+    }
+
+    /// Checks that a finding was looked for, and not made.
+    #[track_caller]
+    pub fn assert_lacks(&self, id: &str) {
+        assert_eq!(self["findings_withheld"], Value::Null);
+        assert!(!self.finding_ids().contains(&id), "{:#}", self["findings"]);
+    }
+
     pub fn notes(&self) -> String {
         self["quality"]["notes"].to_string()
     }

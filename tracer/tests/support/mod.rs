@@ -1,6 +1,12 @@
+//! What the tests against real servers share.
+
+// Each test program uses a part of it.
+#![allow(dead_code, unused_imports)]
+
 mod report;
 mod server;
 mod trace;
+mod volume;
 mod wire;
 
 use std::{
@@ -11,6 +17,7 @@ use std::{
 pub use report::{Report, Rows};
 pub use server::{Server, Session, installation};
 pub use trace::Trace;
+pub use volume::{IopsCap, Volume};
 pub use wire::{Message, Wire};
 
 pub const PGSTRACE: &str = env!("CARGO_BIN_EXE_pgstrace");
@@ -59,6 +66,22 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Checks that `found` is within a fraction of `expected`.
+#[track_caller]
+pub fn assert_near(found: f64, expected: f64, fraction: f64) {
+    assert!(
+        (found - expected).abs() <= expected * fraction,
+        "{found} is not within {fraction} of {expected}"
+    );
+}
+
+#[track_caller]
+pub fn number(value: &serde_json::Value) -> f64 {
+    value
+        .as_f64()
+        .unwrap_or_else(|| panic!("{value} is no number"))
 }
 
 pub fn signal(pid: u32, signal: nix::sys::signal::Signal) {

@@ -77,6 +77,16 @@ impl Trace {
         report
     }
 
+    /// The exit status of `check` on the capture.
+    pub fn check(&self, arguments: &[&str]) -> i32 {
+        let output = pgstrace()
+            .arg("check")
+            .arg(self.capture())
+            .args(arguments)
+            .output();
+        output.unwrap().status.code().unwrap()
+    }
+
     pub fn replay(&self, arguments: &[&str]) -> String {
         succeed(pgstrace().arg("report").arg(self.capture()).args(arguments))
     }

@@ -28,6 +28,30 @@ pub fn bytes(bytes: u64) -> String {
     scaled(bytes, 1024.0, &["B", "kB", "MB", "GB", "TB"])
 }
 
+/// A fraction. Only 0 and 1 themselves read as 0% and 100%.
+pub fn percent(fraction: f64) -> String {
+    match fraction * 100.0 {
+        share if share > 0.0 && share < 0.5 => "<1%".into(),
+        share if (99.5..100.0).contains(&share) => ">99%".into(),
+        share => format!("{share:.0}%"),
+    }
+}
+
+/// A rate or a mean, with no more decimals than its size calls for.
+pub fn number(value: f64) -> String {
+    match value {
+        _ if value.fract() == 0.0 => count(value as u64),
+        ..0.0095 => "<0.01".into(),
+        ..0.995 => format!("{value:.2}"),
+        ..99.95 => format!("{value:.1}"),
+        _ => count(value.round() as u64),
+    }
+}
+
+pub fn or_none<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| NONE.into(), show)
+}
+
 /// To three significant digits.
 fn scaled(number: u64, step: f64, units: &[&str]) -> String {
     let (mut value, mut unit) = (number as f64, 0);
@@ -65,5 +89,13 @@ mod tests {
             ["1023B", "8.00kB", "40.4MB"]
         );
         assert_eq!([0, 999, 1_234_567].map(count), ["0", "999", "1,234,567"]);
+        assert_eq!(
+            [0.0, 0.001, 0.5, 0.999, 1.0].map(percent),
+            ["0%", "<1%", "50%", ">99%", "100%"]
+        );
+        assert_eq!(
+            [2.0, 0.001, 0.25, 7.06, 1234.5].map(number),
+            ["2", "<0.01", "0.25", "7.1", "1,235"]
+        );
     }
 }

@@ -1,24 +1,30 @@
 //! `--format json`. Scripts rely on these keys (`docs/json.md`): add freely, never rename.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-};
+pub mod diff;
+mod explained;
+
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Report, escape, units};
+use self::explained::{Explained, FindingEntry};
+use super::{Report, escape};
 use crate::model::{
     calls::{Calls, FileClass, RowKey, Rows},
     profile::{Charged, ProcessCalls, Profile, Query, Subject},
+    quality::Instrument,
     record::{Account, PartialCall, Pid, QueryId, SlowCall, Source},
+};
+use crate::{
+    analysis::explain::{statistics::Comparison, wal::Wal},
+    units,
 };
 
 const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
-struct Document {
+pub struct Document<'a> {
     schema: u32,
     source: Source,
     started_at: String,
@@ -33,7 +39,11 @@ struct Document {
     slow_calls: Option<Vec<SlowEntry>>,
     in_flight: Vec<PartialEntry>,
     begun_before_trace: Vec<PartialEntry>,
-    findings: Vec<Value>,
+    findings: Vec<FindingEntry<'a>>,
+    findings_withheld: Option<String>,
+    findings_unavailable: &'a BTreeMap<&'static str, String>,
+    wal: Option<&'a Wal>,
+    pg_stat_io: Option<&'a [Comparison]>,
 }
 
 #[derive(Serialize)]
@@ -63,6 +73,7 @@ struct Row {
 struct ProcessEntry {
     pid: Option<Pid>,
     role: String,
+    busy_fraction: Option<f64>,
     syscalls: Vec<Row>,
 }
 
@@ -76,16 +87,8 @@ struct QueryEntry {
     round_trips: Option<u64>,
     prepares: Option<u64>,
     syscalls: Vec<Row>,
-    io_uring: IoUring,
-}
-
-/// Not measured, so every member is null.
-#[derive(Default, Serialize)]
-struct IoUring {
-    requests: Option<u64>,
-    bytes: Option<u64>,
-    p50_ns: Option<u64>,
-    p99_ns: Option<u64>,
+    #[serde(flatten)]
+    explained: Explained,
 }
 
 /// Who made a single call, and for whom.
@@ -106,6 +109,7 @@ struct SlowEntry {
     #[serde(flatten)]
     labels: CallLabels,
     file: Option<String>,
+    relation: Option<String>,
     result: i64,
 }
 
@@ -117,14 +121,9 @@ struct PartialEntry {
     began_before_trace: bool,
 }
 
-pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
-    serde_json::to_writer(&mut out, &document(report))?;
-    writeln!(out)?;
-    out.flush()
-}
-
-fn document(report: &Report) -> Document {
-    let profile = &report.profile;
+pub fn document(report: &Report) -> Document<'_> {
+    let (profile, answers) = (&report.profile, &report.answers);
+    let unavailable = Instrument::ALL.map(|it| Some((it, escape::line(profile.lacks(it)?))));
     let (header, quality) = (&profile.header, &profile.quality);
     let account = |it: Account| (it, profile.accounts.get(&it).map(rows).unwrap_or_default());
     let partial = |at_end: bool| {
@@ -148,6 +147,7 @@ fn document(report: &Report) -> Document {
             "data_directory": escape::line(&header.server.data_directory),
             "port": header.server.port,
             "settings": header.server.settings.iter().cloned().collect::<BTreeMap<_, _>>(),
+            "storage": header.storage,
         }),
         scope: json!({
             "syscalls": header.scope.syscalls,
@@ -160,16 +160,25 @@ fn document(report: &Report) -> Document {
             "lost_events": quality.lost_events(),
             "unattributed_calls": quality.unattributed_calls,
             "shortfalls": quality.shortfalls,
+            "unavailable": unavailable.into_iter().flatten().collect::<BTreeMap<_, _>>(),
             "notes": report.notes.iter().map(|note| escape::line(note)).collect::<Vec<_>>(),
         }),
         totals: rows(&profile.totals()),
-        processes: profile.processes.iter().map(process).collect(),
-        queries: queries.map(query).collect(),
+        processes: profile
+            .processes
+            .iter()
+            .map(|it| process(profile, it))
+            .collect(),
+        queries: queries.map(|it| query(profile, it)).collect(),
         outside_queries: Account::ALL.into_iter().map(account).collect(),
         slow_calls: header.scope.slow_ns.map(|_| slow_calls.collect()),
         in_flight: partial(true),
         begun_before_trace: partial(false),
-        findings: Vec::new(),
+        findings: answers.findings.iter().map(explained::finding).collect(),
+        findings_withheld: answers.withheld.as_deref().map(escape::line),
+        findings_unavailable: &answers.unavailable,
+        wal: answers.wal.as_ref(),
+        pg_stat_io: Some(&answers.statistics[..]).filter(|it| !it.is_empty()),
     }
 }
 
@@ -187,7 +196,7 @@ fn row(key: &RowKey, calls: &Calls) -> Row {
         count: calls.count,
         errors: calls.errors,
         bytes: calls.bytes,
-        device_bytes: None,
+        device_bytes: calls.device_bytes,
         total_ns: calls.latency.total_ns,
         p50_ns: percentiles.map(|it| it.p50_ns),
         p99_ns: percentiles.map(|it| it.p99_ns),
@@ -205,7 +214,7 @@ fn row_labels(key: &RowKey) -> RowLabels {
     }
 }
 
-fn process(entry: &ProcessCalls) -> ProcessEntry {
+fn process(profile: &Profile, entry: &ProcessCalls) -> ProcessEntry {
     let syscalls = entry.calls.iter().map(|(syscall, calls)| {
         let key = RowKey {
             role: entry.process.role.clone(),
@@ -218,6 +227,7 @@ fn process(entry: &ProcessCalls) -> ProcessEntry {
     ProcessEntry {
         pid: entry.process.pid,
         role: escape::line(&entry.process.role.0),
+        busy_fraction: profile.busy_fraction(entry),
         syscalls: syscalls.collect(),
     }
 }
@@ -227,7 +237,7 @@ fn query_id(id: Option<QueryId>) -> Option<String> {
     id.map(|id| id.0.to_string())
 }
 
-fn query(query: &Query) -> QueryEntry {
+fn query(profile: &Profile, query: &Query) -> QueryEntry {
     QueryEntry {
         query_id: query_id(query.name.query_id),
         text: escape::lines(query.name.shown_text()),
@@ -237,7 +247,7 @@ fn query(query: &Query) -> QueryEntry {
         round_trips: query.replies.map(|it| it.round_trips),
         prepares: query.replies.map(|it| it.prepares),
         syscalls: rows(&query.rows),
-        io_uring: IoUring::default(),
+        explained: Explained::of(profile, query),
     }
 }
 
@@ -261,6 +271,7 @@ fn slow_call(profile: &Profile, Charged { subject, call }: &Charged<SlowCall>) -
         duration_ns: call.duration_ns,
         labels: call_labels(call.pid, &call.row, subject),
         file: call.file.as_deref().map(escape::line),
+        relation: profile.relation_at(call.file.as_deref()).map(escape::line),
         result: call.result,
     }
 }

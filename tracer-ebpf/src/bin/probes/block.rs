@@ -1,0 +1,116 @@
+//! Counts and times the device operations of the WAL sync under way.
+//!
+//! Its writes are those on the WAL's disks that someone waits for, queued by the syncing process
+//! or by a kernel thread: a journal writes from one, and a throttled write is released by one.
+
+use aya_ebpf::{bindings::BPF_ANY, macros::btf_tracepoint, programs::BtfTracePointContext};
+use pgstrace_ebpf::config::WAL_DISKS;
+
+use crate::{
+    maps::{self, SYNC_OPERATIONS, increment, offset, setting, step},
+    memory::{kernel, now, running_task},
+    sync::SyncWatch,
+};
+
+const OPERATION: u32 = 0xff;
+const REQ_OP_WRITE: u32 = 1;
+const REQ_OP_FLUSH: u32 = 2;
+const PF_KTHREAD: u32 = 0x0020_0000;
+const MINOR_BITS: u32 = 20;
+
+#[btf_tracepoint(function = "block_bio_queue")]
+pub fn on_bio_queue(context: BtfTracePointContext) -> i32 {
+    queue(context.arg(0));
+    0
+}
+
+#[btf_tracepoint(function = "block_rq_issue")]
+pub fn on_request_issue(context: BtfTracePointContext) -> i32 {
+    issue(context.arg(0));
+    0
+}
+
+#[btf_tracepoint(function = "block_rq_complete")]
+pub fn on_request_complete(context: BtfTracePointContext) -> i32 {
+    complete(context.arg(0));
+    0
+}
+
+#[inline(always)]
+fn current_sync() -> Option<&'static mut SyncWatch> {
+    let sync = &mut maps::cluster()?.sync;
+    (sync.task_struct != 0).then_some(sync)
+}
+
+#[inline(always)]
+fn holds_wal(disk: u64) -> Option<()> {
+    let major: u32 = kernel(disk + offset(|k| &k.block.disk_major))?;
+    let minor: u32 = kernel(disk + offset(|k| &k.block.disk_minor))?;
+    let device = major << MINOR_BITS | minor;
+    let mut disks = (0..WAL_DISKS).map(|index| setting(|s| &s.wal_disks[index]));
+    disks.any(|disk| disk == device).then_some(())
+}
+
+#[inline(always)]
+fn mark(sync: &SyncWatch, address: u64) -> Option<()> {
+    let marked = SYNC_OPERATIONS.insert(address, sync.number, BPF_ANY.into());
+    marked.ok()
+}
+
+/// Removes a mark, and says whether it was this sync's.
+#[inline(always)]
+fn unmark(sync: &SyncWatch, address: u64) -> bool {
+    // SAFETY: entries are replaced whole and never changed in place.
+    let number = unsafe { SYNC_OPERATIONS.get(address) }.map_or(0, |it| *it);
+    number == sync.number && SYNC_OPERATIONS.remove(address).is_ok()
+}
+
+#[inline(always)]
+fn queue(bio: u64) -> Option<()> {
+    let sync = current_sync()?;
+    let flags: u32 = kernel(bio + offset(|k| &k.block.bio_opf))?;
+    let awaited = flags & setting(|s| &s.kernel.block.awaited_flags) != 0;
+    if flags & OPERATION != REQ_OP_WRITE || !awaited {
+        return None;
+    }
+    let task = running_task();
+    let in_kernel_thread = kernel::<u32>(task + offset(|k| &k.task_flags))? & PF_KTHREAD != 0;
+    if task != sync.task_struct && !in_kernel_thread {
+        // An earlier bio at this address may have been merged into another, and left its mark.
+        return SYNC_OPERATIONS.remove(bio).ok();
+    }
+    let device: u64 = kernel(bio + offset(|k| &k.block.bio_bdev))?;
+    holds_wal(kernel(device + offset(|k| &k.block.bdev_disk))?)?;
+    mark(sync, bio)
+}
+
+#[inline(always)]
+fn issue(request: u64) -> Option<()> {
+    let sync = current_sync()?;
+    let queue: u64 = kernel(request + offset(|k| &k.block.request_queue))?;
+    holds_wal(kernel(queue + offset(|k| &k.block.queue_disk))?)?;
+    let flags: u32 = kernel(request + offset(|k| &k.block.request_flags))?;
+    // A request that the driver turned away is issued again.
+    if unmark(sync, request) {
+        return mark(sync, request);
+    }
+    // The block layer makes one flush for all who ask, so any flush is this sync's too.
+    if flags & OPERATION == REQ_OP_FLUSH {
+        increment(&mut sync.flushes);
+    } else if flags & OPERATION == REQ_OP_WRITE
+        && unmark(sync, kernel(request + offset(|k| &k.block.request_bio))?)
+    {
+        increment(&mut sync.writes);
+    } else {
+        return None;
+    }
+    mark(sync, request)?;
+    step(&mut sync.device, now(), 1);
+    Some(())
+}
+
+#[inline(always)]
+fn complete(request: u64) -> Option<()> {
+    let sync = current_sync()?;
+    unmark(sync, request).then(|| step(&mut sync.device, now(), -1))
+}

@@ -1,0 +1,145 @@
+//! Splits a process's wall time into parts, and times its round trips.
+//!
+//! A call owns its own time and the gap since the call before, so no moment is left out.
+
+use aya_ebpf::bindings::BPF_ANY;
+use pgstrace_ebpf::{
+    config::{Server, State, SyscallTraits},
+    counter::Counter,
+    event::{EventKind, SLOWEST_TRIPS, SlowTrip},
+    measure::MeasureId,
+    part::{Clues, EventParts, Part},
+    task::{Flag, Task},
+};
+
+use crate::{
+    commit,
+    maps::{self, EVENTS, QUIETLY, SLOWEST, count, opaque},
+    tally,
+};
+
+#[inline(always)]
+pub fn part(task: &Task, server: &Server, previous: Part, follows_poll: bool) -> Part {
+    let call = &task.call;
+    if call.wait_event == 0 && call.is(SyscallTraits::SLEEPS) && commit::is_delaying(server) {
+        return Part::COMMIT_DELAY;
+    }
+    let class = (call.wait_event >> 24) as usize % EventParts::CLASSES;
+    let event = u64::from(call.wait_event & 0xff_ffff).min(EventParts::EVENTS as u64 - 1);
+    let by_event = server.event_parts.0[class][opaque(event) as usize % EventParts::EVENTS];
+    let flags = u64::from(call.wait_event != 0)
+        | u64::from(call.arguments[1] as u32 != 0) << 1
+        | u64::from(follows_poll) << 2;
+    let (traits, class) = (call.traits.0.into(), call.file_class.0.into());
+    Part(choose_part(traits, class, by_event.0.into(), previous.0.into(), flags) as u8)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn choose_part(traits: u64, class: u64, event: u64, last: u64, flags: u64) -> u64 {
+    let part = Part::of(Clues {
+        traits: SyscallTraits(traits as u32),
+        file_class: pgstrace_ebpf::file_class::FileClass(class as u8),
+        by_event: Part(event as u8),
+        previous: Part(last as u8),
+        has_event: flags & 1 != 0,
+        submits: flags & 2 != 0,
+        follows_poll: flags & 4 != 0,
+    });
+    part.0.into()
+}
+
+#[inline(always)]
+pub fn enter(task: &mut Task, server: &Server) {
+    let since_ns = task.returned_ns.max(server.started_ns);
+    task.call.gap_ns = match since_ns {
+        0 => 0,
+        _ => task.call.started_ns.saturating_sub(since_ns),
+    };
+    if !task.call.charge.is_idle() {
+        task.call.gap_ns += core::mem::take(&mut task.trip.carried_gap_ns);
+    }
+}
+
+#[inline(always)]
+pub fn leave(task: &mut Task, result: i64) {
+    let duration_ns = task.call_ns();
+    if task.call.charge.is_idle() {
+        if task.session.state != State::RUNNING {
+            return restart(task);
+        }
+        // The client paused between two messages of one round trip.
+        task.trip.carried_gap_ns += task.call.gap_ns;
+        if task.trip.started_ns != 0 {
+            task.trip.started_ns += duration_ns;
+        }
+        return;
+    }
+    task.trip.parts_ns[Part::OUTSIDE.0 as usize] += task.call.gap_ns;
+    let part = opaque(task.call.detail.part.0.into()) as usize;
+    if let Some(sum) = task.trip.parts_ns.get_mut(part) {
+        *sum += duration_ns;
+    }
+    let sent_all = task.call.is(SyscallTraits::SENDS) && result == task.call.arguments[2] as i64;
+    if task.session.replying.get() && sent_all {
+        end_trip(task.pid);
+        restart(task);
+    }
+}
+
+#[inline(always)]
+fn restart(task: &mut Task) {
+    task.trip.started_ns = task.returned_ns;
+    task.trip.carried_gap_ns = 0;
+    task.trip.parts_ns = [0; _];
+    task.session.replying = Flag::NO;
+    task.pool.looked_ns = 0;
+}
+
+/// Returns whether the round trip was among its statement's slowest.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn end_trip(pid: u32) -> u64 {
+    let (Some(task), Some(server)) = (maps::task(pid), maps::server()) else {
+        return 0;
+    };
+    if task.trip.started_ns == 0 {
+        let seen_ns = task.returned_ns.saturating_sub(server.started_ns);
+        tally::time(task.call.charge, MeasureId::EARLY_TRIP, seen_ns);
+        return 0;
+    }
+    let duration_ns = task.returned_ns.saturating_sub(task.trip.started_ns);
+    tally::time(task.call.charge, MeasureId::ROUND_TRIP, duration_ns);
+    report_if_slow(task, duration_ns).is_some().into()
+}
+
+#[inline(always)]
+fn report_if_slow(task: &Task, duration_ns: u64) -> Option<()> {
+    let charge = task.call.charge;
+    // SAFETY: entries are replaced whole and never changed in place.
+    let [first, second, third] = unsafe { SLOWEST.get(charge) }.map_or([0; _], |it| *it);
+    if duration_ns <= third {
+        return None;
+    }
+    let slowest: [u64; SLOWEST_TRIPS] = [
+        first.max(duration_ns),
+        second.max(duration_ns.min(first)),
+        duration_ns.min(second),
+    ];
+    // If this fails, or loses a race, user space only gets more trips to choose from.
+    let _ = SLOWEST.insert(charge, &slowest, BPF_ANY.into());
+    let Some(mut entry) = EVENTS.reserve::<SlowTrip>(0) else {
+        count(Counter::EventDropped);
+        return None;
+    };
+    // SAFETY: the ring's memory is initialised, and every bit pattern is a `SlowTrip`.
+    let event = unsafe { entry.assume_init_mut() };
+    event.kind = EventKind::SLOW_TRIP;
+    event.charge = charge;
+    event.ended_ns = task.returned_ns;
+    event.duration_ns = duration_ns;
+    event.pid = task.pid.into();
+    event.parts_ns = task.trip.parts_ns;
+    entry.submit(QUIETLY);
+    Some(())
+}

@@ -1,0 +1,94 @@
+//! Times each commit, from its first wait for WAL to its last.
+//!
+//! A flush alone is no commit, since evicting a dirty buffer flushes too. But a commit ends by
+//! copying `XactLastRecEnd` to `XactLastCommitEnd`, so a wait was a commit's if the first value,
+//! as it stood during the wait, turns up in the second.
+
+use pgstrace_ebpf::{
+    config::Server,
+    measure::{CommitKind, MeasureId},
+    part::Part,
+    task::{Lane, Task},
+};
+
+use crate::{maps, memory::user, tally};
+
+/// Whether a sleep under no wait event is `commit_delay`'s.
+#[inline(always)]
+pub fn is_delaying(server: &Server) -> bool {
+    user::<u32>(server.globals.commit_delay).unwrap_or(0) != 0
+        && user::<u64>(server.globals.last_record_end).unwrap_or(0) != 0
+}
+
+#[inline(always)]
+pub fn enter(task: &Task) {
+    let concerned = task.call.detail.part.makes_durable()
+        || task.commit.started_ns != 0
+        || task.session.replying.get();
+    if concerned && task.call.detail.lane == Lane::OWN {
+        follow_commit(task.pid);
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn follow_commit(pid: u32) -> u64 {
+    if let (Some(task), Some(server)) = (maps::task(pid), maps::server()) {
+        count_if_ended(task, server);
+        if task.call.detail.part.makes_durable() {
+            extend_wait(task, server);
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn count_if_ended(task: &mut Task, server: &Server) {
+    // A page that the process never wrote cannot be read, and holds zeros.
+    let end = user(server.globals.last_commit_end).unwrap_or(0);
+    let commit = &mut task.commit;
+    if end == commit.last_end {
+        // A reply ends the transaction's chance to have waited here.
+        if task.session.replying.get() {
+            commit.started_ns = 0;
+        }
+        return;
+    }
+    commit.last_end = end;
+    let started_ns = core::mem::take(&mut commit.started_ns);
+    if started_ns != 0 && end == commit.record_end {
+        let waited_ns = task.returned_ns.saturating_sub(started_ns);
+        tally::measure(
+            commit.charge,
+            MeasureId::COMMIT,
+            commit.kind.0,
+            waited_ns,
+            0,
+        );
+    } else {
+        let kind = match user::<u32>(server.globals.synchronous_commit) {
+            Some(0) => CommitKind::ASYNCHRONOUS,
+            _ => CommitKind::WITHOUT_WAIT,
+        };
+        tally::measure(task.call.charge, MeasureId::COMMIT, kind.0, 0, 0);
+    }
+}
+
+#[inline(always)]
+fn extend_wait(task: &mut Task, server: &Server) {
+    let record_end = user(server.globals.last_record_end).unwrap_or(0);
+    let commit = &mut task.commit;
+    if record_end == 0 {
+        commit.started_ns = 0;
+        return;
+    }
+    if commit.started_ns == 0 || commit.record_end != record_end {
+        commit.started_ns = task.call.started_ns;
+        commit.record_end = record_end;
+        commit.charge = task.call.charge;
+        commit.kind = CommitKind::FOLLOWER;
+    }
+    if matches!(task.call.detail.part, Part::WAL_WRITE | Part::WAL_SYNC) {
+        commit.kind = CommitKind::LEADER;
+    }
+}

@@ -1,0 +1,109 @@
+//! What a read of a relation was like: advised or not, scattered or not, cached or not.
+
+use aya_ebpf::bindings::BPF_ANY;
+use pgstrace_ebpf::{
+    config::{Server, SyscallTraits},
+    file_class::FileId,
+    measure::{MeasureId, ReadSettings},
+    mix,
+    task::{Call, EDGES, Flag, Task},
+};
+
+use crate::{
+    maps::{self, ADVISED, offset},
+    memory::{kernel, running_task, user},
+    tally,
+};
+
+const POSIX_FADV_WILLNEED: u8 = 3;
+
+/// The running task's count of bytes fetched from storage, or 0 if the call fetches none.
+#[inline(always)]
+pub fn device_bytes(call: &Call) -> u64 {
+    let fetches = call.is(SyscallTraits::ADVISES.with(SyscallTraits::ENTERS_RING))
+        || call.is(SyscallTraits::READS) && call.file_class.is_storage();
+    if fetches {
+        fetched_by(running_task())
+    } else {
+        0
+    }
+}
+
+#[inline(always)]
+pub fn fetched_by(task_struct: u64) -> u64 {
+    match offset(|k| &k.task_read_bytes) {
+        0 => 0,
+        at => kernel(task_struct + at).unwrap_or(0),
+    }
+}
+
+/// For a call on a relation file.
+#[inline(always)]
+pub fn leave(task: &mut Task, result: i64) {
+    let duration_ns = task.call_ns();
+    let call = &mut task.call;
+    if call.is(SyscallTraits::ADVISES) {
+        call.detail.advice = call.arguments[3].min(u8::MAX.into()) as u8;
+        if call.detail.advice == POSIX_FADV_WILLNEED && result == 0 {
+            let place = mix(call.file.0, call.arguments[1]);
+            // The table evicts its oldest entry to make room, so this does not fail for lack of it.
+            let _ = ADVISED.insert(place, call.started_ns, BPF_ANY.into());
+        }
+    } else if call.is(SyscallTraits::POSITIONED) {
+        let mut id = MeasureId::FILE_WRITE;
+        if call.is(SyscallTraits::READS) {
+            id = MeasureId::FILE_READ;
+            match_advice(call);
+            call.detail.adjacent = is_adjacent(call.for_slot, call.file, call.arguments[3], result);
+        }
+        tally::measure(call.charge, id, call.file.0, duration_ns, result);
+    }
+}
+
+#[inline(always)]
+fn match_advice(read: &mut Call) -> Option<()> {
+    let place = mix(read.file.0, read.arguments[3]);
+    // SAFETY: entries are replaced whole and never changed in place.
+    let lead_ns = (read.started_ns).saturating_sub(*unsafe { ADVISED.get(place) }?);
+    read.detail.advised = Flag::YES;
+    tally::time(read.charge, MeasureId::ADVICE_LEAD, lead_ns);
+    ADVISED.remove(place).ok()
+}
+
+/// Whether a read borders on a recent one for the same process, on either side, since
+/// asynchronous reads finish in any order.
+#[inline(always)]
+pub fn is_adjacent(slot: u32, file: FileId, position: u64, result: i64) -> Flag {
+    let end = position.wrapping_add(result.max(0).cast_unsigned());
+    Flag::new(note_edges(slot, mix(file.0, position), mix(file.0, end)) != 0)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn note_edges(slot: u32, start: u64, end: u64) -> u64 {
+    const AS_END: u64 = 1;
+    let Some(slot) = maps::slot(slot) else {
+        return 0;
+    };
+    let mut swap = |edge: u64| core::mem::replace(&mut slot.edges[edge as usize / 2 % EDGES], edge);
+    let follows = swap(start & !AS_END) == start | AS_END;
+    let precedes = swap(end | AS_END) == end & !AS_END;
+    (follows | precedes).into()
+}
+
+/// Reports the backend's own settings once in each execution, and again if they change.
+#[inline(always)]
+pub fn report_settings(task: &mut Task, server: &Server) {
+    let value = |address: u64| user::<u32>(address).map_or(ReadSettings::UNKNOWN, |it| it as u16);
+    let settings = bytemuck::must_cast(ReadSettings {
+        effective_io_concurrency: value(server.globals.effective_io_concurrency),
+        maintenance_io_concurrency: value(server.globals.maintenance_io_concurrency),
+        io_combine_limit: value(server.globals.io_combine_limit),
+        padding: 0,
+    });
+    let charge = task.call.charge;
+    let report = mix(mix(settings, charge.0), task.session.activity_start);
+    if core::mem::replace(&mut task.session.reported_settings, report) != report {
+        tally::measure(charge, MeasureId::READ_SETTINGS, settings, 0, 0);
+    }
+}

@@ -1,0 +1,135 @@
+//! Follows io_uring's reads, which are no syscalls, from submission to completion.
+
+use aya_ebpf::{bindings::BPF_ANY, macros::btf_tracepoint, programs::BtfTracePointContext};
+use bytemuck::Zeroable;
+use pgstrace_ebpf::{
+    charge::Charge, counter::Counter, file_class::FileId, measure::MeasureId, task::CallDetail,
+};
+
+use crate::{
+    files,
+    maps::{self, RING_REQUESTS, RING_THREAD, count, offset, step},
+    memory::{kernel, now},
+    pool, reads, tally,
+};
+
+const IORING_OP_READV: u8 = 1;
+const IORING_OP_READ_FIXED: u8 = 4;
+const IORING_OP_READ: u8 = 22;
+const PF_IO_WORKER: u32 = 0x10;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RingRequest {
+    submitted_ns: u64,
+    charge: Charge,
+    file: FileId,
+    position: u64,
+    slot: u32,
+    in_flight: u32,
+}
+
+/// The io_uring thread that a CPU is running.
+#[repr(C)]
+pub struct RingThread {
+    task_struct: u64,
+    /// What it had fetched from storage when it got the CPU.
+    fetched_bytes: u64,
+}
+
+#[btf_tracepoint(function = "io_uring_submit_req")]
+pub fn on_ring_submit(context: BtfTracePointContext) -> i32 {
+    submit(context.arg(0));
+    0
+}
+
+#[btf_tracepoint(function = "io_uring_complete")]
+pub fn on_ring_complete(context: BtfTracePointContext) -> i32 {
+    complete(context.arg(1));
+    0
+}
+
+#[btf_tracepoint(function = "sched_switch")]
+pub fn on_switch(context: BtfTracePointContext) -> i32 {
+    switch(context.arg(1), context.arg(2));
+    0
+}
+
+#[inline(always)]
+fn submit(request: u64) -> Option<()> {
+    let task = maps::current_task(maps::server()?)?;
+    task.ring_charge = task.call.charge;
+    let opcode: u8 = kernel(request + offset(|k| &k.ring.request_opcode))?;
+    let reads = matches!(
+        opcode,
+        IORING_OP_READV | IORING_OP_READ_FIXED | IORING_OP_READ
+    );
+    if !reads || task.call.started_ns == 0 || task.call.charge == Charge::IGNORED {
+        return None;
+    }
+    let fd = kernel(request + offset(|k| &k.ring.request_fd)).unwrap_or(-1);
+    let mut entry = RingRequest {
+        submitted_ns: now(),
+        charge: task.call.charge,
+        file: files::look_up(task, fd).id(),
+        position: kernel(request + offset(|k| &k.ring.request_position)).unwrap_or(0),
+        slot: task.call.for_slot,
+        in_flight: 0,
+    };
+    if let Some(slot) = maps::slot(entry.slot) {
+        entry.in_flight = pool::add_read(slot, entry.submitted_ns).into();
+    }
+    if RING_REQUESTS
+        .insert(request, &entry, BPF_ANY.into())
+        .is_err()
+    {
+        count(Counter::RingRequestDropped);
+        step(&mut maps::slot(entry.slot)?.reading, entry.submitted_ns, -1);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn complete(request: u64) -> Option<()> {
+    // SAFETY: entries are never changed in place, and only this completion removes this one.
+    let entry = *unsafe { RING_REQUESTS.get(request) }?;
+    RING_REQUESTS.remove(request).ok()?;
+    let now_ns = now();
+    if let Some(slot) = maps::slot(entry.slot) {
+        step(&mut slot.reading, now_ns, -1);
+    }
+    let result = kernel::<i32>(request + offset(|k| &k.ring.request_result));
+    let (result, latency_ns) = (result.unwrap_or(-1).into(), now_ns - entry.submitted_ns);
+    let detail = bytemuck::must_cast(CallDetail {
+        adjacent: reads::is_adjacent(entry.slot, entry.file, entry.position, result),
+        in_flight: entry.in_flight as u8,
+        ..CallDetail::zeroed()
+    });
+    let (charge, file) = (entry.charge, entry.file.0);
+    tally::measure(charge, MeasureId::RING_READ, detail, latency_ns, result);
+    tally::measure(charge, MeasureId::FILE_RING_READ, file, latency_ns, result);
+    Some(())
+}
+
+/// io_uring's threads make no syscalls, so what they fetch is read as they get and leave a CPU.
+#[inline(always)]
+fn switch(leaving: u64, arriving: u64) -> Option<()> {
+    // SAFETY: only this program uses it, and the kernel never nests a program on one CPU.
+    let thread = unsafe { &mut *RING_THREAD.get_ptr_mut(0)? };
+    if core::mem::take(&mut thread.task_struct) == leaving {
+        charge_thread(reads::fetched_by(leaving).saturating_sub(thread.fetched_bytes));
+    }
+    if kernel::<u32>(arriving + offset(|k| &k.task_flags))? & PF_IO_WORKER != 0 {
+        (thread.task_struct, thread.fetched_bytes) = (arriving, reads::fetched_by(arriving));
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn charge_thread(bytes: u64) -> Option<()> {
+    let charge = maps::task(maps::current_ids(maps::server()?)?.tgid)?.ring_charge;
+    if bytes != 0 && charge != Charge::NONE {
+        tally::measure(charge, MeasureId::RING_DEVICE, 0, 0, bytes.cast_signed());
+    }
+    Some(())
+}

@@ -1,0 +1,98 @@
+//! Looks inside each WAL sync. The server's WAL lock allows one at a time.
+
+use pgstrace_ebpf::{
+    clock::Clock,
+    config::{Server, SyscallTraits},
+    measure::MeasureId,
+    part::Part,
+    task::{Flag, RoleKey, Task},
+};
+
+use crate::{
+    maps::{self, offset, setting, step},
+    memory::{kernel, running_task},
+    tally,
+};
+
+/// The sync under way. The block layer's probes fill in its operations.
+#[repr(C)]
+pub struct SyncWatch {
+    /// The `task_struct` that is syncing, or 0.
+    pub task_struct: u64,
+    pub number: u64,
+    pub writes: u64,
+    pub flushes: u64,
+    /// Runs while one of its requests is at a device.
+    pub device: Clock,
+    runnable_before_ns: u64,
+    checkpoint_before_ns: u64,
+}
+
+#[inline(always)]
+pub fn enter(task: &Task, server: &Server) -> Option<()> {
+    if task.call.detail.part == Part::WAL_SYNC {
+        let cluster = maps::cluster()?;
+        let sync = &mut cluster.sync;
+        sync.number += 1;
+        (sync.writes, sync.flushes, sync.device) = (0, 0, bytemuck::zeroed());
+        sync.runnable_before_ns = runnable_ns();
+        sync.checkpoint_before_ns = cluster.checkpoint.read(task.call.started_ns);
+        sync.task_struct = running_task();
+    } else if syncs_for_checkpoint(task, server) {
+        step(&mut maps::cluster()?.checkpoint, task.call.started_ns, 1);
+    }
+    Some(())
+}
+
+#[inline(always)]
+pub fn leave(task: &Task, server: &Server) -> Option<()> {
+    if task.call.detail.part == Part::WAL_SYNC {
+        explain_sync(task.pid);
+    } else if syncs_for_checkpoint(task, server) {
+        step(&mut maps::cluster()?.checkpoint, task.returned_ns, -1);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn syncs_for_checkpoint(task: &Task, server: &Server) -> bool {
+    task.call.is(SyscallTraits::SYNCS) && task.role == RoleKey(server.layout.type_checkpointer)
+}
+
+/// How long the running task has waited for a CPU in its life.
+#[inline(always)]
+fn runnable_ns() -> u64 {
+    match offset(|k| &k.task_run_delay) {
+        0 => 0,
+        at => kernel(running_task() + at).unwrap_or(0),
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn explain_sync(pid: u32) -> u64 {
+    maps::task(pid).and_then(explain).is_some().into()
+}
+
+#[inline(always)]
+fn explain(task: &mut Task) -> Option<()> {
+    let cluster = maps::cluster().filter(|it| it.sync.task_struct == running_task())?;
+    let (sync, charge) = (&mut cluster.sync, task.call.charge);
+    sync.task_struct = 0;
+    let overlaps = cluster.checkpoint.read(task.returned_ns) > sync.checkpoint_before_ns;
+    task.call.detail.during_checkpoint = Flag::new(overlaps);
+
+    let at_device_ns = sync.device.read(task.returned_ns).min(task.call_ns());
+    if setting(|s| &s.wal_disks[0]) != 0 {
+        tally::time(charge, MeasureId::SYNC_AT_DEVICE, at_device_ns);
+        tally::measure(charge, MeasureId::SYNC_WRITES, 0, 0, sync.writes as i64);
+        tally::measure(charge, MeasureId::SYNC_FLUSHES, 0, 0, sync.flushes as i64);
+    }
+    if offset(|k| &k.task_run_delay) != 0 {
+        // A wait for the CPU can overlap the device's work, and then costs the sync nothing.
+        let waited_ns = runnable_ns().saturating_sub(sync.runnable_before_ns);
+        let waited_ns = waited_ns.min(task.call_ns() - at_device_ns);
+        tally::time(charge, MeasureId::SYNC_RUNNABLE, waited_ns);
+    }
+    Some(())
+}

@@ -1,0 +1,52 @@
+//! Times wake-ups, from the signal until the sleeper runs again.
+
+use pgstrace_ebpf::{
+    config::{Server, SyscallTraits},
+    measure::MeasureId,
+    part::Part,
+    task::{Flag, Lane, RoleKey, Task},
+};
+
+use crate::{maps, tally};
+
+/// What sets a latch.
+const SIGURG: u32 = 23;
+
+#[inline(always)]
+pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
+    if task.call.is(SyscallTraits::POLLS) {
+        task.waker.signalled_ns = 0;
+    } else if task.call.is(SyscallTraits::SIGNALS) && task.call.arguments[1] as u32 == SIGURG {
+        let sleeper = maps::task(task.call.arguments[0] as u32)?;
+        let is_worker = sleeper.role == RoleKey(server.layout.type_io_worker);
+        task.call.detail.wakes_worker = Flag::new(is_worker);
+        if sleeper.waker.signalled_ns == 0 {
+            sleeper.waker.charge = task.call.charge;
+            sleeper.waker.for_slot = task.call.for_slot;
+            sleeper.waker.signalled_ns = task.call.started_ns;
+        }
+    }
+    Some(())
+}
+
+/// For a poll that has just returned. 0 if no signal ended it.
+#[inline(always)]
+pub fn latency_ns(task: &Task) -> u64 {
+    match task.waker.signalled_ns {
+        0 => 0,
+        signalled_ns => task.returned_ns.saturating_sub(signalled_ns),
+    }
+}
+
+#[inline(always)]
+pub fn leave(task: &Task) {
+    let latency_ns = latency_ns(task);
+    if latency_ns == 0 {
+        return;
+    }
+    if task.call.detail.lane == Lane::SERVING {
+        tally::time(task.waker.charge, MeasureId::WORKER_WAKES, latency_ns);
+    } else if task.call.detail.part == Part::IO_WAIT {
+        tally::time(task.call.charge, MeasureId::WAITER_WAKES, latency_ns);
+    }
+}

@@ -1,0 +1,65 @@
+//! Finds the same query in several profiles.
+
+use std::collections::HashMap;
+
+use crate::model::{
+    profile::{Profile, Query, QueryName},
+    record::QueryId,
+};
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key<'a> {
+    Id(Option<&'a str>, QueryId),
+    Text(Option<&'a str>, &'a str),
+}
+
+/// From the surest to the loosest. Ids differ between clusters, and so may database names.
+const KEYS: [fn(&QueryName) -> Option<Key<'_>>; 3] = [
+    |it| Some(Key::Id(it.database.as_deref(), it.query_id?)),
+    |it| Some(Key::Text(it.database.as_deref(), &it.text)),
+    |it| Some(Key::Text(None, &it.text)),
+];
+
+/// Each group has one place for each profile.
+pub fn group<'a>(profiles: &[&'a Profile]) -> Vec<Vec<Option<&'a Query>>> {
+    let mut groups: Vec<Vec<Option<&Query>>> = Vec::new();
+    for (side, profile) in profiles.iter().enumerate() {
+        let mut unmatched: Vec<_> = profile.queries.iter().collect();
+        for key in KEYS {
+            let open = groups.iter().enumerate().filter(|it| it.1[side].is_none());
+            let members =
+                open.flat_map(|(at, group)| group.iter().flatten().map(move |it| (at, *it)));
+            let places = unambiguous(members, key);
+            let candidates = unambiguous(unmatched.iter().copied().enumerate(), key);
+            unmatched.retain(|&query| {
+                let key = key(&query.name).filter(|it| candidates[it].is_some());
+                let place = key.and_then(|it| *places.get(&it)?);
+                let place = place.filter(|&at| groups[at][side].is_none());
+                place
+                    .inspect(|&at| groups[at][side] = Some(query))
+                    .is_none()
+            });
+        }
+        for query in unmatched {
+            groups.push(
+                (0..profiles.len())
+                    .map(|it| (it == side).then_some(query))
+                    .collect(),
+            );
+        }
+    }
+    groups
+}
+
+/// `None` for a key that leads to several places, since a guess would compare strangers.
+fn unambiguous<'a>(
+    queries: impl Iterator<Item = (usize, &'a Query)>,
+    key: fn(&QueryName) -> Option<Key<'_>>,
+) -> HashMap<Key<'a>, Option<usize>> {
+    let mut places = HashMap::new();
+    for (at, key) in queries.filter_map(|(at, query)| Some((at, key(&query.name)?))) {
+        let place = places.entry(key).or_insert(Some(at));
+        *place = place.filter(|&it| it == at);
+    }
+    places
+}

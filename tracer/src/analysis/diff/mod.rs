@@ -1,0 +1,272 @@
+//! Sets profiles side by side. Every list of values has one place for each profile.
+
+mod matching;
+
+use std::{collections::BTreeSet, rc::Rc, slice};
+
+use super::{
+    answers::Answers,
+    explain::reads::{BLOCK_BYTES, Reads},
+    notes,
+    quantity::{Events, Metric, Quantity, Sample},
+    selection::Selection,
+};
+use crate::model::{
+    measure::ReadSettings,
+    part::Part,
+    profile::{Profile, Query, QueryName},
+    quality::Instrument,
+};
+
+pub struct Side {
+    pub label: String,
+    pub profile: Profile,
+    pub answers: Answers,
+    pub notes: Vec<String>,
+}
+
+pub struct Diff {
+    pub sides: Vec<Side>,
+    pub settings: Vec<Setting>,
+    /// Largest change first, and then those that only one side has.
+    pub queries: Vec<Compared>,
+}
+
+/// One that differs.
+pub struct Setting {
+    pub name: String,
+    pub values: Vec<Option<String>>,
+}
+
+pub struct Compared {
+    pub name: Rc<QueryName>,
+    pub present: Vec<bool>,
+    pub round_trips: Vec<Option<u64>>,
+    /// Round trips that outlasted the trace took too much of its time to give sums for the rest.
+    pub unfinished: Vec<bool>,
+    /// The spread of its time per round trip. `None` unless two sides have one.
+    pub change_ns: Option<f64>,
+    /// The backends' own, which `SET` can change.
+    pub settings: Vec<Setting>,
+    /// Sums are divided by the round trips.
+    pub lines: Vec<Line>,
+}
+
+pub struct Line {
+    pub quantity: Quantity,
+    pub values: Vec<Option<f64>>,
+}
+
+impl Line {
+    pub fn spread(&self) -> Option<f64> {
+        let known: Vec<_> = self.values.iter().flatten().copied().collect();
+        let ends = |pick: fn(f64, f64) -> f64| known.iter().copied().reduce(pick);
+        Some(ends(f64::max)? - ends(f64::min)?).filter(|_| known.len() > 1)
+    }
+}
+
+impl Side {
+    pub fn new(label: String, mut profile: Profile, selection: &Selection) -> Self {
+        let (mut answers, mut notes) = (Answers::of(&profile), notes::about(&profile));
+        notes.extend(selection.apply(&mut profile));
+        if selection.query.is_some() {
+            answers.narrow_to(&profile);
+        }
+        Self {
+            label,
+            profile,
+            answers,
+            notes,
+        }
+    }
+}
+
+impl Diff {
+    pub fn of(sides: Vec<Side>) -> Self {
+        let profiles: Vec<_> = sides.iter().map(|side| &side.profile).collect();
+        let groups = matching::group(&profiles);
+        let mut queries: Vec<_> = groups
+            .iter()
+            .filter_map(|it| compare(&profiles, it))
+            .collect();
+        queries.sort_by(|a, b| {
+            b.change_ns
+                .unwrap_or(-1.0)
+                .total_cmp(&a.change_ns.unwrap_or(-1.0))
+        });
+        let all_know_storage = profiles.iter().all(|it| it.header.storage.data.is_some());
+        let settings: Vec<_> = profiles
+            .iter()
+            .map(|it| Some(server_settings(it, all_know_storage)))
+            .collect();
+        Self {
+            settings: differing(&settings),
+            queries,
+            sides,
+        }
+    }
+}
+
+type Settings = Vec<(String, String)>;
+
+fn server_settings(profile: &Profile, with_storage: bool) -> Settings {
+    let (server, storage) = (&profile.header.server, &profile.header.storage);
+    let of_storage = [
+        (
+            "read_ahead_kb",
+            storage.data.as_ref().and_then(|it| it.read_ahead_kb),
+        ),
+        (
+            "read_iops_limit",
+            storage.data.as_ref().and_then(|it| it.read_iops_limit),
+        ),
+        (
+            "write_iops_limit",
+            storage.wal.as_ref().and_then(|it| it.write_iops_limit),
+        ),
+    ];
+    let mut settings = vec![("server_version".into(), server.version.clone())];
+    settings.extend(server.settings.iter().cloned());
+    settings.extend(
+        of_storage
+            .iter()
+            .filter(|_| with_storage)
+            .filter_map(|it| Some((it.0.into(), it.1?.to_string()))),
+    );
+    settings
+}
+
+fn backend_settings(profile: &Profile, query: &Query) -> Option<Settings> {
+    let reads = Reads::of(profile, &query.measures).filter(|it| !it.settings.is_empty())?;
+    let values = |show: fn(&ReadSettings) -> Option<String>| {
+        let values: BTreeSet<_> = reads.settings.iter().filter_map(show).collect();
+        Vec::from_iter(values).join(",")
+    };
+    let settings = [
+        (
+            "effective_io_concurrency",
+            values(|it| Some(it.effective_io_concurrency?.to_string())),
+        ),
+        (
+            "maintenance_io_concurrency",
+            values(|it| Some(it.maintenance_io_concurrency?.to_string())),
+        ),
+        (
+            "io_combine_limit",
+            values(|it| {
+                Some(format!(
+                    "{}kB",
+                    u64::from(it.io_combine_limit?) * BLOCK_BYTES / 1024
+                ))
+            }),
+        ),
+    ];
+    let known = settings.into_iter().filter(|it| !it.1.is_empty());
+    Some(known.map(|(name, value)| (name.into(), value)).collect())
+}
+
+/// A side that is `None` has no say in what differs.
+fn differing(sides: &[Option<Settings>]) -> Vec<Setting> {
+    let names: BTreeSet<_> = sides.iter().flatten().flatten().map(|it| &it.0).collect();
+    let settings = names.into_iter().filter_map(|name| {
+        let value = |side: &Settings| Some(side.iter().find(|it| it.0 == *name)?.1.clone());
+        let distinct: BTreeSet<_> = sides.iter().flatten().map(value).collect();
+        (distinct.len() > 1).then(|| Setting {
+            name: name.clone(),
+            values: sides.iter().map(|side| value(side.as_ref()?)).collect(),
+        })
+    });
+    settings.collect()
+}
+
+fn compare(profiles: &[&Profile], group: &[Option<&Query>]) -> Option<Compared> {
+    let sides = || {
+        profiles
+            .iter()
+            .zip(group)
+            .map(|(&profile, query)| Some((profile, (*query)?)))
+    };
+    let samples = sides().map(|side| side.map(|it| Sample::of(it.0, slice::from_ref(it.1))));
+    let samples: Vec<_> = samples.collect();
+    let line = |quantity: Quantity| {
+        let value = |sample: &Sample<'_>| {
+            // Round trips are lost along with calls, and the quotient could be off either way.
+            let quality = &sample.profile.quality;
+            let trips = sample
+                .round_trips
+                .filter(|&it| it > 0 && !quality.overflowed)?;
+            let value = sample.value(&quantity).ok();
+            let value = value.filter(|_| !(quantity.is_sum() && sample.is_mostly_unfinished()))?;
+            Some(if quantity.is_sum() {
+                value / trips as f64
+            } else {
+                value
+            })
+        };
+        let values = samples.iter().map(|it| value(it.as_ref()?)).collect();
+        Line { quantity, values }
+    };
+    let by_change = |mut lines: Vec<Line>| {
+        lines.retain(|line| line.values.iter().any(|it| *it > Some(0.0)));
+        lines.sort_by(|a, b| {
+            b.spread()
+                .unwrap_or(0.0)
+                .total_cmp(&a.spread().unwrap_or(0.0))
+        });
+        lines
+    };
+
+    let wall = line(Quantity::Budget(None));
+    let parts = by_change(Part::ALL.map(|it| line(Quantity::Budget(Some(it)))).into());
+    let keys = group.iter().flatten().flat_map(|query| query.rows.0.keys());
+    let syscalls: BTreeSet<_> = keys.map(|key| key.syscall.clone()).collect();
+    let time_in = |syscalls: Vec<_>| line(Quantity::Of(Events::Syscalls(syscalls), Metric::Total));
+    let times = by_change(
+        syscalls
+            .iter()
+            .map(|it| time_in(vec![it.clone()]))
+            .collect(),
+    );
+    let all_have_budgets = profiles.iter().all(|it| it.has(Instrument::Budgets));
+    let change_ns = match all_have_budgets {
+        true => wall.spread(),
+        false => times.iter().filter_map(Line::spread).reduce(|a, b| a + b),
+    };
+
+    let mut lines = vec![wall];
+    lines.extend(parts);
+    let others = SUMMARY
+        .iter()
+        .map(|(events, metric)| line(Quantity::Of(events.clone(), *metric)));
+    lines.extend(others.filter(|line| line.values.iter().any(|it| *it > Some(0.0))));
+    for time in times {
+        if let Quantity::Of(events, _) = &time.quantity {
+            lines.extend([line(Quantity::Of(events.clone(), Metric::Count)), time]);
+        }
+    }
+    let settings: Vec<_> = sides().map(|it| backend_settings(it?.0, it?.1)).collect();
+    Some(Compared {
+        name: group.iter().flatten().next()?.name.clone(),
+        present: group.iter().map(Option::is_some).collect(),
+        round_trips: samples.iter().map(|it| it.as_ref()?.round_trips).collect(),
+        unfinished: samples
+            .iter()
+            .map(|it| it.as_ref().is_some_and(Sample::is_mostly_unfinished))
+            .collect(),
+        change_ns,
+        settings: differing(&settings),
+        lines,
+    })
+}
+
+const SUMMARY: [(Events, Metric); 9] = [
+    (Events::RoundTrips, Metric::Percentile(50)),
+    (Events::RoundTrips, Metric::Percentile(99)),
+    (Events::Reads, Metric::Count),
+    (Events::Reads, Metric::Bytes),
+    (Events::Reads, Metric::DeviceBytes),
+    (Events::Reads, Metric::Percentile(50)),
+    (Events::IoUring, Metric::Count),
+    (Events::Commits, Metric::Percentile(50)),
+    (Events::Commits, Metric::Percentile(99)),
+];

@@ -1,0 +1,140 @@
+//! Whether a query issued fadvise, what came of it, and why not if it did not.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{ratio, reads::Reads, timing::Timing};
+use crate::model::{
+    measure::{Advice, Measure},
+    profile::{Profile, Query},
+};
+
+#[derive(Serialize)]
+pub struct Prefetch {
+    /// Those that announce a read: `WILLNEED`.
+    pub calls: u64,
+    pub by_advice: BTreeMap<String, AdviceCalls>,
+    pub advised_fraction: Option<f64>,
+    /// From the advice to its read.
+    pub lead: Timing,
+    pub advised_reads: Timing,
+    pub other_reads: Timing,
+    /// `None` where there were calls.
+    pub absent_because: Option<Absence>,
+    /// The setting that governs this statement's prefetching, and its backends' highest value.
+    #[serde(skip)]
+    pub concurrency: (&'static str, Option<u16>),
+}
+
+#[derive(Serialize)]
+pub struct AdviceCalls {
+    pub count: u64,
+    pub errors: u64,
+    pub bytes: u64,
+    pub device_bytes: Option<u64>,
+    pub total_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Absence {
+    NoReads,
+    ConcurrencyZero,
+    IoMethod,
+    DirectIo,
+    Sequential,
+    /// Its settings allow it, so its plan has no step that looks ahead.
+    Plan,
+}
+
+impl Prefetch {
+    pub fn of(profile: &Profile, query: &Query, reads: &Reads) -> Self {
+        let measures = &query.measures;
+        let by_advice = measures.0.iter().filter_map(|(measure, calls)| {
+            let Measure::Advice(advice) = measure else {
+                return None;
+            };
+            let calls = AdviceCalls {
+                count: calls.count,
+                errors: calls.errors,
+                bytes: calls.amount(),
+                device_bytes: reads.device_bytes.and(calls.device_bytes),
+                total_ns: calls.latency.total_ns,
+            };
+            Some((advice.name(), calls))
+        });
+        let advised = measures.reads_where(|it| it.advised);
+        let calls = measures.get(Measure::Advice(Advice::WILL_NEED)).count;
+        let concurrency = match query.name.starts_with("vacuum autovacuum analyze analyse") {
+            true => (
+                "maintenance_io_concurrency",
+                reads.highest(|it| it.maintenance_io_concurrency),
+            ),
+            false => (
+                "effective_io_concurrency",
+                reads.highest(|it| it.effective_io_concurrency),
+            ),
+        };
+        Self {
+            calls,
+            by_advice: by_advice.collect(),
+            advised_fraction: ratio(advised.count, reads.count),
+            lead: measures.get(Measure::AdviceLead).into(),
+            advised_reads: advised.into(),
+            other_reads: measures.reads_where(|it| !it.advised).into(),
+            absent_because: (calls == 0).then(|| absence(profile, reads, concurrency.1)),
+            concurrency,
+        }
+    }
+
+    /// Completes "not issued: ".
+    pub fn why_absent(&self, profile: &Profile) -> Option<String> {
+        Some(match self.absent_because? {
+            Absence::NoReads => "it read no table or index from outside shared buffers".into(),
+            Absence::ConcurrencyZero => format!("its backend has {}=0", self.concurrency.0),
+            Absence::IoMethod => format!(
+                "io_method={} reads ahead without it, which is normal",
+                profile
+                    .header
+                    .server
+                    .setting("io_method")
+                    .unwrap_or_default()
+            ),
+            Absence::DirectIo => {
+                "debug_io_direct bypasses the page cache that it would fill".into()
+            }
+            Absence::Sequential => {
+                "sequential reads are left to the kernel's read-ahead, which is normal".into()
+            }
+            Absence::Plan => {
+                "its settings allow it, so its plan does not look ahead, as an index scan does not"
+                    .into()
+            }
+        })
+    }
+}
+
+/// The first reason that would still hold with those after it put right.
+fn absence(profile: &Profile, reads: &Reads, concurrency: Option<u16>) -> Absence {
+    let server = &profile.header.server;
+    let is_asynchronous = server.setting("io_method").is_some_and(|it| it != "sync");
+    let is_direct = server
+        .setting("debug_io_direct")
+        .is_some_and(|it| it.contains("data"));
+    let is_off = concurrency == Some(0);
+    let reasons = [
+        (reads.count == 0, Absence::NoReads),
+        (
+            reads.by_backend.count < reads.count - reads.count / 10,
+            Absence::IoMethod,
+        ),
+        (is_direct && !is_asynchronous, Absence::DirectIo),
+        (reads.is_sequential(), Absence::Sequential),
+        (is_off, Absence::ConcurrencyZero),
+    ];
+    reasons
+        .iter()
+        .find(|it| it.0)
+        .map_or(Absence::Plan, |it| it.1)
+}

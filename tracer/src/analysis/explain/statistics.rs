@@ -1,0 +1,64 @@
+//! Sets the traced counts beside the change in `pg_stat_io`.
+
+use serde::Serialize;
+
+use super::total;
+use crate::model::{
+    calls::{Calls, FileClass, RowKey, Rows},
+    measure::Reader,
+    profile::Profile,
+    quality::Instrument,
+    statistics::IoStatistics,
+};
+
+#[derive(Serialize)]
+pub struct Comparison {
+    pub counter: &'static str,
+    /// `None` where the trace did not see all of what the server counts.
+    pub traced: Option<u64>,
+    pub pg_stat_io: u64,
+}
+
+/// Only the counters that the server's version has. It comes before any selection.
+pub fn compare(profile: &Profile) -> Vec<Comparison> {
+    let (totals, scope) = (profile.totals(), &profile.header.scope);
+    let is_whole = scope.syscalls.is_none() && scope.pids.is_none();
+    let on_relation = |key: &RowKey| key.file_class == Some(FileClass::Relation);
+
+    let sees_ring = !profile.header.server.uses_io_uring() || profile.has(Instrument::IoUring);
+    let mut reads = totals.sum_where(|key| on_relation(key) && key.syscall.reads());
+    reads.add(&profile.measures.reads_where(|it| it.reader == Reader::Ring));
+    let reads = sees_ring.then_some(reads);
+    let writes = under(&totals, "IO:DataFileWrite", |key| key.syscall.writes());
+    let wal_writes = under(&totals, "IO:WalWrite", |key| key.syscall.writes());
+    let wal_syncs = under(&totals, "IO:WalSync", |_| true);
+
+    type Counter = fn(&IoStatistics) -> Option<u64>;
+    let counters: [(&str, Option<u64>, Counter); 5] = [
+        ("reads", reads.as_ref().map(|it| it.count), |it| it.reads),
+        ("read_bytes", reads.as_ref().map(Calls::amount), |it| {
+            it.read_bytes
+        }),
+        ("write_bytes", Some(writes.amount()), |it| it.write_bytes),
+        ("wal_writes", Some(wal_writes.count), |it| it.wal_writes),
+        ("wal_fsyncs", Some(wal_syncs.count), |it| it.wal_fsyncs),
+    ];
+    let compared = counters
+        .into_iter()
+        .filter_map(|(counter, traced, of_server)| {
+            let rises: Option<Vec<_>> = profile.statistics.iter().map(of_server).collect();
+            Some(Comparison {
+                counter,
+                traced: traced.filter(|_| is_whole),
+                pg_stat_io: total(rises.filter(|it| !it.is_empty())?),
+            })
+        });
+    compared.collect()
+}
+
+fn under(rows: &Rows, event: &str, wanted: impl Fn(&RowKey) -> bool) -> Calls {
+    rows.sum_where(|key| {
+        let name = key.wait_event.as_ref();
+        name.is_some_and(|it| it.0.eq_ignore_ascii_case(event)) && wanted(key)
+    })
+}

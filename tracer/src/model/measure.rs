@@ -1,0 +1,197 @@
+//! What a trace measures besides the calls themselves.
+//!
+//! A measure is summed in a `Calls`, whose `bytes` holds its amount. Captures encode these types,
+//! so a released variant keeps its name and its fields.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{calls::Calls, part::Part};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Measure {
+    /// A piece of the wall time in the backend.
+    Spent(Part),
+    /// A piece of a parallel worker's time.
+    Parallel(Part),
+    /// The io workers' calls.
+    Serving,
+    RoundTrip,
+    /// What was seen of round trips that began before the trace, and of those that outlasted it.
+    EarlyTrip,
+    UnfinishedTrip,
+
+    /// Reads of tables and indexes.
+    Read(ReadKind),
+    /// Asynchronous reads that began with this many in progress, themselves included.
+    InFlight(u8),
+    /// Executions that read under these settings.
+    ReadSettings(ReadSettings),
+    /// What io_uring fetched from storage, in its caller or in a kernel thread.
+    RingDevice,
+    File(FileUse, RelationPath),
+
+    Advice(Advice),
+    /// From advice to the read that it announced.
+    AdviceLead,
+
+    /// Signals to an io worker.
+    WakeupSent,
+    /// Signals from an io worker.
+    WakeupReceived,
+    /// From the signal until the io worker runs.
+    WorkerWakes,
+    /// From the signal until the process that waited for a read runs.
+    WaiterWakes,
+    WorkerWait(WaitCause),
+    /// Time in which the query depended on io workers. The amount is their busy time, summed.
+    Pool,
+
+    Commit(CommitKind),
+    WalWritten,
+    WalSync(SyncTiming),
+    SyncAtDevice,
+    SyncRunnable,
+    /// The amounts of these two are device operations.
+    SyncWrites,
+    SyncFlushes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ReadKind {
+    pub reader: Reader,
+    pub advised: bool,
+    /// It borders on a recent read for the same process.
+    pub adjacent: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Reader {
+    /// The process that wants the data, which may be a parallel worker.
+    Backend,
+    Worker,
+    Ring,
+}
+
+/// A backend's own values. `None` for a setting that its version lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ReadSettings {
+    pub effective_io_concurrency: Option<u16>,
+    pub maintenance_io_concurrency: Option<u16>,
+    /// In blocks.
+    pub io_combine_limit: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum FileUse {
+    Read,
+    Write,
+}
+
+/// The path of one of a relation's files, as in `base/5/16384.1`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RelationPath(pub String);
+
+impl RelationPath {
+    /// Stands for all the files that the tracer had no room to tell apart.
+    pub fn others() -> Self {
+        Self("(other files)".into())
+    }
+}
+
+/// fadvise's last argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Advice(pub u8);
+
+impl Advice {
+    pub const WILL_NEED: Self = Self(3);
+
+    pub fn name(self) -> String {
+        let names = [
+            "NORMAL",
+            "RANDOM",
+            "SEQUENTIAL",
+            "WILLNEED",
+            "DONTNEED",
+            "NOREUSE",
+        ];
+        let name = names.get(usize::from(self.0));
+        name.map_or_else(|| self.0.to_string(), |&name| name.into())
+    }
+}
+
+/// What the io workers were doing while a process waited for one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum WaitCause {
+    OwnRead,
+    /// Reading for others, with its request in the queue.
+    Queued,
+    /// Reading the block that it wanted, for a process that had asked first.
+    Shared,
+    /// Waking up, or waking it.
+    Handoff,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum CommitKind {
+    /// It flushed the WAL itself.
+    Leader,
+    /// It waited, and another process flushed for it.
+    Follower,
+    /// It made no call: its WAL was flushed already, or needed no flush.
+    WithoutWait,
+    /// `synchronous_commit` was off.
+    Asynchronous,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum SyncTiming {
+    Alone,
+    /// It overlapped one of the checkpointer's syncs.
+    DuringCheckpoint,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Measures(pub BTreeMap<Measure, Calls>);
+
+impl Measures {
+    pub fn add(&mut self, measure: Measure, calls: &Calls) {
+        self.0.entry(measure).or_default().add(calls);
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        for (measure, calls) in &other.0 {
+            self.add(measure.clone(), calls);
+        }
+    }
+
+    pub fn get(&self, measure: Measure) -> Calls {
+        self.0.get(&measure).cloned().unwrap_or_default()
+    }
+
+    pub fn time_ns(&self, measure: Measure) -> u64 {
+        self.0.get(&measure).map_or(0, |it| it.latency.total_ns)
+    }
+
+    pub fn sum_where(&self, wanted: impl Fn(&Measure) -> bool) -> Calls {
+        Calls::sum(self.0.iter().filter(|it| wanted(it.0)).map(|it| it.1))
+    }
+
+    pub fn reads_where(&self, wanted: impl Fn(ReadKind) -> bool) -> Calls {
+        self.sum_where(|it| matches!(it, Measure::Read(kind) if wanted(*kind)))
+    }
+
+    /// The time in a part, in the backend and in its parallel workers.
+    pub fn time_anywhere_ns(&self, wanted: impl Fn(Part) -> bool) -> u64 {
+        let in_part = |it: &Measure| match it {
+            Measure::Spent(part) | Measure::Parallel(part) => wanted(*part),
+            _ => false,
+        };
+        self.sum_where(in_part).latency.total_ns
+    }
+
+    pub fn wal_syncs(&self) -> Calls {
+        self.sum_where(|it| matches!(it, Measure::WalSync(_)))
+    }
+}

@@ -1,0 +1,75 @@
+//! What lies under the server's files, and how hard it worked.
+
+use serde::{Deserialize, Serialize};
+
+use super::{calls::Calls, measure::Measure};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Storage {
+    /// `None` for a directory that could not be examined.
+    pub wal: Option<Volume>,
+    pub data: Option<Volume>,
+    pub tablespaces: Vec<Volume>,
+}
+
+impl Storage {
+    pub fn of_relations(&self) -> impl Iterator<Item = &Volume> {
+        self.data.iter().chain(&self.tablespaces)
+    }
+
+    /// Where a relation's file lies. Its path does not tell one tablespace from another.
+    pub fn under(&self, path: &str) -> Option<&Volume> {
+        match &self.tablespaces[..] {
+            _ if path.starts_with("base/") || path.starts_with("global/") => self.data.as_ref(),
+            [] => self.data.as_ref(),
+            [first, rest @ ..] => rest.iter().all(|it| it == first).then_some(first),
+        }
+    }
+}
+
+/// A mounted filesystem.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Volume {
+    pub file_system: String,
+    /// The kernel's name for the block device that it is on.
+    pub device: Option<String>,
+    pub read_ahead_kb: Option<u64>,
+    /// The limits of the server's cgroup. `None` where none could be read.
+    pub read_iops_limit: Option<u64>,
+    pub write_iops_limit: Option<u64>,
+}
+
+/// Requests that disks completed, whoever asked for them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DiskOperations {
+    pub wal_writes: Option<u64>,
+    /// In the order of `Storage::of_relations`.
+    pub relation_reads: Vec<Option<u64>>,
+}
+
+/// One interval, as far as rates need it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tick {
+    pub duration_ns: u64,
+    pub wal_syncs: u64,
+    pub wal_sync_ns: u64,
+    /// Time in reads and prefetches of relations, summed over processes.
+    pub fetch_ns: u64,
+    pub disks: DiskOperations,
+}
+
+impl Tick {
+    pub fn add(&mut self, measure: &Measure, calls: &Calls) {
+        let time_ns = calls.latency.total_ns;
+        match measure {
+            Measure::WalSync(_) => {
+                self.wal_syncs = self.wal_syncs.saturating_add(calls.count);
+                self.wal_sync_ns = self.wal_sync_ns.saturating_add(time_ns);
+            }
+            Measure::Read(_) | Measure::Advice(_) => {
+                self.fetch_ns = self.fetch_ns.saturating_add(time_ns);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! `diff --format json`. Every list of values has one place for each capture.
+
+use serde_json::{Map, Value, json};
+
+use super::{SCHEMA, explained, query_id};
+use crate::{
+    analysis::diff::{Compared, Diff, Setting, Side},
+    output::escape,
+    units,
+};
+
+pub fn document(diff: &Diff, top: Option<usize>) -> Value {
+    let queries = diff.queries.iter().take(top.unwrap_or(usize::MAX));
+    json!({
+        "schema": SCHEMA,
+        "captures": diff.sides.iter().map(capture).collect::<Vec<_>>(),
+        "settings": settings(&diff.settings),
+        "queries": queries.map(query).collect::<Vec<_>>(),
+    })
+}
+
+fn capture(
+    Side {
+        label,
+        profile,
+        answers,
+        notes,
+    }: &Side,
+) -> Value {
+    json!({
+        "path": escape::line(label),
+        "started_at": units::timestamp(profile.header.started_unix_ns),
+        "duration_ns": profile.duration_ns,
+        "complete": profile.quality.is_complete(),
+        "notes": notes.iter().map(|it| escape::line(it)).collect::<Vec<_>>(),
+        "findings": answers.findings.iter().map(explained::finding).collect::<Vec<_>>(),
+        "findings_withheld": answers.withheld.as_deref().map(escape::line),
+        "wal": answers.wal,
+    })
+}
+
+fn settings(settings: &[Setting]) -> Map<String, Value> {
+    settings
+        .iter()
+        .map(|it| (it.name.clone(), json!(it.values)))
+        .collect()
+}
+
+fn query(query: &Compared) -> Value {
+    let lines = query.lines.iter().map(|line| {
+        let entry = json!({ "unit": line.quantity.unit(), "values": line.values });
+        (escape::line(&line.quantity.to_string()), entry)
+    });
+    json!({
+        "query_id": query_id(query.name.query_id),
+        "text": escape::lines(query.name.shown_text()),
+        "database": query.name.database.as_deref().map(escape::line),
+        "present": query.present,
+        "round_trips": query.round_trips,
+        "unfinished": query.unfinished,
+        "change_ns": query.change_ns,
+        "settings": settings(&query.settings),
+        "per_round_trip": lines.collect::<Map<_, _>>(),
+    })
+}

@@ -1,0 +1,104 @@
+//! A query's wall time by part, and its slowest round trips.
+
+use super::page::{Align, Page, Table};
+use crate::{
+    analysis::explain::{
+        Explanation,
+        budget::{Budget, Parts},
+        ratio,
+        timing::Timing,
+    },
+    model::profile::{Profile, Query},
+    units,
+};
+
+const LONGEST_BAR: f64 = 40.0;
+
+/// How many parts a one-line budget names.
+const PARTS_IN_A_LINE: usize = 3;
+
+pub fn write(page: &mut Page, profile: &Profile, query: &Query, measured: &Explanation) {
+    let Some(budget) = measured.budget.as_ref().filter(|it| it.wall_ns > 0) else {
+        return;
+    };
+    write_parts(page, budget, query.replies.map_or(0, |it| it.round_trips));
+    let mut beside = Vec::new();
+    if let parallel_ns @ 1.. = budget.parallel_workers_ns.total_ns() {
+        let (time, parts) = (
+            units::duration(parallel_ns),
+            in_a_line(&budget.parallel_workers_ns),
+        );
+        beside.push(format!("parallel workers {time} ({parts})"));
+    }
+    if budget.io_workers_ns > 0 {
+        beside.push(format!(
+            "io workers' calls {}",
+            units::duration(budget.io_workers_ns)
+        ));
+    }
+    if !beside.is_empty() {
+        page.fact("Meanwhile", &beside.join("; "));
+    }
+    if budget.round_trips.count > 1 {
+        page.fact("Trips", &spread(&budget.round_trips));
+        for (trip, name) in query.slowest_trips.iter().zip(["Slowest", "", ""]) {
+            let time = units::timestamp(profile.unix_ns_at(trip.start_ns));
+            let parts = in_a_line(&Parts::from_pairs(&trip.parts_ns));
+            let duration = units::duration(trip.duration_ns);
+            page.fact(
+                name,
+                &format!(
+                    "{duration} at {}, pid {}: {parts}",
+                    &time[11..23],
+                    trip.pid.0
+                ),
+            );
+        }
+    }
+}
+
+fn write_parts(page: &mut Page, budget: &Budget, round_trips: u64) {
+    let mut table = Table::new(&[
+        ("time budget", Align::Left),
+        ("total", Align::Right),
+        ("per trip", Align::Right),
+        ("share", Align::Right),
+        ("", Align::Left),
+    ]);
+    let mut row = |name: &str, time_ns: u64, with_bar: bool| {
+        let share = ratio(time_ns, budget.wall_ns).unwrap_or(0.0);
+        let per_trip = (round_trips > 1).then(|| units::duration(time_ns / round_trips));
+        let length = if with_bar {
+            (share * LONGEST_BAR).round()
+        } else {
+            0.0
+        };
+        table.row([
+            name.into(),
+            units::duration(time_ns),
+            per_trip.unwrap_or_default(),
+            units::percent(share),
+            "#".repeat(length as usize),
+        ]);
+    };
+    for (part, time_ns) in budget.parts_ns.by_time() {
+        row(part.label(), time_ns, true);
+    }
+    row("wall time in the backend", budget.wall_ns, false);
+    table.write(page);
+}
+
+fn in_a_line(parts: &Parts) -> String {
+    let largest = parts.by_time().into_iter().take(PARTS_IN_A_LINE);
+    let shares = largest.filter_map(|(part, time_ns)| {
+        let share = ratio(time_ns, parts.total_ns()).filter(|&it| it >= 0.01)?;
+        Some(format!("{} {}", part.label(), units::percent(share)))
+    });
+    shares.collect::<Vec<_>>().join(", ")
+}
+
+pub fn spread(timing: &Timing) -> String {
+    let [p50, p99, max] =
+        [timing.p50_ns, timing.p99_ns, timing.max_ns].map(|it| units::or_none(it, units::duration));
+    format!("p50 {p50}, p99 {p99}, max {max}")
+}

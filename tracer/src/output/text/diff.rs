@@ -1,0 +1,180 @@
+//! Captures side by side, one column to each.
+
+use super::{
+    findings,
+    page::{Align, BOLD, DIM, PLAIN, Page, Table, WARNING},
+    queries::label,
+};
+use crate::{
+    analysis::{
+        diff::{Compared, Diff, Line, Setting},
+        quantity::{Events, Quantity},
+    },
+    units,
+};
+
+const QUERIES: usize = 5;
+const SYSCALL_LINES: usize = 12;
+const FINDINGS: usize = 3;
+
+/// More do not fit the width, and go in further tables.
+const COLUMNS: usize = 6;
+
+pub fn render(diff: &Diff, top: Option<usize>) -> String {
+    let mut page = Page::default();
+    for (index, side) in diff.sides.iter().enumerate() {
+        let duration = units::duration(side.profile.duration_ns);
+        let (style, state) = match side.profile.quality.is_complete() {
+            true => (BOLD, ""),
+            false => (WARNING, ", INCOMPLETE"),
+        };
+        let title = format!("{} ({duration}{state})", side.label);
+        page.paragraph(style, &format!("{}  ", letter(index)), &title, 3);
+        for note in &side.notes {
+            page.paragraph(WARNING, "   Note  ", note, usize::MAX);
+        }
+    }
+    if diff.settings.is_empty() {
+        page.heading("The servers' settings do not differ.");
+    } else {
+        page.heading("SETTINGS that differ");
+        write_table(
+            &mut page,
+            "",
+            diff.settings.iter().map(setting_row).collect(),
+        );
+    }
+    let shown = diff.queries.iter().take(top.unwrap_or(QUERIES));
+    for (query, rank) in shown.clone().zip(1..) {
+        write_query(&mut page, diff, query, rank);
+    }
+    if let more @ 1.. = diff.queries.len() - shown.len() {
+        let more = units::counted(more as u64, "more query", "more queries");
+        page.blank();
+        page.line(DIM, &format!("and {more}: see --top and --query"));
+    }
+    for (index, side) in diff.sides.iter().enumerate() {
+        page.heading(&format!("FINDINGS in {}", letter(index)));
+        findings::write_list(
+            &mut page,
+            &side.profile,
+            &side.answers,
+            top.map_or(FINDINGS, |it| it.max(FINDINGS)),
+        );
+    }
+    page.into_text()
+}
+
+fn letter(index: usize) -> String {
+    ('A'..='Z')
+        .nth(index)
+        .map_or_else(|| (index + 1).to_string(), String::from)
+}
+
+struct Row {
+    name: String,
+    cells: Vec<String>,
+    change: String,
+}
+
+fn setting_row(setting: &Setting) -> Row {
+    Row {
+        name: setting.name.clone(),
+        cells: setting
+            .values
+            .iter()
+            .map(|it| units::or_none(it.clone(), |it| it))
+            .collect(),
+        change: String::new(),
+    }
+}
+
+fn line_row(line: &Line) -> Row {
+    let unit = line.quantity.unit();
+    let name = match &line.quantity {
+        Quantity::Budget(None) => "wall time".into(),
+        Quantity::Budget(Some(part)) => format!("  {}", part.label()),
+        other => other.to_string(),
+    };
+    let change = match line.values[..] {
+        [Some(first), .., Some(last)] if first != last => {
+            let sign = if last > first { '+' } else { '-' };
+            format!("{sign}{}", unit.show((last - first).abs()))
+        }
+        _ => String::new(),
+    };
+    let cells = line
+        .values
+        .iter()
+        .map(|it| units::or_none(*it, |it| unit.show(it)));
+    Row {
+        name,
+        cells: cells.collect(),
+        change,
+    }
+}
+
+fn write_query(page: &mut Page, diff: &Diff, query: &Compared, rank: u64) {
+    page.blank();
+    page.paragraph(BOLD, &format!("#{rank} "), &label(&query.name), 3);
+    for (flags, wanted, remark) in [
+        (&query.present, false, "Not in"),
+        (
+            &query.unfinished,
+            true,
+            "Too much of its time is in round trips that outlasted",
+        ),
+    ] {
+        let sides = flags.iter().enumerate().filter(|it| *it.1 == wanted);
+        let sides: Vec<_> = sides.map(|it| letter(it.0)).collect();
+        if !sides.is_empty() {
+            page.paragraph(PLAIN, "  ", &format!("{remark} {}.", sides.join(", ")), 2);
+        }
+    }
+    let mut rows = vec![Row {
+        name: "(round trips)".into(),
+        cells: query
+            .round_trips
+            .iter()
+            .map(|it| units::or_none(*it, units::count))
+            .collect(),
+        change: String::new(),
+    }];
+    let is_news = |it: &&Setting| {
+        let same = |other: &Setting| other.name == it.name && other.values == it.values;
+        !diff.settings.iter().any(same)
+    };
+    rows.extend(query.settings.iter().filter(is_news).map(setting_row));
+    let is_syscall = |it: &&Line| matches!(it.quantity, Quantity::Of(Events::Syscalls(_), _));
+    let (syscalls, others): (Vec<_>, Vec<_>) = query.lines.iter().partition(is_syscall);
+    rows.extend(
+        others
+            .into_iter()
+            .chain(syscalls.into_iter().take(SYSCALL_LINES))
+            .map(line_row),
+    );
+    write_table(page, "per round trip", rows);
+}
+
+fn write_table(page: &mut Page, corner: &str, rows: Vec<Row>) {
+    let sides: Vec<_> = (0..rows.first().map_or(0, |it| it.cells.len())).collect();
+    for chunk in sides.chunks(COLUMNS) {
+        let letters: Vec<_> = chunk.iter().map(|&it| letter(it)).collect();
+        let is_last = chunk.last() == sides.last();
+        let change = format!("{} - A", letter(sides.len() - 1));
+        let mut columns = vec![(corner, Align::Shrink)];
+        columns.extend(letters.iter().map(|it| (it.as_str(), Align::Right)));
+        columns.push((&change, Align::Right));
+        let mut table = Table::new(&columns);
+        for row in &rows {
+            let cells = chunk.iter().map(|&it| row.cells[it].clone());
+            let change = if is_last {
+                row.change.clone()
+            } else {
+                String::new()
+            };
+            table.row([row.name.clone()].into_iter().chain(cells).chain([change]));
+        }
+        table.write(page);
+    }
+}

@@ -1,0 +1,177 @@
+//! Which of the optional measurements this kernel and this storage allow.
+
+use anyhow::{Context, Result, bail, ensure};
+use bytemuck::Zeroable;
+use pgstrace_ebpf::config::{BlockLayout, RingLayout, WAL_DISKS};
+
+use crate::{
+    host::btf::KernelTypes,
+    model::{quality::Instrument, record::Scope},
+    postgres::{server::Server, volumes::Volumes},
+};
+
+/// Filesystems that charge what they fetch to the task that asked, or that never fetch.
+const ACCOUNTED_FILE_SYSTEMS: &str =
+    "ext2 ext3 ext4 xfs btrfs f2fs bcachefs overlay tmpfs nfs nfs4";
+
+const MINOR_BITS: u32 = 20;
+
+pub struct Instruments {
+    pub unavailable: Vec<(Instrument, String)>,
+    pub task_read_bytes: u32,
+    pub task_run_delay: u32,
+    pub block: BlockLayout,
+    pub wal_disks: [u32; WAL_DISKS],
+    pub ring: RingLayout,
+    pub ring_submit_tracepoint: &'static str,
+}
+
+impl Instruments {
+    pub fn survey(types: &KernelTypes, server: &Server, volumes: &Volumes, scope: &Scope) -> Self {
+        let mut found = Self {
+            unavailable: Vec::new(),
+            task_read_bytes: 0,
+            task_run_delay: 0,
+            block: BlockLayout::zeroed(),
+            wal_disks: [0; _],
+            ring: RingLayout::zeroed(),
+            // Linux 6.4 renamed it.
+            ring_submit_tracepoint: match types.tracepoint_arguments("io_uring_submit_sqe") {
+                Ok(_) => "io_uring_submit_sqe",
+                Err(_) => "io_uring_submit_req",
+            },
+        };
+        found.task_read_bytes = found.take(Instrument::DeviceBytes, read_bytes(types, volumes));
+        if scope.syscalls.is_some() {
+            let others = Instrument::ALL.into_iter();
+            for instrument in others.filter(|&it| it != Instrument::DeviceBytes) {
+                found.give_up(
+                    instrument,
+                    "it needs every syscall, so trace without -e".into(),
+                );
+            }
+            return found;
+        }
+        let run_delay = types.offset("task_struct", "sched_info.run_delay");
+        let run_delay = run_delay
+            .ok()
+            .context("this kernel is built without CONFIG_SCHED_INFO");
+        found.task_run_delay = found.take(Instrument::Scheduler, run_delay);
+        let block = wal_disks(volumes).and_then(|disks| Ok((disks, block_layout(types)?)));
+        (found.wal_disks, found.block) = found.take(Instrument::BlockLayer, block);
+        if server.info.uses_io_uring() {
+            let ring = ring_layout(types, found.ring_submit_tracepoint);
+            found.ring = found.take(Instrument::IoUring, ring);
+        }
+        found
+    }
+
+    pub fn has(&self, instrument: Instrument) -> bool {
+        self.unavailable.iter().all(|entry| entry.0 != instrument)
+    }
+
+    pub fn give_up(&mut self, instrument: Instrument, reason: String) {
+        self.unavailable.push((instrument, reason));
+    }
+
+    /// The probes take zeros to mean that an instrument is off.
+    fn take<T: Zeroable>(&mut self, instrument: Instrument, found: Result<T>) -> T {
+        found.unwrap_or_else(|error| {
+            self.give_up(instrument, error.to_string());
+            T::zeroed()
+        })
+    }
+}
+
+fn read_bytes(types: &KernelTypes, volumes: &Volumes) -> Result<u32> {
+    let storage = &volumes.storage;
+    ensure!(
+        storage.data.is_some(),
+        "the data directory's filesystem could not be examined"
+    );
+    for name in storage.of_relations().map(|it| &it.file_system) {
+        ensure!(
+            ACCOUNTED_FILE_SYSTEMS.split(' ').any(|it| it == name),
+            "{name} is not known to charge its reads to the process that asked for them"
+        );
+    }
+    let offset = types.offset("task_struct", "ioac.read_bytes").ok();
+    offset.context("this kernel is built without CONFIG_TASK_IO_ACCOUNTING")
+}
+
+fn wal_disks(volumes: &Volumes) -> Result<[u32; WAL_DISKS]> {
+    let volume = volumes.storage.wal.as_ref();
+    let volume = volume.context("the WAL's filesystem could not be examined")?;
+    let disks = &volumes.wal_disks;
+    ensure!(
+        !disks.is_empty(),
+        "the WAL is on {}, which has no block device of its own on this machine",
+        volume.file_system
+    );
+    ensure!(
+        disks.len() <= WAL_DISKS,
+        "the WAL is spread over more than {WAL_DISKS} disks"
+    );
+    let mut numbers = [0; WAL_DISKS];
+    for (number, disk) in numbers.iter_mut().zip(disks) {
+        let parsed = disk.number().and_then(|text| {
+            let (major, minor) = text.split_once(':')?;
+            Some(major.parse::<u32>().ok()? << MINOR_BITS | minor.parse::<u32>().ok()?)
+        });
+        match parsed {
+            Some(parsed) if disk.has_request_queue() => *number = parsed,
+            _ => bail!(
+                "the WAL is on {}, which has no request queue to watch",
+                disk.name()
+            ),
+        }
+    }
+    Ok(numbers)
+}
+
+/// Tracepoints are no stable interface, and the probes take their arguments on trust.
+fn expect_argument(types: &KernelTypes, tracepoint: &str, at: usize, to: &str) -> Result<()> {
+    let arguments = types.tracepoint_arguments(tracepoint)?;
+    ensure!(
+        arguments.get(at).and_then(Option::as_deref) == Some(to),
+        "this kernel's tracepoint {tracepoint} has a form that pgstrace does not know"
+    );
+    Ok(())
+}
+
+fn block_layout(types: &KernelTypes) -> Result<BlockLayout> {
+    expect_argument(types, "block_bio_queue", 0, "bio")?;
+    expect_argument(types, "block_rq_issue", 0, "request")?;
+    expect_argument(types, "block_rq_complete", 0, "request")?;
+    let flag = |name: &str| anyhow::Ok(1 << types.enumerator("req_flag_bits", name)?);
+    Ok(BlockLayout {
+        bio_bdev: types.offset("bio", "bi_bdev")?,
+        bio_opf: types.offset("bio", "bi_opf")?,
+        bdev_disk: types.offset("block_device", "bd_disk")?,
+        request_queue: types.offset("request", "q")?,
+        request_flags: types.offset("request", "cmd_flags")?,
+        request_bio: types.offset("request", "bio")?,
+        queue_disk: types.offset("request_queue", "disk")?,
+        disk_major: types.offset("gendisk", "major")?,
+        disk_minor: types.offset("gendisk", "first_minor")?,
+        awaited_flags: flag("__REQ_SYNC")? | flag("__REQ_FUA")? | flag("__REQ_PREFLUSH")?,
+    })
+}
+
+fn ring_layout(types: &KernelTypes, submit_tracepoint: &str) -> Result<RingLayout> {
+    expect_argument(types, submit_tracepoint, 0, "io_kiocb")?;
+    // Its request is an untyped pointer, which every kernel with the form above passes second.
+    types.tracepoint_arguments("io_uring_complete")?;
+    expect_argument(types, "sched_switch", 1, "task_struct")?;
+    // A read's `kiocb` lies at the start of its request.
+    ensure!(
+        types.offset("io_kiocb", "cmd")? == 0 && types.offset("io_rw", "kiocb")? == 0,
+        "this kernel lays out io_uring's requests in an unknown way"
+    );
+    Ok(RingLayout {
+        request_opcode: types.offset("io_kiocb", "opcode")?,
+        request_fd: types.offset("io_kiocb", "cqe.fd")?,
+        request_result: types.offset("io_kiocb", "cqe.res")?,
+        request_position: types.offset("kiocb", "ki_pos")?,
+    })
+}

@@ -1,0 +1,221 @@
+//! What each cell adds to its owner's measures.
+
+use pgstrace_ebpf::{
+    cell::{Cell, CellKey},
+    config::SyscallTraits,
+    file_class::{FileClass, FileId},
+    measure::{self as shared, MeasureId},
+    task::{CallDetail, Lane},
+};
+
+use super::names::Names;
+use crate::model::{
+    calls::Calls,
+    latency::{Bucket, Latency},
+    measure::{
+        Advice, CommitKind, FileUse, Measure, ReadKind, ReadSettings, Reader, SyncTiming, WaitCause,
+    },
+    part::Part,
+};
+
+pub fn part(shared: pgstrace_ebpf::part::Part) -> Part {
+    *Part::ALL.get(usize::from(shared.0)).unwrap_or(&Part::Other)
+}
+
+/// The measure that a lane's time in a part goes to.
+pub fn time_in(lane: Lane, part: Part) -> Option<Measure> {
+    match lane {
+        Lane::OWN => Some(Measure::Spent(part)),
+        Lane::PARALLEL => Some(Measure::Parallel(part)),
+        _ => None,
+    }
+}
+
+/// `calls` is what the cell adds to its row.
+pub fn of_calls(
+    (key, cell): (&CellKey, &Cell),
+    traits: SyscallTraits,
+    calls: &Calls,
+    mut add: impl FnMut(Measure, &Calls),
+) {
+    let detail: CallDetail = bytemuck::must_cast(key.detail);
+    let part = part(detail.part);
+    let on_relation = key.file_class == FileClass::RELATION;
+    let plain = Calls {
+        count: calls.count,
+        ..Calls::only_time(cell.total_ns)
+    };
+    if let (Some(inside), Some(outside)) = (
+        time_in(detail.lane, part),
+        time_in(detail.lane, Part::OutsideSyscalls),
+    ) {
+        add(inside, &plain);
+        add(outside, &Calls::only_time(cell.gap_ns));
+    }
+    if detail.lane == Lane::SERVING {
+        add(Measure::Serving, &plain);
+    }
+
+    if traits.has(SyscallTraits::READS) && on_relation {
+        let reader = match detail.lane {
+            Lane::SERVING => Reader::Worker,
+            _ => Reader::Backend,
+        };
+        add_read(reader, detail, calls, &mut add);
+    } else if traits.has(SyscallTraits::ADVISES) && on_relation {
+        add(Measure::Advice(Advice(detail.advice)), calls);
+    } else if traits.has(SyscallTraits::ENTERS_RING) {
+        add(Measure::RingDevice, &fetched(cell.device_bytes));
+    } else if detail.wakes_worker.get() && detail.lane != Lane::SERVING {
+        add(Measure::WakeupSent, &plain);
+    } else if traits.has(SyscallTraits::SIGNALS)
+        && detail.lane == Lane::SERVING
+        && !detail.wakes_worker.get()
+    {
+        add(Measure::WakeupReceived, &plain);
+    }
+
+    if part == Part::WalSync {
+        let timing = match detail.during_checkpoint.get() {
+            true => SyncTiming::DuringCheckpoint,
+            false => SyncTiming::Alone,
+        };
+        add(Measure::WalSync(timing), calls);
+    }
+    if matches!(part, Part::WalWrite | Part::WalSync) && traits.has(SyscallTraits::WRITES) {
+        let bytes = calls.bytes;
+        add(Measure::WalWritten, &Calls { bytes, ..plain });
+    }
+}
+
+/// For a cell of kind `MEASURE`.
+pub fn of_measure(
+    (key, cell): (&CellKey, &Cell),
+    names: &Names,
+    mut add: impl FnMut(Measure, &Calls),
+) {
+    let id = MeasureId(key.syscall);
+    let mut calls = sums(cell);
+    if id.has_histogram() {
+        calls.latency.add_to_bucket(Bucket(key.bucket), calls.count);
+    }
+    let file = |usage: FileUse| Measure::File(usage, names.relation_path(FileId(key.detail)));
+    let measure = match id {
+        MeasureId::RING_READ => {
+            return add_read(
+                Reader::Ring,
+                bytemuck::must_cast(key.detail),
+                &calls,
+                &mut add,
+            );
+        }
+        MeasureId::RING_DEVICE => return add(Measure::RingDevice, &fetched(cell.bytes)),
+        MeasureId::ROUND_TRIP => Measure::RoundTrip,
+        MeasureId::EARLY_TRIP => Measure::EarlyTrip,
+        MeasureId::COMMIT => Measure::Commit(match shared::CommitKind(key.detail) {
+            shared::CommitKind::LEADER => CommitKind::Leader,
+            shared::CommitKind::FOLLOWER => CommitKind::Follower,
+            shared::CommitKind::ASYNCHRONOUS => CommitKind::Asynchronous,
+            _ => CommitKind::WithoutWait,
+        }),
+        MeasureId::ADVICE_LEAD => Measure::AdviceLead,
+        MeasureId::WORKER_WAKES => Measure::WorkerWakes,
+        MeasureId::WAITER_WAKES => Measure::WaiterWakes,
+        MeasureId::FILE_READ | MeasureId::FILE_RING_READ => file(FileUse::Read),
+        MeasureId::FILE_WRITE => file(FileUse::Write),
+        MeasureId::READ_SETTINGS => Measure::ReadSettings(settings(key.detail)),
+        MeasureId::WAIT_OWN_READ => Measure::WorkerWait(WaitCause::OwnRead),
+        MeasureId::WAIT_QUEUED => Measure::WorkerWait(WaitCause::Queued),
+        MeasureId::WAIT_SHARED => Measure::WorkerWait(WaitCause::Shared),
+        MeasureId::WAIT_HANDOFF => Measure::WorkerWait(WaitCause::Handoff),
+        MeasureId::POOL => Measure::Pool,
+        MeasureId::SYNC_AT_DEVICE => Measure::SyncAtDevice,
+        MeasureId::SYNC_RUNNABLE => Measure::SyncRunnable,
+        MeasureId::SYNC_WRITES => Measure::SyncWrites,
+        MeasureId::SYNC_FLUSHES => Measure::SyncFlushes,
+        _ => return,
+    };
+    add(measure, &calls);
+}
+
+/// A cell's sums, without a histogram.
+pub fn sums(cell: &Cell) -> Calls {
+    Calls {
+        count: cell.count.into(),
+        errors: cell.errors.into(),
+        bytes: Some(cell.bytes),
+        latency: Latency {
+            total_ns: cell.total_ns,
+            max_ns: cell.max_ns,
+            buckets: Vec::new(),
+        },
+        device_bytes: None,
+    }
+}
+
+fn fetched(bytes: u64) -> Calls {
+    Calls {
+        device_bytes: Some(bytes),
+        ..Calls::default()
+    }
+}
+
+fn add_read(
+    reader: Reader,
+    detail: CallDetail,
+    calls: &Calls,
+    add: &mut impl FnMut(Measure, &Calls),
+) {
+    let kind = ReadKind {
+        reader,
+        advised: detail.advised.get(),
+        adjacent: detail.adjacent.get(),
+    };
+    add(Measure::Read(kind), calls);
+    if detail.in_flight != 0 {
+        let count = calls.count;
+        add(
+            Measure::InFlight(detail.in_flight),
+            &Calls {
+                count,
+                ..Calls::default()
+            },
+        );
+    }
+}
+
+fn settings(detail: u64) -> ReadSettings {
+    let raw: shared::ReadSettings = bytemuck::must_cast(detail);
+    let known = |value: u16| (value != shared::ReadSettings::UNKNOWN).then_some(value);
+    ReadSettings {
+        effective_io_concurrency: known(raw.effective_io_concurrency),
+        maintenance_io_concurrency: known(raw.maintenance_io_concurrency),
+        io_combine_limit: known(raw.io_combine_limit),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pgstrace_ebpf::part::Part as Shared;
+
+    use super::*;
+
+    #[test]
+    fn the_probes_and_the_model_number_parts_alike() {
+        #[rustfmt::skip]
+        let shared = [
+            Shared::OUTSIDE, Shared::READ, Shared::WRITE, Shared::PREFETCH, Shared::RING_SUBMIT,
+            Shared::IO_WAIT, Shared::WAKEUP, Shared::WAL_WRITE, Shared::WAL_SYNC, Shared::WAL_WAIT,
+            Shared::COMMIT_DELAY, Shared::WAL_SEGMENT, Shared::SYNC_REP, Shared::LOCK,
+            Shared::PARALLEL_WAIT, Shared::CLIENT, Shared::OTHER,
+        ];
+        assert_eq!(shared.len(), Shared::COUNT);
+        assert_eq!(shared.map(part), Part::ALL);
+        assert!(
+            Part::ALL
+                .iter()
+                .enumerate()
+                .all(|(at, &it)| it as usize == at)
+        );
+    }
+}

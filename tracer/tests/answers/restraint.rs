@@ -1,0 +1,96 @@
+//! No finding is drawn from a handful of calls, or from data that is lost or unavailable.
+
+use serde_json::{Value, json};
+
+use crate::{
+    SCAN, insert, server_for_inserts,
+    support::{Server, Trace},
+    turn,
+};
+
+#[test]
+fn a_handful_of_calls_prove_nothing() {
+    let _turn = turn();
+    let mut server = Server::with_tables(&["a"]);
+    server.run(&["create table events (value int)"]);
+    server.restart(&[
+        "io_method=sync",
+        "effective_io_concurrency=0",
+        "io_combine_limit=1",
+    ]);
+    let report = Trace::of(&server, &[], || {
+        server.run(&["select sum(id) from a where k between 1 and 10"]);
+        insert(&server, 1, 10);
+    });
+    assert_eq!(
+        (&report["findings"], &report["findings_withheld"]),
+        (&json!([]), &Value::Null)
+    );
+}
+
+#[test]
+fn a_narrowed_trace_has_no_budget_and_says_why() {
+    let _turn = turn();
+    let mut server = Server::with_tables(&["a"]);
+    server.restart(&["io_method=sync"]);
+    let mut trace = Trace::start(&server, &["-e", "pread64"]);
+    server.run(&[SCAN]);
+    let report = trace.finish().flawless();
+    assert_eq!(
+        (&report["findings"], &report["wal"]),
+        (&json!([]), &Value::Null)
+    );
+    let query = report.query("sum");
+    for unknown in [
+        &query["budget"],
+        &query["fadvise"],
+        &query["io_uring"]["requests"],
+    ] {
+        assert_eq!(*unknown, Value::Null);
+    }
+    assert!(
+        trace
+            .text(&[])
+            .starts_with("FINDINGS\n  Unavailable: it needs every syscall")
+    );
+}
+
+#[test]
+fn a_full_table_withholds_the_findings() {
+    let _turn = turn();
+    let server = server_for_inserts();
+    let mut trace = Trace::start(&server, &["--cells", "64"]);
+    insert(&server, 4, 100);
+    let report = trace.finish();
+    assert_eq!(
+        (&report["findings"], &report["wal"]),
+        (&json!([]), &Value::Null)
+    );
+    assert!(
+        report["findings_withheld"]
+            .as_str()
+            .unwrap()
+            .contains("--cells")
+    );
+    assert!(
+        report
+            .list("queries")
+            .iter()
+            .all(|it| it["budget"].is_null())
+    );
+}
+
+#[test]
+fn one_backend_alone_does_not_give_commits_per_sync() {
+    let _turn = turn();
+    let server = server_for_inserts();
+    let mut session = server.connect();
+    let report = Trace::of(&server, &["-p", &session.pid.to_string()], || {
+        (0..50).for_each(|_| drop(session.column(crate::INSERT)));
+    });
+    assert_eq!(report.query("insert")["commits"]["count"], 50);
+    assert_eq!(
+        report.evidence("commit-flush")["commits_per_sync"],
+        Value::Null
+    );
+}
