@@ -15,7 +15,9 @@ const READ_BYTES: &str = "select sum(read_bytes) from pg_stat_io where object = 
 fn one_worker_is_saturated_and_eight_are_not() {
     let _turn = turn();
     let mut server = Server::with_tables(&["a"]);
-    server.restart(&["io_workers=1", "effective_io_concurrency=6"]);
+    // A background writer that has begun to hibernate is woken by a kill too, and is no io worker.
+    let common = ["effective_io_concurrency=6", "bgwriter_delay=10s"];
+    server.restart(&[&common[..], &["io_workers=1"]].concat());
     let one = trace_session(&server, &[SCAN]);
     assert_eq!(one.evidence("worker-pool-saturated")["workers"], 1);
     assert!(
@@ -25,7 +27,7 @@ fn one_worker_is_saturated_and_eight_are_not() {
     one.assert_lacks("worker-handoff");
     assert_eq!(one.query("sum")["reads"]["in_flight_max"], 1);
 
-    server.restart(&["io_workers=8", "effective_io_concurrency=6"]);
+    server.restart(&[&common[..], &["io_workers=8"]].concat());
     let eight = trace_session(&server, &[SCAN]);
     eight.assert_lacks("worker-pool-saturated");
     let most = number(&eight.query("sum")["reads"]["in_flight_max"]);
