@@ -3,7 +3,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::part::EventParts;
+use crate::{file_class::FileClass, part::EventParts};
 
 /// How many disks can lie under the WAL, as in a RAID set.
 pub const WAL_DISKS: usize = 8;
@@ -118,6 +118,13 @@ impl SyscallTraits {
     pub const FUTEX: Self = Self(1 << 16);
     pub const SLEEPS: Self = Self(1 << 17);
     pub const ENTERS_RING: Self = Self(1 << 18);
+
+    /// Whether a call on such a file can fetch from storage, and so has device bytes.
+    #[inline(always)]
+    pub fn fetches(self, file: FileClass) -> bool {
+        self.has(Self::ADVISES.with(Self::ENTERS_RING))
+            || self.has(Self::READS) && file.is_storage()
+    }
 
     #[inline(always)]
     pub const fn has(self, other: Self) -> bool {

@@ -8,6 +8,7 @@ use super::{
         wal::Wal,
     },
     findings::{self, Finding, limits},
+    selection::Selection,
 };
 use crate::model::profile::Profile;
 
@@ -23,7 +24,17 @@ pub struct Answers {
 }
 
 impl Answers {
-    pub fn of(profile: &Profile) -> Self {
+    /// Draws them, and then applies the selection. It also returns the selection's note.
+    pub fn then_select(profile: &mut Profile, selection: &Selection) -> (Self, Option<String>) {
+        let mut answers = Self::of(profile);
+        let note = selection.apply(profile);
+        if selection.narrows() {
+            answers.narrow_to(profile);
+        }
+        (answers, note)
+    }
+
+    fn of(profile: &Profile) -> Self {
         let (wal, withheld) = (Wal::of(profile), limits::why_withheld(profile));
         Self {
             findings: match (&wal, &withheld) {
@@ -41,7 +52,7 @@ impl Answers {
     }
 
     /// Drops the findings about queries that a selection has removed.
-    pub fn narrow_to(&mut self, profile: &Profile) {
+    fn narrow_to(&mut self, profile: &Profile) {
         let kept: HashSet<_> = profile.queries.iter().map(|it| &it.name).collect();
         self.findings.retain(|finding| match &finding.query {
             Some(name) => kept.contains(name),

@@ -7,7 +7,7 @@ use super::{
     quantity::{Events, Metric, Quantity, Sample},
     selection::Selection,
 };
-use crate::model::{calls::Rows, profile::Profile, record::Account};
+use crate::model::{calls::Rows, profile::Profile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -40,22 +40,17 @@ pub fn judge(
     selection: &Selection,
     assertions: &[Assertion],
 ) -> Vec<Outcome> {
-    let mut answers = Answers::of(&profile);
-    let unplaced = [Account::Unattributed, Account::Overflow];
-    let unplaced = Rows::merged(unplaced.iter().filter_map(|it| profile.accounts.get(it)));
+    let unplaced = profile.unplaced();
 
     // A role may have made no call for a query, but a query that is not there proves nothing.
-    Selection {
+    let by_query = Selection {
         role: None,
         ..selection.clone()
-    }
-    .apply(&mut profile);
+    };
+    let (answers, _) = Answers::then_select(&mut profile, &by_query);
     if selection.query.is_some() && profile.queries.is_empty() {
         let unknown = Observed::Unknown("no query in the capture matches --query".into());
         return assertions.iter().map(|it| decide(it, &unknown)).collect();
-    }
-    if selection.query.is_some() {
-        answers.narrow_to(&profile);
     }
     let round_trips = Sample::of(&profile, &profile.queries).round_trips;
     Selection {

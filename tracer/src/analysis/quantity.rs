@@ -97,6 +97,7 @@ pub struct Sample<'a> {
     pub profile: &'a Profile,
     pub rows: Rows,
     measures: Measures,
+    budget: Budget,
     /// `None` where they could not be seen.
     pub round_trips: Option<u64>,
 }
@@ -109,6 +110,7 @@ impl<'a> Sample<'a> {
         Self {
             profile,
             rows: Rows::merged(queries.iter().map(|it| &it.rows)),
+            budget: Budget::of(&measures),
             measures,
             round_trips: trips.try_fold(0u64, |sum, it| Some(sum.saturating_add(it?.round_trips))),
         }
@@ -141,7 +143,7 @@ impl<'a> Sample<'a> {
 
     /// Whether so much went to unfinished round trips that it would distort a mean of the rest.
     pub fn is_mostly_unfinished(&self) -> bool {
-        self.measures.time_ns(Measure::UnfinishedTrip) > Budget::of(&self.measures).wall_ns / 4
+        self.measures.time_ns(Measure::UnfinishedTrip) > self.budget.wall_ns / 4
     }
 
     fn require(&self, instrument: Instrument) -> Result<(), String> {
@@ -187,7 +189,7 @@ impl<'a> Sample<'a> {
     pub fn value(&self, quantity: &Quantity) -> Result<f64, String> {
         let budget = || {
             self.require(Instrument::Budgets)?;
-            self.trips().map(|_| Budget::of(&self.measures))
+            self.trips().map(|_| &self.budget)
         };
         let value = match quantity {
             Quantity::Budget(None) => budget()?.wall_ns,

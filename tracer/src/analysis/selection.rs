@@ -57,6 +57,10 @@ impl Selection {
         Ok(())
     }
 
+    pub fn narrows(&self) -> bool {
+        self.query.is_some() || self.role.is_some()
+    }
+
     /// Returns a note if nothing is left.
     pub fn apply(&self, profile: &mut Profile) -> Option<String> {
         let had_queries = profile.queries.len();

@@ -44,11 +44,8 @@ impl View {
         let selection = self.selection();
         let mut notes = notes::about(&profile);
         let all_calls = profile.totals().sum().count;
-        let mut answers = Answers::of(&profile);
-        notes.extend(selection.apply(&mut profile));
-        if selection.query.is_some() || selection.role.is_some() {
-            answers.narrow_to(&profile);
-        }
+        let (answers, note) = Answers::then_select(&mut profile, &selection);
+        notes.extend(note);
         let report = Report {
             profile,
             all_calls,

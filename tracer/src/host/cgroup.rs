@@ -42,7 +42,7 @@ pub fn iops_limits(pid: HostPid, devices: &[String]) -> IopsLimits {
 
 /// Where a hierarchy is mounted, and the process's group in it. Version 2 names no controller.
 fn directory(pid: HostPid, controller: Option<&str>) -> Option<(PathBuf, PathBuf)> {
-    let groups = Process::new_with_root(pid.path("")).ok()?.cgroups().ok()?;
+    let groups = pid.process().ok()?.cgroups().ok()?;
     let group = groups.into_iter().find(|group| match controller {
         Some(name) => group.controllers.iter().any(|it| it == name),
         None => group.hierarchy == 0,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-use procfs::process::{MountInfo, Process};
+use procfs::process::MountInfo;
 
 use super::{cgroup, process::HostPid};
 use crate::model::storage::Volume;
@@ -118,10 +118,7 @@ fn mount_of(pid: HostPid, directory: &Path) -> Option<MountInfo> {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", opened.as_raw_fd())).ok()?;
     let id = info.lines().find_map(|it| it.strip_prefix("mnt_id:"))?;
     let id: i32 = id.trim().parse().ok()?;
-    let mounts = Process::new_with_root(pid.path(""))
-        .ok()?
-        .mountinfo()
-        .ok()?;
+    let mounts = pid.process().ok()?.mountinfo().ok()?;
     mounts.into_iter().find(|mount| mount.mnt_id == id)
 }
 

@@ -265,9 +265,6 @@ impl Fold {
         if self.statistics.len() != self.streams {
             self.statistics.clear();
         }
-        let unplaced = [Account::Unattributed, Account::Overflow];
-        let unplaced = Rows::merged(unplaced.iter().filter_map(|it| accounts.get(it)));
-        self.quality.unattributed_calls = unplaced.sum().count;
         self.quality.overflowed = accounts.contains_key(&Account::Overflow);
 
         let subject = |owner: Owner| match owner {
@@ -292,6 +289,7 @@ impl Fold {
             relations: self.relations,
             statistics: self.statistics,
         };
+        profile.quality.unattributed_calls = profile.unplaced().sum().count;
         drop_empty_queries(&mut profile, &self.statements);
         if !profile.header.has(Instrument::DeviceBytes) {
             forget_device_bytes(&mut profile);

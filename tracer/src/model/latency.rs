@@ -48,6 +48,14 @@ impl Latency {
         }
     }
 
+    /// Each bucket in use, as its exclusive upper bound and its count.
+    pub fn histogram(&self) -> Vec<(u64, u64)> {
+        self.buckets
+            .iter()
+            .map(|it| (it.0.upper_ns(), it.1))
+            .collect()
+    }
+
     pub fn percentiles(&self) -> Option<Percentiles> {
         let [p50_ns, p99_ns] = self.quantiles([0.5, 0.99])?;
         Some(Percentiles { p50_ns, p99_ns })

@@ -65,6 +65,17 @@ impl Profile {
         self.lacks(instrument).is_none()
     }
 
+    /// False where io_uring reads for the server and its requests cannot be counted.
+    pub fn sees_every_read(&self) -> bool {
+        !self.header.server.uses_io_uring() || self.has(Instrument::IoUring)
+    }
+
+    /// The calls that no query or fixed account could be found for.
+    pub fn unplaced(&self) -> Rows {
+        let accounts = [Account::Unattributed, Account::Overflow];
+        Rows::merged(accounts.iter().filter_map(|it| self.accounts.get(it)))
+    }
+
     pub fn relation_at(&self, path: Option<&str>) -> Option<&str> {
         self.relations
             .get(&RelationPath(path?.into()))

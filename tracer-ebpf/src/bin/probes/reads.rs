@@ -20,9 +20,7 @@ const POSIX_FADV_WILLNEED: u8 = 3;
 /// The running task's count of bytes fetched from storage, or 0 if the call fetches none.
 #[inline(always)]
 pub fn device_bytes(call: &Call) -> u64 {
-    let fetches = call.is(SyscallTraits::ADVISES.with(SyscallTraits::ENTERS_RING))
-        || call.is(SyscallTraits::READS) && call.file_class.is_storage();
-    if fetches {
+    if call.traits.fetches(call.file_class) {
         fetched_by(running_task())
     } else {
         0

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, rc::Rc, slice};
 
 use super::{
     answers::Answers,
-    explain::reads::{BLOCK_BYTES, Reads},
+    explain::reads::{Reads, blocks_as_size},
     notes,
     quantity::{Events, Metric, Quantity, Sample},
     selection::Selection,
@@ -67,11 +67,9 @@ impl Line {
 
 impl Side {
     pub fn new(label: String, mut profile: Profile, selection: &Selection) -> Self {
-        let (mut answers, mut notes) = (Answers::of(&profile), notes::about(&profile));
-        notes.extend(selection.apply(&mut profile));
-        if selection.query.is_some() {
-            answers.narrow_to(&profile);
-        }
+        let mut notes = notes::about(&profile);
+        let (answers, note) = Answers::then_select(&mut profile, selection);
+        notes.extend(note);
         Self {
             label,
             profile,
@@ -153,12 +151,7 @@ fn backend_settings(profile: &Profile, query: &Query) -> Option<Settings> {
         ),
         (
             "io_combine_limit",
-            values(|it| {
-                Some(format!(
-                    "{}kB",
-                    u64::from(it.io_combine_limit?) * BLOCK_BYTES / 1024
-                ))
-            }),
+            values(|it| it.io_combine_limit.map(blocks_as_size)),
         ),
     ];
     let known = settings.into_iter().filter(|it| !it.1.is_empty());

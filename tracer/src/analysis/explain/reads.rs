@@ -9,7 +9,12 @@ use crate::model::{
     quality::Instrument,
 };
 
-pub const BLOCK_BYTES: u64 = 8192;
+const BLOCK_BYTES: u64 = 8192;
+
+/// A setting that is kept in blocks, as `SET` would take it.
+pub fn blocks_as_size(blocks: u16) -> String {
+    format!("{}kB", u64::from(blocks) * BLOCK_BYTES / 1024)
+}
 
 /// Up to this share of the bytes may come from storage in what counts as cached.
 const CACHED: f64 = 0.01;
@@ -36,7 +41,7 @@ pub struct Reads {
 impl Reads {
     /// `None` where io_uring's reads cannot be seen.
     pub fn of(profile: &Profile, measures: &Measures) -> Option<Self> {
-        if profile.header.server.uses_io_uring() && !profile.has(Instrument::IoUring) {
+        if !profile.sees_every_read() {
             return None;
         }
         let all = measures.reads_where(|_| true);

@@ -7,7 +7,6 @@ use crate::model::{
     calls::{Calls, FileClass, RowKey, Rows},
     measure::Reader,
     profile::Profile,
-    quality::Instrument,
     statistics::IoStatistics,
 };
 
@@ -21,14 +20,16 @@ pub struct Comparison {
 
 /// Only the counters that the server's version has. It comes before any selection.
 pub fn compare(profile: &Profile) -> Vec<Comparison> {
+    if profile.statistics.is_empty() {
+        return Vec::new();
+    }
     let (totals, scope) = (profile.totals(), &profile.header.scope);
     let is_whole = scope.syscalls.is_none() && scope.pids.is_none();
     let on_relation = |key: &RowKey| key.file_class == Some(FileClass::Relation);
 
-    let sees_ring = !profile.header.server.uses_io_uring() || profile.has(Instrument::IoUring);
     let mut reads = totals.sum_where(|key| on_relation(key) && key.syscall.reads());
     reads.add(&profile.measures.reads_where(|it| it.reader == Reader::Ring));
-    let reads = sees_ring.then_some(reads);
+    let reads = profile.sees_every_read().then_some(reads);
     let writes = under(&totals, "IO:DataFileWrite", |key| key.syscall.writes());
     let wal_writes = under(&totals, "IO:WalWrite", |key| key.syscall.writes());
     let wal_syncs = under(&totals, "IO:WalSync", |_| true);
@@ -50,7 +51,7 @@ pub fn compare(profile: &Profile) -> Vec<Comparison> {
             Some(Comparison {
                 counter,
                 traced: traced.filter(|_| is_whole),
-                pg_stat_io: total(rises.filter(|it| !it.is_empty())?),
+                pg_stat_io: total(rises?),
             })
         });
     compared.collect()

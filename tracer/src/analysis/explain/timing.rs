@@ -25,14 +25,13 @@ impl Timing {
 impl From<Calls> for Timing {
     fn from(Calls { count, latency, .. }: Calls) -> Self {
         let percentiles = latency.percentiles();
-        let buckets = latency.buckets.iter().map(|it| (it.0.upper_ns(), it.1));
         Self {
             count,
             total_ns: latency.total_ns,
             p50_ns: percentiles.map(|it| it.p50_ns),
             p99_ns: percentiles.map(|it| it.p99_ns),
             max_ns: percentiles.map(|_| latency.max_ns),
-            histogram: percentiles.map(|_| buckets.collect()),
+            histogram: percentiles.map(|_| latency.histogram()),
             latency,
         }
     }

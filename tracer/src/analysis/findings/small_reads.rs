@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Case, Finding, FindingId, Severity};
-use crate::{analysis::explain::reads::BLOCK_BYTES, units};
+use crate::{analysis::explain::reads::blocks_as_size, units};
 
 /// In blocks. PostgreSQL's default is 16.
 const SMALL: u16 = 4;
@@ -24,12 +24,12 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
         query: case.name(),
         observation: format!(
             "{} took {} reads of {} each, although {} of them bordered on another. This query's \
-             backend has io_combine_limit={}kB.",
+             backend has io_combine_limit={}.",
             units::bytes(reads.bytes),
             units::count(reads.count),
             units::bytes(reads.bytes / reads.count),
             units::percent(reads.sequential_fraction?),
-            u64::from(limit) * BLOCK_BYTES / 1024,
+            blocks_as_size(limit),
         ),
         advice: "Try io_combine_limit=128kB, and see that io_max_combine_limit is no lower.".into(),
         evidence: json!({

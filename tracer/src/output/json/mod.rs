@@ -189,8 +189,6 @@ fn rows(rows: &Rows) -> Vec<Row> {
 
 fn row(key: &RowKey, calls: &Calls) -> Row {
     let percentiles = calls.latency.percentiles();
-    let buckets = calls.latency.buckets.iter();
-    let buckets = buckets.map(|&(bucket, count)| (bucket.upper_ns(), count));
     Row {
         labels: row_labels(key),
         count: calls.count,
@@ -201,7 +199,7 @@ fn row(key: &RowKey, calls: &Calls) -> Row {
         p50_ns: percentiles.map(|it| it.p50_ns),
         p99_ns: percentiles.map(|it| it.p99_ns),
         max_ns: calls.latency.max_ns,
-        histogram: percentiles.map(|_| buckets.collect()),
+        histogram: percentiles.map(|_| calls.latency.histogram()),
     }
 }
 

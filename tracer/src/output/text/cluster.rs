@@ -13,10 +13,9 @@ use crate::{
 
 pub fn write(page: &mut Page, report: &Report) {
     let (profile, answers) = (&report.profile, &report.answers);
-    let is_narrowed = report.selection.query.is_some() || report.selection.role.is_some();
     let mut queries = profile.queries.iter();
     if let Some(wal) = answers.wal.as_ref().filter(|it| it.syncs.count > 0)
-        && (!is_narrowed || queries.any(|it| Commits::of(it).need_syncs()))
+        && (!report.selection.narrows() || queries.any(|it| Commits::of(it).need_syncs()))
     {
         write_wal(page, profile, wal);
     }

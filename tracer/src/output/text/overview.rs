@@ -95,7 +95,7 @@ fn scope(report: &Report) -> String {
         let pids: Vec<_> = pids.iter().map(|pid| pid.0.to_string()).collect();
         text += &format!("; only for pid {}", pids.join(", "));
     }
-    if selection.role.is_some() || selection.query.is_some() {
+    if selection.narrows() {
         text += &format!("; showing {}", units::count(profile.totals().sum().count));
         text.extend(selection.role.iter().map(|role| format!(" by {role}")));
         text.extend(selection.query.iter().map(|_| " for matching queries"));

@@ -12,7 +12,6 @@ use crate::{
         calls::{Calls, RowKey, Rows, add_known},
         measure::Reader,
         profile::{Profile, Query, QueryName},
-        quality::Instrument,
         record::PartialCall,
         syscall::{FIRST_CLASS, Syscall},
     },
@@ -144,13 +143,12 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
 fn bytes_read(profile: &Profile, query: &Query) -> Option<String> {
     let by_ring = query.measures.reads_where(|it| it.reader == Reader::Ring);
     let bytes = add_known(query.storage_bytes(Syscall::reads), by_ring.bytes).map(units::bytes);
-    let uses_ring = profile.header.server.uses_io_uring()
-        && query
-            .rows
-            .0
-            .keys()
-            .any(|key| key.syscall.0 == "io_uring_enter");
-    if uses_ring && !profile.has(Instrument::IoUring) {
+    let uses_ring = query
+        .rows
+        .0
+        .keys()
+        .any(|key| key.syscall.0 == "io_uring_enter");
+    if uses_ring && !profile.sees_every_read() {
         Some("unknown".into())
     } else {
         bytes

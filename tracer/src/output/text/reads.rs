@@ -5,7 +5,7 @@ use crate::{
     analysis::explain::{
         Explanation, files,
         prefetch::Prefetch,
-        reads::{BLOCK_BYTES, Reads},
+        reads::{Reads, blocks_as_size},
         timing::Timing,
         workers::Workers,
     },
@@ -90,9 +90,7 @@ fn write_reads(page: &mut Page, profile: &Profile, reads: &Reads, prefetch: &Pre
     let (setting, value) = prefetch.concurrency;
     facts.extend(value.map(|it| format!("{setting}={it}")));
     let limit = reads.highest(|it| it.io_combine_limit);
-    facts.extend(
-        limit.map(|it| format!("io_combine_limit={}kB", u64::from(it) * BLOCK_BYTES / 1024)),
-    );
+    facts.extend(limit.map(|it| format!("io_combine_limit={}", blocks_as_size(it))));
     if !facts.is_empty() {
         page.fact("", &facts.join(" "));
     }

@@ -35,7 +35,7 @@ impl Instruments {
             block: BlockLayout::zeroed(),
             wal_disks: [0; _],
             ring: RingLayout::zeroed(),
-            // Linux 6.4 renamed it.
+            // Linux 6.1 has the first name, and recent kernels the second.
             ring_submit_tracepoint: match types.tracepoint_arguments("io_uring_submit_sqe") {
                 Ok(_) => "io_uring_submit_sqe",
                 Err(_) => "io_uring_submit_req",

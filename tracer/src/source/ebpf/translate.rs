@@ -385,8 +385,7 @@ impl Translator {
         let traits = self.names.traits(key.syscall);
         let counts_bytes =
             traits.has(SyscallTraits::RETURNS_BYTES.with(SyscallTraits::TAKES_LENGTH));
-        let fetches = traits.has(SyscallTraits::ADVISES.with(SyscallTraits::ENTERS_RING))
-            || traits.has(SyscallTraits::READS) && key.file_class.is_storage();
+        let fetches = traits.fetches(key.file_class);
         Calls {
             bytes: counts_bytes.then_some(cell.bytes),
             device_bytes: (fetches && self.has_device_bytes).then_some(cell.device_bytes),
