@@ -1,30 +1,5 @@
-//! pgstrace: a syscall tracer for PostgreSQL. `docs/architecture.md` is the map.
+//! The `pgstrace` program.
 
-mod analysis;
-mod capture;
-mod command;
-mod demo;
-mod host;
-mod model;
-mod output;
-mod postgres;
-mod recording;
-mod source;
-mod units;
-
-use std::{io::Write, process::ExitCode};
-
-/// Wrong usage, unreadable input, or cannot trace.
-const FAILURE: u8 = 2;
-
-fn main() -> ExitCode {
-    command::Cli::from_arguments()
-        .run()
-        .unwrap_or_else(|error| {
-            // A message can quote a path or a name that someone else chose.
-            let message = output::escape::lines(&format!("{error:#}"));
-            // With standard error closed, the status is all that is left to say it.
-            let _ = writeln!(std::io::stderr(), "pgstrace: {message}");
-            ExitCode::from(FAILURE)
-        })
+fn main() -> std::process::ExitCode {
+    pgstrace::run()
 }

@@ -7,10 +7,10 @@ use super::{
         statistics::{self, Comparison},
         wal::Wal,
     },
-    findings::{self, Finding, limits},
+    findings::{self, Finding, by_counts, limits},
     selection::Selection,
 };
-use crate::model::profile::Profile;
+use crate::model::{profile::Profile, record::Source};
 
 pub struct Answers {
     /// Most pressing first.
@@ -35,17 +35,24 @@ impl Answers {
     }
 
     fn of(profile: &Profile) -> Self {
-        let (wal, withheld) = (Wal::of(profile), limits::why_withheld(profile));
+        let (wal, mut withheld) = (Wal::of(profile), limits::why_withheld(profile));
+        let (mut findings, mut unavailable) = match (&wal, &withheld) {
+            (Some(wal), None) => (findings::draw(profile, wal), limits::unavailable(profile)),
+            _ => Default::default(),
+        };
+        let quality = &profile.quality;
+        if profile.header.source == Source::Strace && quality.has_every_call() && !quality.mixed {
+            findings.extend(by_counts::draw(profile, withheld.is_none()));
+            if let Some(reason) = withheld.take() {
+                unavailable = limits::beyond_counts(&reason);
+            }
+            unavailable.retain(|name, _| findings.iter().all(|it| it.id.name() != *name));
+        }
+        findings::rank(&mut findings);
         Self {
-            findings: match (&wal, &withheld) {
-                (Some(wal), None) => findings::draw(profile, wal),
-                _ => Vec::new(),
-            },
-            unavailable: match withheld {
-                None => limits::unavailable(profile),
-                Some(_) => BTreeMap::new(),
-            },
+            findings,
             withheld,
+            unavailable,
             wal,
             statistics: statistics::compare(profile),
         }

@@ -7,7 +7,7 @@ use super::{
     quantity::{Events, Metric, Quantity, Sample},
     selection::Selection,
 };
-use crate::model::{calls::Rows, profile::Profile};
+use crate::model::{calls::Rows, profile::Profile, role::Role, syscall::Syscall};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -33,6 +33,8 @@ struct Judge<'a> {
     answers: Answers,
     /// Calls that may be the selected queries'.
     unplaced: Rows,
+    /// Calls that may be the selected role's.
+    roleless: Rows,
 }
 
 pub fn judge(
@@ -41,6 +43,10 @@ pub fn judge(
     assertions: &[Assertion],
 ) -> Vec<Outcome> {
     let unplaced = profile.unplaced();
+    let mut roleless = profile.totals();
+    let hides_unknown =
+        (selection.role.as_ref()).is_some_and(|it| !Role::unknown().is_typed_as(it));
+    (roleless.0).retain(|key, _| hides_unknown && key.role.0 == Role::UNKNOWN);
 
     // A role may have made no call for a query, but a query that is not there proves nothing.
     let by_query = Selection {
@@ -64,6 +70,7 @@ pub fn judge(
         sample,
         answers,
         unplaced,
+        roleless,
     };
     let observe = |it: &Assertion| judge.observe(&it.term, selection.query.is_some());
     assertions
@@ -120,6 +127,19 @@ impl Judge<'_> {
         };
         if !self.sample.profile.quality.has_every_call() {
             return Some("the trace is incomplete");
+        }
+        if let Quantity::Of(Events::Syscalls(syscalls), _) = quantity {
+            if (self.roleless.0.keys()).any(|key| syscalls.contains(&key.syscall)) {
+                return Some("some calls are by processes whose role is unknown");
+            }
+            if let Some(reason) = self.sample.profile.why_helpers_are_unseen()
+                && syscalls.iter().any(Syscall::reads)
+            {
+                return Some(reason);
+            }
+        }
+        if self.sample.may_outlast_log(quantity) {
+            return Some("a call was in flight when the log ended, for an unknown time");
         }
         let mut queries = self.sample.profile.queries.iter();
         if matches!(

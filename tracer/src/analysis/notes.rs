@@ -3,25 +3,41 @@
 use crate::model::{
     profile::Profile,
     quality::{Instrument, Shortfall},
-    record::Account,
+    record::{Account, Source},
 };
 
 pub fn about(profile: &Profile) -> Vec<String> {
     let quality = &profile.quality;
     let mut notes: Vec<_> = quality.notes.iter().map(|it| it.text.clone()).collect();
+    if profile.is_inflated() && (profile.totals().0.values()).any(|it| it.latency.total().is_some())
+    {
+        notes.push(
+            "Times are inflated: strace stops a process twice in each call, which adds tens of \
+             microseconds or more. Trust counts and long waits, and not short latencies."
+                .into(),
+        );
+    }
     let shortfalls = quality.shortfalls.iter();
-    notes.extend(shortfalls.map(|(&it, count)| format!("{}: {count}.", meaning(it))));
+    notes.extend(shortfalls.filter_map(|(&it, count)| Some(format!("{}: {count}.", meaning(it)?))));
 
     let calls_in = |account: Account| profile.accounts.get(&account).map(|rows| rows.sum().count);
     if let Some(count) = calls_in(Account::Overflow) {
+        let fix = match profile.header.source {
+            Source::Ebpf => "Raise --cells; or, past",
+            Source::Strace => "Past",
+        };
         notes.push(format!(
             "There were more distinct queries than room for them, so some queries' calls and \
-             round trips are too low. Calls under \"overflow\" instead: {count}. Raise --cells; \
-             or, past 200,000 queries or 64 MB of text, trace for less time."
+             round trips are too low. Calls under \"overflow\" instead: {count}. {fix} \
+             200,000 queries or 64 MB of text, trace for less time."
         ));
     }
     let untracked = profile.queries.iter().any(|query| query.replies.is_none());
-    if untracked || profile.header.server.setting("track_activities") == Some("off") {
+    if untracked && profile.header.scope.imported {
+        notes.push(
+            "The log lacks the server's replies (sendto), so round trips are unavailable.".into(),
+        );
+    } else if untracked || profile.header.server.setting("track_activities") == Some("off") {
         notes.push(
             "Where track_activities is off, round trips are unavailable and calls between a \
              statement's messages are unattributed. Turn it on."
@@ -30,14 +46,18 @@ pub fn about(profile: &Profile) -> Vec<String> {
     }
     let names = profile.queries.iter().map(|query| &query.name);
     let cut = names.filter(|it| it.cut && it.query_id.is_none()).count();
-    if cut > 0 {
+    if cut > 0 && profile.header.scope.imported {
+        notes.push(format!(
+            "strace cut some statements short (see its -s). Queries marked as cut: {cut}. Each may \
+             stand for several that begin alike."
+        ));
+    } else if cut > 0 {
         notes.push(format!(
             "Some long statements could not be read whole. Queries marked as cut: {cut}. Each may \
              stand for several that begin alike; query ids (compute_query_id=on) tell them apart."
         ));
     }
-    let header = &profile.header;
-    if header.server.uses_io_uring() && !header.has(Instrument::IoUring) {
+    if profile.uses_io_uring && !profile.header.has(Instrument::IoUring) {
         notes.push(
             "Reads made through io_uring show only as io_uring_enter calls: their number and \
              bytes are unavailable."
@@ -51,6 +71,10 @@ pub fn about(profile: &Profile) -> Vec<String> {
 
 fn why_empty(profile: &Profile) -> Option<String> {
     let (server, scope) = (&profile.header.server, &profile.header.scope);
+    // Then queries may well have run, and other notes say why they are not known.
+    if scope.imported || profile.is_inflated() && profile.quality.unattributed_calls > 0 {
+        return None;
+    }
     if profile.queries.is_empty() {
         let port = server.port.map(|port| format!(" (port {port})"));
         let advice = match scope.pids {
@@ -61,7 +85,12 @@ fn why_empty(profile: &Profile) -> Option<String> {
                 port.unwrap_or_default()
             ),
         };
-        return Some(format!("No query ran during the trace. {advice}"));
+        let what = if profile.is_inflated() {
+            "made a syscall"
+        } else {
+            "ran"
+        };
+        return Some(format!("No query {what} during the trace. {advice}"));
     }
     let silent = profile.queries.iter().all(|query| query.rows.0.is_empty());
     let note = match scope.syscalls {
@@ -74,8 +103,9 @@ fn why_empty(profile: &Profile) -> Option<String> {
     silent.then(|| note.into())
 }
 
-fn meaning(shortfall: Shortfall) -> &'static str {
-    match shortfall {
+/// `None` for one that its source has a note about.
+fn meaning(shortfall: Shortfall) -> Option<&'static str> {
+    Some(match shortfall {
         Shortfall::CellsDropped => {
             "Counts lost because the kernel's table was full, so totals are too low (raise --cells)"
         }
@@ -114,5 +144,24 @@ fn meaning(shortfall: Shortfall) -> &'static str {
             "Block layer events that the kernel skipped, on any disk, so device operations per \
              sync may be too low"
         }
-    }
+        Shortfall::LinesDamaged | Shortfall::LinesForeign => return None,
+        Shortfall::CallsUntimed => "Calls that lack the time or the duration that the others have",
+        Shortfall::HelpersUntraced => {
+            "Reads are missing if io workers or parallel workers made them. Times that a query \
+             relied on a process that was not traced"
+        }
+        Shortfall::ReadsUnclassified => "Reads of whole blocks from files whose class is unknown",
+        Shortfall::WorkerReadsAmbiguous => {
+            "Reads by io workers, unattributed because it is not certain which query asked"
+        }
+        Shortfall::RequestsUnreadable => {
+            "Requests unattributed because their text is encrypted or was not recorded"
+        }
+        Shortfall::RequestsPreparedEarlier => {
+            "Requests unattributed because their statement was prepared before the trace"
+        }
+        Shortfall::RequestsPipelined => {
+            "Requests unattributed because they may hold several statements"
+        }
+    })
 }

@@ -8,9 +8,10 @@ use super::explain::{budget::Budget, ratio, reads::Reads};
 use crate::{
     model::{
         calls::{Calls, FileClass, RowKey, Rows},
+        latency::Timed,
         measure::{CommitKind, Measure, Measures, Reader},
         part::Part,
-        profile::{Profile, Query},
+        profile::{Profile, Query, Subject},
         quality::Instrument,
         role::Role,
         syscall::Syscall,
@@ -110,7 +111,7 @@ impl<'a> Sample<'a> {
         Self {
             profile,
             rows: Rows::merged(queries.iter().map(|it| &it.rows)),
-            budget: Budget::of(&measures),
+            budget: Budget::of(profile, &measures),
             measures,
             round_trips: trips.try_fold(0u64, |sum, it| Some(sum.saturating_add(it?.round_trips))),
         }
@@ -141,6 +142,17 @@ impl<'a> Sample<'a> {
         }
     }
 
+    /// Whether it rests on a call in flight at the end of a log, which does not say when it ended.
+    pub fn may_outlast_log(&self, quantity: &Quantity) -> bool {
+        let mut calls = self.profile.partial_calls.iter();
+        self.profile.header.scope.imported
+            && match quantity {
+                Quantity::Of(events, Metric::Max) => self.longest_cut_ns(events).is_some(),
+                Quantity::Of(..) => false,
+                _ => calls.any(|it| matches!(it.subject, Subject::Query(_))),
+            }
+    }
+
     /// Whether so much went to unfinished round trips that it would distort a mean of the rest.
     pub fn is_mostly_unfinished(&self) -> bool {
         self.measures.time_ns(Measure::UnfinishedTrip) > self.budget.wall_ns / 4
@@ -154,7 +166,7 @@ impl<'a> Sample<'a> {
 
     fn trips(&self) -> Result<u64, String> {
         self.round_trips
-            .ok_or_else(|| "track_activities was off".into())
+            .ok_or_else(|| self.profile.why_trips_are_unseen().into())
     }
 
     fn calls(&self, events: &Events) -> Result<Calls, String> {
@@ -166,8 +178,13 @@ impl<'a> Sample<'a> {
             };
         }
         self.require(Instrument::Budgets)?;
-        if matches!(events, Events::Reads | Events::IoUring) && header.server.uses_io_uring() {
-            self.require(Instrument::IoUring)?;
+        match (events, self.profile.why_reads_are_unseen()) {
+            (Events::Reads, Some(reason)) => return Err(reason.into()),
+            (Events::IoUring, _) if self.profile.uses_io_uring => {
+                self.require(Instrument::IoUring)?
+            }
+            (Events::Commits, _) => self.require(Instrument::ServerState)?,
+            _ => {}
         }
         Ok(match events {
             Events::RoundTrips => self.trips().map(|_| measures.get(Measure::RoundTrip))?,
@@ -191,18 +208,22 @@ impl<'a> Sample<'a> {
             self.require(Instrument::Budgets)?;
             self.trips().map(|_| &self.budget)
         };
+        let time_in = |part: Part| -> Result<u64, String> {
+            let reason = self.profile.why_part_is_unseen(part);
+            (budget()?.parts_ns.get(part)).ok_or_else(|| reason.unwrap_or_default().into())
+        };
         let value = match quantity {
             Quantity::Budget(None) => budget()?.wall_ns,
-            Quantity::Budget(Some(part)) => budget()?.parts_ns.get(*part),
+            Quantity::Budget(Some(part)) => time_in(*part)?,
             Quantity::BudgetShare(part) => {
-                let budget = budget()?;
-                let share = ratio(budget.parts_ns.get(*part), budget.wall_ns);
+                let share = ratio(time_in(*part)?, budget()?.wall_ns);
                 return share.ok_or_else(|| "no query ran".into());
             }
             // Those that the trace's start cut are counted, although they cannot be timed.
             Quantity::Of(Events::RoundTrips, Metric::Count) => self.trips()?,
             Quantity::Of(Events::Commits, Metric::Count) => {
                 self.require(Instrument::Budgets)?;
+                self.require(Instrument::ServerState)?;
                 self.measures
                     .sum_where(|it| matches!(it, Measure::Commit(_)))
                     .count
@@ -219,10 +240,18 @@ impl<'a> Sample<'a> {
 
     fn metric(&self, calls: &Calls, metric: Metric) -> Result<u64, String> {
         let none_if_empty = (calls.count == 0).then_some(0);
+        let untimed = match calls.latency.timed {
+            Timed::Each => "there was none to time",
+            _ if calls.summary_ns.is_some() => "a table of strace -c holds no latencies",
+            _ => "the log was recorded without -T",
+        };
         let (value, otherwise) = match metric {
             Metric::Count | Metric::PerTrip => return Ok(calls.count),
             Metric::Errors => return Ok(calls.errors),
-            Metric::Total => return Ok(calls.latency.total_ns),
+            Metric::Total => (calls.latency.total(), untimed),
+            Metric::Bytes if calls.summary_ns.is_some() => {
+                (None, "a table of strace -c holds no bytes")
+            }
             Metric::Bytes => (calls.bytes.or(none_if_empty), "it has no byte count"),
             Metric::DeviceBytes => {
                 self.require(Instrument::DeviceBytes)?;
@@ -231,14 +260,11 @@ impl<'a> Sample<'a> {
                     "only reads and prefetches have device bytes",
                 )
             }
-            Metric::Mean => (calls.mean_ns(), "there was none to time"),
-            Metric::Max => (
-                (calls.count > 0).then_some(calls.latency.max_ns),
-                "there was none to time",
-            ),
+            Metric::Mean => (calls.mean_ns(), untimed),
+            Metric::Max => (calls.latency.max().filter(|_| calls.count > 0), untimed),
             Metric::Percentile(rank) => {
                 let found = calls.latency.quantiles([f64::from(rank) / 100.0]);
-                (found.map(|[it]| it), "there was none to time")
+                (found.map(|[it]| it), untimed)
             }
         };
         value.ok_or_else(|| otherwise.into())

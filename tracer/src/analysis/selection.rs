@@ -93,8 +93,7 @@ impl Selection {
     }
 
     fn keeps_role(&self, role: &Role) -> bool {
-        let plain = |name: &str| name.to_lowercase().replace(['_', '-'], " ");
-        (self.role.as_deref()).is_none_or(|typed| plain(typed) == plain(&role.0))
+        (self.role.as_deref()).is_none_or(|typed| role.is_typed_as(typed))
     }
 
     fn narrow_to_role(&self, profile: &mut Profile) {

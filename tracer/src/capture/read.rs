@@ -22,25 +22,35 @@ enum Next {
 pub fn read(paths: &[impl AsRef<Path>]) -> Result<Profile> {
     let mut fold = Fold::default();
     for path in paths {
-        read_into(&mut fold, path.as_ref())?;
+        let shown = path.as_ref().display().to_string();
+        let file = File::open(path).map_err(|error| unreadable(&shown, &error))?;
+        read_into(&mut fold, BufReader::new(file), &shown)?;
     }
     fold.finish()
 }
 
-fn read_into(fold: &mut Fold, path: &Path) -> Result<()> {
-    let shown = path.display();
-    let unreadable = |error: io::Error| {
-        let advice = match error.kind() {
-            io::ErrorKind::PermissionDenied => "a capture is private: use sudo, or chown it",
-            _ => "give a file that `pgstrace trace -o FILE` wrote",
-        };
-        anyhow!("cannot read {shown}: {error}; {advice}")
+pub fn is_capture(path: &Path) -> bool {
+    File::open(path)
+        .and_then(|mut it| take(&mut it, MAGIC.len()))
+        .is_ok_and(|it| it == MAGIC)
+}
+
+fn unreadable(shown: &str, error: &io::Error) -> anyhow::Error {
+    let advice = match error.kind() {
+        io::ErrorKind::PermissionDenied => "a capture is private: use sudo, or chown it",
+        _ => "give a file that `pgstrace trace -o FILE` wrote",
     };
-    let mut input = BufReader::new(File::open(path).map_err(unreadable)?);
+    anyhow!("cannot read {shown}: {error}; {advice}")
+}
+
+pub fn read_into(fold: &mut Fold, mut input: impl Read, shown: &str) -> Result<()> {
+    let unreadable = |error: io::Error| unreadable(shown, &error);
     let preamble = take(&mut input, MAGIC.len() + 4).map_err(unreadable)?;
     let version = preamble.strip_prefix(MAGIC).and_then(|it| it.as_array());
     let Some(version) = version.copied().map(u32::from_le_bytes) else {
-        bail!("{shown} is not a pgstrace capture; make one with `pgstrace trace -o FILE`");
+        bail!(
+            "{shown} is not a pgstrace capture; make one with `pgstrace trace -o FILE`, or from a log of strace with `pgstrace import LOG -o FILE`"
+        );
     };
     ensure!(
         (1..=VERSION).contains(&version),
@@ -48,9 +58,11 @@ fn read_into(fold: &mut Fold, path: &Path) -> Result<()> {
          {VERSION}; upgrade pgstrace"
     );
 
+    let mut is_between_streams = true;
     for index in 0u64.. {
         match next(&mut input).map_err(unreadable)? {
-            Next::Record(record) if (index == 0) == matches!(*record, Record::Header(_)) => {
+            Next::Record(record) if is_between_streams == matches!(*record, Record::Header(_)) => {
+                is_between_streams = *record == Record::End;
                 let pushed = fold.push(*record);
                 pushed.with_context(|| format!("cannot use {shown}"))?;
             }

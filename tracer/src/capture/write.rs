@@ -11,13 +11,13 @@ use anyhow::{Context, Result, ensure};
 use pgstrace_sandbox::Account;
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{MAGIC, VERSION};
+use super::{MAGIC, VERSION, frame};
 use crate::model::record::Record;
 
 pub struct CaptureFile {
     path: PathBuf,
     file: File,
-    /// Its name until the first records arrive, so a trace that fails to start replaces nothing.
+    /// Its name until it is published, so a trace that fails to start replaces nothing.
     provisional: Option<TempPath>,
 }
 
@@ -65,18 +65,27 @@ impl CaptureFile {
 
     /// Hands the records to the kernel at once, so that they outlive a killed pgstrace.
     pub fn append(&mut self, records: &[Record]) -> Result<()> {
+        self.write(records)?;
+        self.publish()
+    }
+
+    /// Gives the file its name, in place of any other that has it.
+    pub fn publish(&mut self) -> Result<()> {
+        let provisional = self.provisional.take();
+        let named = provisional.map_or(Ok(()), |name| name.persist(&self.path));
+        named.with_context(|| self.failure())
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot write {}", self.path.display())
+    }
+
+    /// Nothing shows under the capture's name until `publish`.
+    pub fn write(&mut self, records: &[Record]) -> Result<()> {
         let mut bytes = Vec::new();
         for record in records {
-            let body = rmp_serde::to_vec(record)?;
-            bytes.extend(u32::try_from(body.len())?.to_le_bytes());
-            bytes.extend(crc32fast::hash(&body).to_le_bytes());
-            bytes.extend(body);
+            frame(&rmp_serde::to_vec(record)?, &mut bytes)?;
         }
-        let mut write = || -> io::Result<()> {
-            self.file.write_all(&bytes)?;
-            let provisional = self.provisional.take();
-            provisional.map_or(Ok(()), |name| Ok(name.persist(&self.path)?))
-        };
-        write().with_context(|| format!("cannot write {}", self.path.display()))
+        self.file.write_all(&bytes).with_context(|| self.failure())
     }
 }

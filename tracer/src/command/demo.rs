@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use pgstrace_sandbox::Installation;
 
-use super::view::View;
+use super::view::{Layout, View};
 use crate::{
     demo::{Demo, Topic},
     host::privilege,
@@ -37,11 +37,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     recording::block_on(async |signals| {
         let show = |profile, query: &str| {
             let query = Some(query.to_owned());
-            View {
+            let layout = Layout {
                 query,
-                ..View::default()
-            }
-            .print(profile)
+                ..Layout::default()
+            };
+            View { layout, role: None }.print(profile)
         };
         let outcome = async { Demo::new(&installation)?.run(topics, signals, show).await }.await;
         // Ctrl-C also reaches the programs that set the cluster up, and they then fail.

@@ -3,8 +3,11 @@
 mod check;
 mod demo;
 mod diff;
+mod import;
 mod report;
+mod source;
 mod trace;
+mod values;
 mod view;
 
 use std::process::ExitCode;
@@ -25,6 +28,8 @@ pub enum Cli {
     Trace(trace::Arguments),
     /// Print the report of a saved capture
     Report(report::Arguments),
+    /// Read logs that strace wrote, then print a report
+    Import(import::Arguments),
     /// Compare captures side by side, per round trip
     Diff(diff::Arguments),
     /// Test assertions against a capture, for scripts and CI
@@ -55,6 +60,7 @@ impl Cli {
         match self {
             Self::Trace(arguments) => trace::run(arguments),
             Self::Report(arguments) => report::run(&arguments),
+            Self::Import(arguments) => import::run(arguments),
             Self::Diff(arguments) => diff::run(&arguments),
             Self::Check(arguments) => check::run(&arguments),
             Self::Demo(arguments) => demo::run(&arguments),

@@ -1,13 +1,9 @@
-//! The flags that shape a report, which `trace` and `report` share.
+//! The flags that shape a report, which `trace`, `report` and `import` share.
 
 use anyhow::Result;
 
 use crate::{
-    analysis::{
-        answers::Answers,
-        notes,
-        selection::{Selection, SortKey},
-    },
+    analysis::selection::{Selection, SortKey},
     model::profile::Profile,
     output::{self, Format, Report},
 };
@@ -15,14 +11,22 @@ use crate::{
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Report")]
 pub struct View {
+    #[command(flatten)]
+    pub layout: Layout,
+    /// Show only this role's calls, such as "io worker"
+    #[arg(long)]
+    pub role: Option<String>,
+}
+
+/// All of them but `--role`, which `import` gives a second meaning.
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Report")]
+pub struct Layout {
     #[arg(long, value_enum, default_value_t, help = "The report's format")]
     pub format: Format,
     /// Show only the query with this id, or those that contain this text
     #[arg(long, value_name = "TEXT_OR_ID", allow_hyphen_values = true)]
     pub query: Option<String>,
-    /// Show only this role's calls, such as "io worker"
-    #[arg(long)]
-    pub role: Option<String>,
     /// What ranks the queries
     #[arg(long, value_name = "KEY", value_enum, default_value_t)]
     pub sort: SortKey,
@@ -34,26 +38,17 @@ pub struct View {
 impl View {
     pub fn selection(&self) -> Selection {
         Selection {
-            query: self.query.clone(),
+            query: self.layout.query.clone(),
             role: self.role.clone(),
-            sort: self.sort,
+            sort: self.layout.sort,
         }
     }
 
-    pub fn print(&self, mut profile: Profile) -> Result<()> {
-        let selection = self.selection();
-        let mut notes = notes::about(&profile);
-        let all_calls = profile.totals().sum().count;
-        let (answers, note) = Answers::then_select(&mut profile, &selection);
-        notes.extend(note);
-        let report = Report {
-            profile,
-            all_calls,
-            notes,
-            answers,
-            selection,
-            top: self.top.map(|top| top as usize),
-        };
-        output::print(&report, self.format)
+    pub fn print(&self, profile: Profile) -> Result<()> {
+        let top = self.layout.top.map(|top| top as usize);
+        output::print(
+            &Report::of(profile, self.selection(), top),
+            self.layout.format,
+        )
     }
 }

@@ -38,7 +38,7 @@ fn worker(side: &Side, measured: &Explanation) -> Option<String> {
         .server
         .setting("io_method")
         .unwrap_or("sync");
-    let part = |part: Part| duration(budget.parts_ns.get(part));
+    let part = |part: Part| units::or_none(budget.parts_ns.get(part), duration);
     let detail = match &measured.workers {
         Some(workers) => format!(
             "{} in wake-up calls and {} waiting, of which {} was pure hand-off; it had {} reads \
@@ -82,15 +82,18 @@ fn fadvise(measured: &Explanation) -> Option<String> {
 
 fn commit(side: &Side, measured: &Explanation) -> Option<String> {
     let (budget, wal) = (measured.budget.as_ref()?, side.answers.wal.as_ref()?);
-    let share =
-        |part: Part| units::percent(budget.parts_ns.get(part) as f64 / budget.wall_ns as f64);
+    let share = |part: Part| {
+        Some(units::percent(
+            budget.parts_ns.get(part)? as f64 / budget.wall_ns as f64,
+        ))
+    };
     Some(format!(
         "{}: a commit waited {}, with {} of the time in its own WAL sync and {} in another's; \
          a sync took {}, and commits per sync were {}.",
         side.label,
-        duration(measured.commits.waited.p50_ns?),
-        share(Part::WalSync),
-        share(Part::WalWait),
+        duration(measured.commits.as_ref()?.waited.p50_ns?),
+        share(Part::WalSync)?,
+        share(Part::WalWait)?,
         duration(wal.syncs.p50_ns?),
         units::number(wal.commits_per_sync?),
     ))

@@ -15,11 +15,11 @@ use crate::{
         diff::{Diff, Side},
         selection::Selection,
     },
-    model::{profile::Profile, record::Scope},
+    model::profile::Profile,
     output::{self, Format, progress},
     postgres::{discovery, server::Server},
     recording::{self, Ending, Plan, Signals, Workload},
-    source::ebpf::{DEFAULT_CELLS, Options},
+    source::{Means, Options, ebpf::DEFAULT_CELLS},
 };
 
 /// The first version with `io_method`.
@@ -149,13 +149,11 @@ impl Demo {
     fn plan(&self, workload: Workload) -> Result<Plan> {
         let target = discovery::choose(Some(&self.cluster.data_directory()), &[])?;
         Ok(Plan {
-            server: Server::examine(target.cluster)?,
-            options: Options {
-                scope: Scope::default(),
-                backends: Vec::new(),
-                ignored: None,
+            means: Means::Ebpf {
+                server: Server::examine(target.cluster)?.into(),
                 cells: DEFAULT_CELLS,
             },
+            options: Options::default(),
             duration: None,
             workload: Some(workload),
             capture: None,

@@ -38,6 +38,14 @@ impl Memory {
         self.0.read_exact_at(bytes, address.0).ok().map(|()| value)
     }
 
+    pub fn bytes(&self, address: Address, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.0
+            .read_exact_at(&mut bytes, address.0)
+            .ok()
+            .map(|()| bytes)
+    }
+
     /// `None` also for a NULL pointer.
     pub fn pointer(&self, address: Address) -> Option<Address> {
         self.read(address).filter(|&it| it != 0).map(Address)

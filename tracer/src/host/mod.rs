@@ -3,9 +3,11 @@
 pub mod btf;
 pub mod cgroup;
 pub mod elf;
+pub mod invocation;
 pub mod memory;
 pub mod privilege;
 pub mod process;
+pub mod ptrace;
 pub mod sudo;
 pub mod syscall_table;
 pub mod volume;

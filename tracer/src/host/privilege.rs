@@ -2,9 +2,17 @@
 
 use anyhow::{Result, anyhow};
 
+use super::invocation;
+
+const CAP_SYS_PTRACE: u64 = 1 << 19;
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON: u64 = 1 << 38;
 const CAP_BPF: u64 = 1 << 39;
+
+pub fn may_ptrace_anything() -> bool {
+    let status = procfs::process::Process::myself().and_then(|it| it.status());
+    status.is_ok_and(|it| it.capeff & CAP_SYS_PTRACE != 0)
+}
 
 pub fn require_ebpf() -> Result<()> {
     let effective = procfs::process::Process::myself()?.status()?.capeff;
@@ -23,10 +31,6 @@ pub fn lacking(purpose: &str, capabilities: &str) -> anyhow::Error {
              add them or run it with --privileged; else check for kernel lockdown."
         );
     }
-    // sudo has a PATH of its own, so the program goes by its full name.
-    let program = std::env::current_exe().unwrap_or_else(|_| "pgstrace".into());
-    let words = std::iter::once(program.into_os_string()).chain(std::env::args_os().skip(1));
-    let words: Vec<_> = words.map(|it| it.to_string_lossy().into_owned()).collect();
-    let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+    let command = invocation::as_typed();
     anyhow!("no privilege: {purpose} needs root or {capabilities}. Run:\n  sudo {command}")
 }

@@ -2,6 +2,10 @@
 
 use std::{fmt, fs, io, os::unix::fs::MetadataExt, path::PathBuf};
 
+use nix::{
+    sys::resource::{Resource, getrlimit, setrlimit},
+    unistd::User,
+};
 use procfs::process::{Process, Stat};
 
 /// A process or thread id in pgstrace's own PID namespace.
@@ -74,6 +78,15 @@ impl HostPid {
             .collect()
     }
 
+    pub fn tracer(self) -> Option<Self> {
+        let tracer = self.process().ok()?.status().ok()?.tracerpid;
+        (tracer != 0).then_some(Self(tracer))
+    }
+
+    pub fn owner(self) -> Option<User> {
+        User::from_uid(self.process().ok()?.status().ok()?.euid.into()).ok()?
+    }
+
     /// The id that it knows itself by.
     pub fn in_own_namespace(self) -> Option<u32> {
         let ids = self.process().ok()?.status().ok()?.nspid;
@@ -95,6 +108,11 @@ impl HostPid {
         same_file(&self.path("exe"), &other.path("exe"))
     }
 
+    /// False where that cannot be seen.
+    pub fn runs_another_program_than(self, other: Self) -> bool {
+        self.path("exe").exists() && !self.runs_same_program_as(other)
+    }
+
     pub fn blocked_call(self) -> Option<BlockedCall> {
         let line = fs::read_to_string(self.path("syscall")).ok()?;
         let mut fields = line.split_whitespace();
@@ -102,6 +120,13 @@ impl HostPid {
             number: fields.next()?.parse().ok()?,
             first_argument: u64::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok()?,
         })
+    }
+}
+
+/// Raises this process's limit as far as it may. If that is too low, opening a file will say so.
+pub fn allow_many_open_files() {
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
 }
 

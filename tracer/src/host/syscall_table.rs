@@ -1,5 +1,7 @@
 //! This architecture's syscall numbers and names.
 
+use std::str::FromStr;
+
 use anyhow::{Result, bail};
 use syscalls::Sysno;
 
@@ -18,6 +20,34 @@ pub fn name_of(number: u16) -> Syscall {
         Some(known) => known.name().to_owned(),
         None => format!("syscall_{number}"),
     })
+}
+
+/// Whether a syscall has this name on any architecture that a log may come from.
+pub fn exists_anywhere(name: &str) -> bool {
+    fn has<T: FromStr>(name: &str) -> bool {
+        name.parse::<T>().is_ok()
+    }
+    let tables: [fn(&str) -> bool; 7] = [
+        has::<syscalls::x86_64::Sysno>,
+        has::<syscalls::aarch64::Sysno>,
+        has::<syscalls::x86::Sysno>,
+        has::<syscalls::arm::Sysno>,
+        has::<syscalls::powerpc64::Sysno>,
+        has::<syscalls::riscv64::Sysno>,
+        has::<syscalls::s390x::Sysno>,
+    ];
+    tables.iter().any(|has| has(name))
+}
+
+/// For a log, which may be from another architecture.
+pub fn parse_foreign(name: &str) -> Result<Syscall> {
+    let name = name.trim();
+    let name = name.strip_prefix("trace=").unwrap_or(name);
+    if exists_anywhere(name) {
+        Ok(Syscall(name.into()))
+    } else {
+        parse(name)
+    }
 }
 
 /// Accepts only a real syscall, since a typo would otherwise read as a count of zero.

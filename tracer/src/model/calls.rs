@@ -16,13 +16,18 @@ pub struct Calls {
     /// Bytes fetched from storage. `None` where that cannot happen or cannot be seen.
     #[serde(default)]
     pub device_bytes: Option<u64>,
+    /// The seconds of the calls that come from a table of `strace -c`. `None` if none does.
+    #[serde(default)]
+    pub summary_ns: Option<u64>,
 }
 
 impl Calls {
     pub fn add(&mut self, other: &Self) {
         self.count = self.count.saturating_add(other.count);
         self.errors = self.errors.saturating_add(other.errors);
-        self.bytes = add_known(self.bytes, other.bytes);
+        self.summary_ns = add_known(self.summary_ns, other.summary_ns);
+        // A table has no bytes, and a sum of the rest would read as the whole.
+        self.bytes = add_known(self.bytes, other.bytes).filter(|_| self.summary_ns.is_none());
         self.device_bytes = add_known(self.device_bytes, other.device_bytes);
         self.latency.add(&other.latency);
     }
@@ -39,7 +44,7 @@ impl Calls {
     }
 
     pub fn mean_ns(&self) -> Option<u64> {
-        self.latency.total_ns.checked_div(self.count)
+        self.latency.total()?.checked_div(self.count)
     }
 
     pub fn sum<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
@@ -63,6 +68,8 @@ pub enum FileClass {
     Slru,
     Socket,
     Other,
+    /// A log gave no path, and the calls gave no clue.
+    Unknown,
 }
 
 impl FileClass {
@@ -74,12 +81,13 @@ impl FileClass {
             Self::Slru => "slru",
             Self::Socket => "socket",
             Self::Other => "other",
+            Self::Unknown => "unknown",
         }
     }
 
     /// Whether it is one of the files that hold the database's contents.
     pub fn is_storage(self) -> bool {
-        !matches!(self, Self::Socket | Self::Other)
+        !matches!(self, Self::Socket | Self::Other | Self::Unknown)
     }
 }
 
@@ -90,7 +98,7 @@ pub struct WaitEvent(pub String);
 impl WaitEvent {
     pub const WAL_SENDER_WAIT: &str = "Client:WalSenderWaitForWal";
 
-    fn is_wait_for_work(&self) -> bool {
+    pub fn is_wait_for_work(&self) -> bool {
         self.0.starts_with("Activity:") || self.0.eq_ignore_ascii_case(Self::WAL_SENDER_WAIT)
     }
 }
@@ -109,7 +117,7 @@ impl RowKey {
     pub fn waits_for_work(&self) -> bool {
         match &self.wait_event {
             Some(event) => event.is_wait_for_work(),
-            None => self.role == Role::postmaster() && self.syscall.polls(),
+            None => self.role.runs_no_queries() && self.syscall.polls(),
         }
     }
 }
@@ -142,10 +150,13 @@ impl Rows {
         Calls::sum(self.0.iter().filter(|row| wanted(row.0)).map(|row| row.1))
     }
 
-    /// Longest total first.
+    /// Longest total first, or without times the most calls.
     pub fn by_time(&self) -> Vec<(&RowKey, &Calls)> {
         let mut rows: Vec<_> = self.0.iter().collect();
-        rows.sort_by_key(|(_, calls)| std::cmp::Reverse(calls.latency.total_ns));
+        rows.sort_by_key(|(_, calls)| {
+            let total_ns = calls.latency.total();
+            std::cmp::Reverse((total_ns, total_ns.is_none().then_some(calls.count)))
+        });
         rows
     }
 }

@@ -11,8 +11,8 @@ use super::{
     profile::{Charged, ProcessCalls, Profile, Query, Subject},
     quality::{Instrument, Note, Quality, Shortfall},
     record::{
-        Account, DatabaseOid, Header, Interval, Owner, PartialCall, ProcessId, Record, Replies,
-        Series, SlowCall, SlowTrip, Statement, StatementId,
+        Account, Clock, DatabaseOid, Header, Interval, Owner, PartialCall, ProcessId, Record,
+        Replies, Series, SlowCall, SlowTrip, Source, Statement, StatementId,
     },
     statistics::IoStatistics,
     storage::{Storage, Tick},
@@ -107,6 +107,7 @@ impl Fold {
                 stream.renumber(&mut call.owner, known)?;
                 self.partial_calls.push(call);
             }
+            Record::Note(note) if self.quality.notes.contains(&note) => {}
             Record::Note(note) => self.quality.notes.push(note),
             Record::End => stream.ended = true,
             Record::SlowTrip(mut trip) => {
@@ -141,6 +142,13 @@ impl Fold {
             self.quality
                 .note("The captures differ in version or settings. The first's are shown.");
         }
+        if first.source != header.source {
+            (first.source, self.quality.mixed) = (Source::Strace, true);
+            (self.quality).note("Some of the captures were made with strace, and some not.");
+        }
+        if first.clock != header.clock {
+            first.clock = first.clock.max(header.clock).max(Clock::Elapsed);
+        }
         if first.scope != header.scope {
             self.quality
                 .note("The captures were made with different -p, --slow or --raw-text.");
@@ -158,7 +166,7 @@ impl Fold {
                 .note("The captures differ in their storage or its limits, so neither is shown.");
         }
         self.streams += 1;
-        let delay_ns = header.started_unix_ns.wrapping_sub(first.started_unix_ns);
+        let delay_ns = header.started_ns.wrapping_sub(first.started_ns);
         self.stream = Some(Stream {
             first_statement: self.statements.len(),
             delay_ns: delay_ns.cast_signed(),
@@ -288,14 +296,30 @@ impl Fold {
             ticks: self.ticks,
             relations: self.relations,
             statistics: self.statistics,
+            uses_io_uring: false,
         };
+        profile.uses_io_uring = profile.header.server.uses_io_uring()
+            || (profile.totals().0.keys()).any(|key| key.syscall.0 == "io_uring_enter");
         profile.quality.unattributed_calls = profile.unplaced().sum().count;
         drop_empty_queries(&mut profile, &self.statements);
+        if lacks_replies(&profile) {
+            profile.queries.iter_mut().for_each(|it| it.replies = None);
+        }
         if !profile.header.has(Instrument::DeviceBytes) {
             forget_device_bytes(&mut profile);
         }
         Ok(profile)
     }
+}
+
+/// Whether it is a log from which strace's `-e` left out what ends a round trip.
+fn lacks_replies(profile: &Profile) -> bool {
+    let totals = profile.totals();
+    let calls = |names: &str| totals.sum_where(|key| key.syscall.is_among(names));
+    let (requests, scope) = (calls("recv recvfrom"), &profile.header.scope);
+    let has_had_several =
+        requests.count.saturating_sub(requests.errors) > 1 || scope.syscalls.is_some();
+    scope.imported && calls("send sendto").count == 0 && has_had_several
 }
 
 /// Only some of the summed captures may have them, and a partial sum would read as the whole.
@@ -325,7 +349,12 @@ fn drop_empty_queries(profile: &mut Profile, statements: &[(Statement, Replies)]
     let with_ids = statements.iter().filter(|it| it.0.query_id.is_some());
     let texts_with_ids: HashSet<_> = with_ids.map(|it| &it.0.text).collect();
     let complete = profile.quality.is_complete();
+    // strace defines each text that it reads, and may then charge a better one, or none.
+    let defines_unused = profile.header.source == Source::Strace;
     profile.queries.retain(|query| {
+        if defines_unused && query.measures.0.is_empty() {
+            return has_calls(query);
+        }
         let superseded = query.name.query_id.is_none() && texts_with_ids.contains(&query.name.text);
         !superseded && complete || has_calls(query)
     });
@@ -369,9 +398,11 @@ fn charge<T>(calls: Vec<T>, subject: impl Fn(&T) -> Subject) -> Vec<Charged<T>> 
 fn name_databases(statements: &mut [(Statement, Replies)]) {
     let names: HashMap<DatabaseOid, String> = statements
         .iter()
-        .filter_map(|(it, _)| Some((it.database_oid, it.database.clone()?)))
+        .filter_map(|(it, _)| Some((it.database_oid?, it.database.clone()?)))
         .collect();
     for (statement, _) in statements.iter_mut().filter(|it| it.0.database.is_none()) {
-        statement.database = names.get(&statement.database_oid).cloned();
+        statement.database = statement
+            .database_oid
+            .and_then(|it| names.get(&it).cloned());
     }
 }

@@ -12,7 +12,7 @@ use super::{
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Database<'a> {
     Named(&'a str),
-    Numbered(DatabaseOid),
+    Numbered(Option<DatabaseOid>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -95,7 +95,7 @@ mod tests {
     fn groups(statements: &[(u64, u32, &str)]) -> Vec<usize> {
         let statement = |&(id, database, text): &(u64, u32, &str)| Statement {
             query_id: QueryId::from_server(id),
-            database_oid: DatabaseOid(database),
+            database_oid: Some(DatabaseOid(database)),
             database: None,
             text: text.into(),
             raw_text: None,

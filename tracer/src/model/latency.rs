@@ -24,6 +24,17 @@ pub struct Latency {
     pub max_ns: u64,
     /// Counts in ascending bucket order. Empty where no histogram was kept.
     pub buckets: Vec<(Bucket, u64)>,
+    #[serde(default)]
+    pub timed: Timed,
+}
+
+/// How much is known of some calls' durations. A sum knows as little as any of its terms.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Timed {
+    #[default]
+    Each,
+    OnlyInTotal,
+    Not,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,7 +44,27 @@ pub struct Percentiles {
 }
 
 impl Latency {
+    pub fn total(&self) -> Option<u64> {
+        (self.timed <= Timed::OnlyInTotal).then_some(self.total_ns)
+    }
+
+    pub fn max(&self) -> Option<u64> {
+        (self.timed == Timed::Each).then_some(self.max_ns)
+    }
+
+    /// Adds one call's duration to the sum, the maximum and the histogram.
+    pub fn record(&mut self, ns: u64) {
+        self.record_in_sum(ns);
+        self.add_to_bucket(Bucket(bucket::index_of(ns)), 1);
+    }
+
+    pub fn record_in_sum(&mut self, ns: u64) {
+        self.total_ns = self.total_ns.saturating_add(ns);
+        self.max_ns = self.max_ns.max(ns);
+    }
+
     pub fn add(&mut self, other: &Self) {
+        self.timed = self.timed.max(other.timed);
         self.total_ns = self.total_ns.saturating_add(other.total_ns);
         self.max_ns = self.max_ns.max(other.max_ns);
         for &(bucket, count) in &other.buckets {
@@ -42,7 +73,17 @@ impl Latency {
     }
 
     pub fn add_to_bucket(&mut self, bucket: Bucket, count: u64) {
-        match self.buckets.binary_search_by_key(&bucket, |entry| entry.0) {
+        // The buckets in use mostly have no gaps.
+        let guess = usize::from(
+            bucket
+                .0
+                .wrapping_sub(self.buckets.first().map_or(0, |it| it.0.0)),
+        );
+        let place = match self.buckets.get(guess) {
+            Some(entry) if entry.0 == bucket => Ok(guess),
+            _ => self.buckets.binary_search_by_key(&bucket, |entry| entry.0),
+        };
+        match place {
             Ok(at) => self.buckets[at].1 = self.buckets[at].1.saturating_add(count),
             Err(at) => self.buckets.insert(at, (bucket, count)),
         }
@@ -63,7 +104,7 @@ impl Latency {
 
     /// Each call stands at the middle of its bucket, except the slowest, which is known exactly.
     pub fn quantiles<const N: usize>(&self, quantiles: [f64; N]) -> Option<[u64; N]> {
-        let &(last, _) = self.buckets.last()?;
+        let &(last, _) = self.max().and(self.buckets.last())?;
         let mut histogram = hdrhistogram::Histogram::<u64>::new(2).ok()?;
         for &(bucket, count) in &self.buckets {
             let middle = bucket.lower_ns().midpoint(bucket.upper_ns());
@@ -79,13 +120,7 @@ impl Latency {
 impl Latency {
     pub fn of(durations: impl IntoIterator<Item = u64>) -> Self {
         let mut latency = Self::default();
-        for ns in durations {
-            latency.add(&Self {
-                total_ns: ns,
-                max_ns: ns,
-                buckets: vec![(Bucket(bucket::index_of(ns)), 1)],
-            });
-        }
+        durations.into_iter().for_each(|ns| latency.record(ns));
         latency
     }
 }
@@ -104,6 +139,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::fuzzing::seeded())]
+
         #[test]
         fn percentiles_are_close_to_the_true_ones(
             mut durations in prop::collection::vec(1_000u64..600_000_000_000, 1..300)

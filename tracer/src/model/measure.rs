@@ -98,6 +98,11 @@ impl RelationPath {
     pub fn others() -> Self {
         Self("(other files)".into())
     }
+
+    /// Stands for all those whose paths a log lacks.
+    pub fn unknown() -> Self {
+        Self("(files not named in the log)".into())
+    }
 }
 
 /// fadvise's last argument.
@@ -107,16 +112,25 @@ pub struct Advice(pub u8);
 impl Advice {
     pub const WILL_NEED: Self = Self(3);
 
+    const NAMES: [&str; 6] = [
+        "NORMAL",
+        "RANDOM",
+        "SEQUENTIAL",
+        "WILLNEED",
+        "DONTNEED",
+        "NOREUSE",
+    ];
+
+    /// From its name in C.
+    pub fn named(name: &[u8]) -> Option<Self> {
+        let name = name.strip_prefix(b"POSIX_FADV_")?;
+        Some(Self(
+            Self::NAMES.iter().position(|it| it.as_bytes() == name)? as u8,
+        ))
+    }
+
     pub fn name(self) -> String {
-        let names = [
-            "NORMAL",
-            "RANDOM",
-            "SEQUENTIAL",
-            "WILLNEED",
-            "DONTNEED",
-            "NOREUSE",
-        ];
-        let name = names.get(usize::from(self.0));
+        let name = Self::NAMES.get(usize::from(self.0));
         name.map_or_else(|| self.0.to_string(), |&name| name.into())
     }
 }

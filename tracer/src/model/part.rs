@@ -50,6 +50,15 @@ impl Part {
         (Self::WalWrite..=Self::SyncReplication).contains(&self)
     }
 
+    /// Whether only a wait event tells its calls from others.
+    pub fn needs_wait_events(self) -> bool {
+        use Part::*;
+        matches!(
+            self,
+            WalWait | CommitDelay | SyncReplication | Lock | ParallelWait
+        )
+    }
+
     /// Its name for programs.
     pub fn key(self) -> &'static str {
         self.names().0

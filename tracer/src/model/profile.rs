@@ -8,9 +8,11 @@ use std::{
 use super::{
     calls::{Calls, RowKey, Rows},
     measure::{Measures, RelationPath},
+    part::Part,
     quality::{Instrument, Quality, Shortfall},
     record::{
-        Account, DatabaseOid, Header, PartialCall, Process, QueryId, Replies, SlowCall, SlowTrip,
+        Account, Clock, DatabaseOid, Header, PartialCall, Process, QueryId, Replies, SlowCall,
+        SlowTrip, Source,
     },
     role::Role,
     statistics::IoStatistics,
@@ -21,6 +23,7 @@ use super::{
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub header: Header,
+    /// Of no meaning without a clock: see `duration`.
     pub duration_ns: u64,
     pub quality: Quality,
     /// Each call is in one query or one account.
@@ -36,12 +39,27 @@ pub struct Profile {
     pub relations: BTreeMap<RelationPath, String>,
     /// One for each capture.
     pub statistics: Vec<IoStatistics>,
+    /// Whether the server's settings or its calls show that it reads through io_uring.
+    pub uses_io_uring: bool,
 }
 
 impl Profile {
-    /// The wall-clock time of a moment in the trace.
-    pub fn unix_ns_at(&self, offset_ns: i64) -> u64 {
-        self.header.started_unix_ns.saturating_add_signed(offset_ns)
+    /// The date and time of a moment in the trace, if its clock has dates.
+    pub fn unix_ns_at(&self, offset_ns: i64) -> Option<u64> {
+        (self.header.clock == Clock::Unix).then(|| self.clock_ns_at(offset_ns))
+    }
+
+    pub fn clock_ns_at(&self, offset_ns: i64) -> u64 {
+        self.header.started_ns.saturating_add_signed(offset_ns)
+    }
+
+    pub fn duration(&self) -> Option<u64> {
+        (self.header.clock != Clock::Absent).then_some(self.duration_ns)
+    }
+
+    /// Whether tracing made the times that it reports longer than they otherwise are.
+    pub fn is_inflated(&self) -> bool {
+        self.header.source == Source::Strace
     }
 
     /// Why an instrument's numbers are missing or would mislead, if so.
@@ -53,6 +71,12 @@ impl Profile {
         self.header.lacks(instrument).or(match instrument {
             // It is in the rows, which say for themselves what they lost.
             Instrument::DeviceBytes => None,
+            Instrument::Budgets if quality.has(Shortfall::CallsUntimed) => {
+                Some("some of the log's calls have no time or no duration")
+            }
+            _ if quality.overflowed && self.is_inflated() => {
+                Some("there were too many distinct queries")
+            }
             _ if dropped => Some("the kernel's table was full; raise --cells"),
             Instrument::IoUring if quality.has(Shortfall::RingRequestsDropped) => {
                 Some("too many reads were in progress at once")
@@ -65,9 +89,46 @@ impl Profile {
         self.lacks(instrument).is_none()
     }
 
-    /// False where io_uring reads for the server and its requests cannot be counted.
+    /// Why some reads of tables and indexes cannot be counted, if so.
+    pub fn why_reads_are_unseen(&self) -> Option<&str> {
+        let of_ring = self
+            .lacks(Instrument::IoUring)
+            .filter(|_| self.uses_io_uring);
+        let unclassified = self.quality.has(Shortfall::ReadsUnclassified);
+        (of_ring.or(self.why_helpers_are_unseen()))
+            .or(unclassified.then_some("some reads are of files whose class is unknown"))
+    }
+
     pub fn sees_every_read(&self) -> bool {
-        !self.header.server.uses_io_uring() || self.has(Instrument::IoUring)
+        self.why_reads_are_unseen().is_none()
+    }
+
+    /// Why some query's round trips are unknown, given that they are.
+    pub fn why_trips_are_unseen(&self) -> &'static str {
+        match self.header.scope.imported {
+            true => "the log lacks the server's replies",
+            false => "track_activities was off",
+        }
+    }
+
+    /// How long a call in flight was seen. A log does not say how long it went on after its last line.
+    pub fn observed_ns(&self, ns: u64) -> Option<u64> {
+        (ns > 0 || !self.header.scope.imported).then_some(ns)
+    }
+
+    pub fn why_helpers_are_unseen(&self) -> Option<&'static str> {
+        (self.quality.has(Shortfall::HelpersUntraced))
+            .then_some("queries relied on processes that were not traced")
+    }
+
+    /// Why the time in a part cannot be told from that in other calls, if so.
+    pub fn why_part_is_unseen(&self, part: Part) -> Option<&str> {
+        let reason = self.header.lacks(Instrument::ServerState)?;
+        match part {
+            // The process that ends such a wait shows what it was for.
+            Part::IoWait => self.why_helpers_are_unseen(),
+            _ => part.needs_wait_events().then_some(reason),
+        }
     }
 
     /// The calls that no query or fixed account could be found for.
@@ -84,7 +145,7 @@ impl Profile {
 
     /// The share of the whole trace in which an io worker had work. `None` for other processes.
     pub fn busy_fraction(&self, entry: &ProcessCalls) -> Option<f64> {
-        let is_seen = self.has(Instrument::Budgets) && self.header.scope.pids.is_none();
+        let is_seen = self.has(Instrument::Budgets) && self.header.scope.is_whole_cluster();
         let is_worker = entry.process.role.0 == Role::IO_WORKER && entry.process.pid.is_some();
         let busy_ns = entry.busy_ns.unwrap_or(0).min(self.duration_ns);
         (is_seen && is_worker && self.duration_ns > 0)
@@ -116,7 +177,7 @@ impl Profile {
 pub struct QueryName {
     pub query_id: Option<QueryId>,
     pub database: Option<String>,
-    pub database_oid: DatabaseOid,
+    pub database_oid: Option<DatabaseOid>,
     pub text: String,
     pub raw_text: Option<String>,
     pub cut: bool,

@@ -23,6 +23,15 @@ pub enum Shortfall {
     MeasuresDropped,
     RingRequestsDropped,
     BlockRunsMissed,
+    LinesDamaged,
+    LinesForeign,
+    CallsUntimed,
+    HelpersUntraced,
+    ReadsUnclassified,
+    WorkerReadsAmbiguous,
+    RequestsUnreadable,
+    RequestsPreparedEarlier,
+    RequestsPipelined,
 }
 
 /// A kind of measurement that a trace may have to do without.
@@ -37,15 +46,21 @@ pub enum Instrument {
     /// Waits for a CPU inside a WAL sync.
     Scheduler,
     IoUring,
+    /// What only the server's memory tells: commits, the causes of waits, a backend's settings.
+    ServerState,
 }
 
+/// Why strace lacks an instrument.
+pub const NEEDS_EBPF: &str = "it takes eBPF";
+
 impl Instrument {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Budgets,
         Self::DeviceBytes,
         Self::BlockLayer,
         Self::Scheduler,
         Self::IoUring,
+        Self::ServerState,
     ];
 }
 
@@ -60,6 +75,7 @@ impl Shortfall {
                 | Self::ProbeRunsMissed
                 | Self::SlowCallsDropped
                 | Self::RingRequestsDropped
+                | Self::LinesDamaged
         )
     }
 }

@@ -19,7 +19,7 @@ use super::{
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
-    /// Always first.
+    /// Begins a stream.
     Header(Header),
     /// Defines the next `StatementId`.
     Statement(Statement),
@@ -84,12 +84,26 @@ pub struct DatabaseOid(pub u32);
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     Ebpf,
+    Strace,
+}
+
+/// What a trace's times are measured from. Each says less than the one before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Clock {
+    #[default]
+    Unix,
+    /// From some midnight, in some time zone.
+    TimeOfDay,
+    /// From the trace's start.
+    Elapsed,
+    Absent,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub source: Source,
-    pub started_unix_ns: u64,
+    /// By its `clock`.
+    pub started_ns: u64,
     pub server: ServerInfo,
     pub scope: Scope,
     /// What was not measured, and why. `None` in format 1, which has no instrument at all.
@@ -97,6 +111,8 @@ pub struct Header {
     pub unavailable: Option<Vec<(Instrument, String)>>,
     #[serde(default)]
     pub storage: Box<Storage>,
+    #[serde(default)]
+    pub clock: Clock,
 }
 
 impl Header {
@@ -114,16 +130,25 @@ impl Header {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A log holds none of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServerInfo {
-    pub version: String,
-    pub data_directory: String,
+    pub version: Option<String>,
+    pub data_directory: Option<String>,
     pub port: Option<u16>,
     /// The postmaster's values when the trace began, as `SHOW` spells them.
     pub settings: Vec<(String, String)>,
 }
 
 impl ServerInfo {
+    /// As in "PostgreSQL 18.1 in /srv/db".
+    pub fn title(&self) -> String {
+        let version = self.version.as_ref().map(|it| format!(" {it}"));
+        let directory = self.data_directory.as_ref().map(|it| format!(" in {it}"));
+        let details: String = version.into_iter().chain(directory).collect();
+        format!("PostgreSQL{details}")
+    }
+
     pub fn uses_io_uring(&self) -> bool {
         self.setting("io_method") == Some("io_uring")
     }
@@ -143,15 +168,23 @@ pub struct Scope {
     pub pids: Option<Vec<Pid>>,
     pub slow_ns: Option<u64>,
     pub raw_text: bool,
+    /// It is a log's, which does not say what processes it leaves out.
+    #[serde(default)]
+    pub imported: bool,
 }
 
 impl Scope {
+    pub fn is_whole_cluster(&self) -> bool {
+        self.pids.is_none() && !self.imported
+    }
+
     /// Makes it cover what `other` does too, syscalls aside.
     pub fn widen(&mut self, other: &Self) {
         let both = self.pids.take().zip(other.pids.clone());
         self.pids = both.map(|(ours, theirs)| [ours, theirs].concat());
         self.slow_ns = self.slow_ns.into_iter().chain(other.slow_ns).min();
         self.raw_text |= other.raw_text;
+        self.imported |= other.imported;
     }
 
     pub fn includes(&self, syscall: &Syscall) -> bool {
@@ -162,7 +195,7 @@ impl Scope {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Statement {
     pub query_id: Option<QueryId>,
-    pub database_oid: DatabaseOid,
+    pub database_oid: Option<DatabaseOid>,
     /// Only a process with a client knows the name.
     pub database: Option<String>,
     /// Normalised: no literals and no comments.
@@ -177,7 +210,7 @@ pub struct Statement {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Process {
-    /// `None` for all the processes of a role that are not listed singly.
+    /// `None` for all the processes of a role that are not listed singly, or if a log has no pids.
     pub pid: Option<Pid>,
     pub role: Role,
 }
@@ -217,6 +250,20 @@ impl Account {
 pub enum Owner {
     Statement(StatementId),
     Account(Account),
+}
+
+impl Owner {
+    /// Whether such a call is only a wait for work or for a client.
+    pub fn is_resting_in(self, row: &RowKey) -> bool {
+        match self {
+            _ if row.waits_for_work() => true,
+            Self::Account(Account::Background) => {
+                row.role.0 == Role::UNKNOWN && row.syscall.polls()
+            }
+            Self::Account(account) => account.is_idle(),
+            Self::Statement(_) => false,
+        }
+    }
 }
 
 /// Something that intervals count. Each call is in one `Row` series and in one `Process` series.
@@ -259,7 +306,7 @@ pub struct Interval {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SlowTrip {
     pub statement: StatementId,
-    pub pid: Pid,
+    pub pid: Option<Pid>,
     pub start_ns: i64,
     pub duration_ns: u64,
     pub parts_ns: Vec<(Part, u64)>,
@@ -282,7 +329,7 @@ pub struct SlowCall {
     /// Negative for a call that was entered just before the trace began.
     pub start_ns: i64,
     pub duration_ns: u64,
-    pub pid: Pid,
+    pub pid: Option<Pid>,
     pub owner: Owner,
     pub row: RowKey,
     pub file: Option<String>,
@@ -292,7 +339,7 @@ pub struct SlowCall {
 /// A call that an edge of the trace cut. It is in no count or histogram.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PartialCall {
-    pub pid: Pid,
+    pub pid: Option<Pid>,
     pub owner: Owner,
     pub row: RowKey,
     /// It lasted at least this long.
@@ -304,6 +351,6 @@ pub struct PartialCall {
 impl PartialCall {
     /// Whether the process was only waiting for work or for its client.
     pub fn is_resting(&self) -> bool {
-        self.row.waits_for_work() || matches!(self.owner, Owner::Account(it) if it.is_idle())
+        self.owner.is_resting_in(&self.row)
     }
 }

@@ -15,8 +15,8 @@ pub const FIRST_CLASS: [&str; 5] = [
 ];
 
 const NOTABLE: &str = "preadv pwrite64 pwritev fsync sync_file_range epoll_pwait";
-const READS: &str = "read pread64 readv preadv preadv2 recvfrom recvmsg";
-const WRITES: &str = "write pwrite64 writev pwritev pwritev2 sendto sendmsg";
+const READS: &str = "read pread64 readv preadv preadv2 recv recvfrom recvmsg";
+const WRITES: &str = "write pwrite64 writev pwritev pwritev2 send sendto sendmsg";
 const POLLS: &str = "epoll_wait epoll_pwait epoll_pwait2 poll ppoll select pselect6";
 
 impl Syscall {

@@ -2,6 +2,7 @@
 
 pub mod escape;
 mod json;
+pub mod progress_bar;
 pub mod status_line;
 mod text;
 
@@ -10,7 +11,7 @@ use std::io::{self, BufWriter, Write};
 use anyhow::{Context, Result};
 
 use crate::{
-    analysis::{answers::Answers, check::Outcome, diff::Diff, selection::Selection},
+    analysis::{answers::Answers, check::Outcome, diff::Diff, notes, selection::Selection},
     model::profile::Profile,
 };
 
@@ -30,6 +31,33 @@ pub struct Report {
     pub answers: Answers,
     pub selection: Selection,
     pub top: Option<usize>,
+}
+
+impl Report {
+    pub fn of(mut profile: Profile, selection: Selection, top: Option<usize>) -> Self {
+        let mut notes = notes::about(&profile);
+        let all_calls = profile.totals().sum().count;
+        let (answers, note) = Answers::then_select(&mut profile, &selection);
+        notes.extend(note);
+        Self {
+            profile,
+            all_calls,
+            notes,
+            answers,
+            selection,
+            top,
+        }
+    }
+}
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub fn in_every_format(report: &Report, diff: &Diff) -> [String; 4] {
+    [
+        text::render(report),
+        text::diff::render(diff, None),
+        serde_json::to_string(&json::document(report)).expect("JSON"),
+        json::diff::document(diff, None).to_string(),
+    ]
 }
 
 pub fn print(report: &Report, format: Format) -> Result<()> {

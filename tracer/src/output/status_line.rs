@@ -34,10 +34,7 @@ impl StatusLine {
             None if has_command => "until the command ends".into(),
             None => "until Ctrl-C".into(),
         };
-        let (version, directory) = (&server.version, &server.data_directory);
-        progress(&format!(
-            "Tracing PostgreSQL {version} in {directory} {until}"
-        ));
+        progress(&format!("Tracing {} {until}", server.title()));
         let mut line = Self {
             planned,
             row: None,

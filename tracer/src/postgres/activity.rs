@@ -44,9 +44,10 @@ pub struct Status {
 }
 
 /// A statement as the server holds it, literals and all.
+#[derive(Clone)]
 pub struct RawStatement {
     pub query_id: Option<QueryId>,
-    pub database_oid: DatabaseOid,
+    pub database_oid: Option<DatabaseOid>,
     /// Empty if unknown.
     pub database: Vec<u8>,
     pub text: Vec<u8>,
@@ -110,7 +111,7 @@ pub fn expose_statuses_to_io_worker(server: &Server, pid: HostPid) -> Option<()>
     Some(())
 }
 
-fn role(server: &Server, memory: &Memory) -> Option<Role> {
+pub(super) fn role(server: &Server, memory: &Memory) -> Option<Role> {
     let backend_type: u32 = memory.read(server.globals.backend_type)?;
     let role = server.layout.backend_types.get(&backend_type)?;
     if role.0 != Role::BACKGROUND_WORKER {
@@ -137,7 +138,7 @@ fn status(server: &Server, memory: &Memory) -> Option<Status> {
         statement: None,
     };
     if status.in_message || status.state == Some(BackendState::Running) {
-        status.statement = statement(server, memory, entry, &status);
+        status.statement = statement(server, memory, entry, (status.state, status.query_id));
     }
     // Text that changed under the read may mix two statements, so its quotes cannot be trusted.
     let still = memory.read(entry) == Some(change_count) && change_count.is_multiple_of(2);
@@ -149,11 +150,11 @@ fn status(server: &Server, memory: &Memory) -> Option<Status> {
     Some(status)
 }
 
-fn statement(
+pub(super) fn statement(
     server: &Server,
     memory: &Memory,
     entry: Address,
-    status: &Status,
+    (state, query_id): (Option<BackendState>, u64),
 ) -> Option<RawStatement> {
     let (globals, layout) = (&server.globals, &server.layout);
     let (address, limit) = match memory.pointer(globals.query_string) {
@@ -169,13 +170,15 @@ fn statement(
         .and_then(|port| memory.pointer(port.plus(layout.port_database)))
         .and_then(|name| memory.string(name, NAME_SIZE));
     Some(RawStatement {
-        query_id: QueryId::from_server(status.query_id),
-        database_oid: DatabaseOid(memory.read(entry.plus(layout.status.database))?),
+        query_id: QueryId::from_server(query_id),
+        database_oid: Some(DatabaseOid(
+            memory.read(entry.plus(layout.status.database))?,
+        )),
         database: database.unwrap_or_default(),
         is_sql: role(server, memory)?.0 != Role::AUTOVACUUM_WORKER,
         cut: text.len() == limit,
         text,
         backslash: Backslash::for_setting(memory.read::<u8>(globals.standard_strings)? != 0),
-        untracked: status.state == Some(BackendState::Untracked),
+        untracked: state == Some(BackendState::Untracked),
     })
 }

@@ -2,14 +2,16 @@
 
 use std::{
     fs::{self, File},
-    io::Read,
+    io::{ErrorKind, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::unistd::Uid;
 
 use crate::host::{
+    invocation,
     process::{self, HostPid, same_file},
     sudo,
 };
@@ -32,16 +34,43 @@ pub struct Target {
 /// Takes `-p` and `-D`, else `$PGDATA`, else the only cluster running.
 pub fn choose(directory: Option<&Path>, pids: &[HostPid]) -> Result<Target> {
     let running = running();
+    choose_among(&running, directory, pids).map_err(|error| match hidden_owner(pids) {
+        Some(owner) if running.is_empty() || !pids.is_empty() => anyhow!(
+            "a PostgreSQL server is running as {owner}, and only its owner or root can look into it. Run:\n  sudo -u {owner} {}",
+            invocation::as_typed()
+        ),
+        _ => error,
+    })
+}
+
+/// The owner of a server process that this user may not look into, if there is one.
+fn hidden_owner(pids: &[HostPid]) -> Option<String> {
+    let is_denied = |it: &HostPid| {
+        fs::read_link(it.path("cwd")).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied)
+    };
+    let hidden = candidates()
+        .filter(|it| pids.is_empty() || pids.contains(it))
+        .find(is_denied)?;
+    Some(hidden.owner().filter(|it| it.uid != Uid::effective())?.name)
+}
+
+fn candidates() -> impl Iterator<Item = HostPid> {
+    let named =
+        process::all().filter(|it| it.comm.contains("postgres") || it.comm.contains("postmaster"));
+    named.map(|it| HostPid(it.pid))
+}
+
+fn choose_among(running: &[Cluster], directory: Option<&Path>, pids: &[HostPid]) -> Result<Target> {
     let from_environment = sudo::variable("PGDATA");
     let cluster = match (directory, pids.first(), from_environment) {
-        (Some(directory), ..) => in_directory(&running, directory, "-D")?,
-        (None, Some(&pid), _) => owning(&running, pid)?,
-        (None, None, Some(directory)) => in_directory(&running, Path::new(&directory), "$PGDATA")?,
-        (None, None, None) => only(&running)?,
+        (Some(directory), ..) => in_directory(running, directory, "-D")?,
+        (None, Some(&pid), _) => owning(running, pid)?,
+        (None, None, Some(directory)) => in_directory(running, Path::new(&directory), "$PGDATA")?,
+        (None, None, None) => only(running)?,
     };
     for &pid in pids {
         ensure!(
-            owning(&running, pid)?.postmaster == cluster.postmaster,
+            owning(running, pid)?.postmaster == cluster.postmaster,
             "process {pid} is not in the cluster at {}; trace one cluster at a time",
             cluster.data_directory.display()
         );
@@ -54,13 +83,7 @@ pub fn choose(directory: Option<&Path>, pids: &[HostPid]) -> Result<Target> {
 }
 
 fn running() -> Vec<Cluster> {
-    let candidates: Vec<_> = process::all()
-        .filter(|stat| stat.comm.contains("postgres") || stat.comm.contains("postmaster"))
-        .collect();
-    let clusters = candidates.iter();
-    clusters
-        .filter_map(|it| cluster_of(HostPid(it.pid)))
-        .collect()
+    candidates().filter_map(cluster_of).collect()
 }
 
 /// A postmaster works in its data directory, where the lock file holds its pid.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{psql::Psql, server::Server};
+use super::{discovery::Cluster, psql::Psql};
 use crate::{
     host::process::HostPid,
     model::{measure::RelationPath, quality::Note, record::Record, statistics::IoStatistics},
@@ -37,8 +37,8 @@ pub struct Inquiry {
 }
 
 impl Inquiry {
-    pub fn open(conninfo: &str, server: &Server) -> Result<Self> {
-        let postmaster = server.cluster.postmaster;
+    pub fn open(conninfo: &str, cluster: &Cluster) -> Result<Self> {
+        let postmaster = cluster.postmaster;
         let mut psql = Psql::start(conninfo, postmaster)?;
         let identity = "select jsonb_build_array(pg_backend_pid(), \
                         current_setting('server_version_num')::int / 10000)";
@@ -53,10 +53,10 @@ impl Inquiry {
         let backend = children
             .find(|it| it.in_own_namespace() == Some(pid))
             .with_context(|| {
-                let port = server.cluster.port.map(|it| format!(" (port {it})"));
+                let port = cluster.port.map(|it| format!(" (port {it})"));
                 format!(
                     "--dsn leads to another server than the one in {}{}; check its host and port",
-                    server.info.data_directory,
+                    cluster.data_directory.display(),
                     port.unwrap_or_default()
                 )
             })?;

@@ -2,12 +2,15 @@
 
 pub mod activity;
 pub mod discovery;
+pub mod glimpse;
 pub mod inquiry;
 pub mod layout;
+pub mod protocol;
 mod psql;
 pub mod server;
 mod settings;
 pub mod sql;
+pub mod title;
 mod validate;
 pub mod volumes;
 pub mod waits;

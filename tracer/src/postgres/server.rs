@@ -116,8 +116,8 @@ impl Server {
             memory: &memory,
         };
         let info = ServerInfo {
-            version,
-            data_directory: cluster.data_directory.display().to_string(),
+            version: Some(version),
+            data_directory: Some(cluster.data_directory.display().to_string()),
             port: cluster.port,
             settings: settings::read(&variables),
         };

@@ -25,7 +25,7 @@ pub(super) fn layout_fits(server: &Server, postmaster: &Memory) -> Result<()> {
     bail!(
         "this server's {structure} differs from that of PostgreSQL {}, so its queries cannot be \
          read. For a patched server, rebuild pgstrace after `cargo xtask layouts BINDIR`.",
-        server.info.version
+        server.info.version.as_deref().unwrap_or_default()
     )
 }
 

@@ -13,9 +13,9 @@ pub use self::{child::Workload, signals::Signals};
 use crate::{
     capture::CaptureFile,
     model::{fold::Fold, measure::RelationPath, profile::Profile, quality::Note, record::Record},
-    output::status_line::StatusLine,
-    postgres::{inquiry::Inquiry, server::Server},
-    source::ebpf::{Options, Tracer},
+    output::{self, status_line::StatusLine},
+    postgres::inquiry::Inquiry,
+    source::{Means, Options},
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(50);
@@ -24,7 +24,7 @@ const POLL_EVERY: Duration = Duration::from_millis(50);
 const GRACE: Duration = Duration::from_millis(50);
 
 pub struct Plan {
-    pub server: Server,
+    pub means: Means,
     pub options: Options,
     pub duration: Option<Duration>,
     pub workload: Option<Workload>,
@@ -52,7 +52,7 @@ struct Sinks {
 
 impl Sinks {
     fn accept(&mut self, records: Vec<Record>) -> Result<()> {
-        if let Some(capture) = &mut self.capture
+        if let Some(capture) = self.capture.as_mut().filter(|_| !records.is_empty())
             && let Err(error) = capture.append(&records)
         {
             (self.capture, self.capture_error) = (None, Some(error));
@@ -64,10 +64,15 @@ impl Sinks {
 }
 
 pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Ending)> {
-    let info = plan.server.info.clone();
+    let info = plan.means.info().clone();
+    if let Means::Strace(subject) = &plan.means {
+        subject.require_attachable(&plan.options)?;
+        signals.end_on_suspension()?;
+        output::progress(&subject.warning(&plan.options));
+    }
     let mut inquiry = plan.inquiry;
     let begin_inquiry = || inquiry.as_mut().map_or(Ok(()), Inquiry::begin);
-    let mut tracer = Tracer::start(plan.server, plan.options, begin_inquiry)?;
+    let mut tracer = plan.means.start(plan.options, begin_inquiry)?;
     let started = Instant::now();
     let deadline = plan.duration.and_then(|it| started.checked_add(it));
     let mut status = StatusLine::announce(&info, plan.duration, plan.workload.is_some());

@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use pgstrace_ebpf::event::SLOWEST_TRIPS;
+use rustc_hash::FxHashMap;
+
 use crate::model::{
     calls::{Calls, RowKey},
     fold::keep_slowest,
@@ -31,13 +34,13 @@ pub struct Catalog {
     statement_ids: HashMap<Statement, StatementId>,
     text_bytes: usize,
     processes: u32,
-    merged_processes: HashMap<Role, ProcessId>,
-    series: HashMap<Series, SeriesId>,
+    merged_processes: FxHashMap<Role, ProcessId>,
+    series: FxHashMap<Series, SeriesId>,
     calls: BTreeMap<SeriesId, Calls>,
     replies: BTreeMap<StatementId, Replies>,
     shortfalls: BTreeMap<Shortfall, u64>,
     slow_calls: Vec<SlowCall>,
-    slowest_trips: HashMap<StatementId, Vec<SlowTrip>>,
+    slowest_trips: FxHashMap<StatementId, Vec<SlowTrip>>,
 }
 
 impl Catalog {
@@ -114,6 +117,13 @@ impl Catalog {
         self.add_calls(series, &Calls::only_time(busy_ns));
     }
 
+    /// Whether a round trip this long is among its statement's slowest so far.
+    pub fn would_list_trip(&self, statement: StatementId, duration_ns: u64) -> bool {
+        let slowest = self.slowest_trips.get(&statement);
+        let last = slowest.and_then(|it| it.get(SLOWEST_TRIPS - 1));
+        last.is_none_or(|it| it.duration_ns < duration_ns)
+    }
+
     /// Many keys can stand for one statement, and each reports its own slowest.
     pub fn add_slow_trip(&mut self, trip: SlowTrip) {
         if trip.join(self.slowest_trips.entry(trip.statement).or_default()) {
@@ -139,17 +149,25 @@ impl Catalog {
 
     pub fn add_shortfall(&mut self, shortfall: Shortfall, count: u64) {
         if count > 0 {
-            *self.shortfalls.entry(shortfall).or_default() += count;
+            let sum = self.shortfalls.entry(shortfall).or_default();
+            *sum = sum.saturating_add(count);
         }
     }
 
     pub fn add_slow_call(&mut self, call: SlowCall) {
         self.slow_calls.push(call);
+        if self.slow_calls.len() >= 2 * MOST_SLOW_CALLS_PER_INTERVAL {
+            self.keep_slowest();
+        }
+    }
+
+    fn keep_slowest(&mut self) {
+        let omitted = keep_slowest(&mut self.slow_calls, MOST_SLOW_CALLS_PER_INTERVAL);
+        self.add_shortfall(Shortfall::SlowCallsOmitted, omitted);
     }
 
     pub fn close_interval(&mut self, end_ns: u64, disks: DiskOperations) {
-        let omitted = keep_slowest(&mut self.slow_calls, MOST_SLOW_CALLS_PER_INTERVAL);
-        self.add_shortfall(Shortfall::SlowCallsOmitted, omitted);
+        self.keep_slowest();
         self.records
             .extend(self.slow_calls.drain(..).map(Record::Slow));
         self.records.push(Record::Interval(Interval {

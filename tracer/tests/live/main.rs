@@ -13,5 +13,7 @@ mod pipelines;
 mod privacy;
 mod processes;
 mod protocols;
+mod strace_attaching;
+mod strace_counts;
 #[path = "../support/mod.rs"]
 mod support;

@@ -84,6 +84,26 @@ pub fn number(value: &serde_json::Value) -> f64 {
         .unwrap_or_else(|| panic!("{value} is no number"))
 }
 
+/// The postmaster and its children.
+pub fn processes_of(server: &Server) -> Vec<i32> {
+    let postmaster = server.postmaster_pid().unwrap() as i32;
+    let all = procfs::process::all_processes()
+        .unwrap()
+        .filter_map(|it| it.ok()?.stat().ok());
+    all.filter(|it| [it.pid, it.ppid].contains(&postmaster))
+        .map(|it| it.pid)
+        .collect()
+}
+
+pub fn tracer_of(pid: i32) -> Option<u32> {
+    let status = procfs::process::Process::new(pid).ok()?.status().ok()?;
+    Some(status.tracerpid as u32).filter(|&it| it != 0)
+}
+
+pub fn is_traced(pid: i32) -> bool {
+    tracer_of(pid).is_some()
+}
+
 pub fn signal(pid: u32, signal: nix::sys::signal::Signal) {
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), signal).unwrap();
 }

@@ -20,6 +20,10 @@ impl Report {
         let of_queries = report.list("queries").iter().map(|it| &it["syscalls"]);
         let charged = Rows::in_lists(of_queries.chain(outside));
         assert_eq!(charged.counts(), report.totals().counts());
+        if charged.0.iter().any(|it| it["max_ns"].is_null()) {
+            assert_eq!(report["scope"]["imported"], true);
+            return report;
+        }
         assert_eq!(charged.sum("total_ns"), report.totals().sum("total_ns"));
         for row in &charged.0 {
             let buckets = row["histogram"].as_array().unwrap().iter();

@@ -113,6 +113,31 @@ impl Server {
         succeed(pgbench.args(["-n", "-f-"]).args(arguments).stdin(reader));
     }
 
+    /// The program, where the server's owner can run it.
+    pub fn shared_program(&self) -> PathBuf {
+        let program = self.home().join("pgstrace");
+        if !program.exists() {
+            // In a process of its own, or another test's fork could hold it open for writing.
+            succeed(Command::new("cp").arg(super::PGSTRACE).arg(&program));
+        }
+        program
+    }
+
+    /// `pgstrace trace` on this server, as its owner, who has no privilege.
+    pub fn trace_as_owner(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(self.shared_program());
+        self.installation().account().impersonate(&mut command);
+        command
+            .env_remove("SUDO_UID")
+            .env("PGHOST", self.home())
+            .env("PGUSER", "postgres");
+        command
+            .args(["trace", "-D"])
+            .arg(self.data_directory())
+            .args(arguments);
+        command
+    }
+
     /// `pgstrace trace` on this server.
     pub fn trace_command(&self) -> Command {
         let mut command = pgstrace();

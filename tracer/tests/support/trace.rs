@@ -1,5 +1,7 @@
 use std::{
+    fs::{self, Permissions},
     io::{BufRead, BufReader},
+    os::unix::fs::PermissionsExt,
     path::PathBuf,
     process::{Child, Command, Stdio},
     time::Duration,
@@ -14,27 +16,33 @@ use super::{Report, Server, pgstrace, signal, succeed, text};
 pub struct Trace {
     child: Option<Child>,
     directory: TempDir,
+    /// On standard error, until the trace began.
+    pub said: String,
 }
 
 impl Trace {
-    /// Returns once the probes are live.
+    /// Returns once tracing has begun.
     pub fn start(server: &Server, arguments: &[&str]) -> Self {
         Self::spawn(server.trace_command().args(arguments))
     }
 
     pub fn spawn(command: &mut Command) -> Self {
         let directory = TempDir::new().unwrap();
+        // The server's owner may be the one who traces.
+        fs::set_permissions(&directory, Permissions::from_mode(0o777)).unwrap();
         command.args(["--format", "json", "-o"]);
         command.arg(directory.path().join("capture"));
         let command = command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
-        let mut line = String::new();
+        let mut said = String::new();
         let mut stderr = BufReader::new(child.stderr.as_mut().unwrap());
-        stderr.read_line(&mut line).unwrap();
-        assert!(line.starts_with("Tracing PostgreSQL"), "{line}");
+        while !said.contains("Tracing PostgreSQL") {
+            assert!(stderr.read_line(&mut said).unwrap() > 0, "{said}");
+        }
         Self {
             child: Some(child),
             directory,
+            said,
         }
     }
 
@@ -56,8 +64,12 @@ impl Trace {
         self.wait()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
+    }
+
     pub fn signal(&self, which: Signal) {
-        signal(self.child.as_ref().unwrap().id(), which);
+        signal(self.pid(), which);
     }
 
     /// Checks that the capture gives the same report as the live trace did.

@@ -2,20 +2,22 @@
 
 mod matching;
 
-use std::{collections::BTreeSet, rc::Rc, slice};
+use std::{cmp::Ordering, collections::BTreeSet, rc::Rc, slice};
 
 use super::{
     answers::Answers,
     explain::reads::{Reads, blocks_as_size},
     notes,
-    quantity::{Events, Metric, Quantity, Sample},
+    quantity::{Events, Metric, Quantity, Sample, Unit},
     selection::Selection,
 };
 use crate::model::{
+    calls::RowKey,
     measure::ReadSettings,
     part::Part,
     profile::{Profile, Query, QueryName},
     quality::Instrument,
+    syscall::Syscall,
 };
 
 pub struct Side {
@@ -30,6 +32,8 @@ pub struct Diff {
     pub settings: Vec<Setting>,
     /// Largest change first, and then those that only one side has.
     pub queries: Vec<Compared>,
+    /// The sums of all calls, whoever made them. Largest change in count first.
+    pub totals: Vec<Line>,
 }
 
 /// One that differs.
@@ -58,6 +62,10 @@ pub struct Line {
 }
 
 impl Line {
+    fn has_any(&self) -> bool {
+        self.values.iter().any(|it| *it > Some(0.0))
+    }
+
     pub fn spread(&self) -> Option<f64> {
         let known: Vec<_> = self.values.iter().flatten().copied().collect();
         let ends = |pick: fn(f64, f64) -> f64| known.iter().copied().reduce(pick);
@@ -95,10 +103,11 @@ impl Diff {
         let all_know_storage = profiles.iter().all(|it| it.header.storage.data.is_some());
         let settings: Vec<_> = profiles
             .iter()
-            .map(|it| Some(server_settings(it, all_know_storage)))
+            .map(|it| server_settings(it, all_know_storage))
             .collect();
         Self {
             settings: differing(&settings),
+            totals: totals(&profiles),
             queries,
             sides,
         }
@@ -107,7 +116,7 @@ impl Diff {
 
 type Settings = Vec<(String, String)>;
 
-fn server_settings(profile: &Profile, with_storage: bool) -> Settings {
+fn server_settings(profile: &Profile, with_storage: bool) -> Option<Settings> {
     let (server, storage) = (&profile.header.server, &profile.header.storage);
     let of_storage = [
         (
@@ -123,7 +132,7 @@ fn server_settings(profile: &Profile, with_storage: bool) -> Settings {
             storage.wal.as_ref().and_then(|it| it.write_iops_limit),
         ),
     ];
-    let mut settings = vec![("server_version".into(), server.version.clone())];
+    let mut settings = vec![("server_version".into(), server.version.clone()?)];
     settings.extend(server.settings.iter().cloned());
     settings.extend(
         of_storage
@@ -131,7 +140,46 @@ fn server_settings(profile: &Profile, with_storage: bool) -> Settings {
             .filter(|_| with_storage)
             .filter_map(|it| Some((it.0.into(), it.1?.to_string()))),
     );
-    settings
+    Some(settings).filter(|_| !server.settings.is_empty())
+}
+
+fn totals(profiles: &[&Profile]) -> Vec<Line> {
+    let sample = |profile| {
+        let mut sample = Sample::of(profile, &[]);
+        sample.rows = profile.totals();
+        sample
+    };
+    let samples: Vec<_> = profiles.iter().copied().map(sample).collect();
+    let keys = samples.iter().flat_map(|it| it.rows.0.keys());
+    let line = |quantity: Quantity| Line {
+        values: samples.iter().map(|it| it.value(&quantity).ok()).collect(),
+        quantity,
+    };
+    by_syscall(keys, line, Metric::Count)
+}
+
+/// Each syscall's count, and its time if any side has one. The spread in `rank` orders them.
+fn by_syscall<'a>(
+    keys: impl Iterator<Item = &'a RowKey>,
+    line: impl Fn(Quantity) -> Line,
+    rank: Metric,
+) -> Vec<Line> {
+    let syscalls: BTreeSet<_> = keys.map(|key| &key.syscall).collect();
+    let pair = |syscall: &Syscall| {
+        [Metric::Count, Metric::Total]
+            .map(|it| line(Quantity::Of(Events::Syscalls(vec![syscall.clone()]), it)))
+    };
+    let mut pairs: Vec<_> = syscalls.into_iter().map(pair).collect();
+    let spreads = |[count, time]: &[Line; 2]| {
+        let time = time.spread().filter(|_| rank == Metric::Total);
+        (time.unwrap_or(0.0), count.spread().unwrap_or(0.0))
+    };
+    pairs.sort_by(|a, b| {
+        spreads(b)
+            .partial_cmp(&spreads(a))
+            .unwrap_or(Ordering::Equal)
+    });
+    pairs.into_iter().flatten().filter(Line::has_any).collect()
 }
 
 fn backend_settings(profile: &Profile, query: &Query) -> Option<Settings> {
@@ -200,7 +248,7 @@ fn compare(profiles: &[&Profile], group: &[Option<&Query>]) -> Option<Compared> 
         Line { quantity, values }
     };
     let by_change = |mut lines: Vec<Line>| {
-        lines.retain(|line| line.values.iter().any(|it| *it > Some(0.0)));
+        lines.retain(Line::has_any);
         lines.sort_by(|a, b| {
             b.spread()
                 .unwrap_or(0.0)
@@ -212,18 +260,12 @@ fn compare(profiles: &[&Profile], group: &[Option<&Query>]) -> Option<Compared> 
     let wall = line(Quantity::Budget(None));
     let parts = by_change(Part::ALL.map(|it| line(Quantity::Budget(Some(it)))).into());
     let keys = group.iter().flatten().flat_map(|query| query.rows.0.keys());
-    let syscalls: BTreeSet<_> = keys.map(|key| key.syscall.clone()).collect();
-    let time_in = |syscalls: Vec<_>| line(Quantity::Of(Events::Syscalls(syscalls), Metric::Total));
-    let times = by_change(
-        syscalls
-            .iter()
-            .map(|it| time_in(vec![it.clone()]))
-            .collect(),
-    );
+    let calls = by_syscall(keys, line, Metric::Total);
+    let times = calls.iter().filter(|it| it.quantity.unit() == Unit::Ns);
     let all_have_budgets = profiles.iter().all(|it| it.has(Instrument::Budgets));
     let change_ns = match all_have_budgets {
         true => wall.spread(),
-        false => times.iter().filter_map(Line::spread).reduce(|a, b| a + b),
+        false => times.filter_map(Line::spread).reduce(|a, b| a + b),
     };
 
     let mut lines = vec![wall];
@@ -231,12 +273,8 @@ fn compare(profiles: &[&Profile], group: &[Option<&Query>]) -> Option<Compared> 
     let others = SUMMARY
         .iter()
         .map(|(events, metric)| line(Quantity::Of(events.clone(), *metric)));
-    lines.extend(others.filter(|line| line.values.iter().any(|it| *it > Some(0.0))));
-    for time in times {
-        if let Quantity::Of(events, _) = &time.quantity {
-            lines.extend([line(Quantity::Of(events.clone(), Metric::Count)), time]);
-        }
-    }
+    lines.extend(others.filter(Line::has_any));
+    lines.extend(calls);
     let settings: Vec<_> = sides().map(|it| backend_settings(it?.0, it?.1)).collect();
     Some(Compared {
         name: group.iter().flatten().next()?.name.clone(),

@@ -6,29 +6,43 @@ use super::{timing::Timing, total};
 use crate::model::{
     measure::{Measure, Measures},
     part::Part,
+    profile::Profile,
 };
 
-/// Times that do not overlap.
+/// Times that do not overlap. One that cannot be told apart is `None`, and counts as `Other`.
 #[derive(Clone, Debug, Default)]
-pub struct Parts([u64; Part::ALL.len()]);
+pub struct Parts([Option<u64>; Part::ALL.len()]);
 
 impl Parts {
-    pub fn from_pairs(pairs: &[(Part, u64)]) -> Self {
-        let time = |part: Part| total(pairs.iter().filter(|it| it.0 == part).map(|it| it.1));
-        Self(Part::ALL.map(time))
+    fn of(profile: &Profile, time_in: impl Fn(Part) -> u64) -> Self {
+        let is_seen = |part: &Part| profile.why_part_is_unseen(*part).is_none();
+        let mut times = Part::ALL.map(|part| is_seen(&part).then(|| time_in(part)));
+        let others = Part::ALL
+            .into_iter()
+            .filter(|it| *it == Part::Other || !is_seen(it));
+        times[Part::Other as usize] = Some(total(others.map(&time_in)));
+        Self(times)
     }
 
-    pub fn get(&self, part: Part) -> u64 {
+    pub fn from_pairs(profile: &Profile, pairs: &[(Part, u64)]) -> Self {
+        Self::of(profile, |part| {
+            total(pairs.iter().filter(|it| it.0 == part).map(|it| it.1))
+        })
+    }
+
+    pub fn get(&self, part: Part) -> Option<u64> {
         self.0[part as usize]
     }
 
     pub fn total_ns(&self) -> u64 {
-        total(self.0)
+        total(self.0.into_iter().flatten())
     }
 
     /// Those that took any time, longest first.
     pub fn by_time(&self) -> Vec<(Part, u64)> {
-        let parts = Part::ALL.into_iter().zip(self.0);
+        let parts = Part::ALL
+            .into_iter()
+            .filter_map(|it| Some((it, self.get(it)?)));
         let mut parts: Vec<_> = parts.filter(|it| it.1 > 0).collect();
         parts.sort_by_key(|it| std::cmp::Reverse(it.1));
         parts
@@ -54,9 +68,8 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn of(measures: &Measures) -> Self {
-        let parts =
-            |lane: fn(Part) -> Measure| Parts(Part::ALL.map(|it| measures.time_ns(lane(it))));
+    pub fn of(profile: &Profile, measures: &Measures) -> Self {
+        let parts = |lane: fn(Part) -> Measure| Parts::of(profile, |it| measures.time_ns(lane(it)));
         let parts_ns = parts(Measure::Spent);
         Self {
             wall_ns: parts_ns.total_ns(),

@@ -22,12 +22,13 @@ use crate::model::{
 pub struct Explanation {
     /// `None` where the query's beginning and end cannot be seen.
     pub budget: Option<Budget>,
-    /// These two are `None` where io_uring's reads cannot be seen.
+    /// These two are `None` where some reads cannot be seen.
     pub reads: Option<Reads>,
     pub prefetch: Option<Prefetch>,
     /// `None` unless it used an io worker or waited for one.
     pub workers: Option<Workers>,
-    pub commits: Commits,
+    /// `None` without the server's state.
+    pub commits: Option<Commits>,
 }
 
 impl Explanation {
@@ -36,11 +37,13 @@ impl Explanation {
         profile.has(Instrument::Budgets).then(|| {
             let reads = Reads::of(profile, &query.measures);
             Self {
-                budget: query.replies.map(|_| Budget::of(&query.measures)),
+                budget: query.replies.map(|_| Budget::of(profile, &query.measures)),
                 prefetch: reads.as_ref().map(|it| Prefetch::of(profile, query, it)),
                 reads,
                 workers: Workers::of(profile, &query.measures),
-                commits: Commits::of(query),
+                commits: profile
+                    .has(Instrument::ServerState)
+                    .then(|| Commits::of(query)),
             }
         })
     }

@@ -8,6 +8,7 @@ use super::{ratio, reads::Reads, timing::Timing};
 use crate::model::{
     measure::{Advice, Measure},
     profile::{Profile, Query},
+    quality::Instrument,
 };
 
 #[derive(Serialize)]
@@ -46,6 +47,8 @@ pub enum Absence {
     Sequential,
     /// Its settings allow it, so its plan has no step that looks ahead.
     Plan,
+    /// Its settings are not known.
+    Unknown,
 }
 
 impl Prefetch {
@@ -93,14 +96,13 @@ impl Prefetch {
         Some(match self.absent_because? {
             Absence::NoReads => "it read no table or index from outside shared buffers".into(),
             Absence::ConcurrencyZero => format!("its backend has {}=0", self.concurrency.0),
-            Absence::IoMethod => format!(
-                "io_method={} reads ahead without it, which is normal",
-                profile
-                    .header
-                    .server
-                    .setting("io_method")
-                    .unwrap_or_default()
-            ),
+            Absence::IoMethod => match profile.header.server.setting("io_method") {
+                Some(method) => {
+                    format!("io_method={method} reads ahead without it, which is normal")
+                }
+                None => "io workers read ahead without it, which is normal".into(),
+            },
+            Absence::Unknown => "the cause is unknown, as its backend's settings are".into(),
             Absence::DirectIo => {
                 "debug_io_direct bypasses the page cache that it would fill".into()
             }
@@ -132,6 +134,7 @@ fn absence(profile: &Profile, reads: &Reads, concurrency: Option<u16>) -> Absenc
         (is_direct && !is_asynchronous, Absence::DirectIo),
         (reads.is_sequential(), Absence::Sequential),
         (is_off, Absence::ConcurrencyZero),
+        (!profile.has(Instrument::ServerState), Absence::Unknown),
     ];
     reasons
         .iter()

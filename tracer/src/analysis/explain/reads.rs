@@ -39,7 +39,7 @@ pub struct Reads {
 }
 
 impl Reads {
-    /// `None` where io_uring's reads cannot be seen.
+    /// `None` where some reads cannot be seen.
     pub fn of(profile: &Profile, measures: &Measures) -> Option<Self> {
         if !profile.sees_every_read() {
             return None;

@@ -7,6 +7,7 @@ use crate::model::{
     calls::{Calls, FileClass, RowKey, Rows},
     measure::Reader,
     profile::Profile,
+    quality::Instrument,
     statistics::IoStatistics,
 };
 
@@ -24,15 +25,19 @@ pub fn compare(profile: &Profile) -> Vec<Comparison> {
         return Vec::new();
     }
     let (totals, scope) = (profile.totals(), &profile.header.scope);
-    let is_whole = scope.syscalls.is_none() && scope.pids.is_none();
+    let is_whole = scope.syscalls.is_none() && scope.is_whole_cluster();
     let on_relation = |key: &RowKey| key.file_class == Some(FileClass::Relation);
 
     let mut reads = totals.sum_where(|key| on_relation(key) && key.syscall.reads());
     reads.add(&profile.measures.reads_where(|it| it.reader == Reader::Ring));
     let reads = profile.sees_every_read().then_some(reads);
-    let writes = under(&totals, "IO:DataFileWrite", |key| key.syscall.writes());
-    let wal_writes = under(&totals, "IO:WalWrite", |key| key.syscall.writes());
-    let wal_syncs = under(&totals, "IO:WalSync", |_| true);
+    let has_events = profile.header.has(Instrument::ServerState);
+    let under = |event: &str, wanted: fn(&RowKey) -> bool| {
+        has_events.then(|| under(&totals, event, wanted))
+    };
+    let writes = under("IO:DataFileWrite", |key| key.syscall.writes());
+    let wal_writes = under("IO:WalWrite", |key| key.syscall.writes());
+    let wal_syncs = under("IO:WalSync", |_| true);
 
     type Counter = fn(&IoStatistics) -> Option<u64>;
     let counters: [(&str, Option<u64>, Counter); 5] = [
@@ -40,9 +45,15 @@ pub fn compare(profile: &Profile) -> Vec<Comparison> {
         ("read_bytes", reads.as_ref().map(Calls::amount), |it| {
             it.read_bytes
         }),
-        ("write_bytes", Some(writes.amount()), |it| it.write_bytes),
-        ("wal_writes", Some(wal_writes.count), |it| it.wal_writes),
-        ("wal_fsyncs", Some(wal_syncs.count), |it| it.wal_fsyncs),
+        ("write_bytes", writes.as_ref().map(Calls::amount), |it| {
+            it.write_bytes
+        }),
+        ("wal_writes", wal_writes.map(|it| it.count), |it| {
+            it.wal_writes
+        }),
+        ("wal_fsyncs", wal_syncs.map(|it| it.count), |it| {
+            it.wal_fsyncs
+        }),
     ];
     let compared = counters
         .into_iter()

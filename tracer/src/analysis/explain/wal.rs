@@ -7,6 +7,7 @@ use crate::model::{
     measure::{Measure, SyncTiming},
     profile::Profile,
     quality::Instrument,
+    record::Source,
 };
 
 /// With this many syncs, some write must have reached a device.
@@ -15,12 +16,12 @@ const ENOUGH_TO_SEE_A_WRITE: u64 = 20;
 #[derive(Serialize)]
 pub struct Wal {
     pub syncs: Timing,
-    /// Those that overlapped one of the checkpointer's syncs, and the rest.
-    pub during_checkpoint: Timing,
-    pub outside_checkpoint: Timing,
+    /// Those that overlapped one of the checkpointer's syncs, and the rest. `None` under strace.
+    pub during_checkpoint: Option<Timing>,
+    pub outside_checkpoint: Option<Timing>,
     pub written_bytes: u64,
     pub bytes_per_sync: Option<f64>,
-    /// `None` under `-p`, as a sync serves backends that were not traced.
+    /// `None` under `-p`, as a sync serves backends that were not traced, and without commits.
     pub commits_per_sync: Option<f64>,
     pub device_writes: Option<u64>,
     pub device_flushes: Option<u64>,
@@ -58,15 +59,18 @@ impl Wal {
         let runnable_ns =
             (profile.has(Instrument::Scheduler)).then(|| measures.time_ns(Measure::SyncRunnable));
         let explained_ns = at_device_ns.map(|it| it.saturating_add(runnable_ns.unwrap_or(0)));
+        let timing = |when: SyncTiming| {
+            (profile.header.source == Source::Ebpf)
+                .then(|| measures.get(Measure::WalSync(when)).into())
+        };
+        let sees_commits =
+            profile.header.scope.is_whole_cluster() && profile.has(Instrument::ServerState);
         Some(Self {
-            during_checkpoint: measures
-                .get(Measure::WalSync(SyncTiming::DuringCheckpoint))
-                .into(),
-            outside_checkpoint: measures.get(Measure::WalSync(SyncTiming::Alone)).into(),
+            during_checkpoint: timing(SyncTiming::DuringCheckpoint),
+            outside_checkpoint: timing(SyncTiming::Alone),
             written_bytes,
             bytes_per_sync: ratio(written_bytes, syncs.count),
-            commits_per_sync: ratio(commits, syncs.count)
-                .filter(|_| profile.header.scope.pids.is_none()),
+            commits_per_sync: ratio(commits, syncs.count).filter(|_| sees_commits),
             device_writes: seen(writes.amount()),
             device_flushes: seen(flushes.amount()),
             device_ops_per_sync: seen(total([writes.amount(), flushes.amount()]))

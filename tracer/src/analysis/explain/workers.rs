@@ -7,6 +7,7 @@ use crate::model::{
     measure::{Measure, Measures, Reader, WaitCause},
     part::Part,
     profile::Profile,
+    record::Source,
 };
 
 /// Parallel workers count as the backend here, since each waits for reads of its own.
@@ -24,7 +25,8 @@ pub struct Workers {
     pub wait_ns: u64,
     pub own_read_ns: u64,
     pub queued_ns: u64,
-    pub shared_read_ns: u64,
+    /// `None` under strace, where it counts as queued.
+    pub shared_read_ns: Option<u64>,
     pub handoff_ns: u64,
     pub pool_size: Option<u64>,
     /// Of the whole pool, while this query depended on it.
@@ -42,7 +44,7 @@ impl Workers {
         let waits = causes.map(|cause| measures.time_ns(Measure::WorkerWait(cause)));
         let [own_read_ns, queued_ns, shared_read_ns, handoff_ns] = waits;
         let reads = measures.reads_where(|it| it.reader == Reader::Worker).count;
-        if reads == 0 && total(waits) == 0 {
+        if reads == 0 && total(waits) == 0 || profile.why_part_is_unseen(Part::IoWait).is_some() {
             return None;
         }
         let sent = measures.get(Measure::WakeupSent);
@@ -64,7 +66,7 @@ impl Workers {
             wait_ns: total(waits),
             own_read_ns,
             queued_ns,
-            shared_read_ns,
+            shared_read_ns: (profile.header.source == Source::Ebpf).then_some(shared_read_ns),
             handoff_ns,
             pool_size,
             // A read counts when it ends, so one that began earlier can tip the sum over.

@@ -11,7 +11,10 @@ const TIMES_SLOWER: u64 = 3;
 const NOTABLE_NS: u64 = 20_000_000;
 
 pub(super) fn find(wal: &Wal) -> Option<Finding> {
-    let (during, outside) = (&wal.during_checkpoint, &wal.outside_checkpoint);
+    let (during, outside) = (
+        wal.during_checkpoint.as_ref()?,
+        wal.outside_checkpoint.as_ref()?,
+    );
     let (slow_ns, usual_ns) = (during.mean_ns()?, outside.mean_ns()?);
     let extra_ns = during
         .count

@@ -22,7 +22,7 @@ const FLUSH: [Part; 5] = [
 ];
 
 pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
-    let (commits, wal) = (&case.measured.commits, case.wal);
+    let (commits, wal) = (case.measured.commits.as_ref()?, case.wal);
     // Evicting a buffer flushes WAL too, and that is no commit's time.
     let in_commits_ns =
         (commits.waited.total_ns).saturating_sub(case.time_ns(&[Part::SyncReplication]));

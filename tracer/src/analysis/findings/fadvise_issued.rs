@@ -53,6 +53,9 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
         )
     } else if case.reads_are_capped {
         format!("A higher {setting} cannot help while reads are at their IOPS ceiling.")
+    } else if case.profile.is_inflated() {
+        "Whether it helps cannot be told under strace, which gives the storage time to keep up."
+            .into()
     } else if advised.mean_ns() > Some(STALLED_NS) {
         let higher = value.map_or(64, |it| it.saturating_mul(4).clamp(16, 1000));
         format!(

@@ -2,10 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::FindingId::{self, *};
+use super::{
+    FindingId::{self, *},
+    by_counts,
+};
 use crate::{
     analysis::explain::ratio,
-    model::{profile::Profile, quality::Instrument},
+    model::{
+        profile::Profile,
+        quality::{Instrument, NEEDS_EBPF},
+    },
 };
 
 /// With more calls than this unattributed, a query's own may be among them.
@@ -27,18 +33,31 @@ const NEED_BUDGET: [FindingId; 4] = [
     SyncReplicationWait,
 ];
 
-/// Why none is looked for.
+pub fn is_mostly_attributed(profile: &Profile) -> bool {
+    ratio(
+        profile.quality.unattributed_calls,
+        profile.totals().sum().count,
+    ) <= Some(MOST_UNATTRIBUTED)
+}
+
+/// Why the rules that rest on measures are not applied.
 pub fn why_withheld(profile: &Profile) -> Option<String> {
     let quality = &profile.quality;
-    let unattributed = ratio(quality.unattributed_calls, profile.totals().sum().count);
     let reason = match profile.lacks(Instrument::Budgets) {
         Some(reason) => reason,
         None if !quality.has_every_call() => "the trace is incomplete, as the notes say",
         None if quality.mixed => "the captures differ in their settings; compare them with diff",
-        None if unattributed > Some(MOST_UNATTRIBUTED) => "over 1% of the calls are unattributed",
+        None if !is_mostly_attributed(profile) => "over 1% of the calls are unattributed",
         None => return None,
     };
     Some(reason.to_owned())
+}
+
+/// Those that may have been missed where only counts could be judged.
+pub fn beyond_counts(reason: &str) -> BTreeMap<&'static str, String> {
+    let names = FindingId::NAMES.into_iter();
+    let missed = names.filter(|&name| by_counts::FINDINGS.iter().all(|it| it.name() != name));
+    missed.map(|name| (name, reason.to_owned())).collect()
 }
 
 /// The single findings that may have been missed, by name, each with the reason.
@@ -46,16 +65,30 @@ pub fn unavailable(profile: &Profile) -> BTreeMap<&'static str, String> {
     let is_untracked = profile.queries.iter().any(|query| query.replies.is_none());
     let has_no_disk = profile.header.storage.wal.is_none()
         || profile.ticks.iter().all(|it| it.disks.wal_writes.is_none());
-    let gaps: [(&[FindingId], Option<&str>); 4] = [
+    let gaps: [(&[FindingId], Option<&str>); 6] = [
+        (
+            &[SmallReads, SyncReplicationWait],
+            profile.lacks(Instrument::ServerState),
+        ),
+        (
+            &[CheckpointSyncOverlap],
+            profile.is_inflated().then_some(NEEDS_EBPF),
+        ),
         (
             &NEED_BUDGET,
-            is_untracked.then_some("track_activities was off for some queries"),
+            is_untracked.then_some(match profile.header.scope.imported {
+                true => profile.why_trips_are_unseen(),
+                false => "track_activities was off for some queries",
+            }),
         ),
         (&NEED_DEVICE_BYTES, profile.lacks(Instrument::DeviceBytes)),
-        (&NEED_READS, profile.lacks(Instrument::IoUring)),
+        (&NEED_READS, profile.why_reads_are_unseen()),
         (
             &[IopsCeiling],
-            has_no_disk.then_some("there are no counters of one disk under the WAL"),
+            match profile.is_inflated() {
+                true => Some(NEEDS_EBPF),
+                false => has_no_disk.then_some("there are no counters of one disk under the WAL"),
+            },
         ),
     ];
     let gaps = gaps

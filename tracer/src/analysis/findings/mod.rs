@@ -1,5 +1,6 @@
 //! Conclusions in plain sentences. Each rule has a file, and `docs/findings.md` has its thresholds.
 
+pub mod by_counts;
 mod cache_resident;
 mod checkpoint_overlap;
 mod commit_flush;
@@ -76,7 +77,7 @@ pub enum Severity {
 pub struct Finding {
     pub id: FindingId,
     pub severity: Severity,
-    /// `None` for one about the whole cluster.
+    /// `None` for one about all that was traced.
     pub query: Option<Rc<QueryName>>,
     /// What was seen, with its numbers.
     pub observation: String,
@@ -145,7 +146,6 @@ const QUERY_RULES: [fn(&Case<'_>) -> Option<Finding>; 9] = [
     replication::find,
 ];
 
-/// Warnings come first, and among them the one about the most time.
 pub fn draw(profile: &Profile, wal: &Wal) -> Vec<Finding> {
     let read_ceiling = iops_ceiling::on_reads(profile);
     let reads_are_capped = read_ceiling.is_some();
@@ -164,6 +164,24 @@ pub fn draw(profile: &Profile, wal: &Wal) -> Vec<Finding> {
             findings.extend(QUERY_RULES.iter().filter_map(|rule| rule(&case)));
         }
     }
+    let rests_on_time = |it: &&mut Finding| {
+        matches!(
+            it.id,
+            FindingId::CommitFlush | FindingId::SyncReplicationWait
+        )
+    };
+    for finding in findings
+        .iter_mut()
+        .filter(rests_on_time)
+        .filter(|_| profile.is_inflated())
+    {
+        finding.observation += " strace has inflated these times, and the query's.";
+    }
+    findings
+}
+
+/// Warnings come first, and among them the one about the most time.
+pub fn rank(findings: &mut [Finding]) {
     // A ceiling explains the findings about the queries that ran into it.
     findings.sort_by_key(|it| {
         (
@@ -172,5 +190,4 @@ pub fn draw(profile: &Profile, wal: &Wal) -> Vec<Finding> {
             Reverse(it.stake_ns),
         )
     });
-    findings
 }

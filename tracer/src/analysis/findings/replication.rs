@@ -18,7 +18,10 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
         .query
         .measures
         .get(Measure::Spent(Part::SyncReplication));
-    let (wait_ns, commits) = (waits.latency.total_ns, case.measured.commits.waited.count);
+    let (wait_ns, commits) = (
+        waits.latency.total_ns,
+        case.measured.commits.as_ref()?.waited.count,
+    );
     let share = case.share(wait_ns)?;
     let is_usual = waits.count.min(commits) >= FEWEST_COMMITS;
     if !is_usual && wait_ns < STALLED_NS || share < NOTABLE {

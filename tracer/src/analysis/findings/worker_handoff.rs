@@ -10,6 +10,10 @@ const NOTABLE: f64 = 0.05;
 /// With a CPU free, a woken process runs within tens of microseconds.
 const SHORT_OF_CPU_NS: u64 = 200_000;
 
+/// A hand-off is mostly syscalls, and each one stops twice for strace.
+pub(super) const UNDER_STRACE: &str = "strace inflates this cost more than any other. To see what \
+    it really is, time the query untraced under io_method=worker, and then under sync or io_uring.";
+
 pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
     let (reads, workers) = (case.reads()?, case.measured.workers.as_ref()?);
     let share = case.share(workers.overhead_ns())?;
@@ -23,6 +27,8 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
     let wakeups = total([workers.wakeups_sent.count, workers.wakeups_received.count]);
     let latencies = [&workers.worker_wake_latency, &workers.backend_wake_latency];
     let wake_ns = latencies.iter().filter_map(|it| it.mean_ns()).max();
+    // strace holds a woken process for longer than that.
+    let wake_ns = wake_ns.filter(|_| !case.profile.is_inflated());
     let caveat = wake_ns.filter(|&it| it >= SHORT_OF_CPU_NS).map(|wake_ns| {
         format!(
             " A woken process took {} to get a CPU, and on CPUs this busy no method wins all of \
@@ -32,7 +38,7 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
     });
     Some(Finding {
         id: FindingId::WorkerHandoff,
-        severity: if share >= NOTABLE {
+        severity: if share >= NOTABLE && !case.profile.is_inflated() {
             Severity::Warning
         } else {
             Severity::Info
@@ -52,6 +58,7 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
             caveat.unwrap_or_default(),
         ),
         advice: match is_cached {
+            _ if case.profile.is_inflated() => UNDER_STRACE,
             true => {
                 "More workers would not help. Try io_method=io_uring or io_method=sync, or \
                      more shared_buffers."

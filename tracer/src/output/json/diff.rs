@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{SCHEMA, explained, query_id};
 use crate::{
-    analysis::diff::{Compared, Diff, Setting, Side},
+    analysis::diff::{Compared, Diff, Line, Setting, Side},
     output::escape,
     units,
 };
@@ -15,6 +15,7 @@ pub fn document(diff: &Diff, top: Option<usize>) -> Value {
         "schema": SCHEMA,
         "captures": diff.sides.iter().map(capture).collect::<Vec<_>>(),
         "settings": settings(&diff.settings),
+        "totals": lines(&diff.totals),
         "queries": queries.map(query).collect::<Vec<_>>(),
     })
 }
@@ -29,12 +30,15 @@ fn capture(
 ) -> Value {
     json!({
         "path": escape::line(label),
-        "started_at": units::timestamp(profile.header.started_unix_ns),
-        "duration_ns": profile.duration_ns,
+        "source": profile.header.source,
+        "started_at": profile.unix_ns_at(0).map(units::timestamp),
+        "duration_ns": profile.duration(),
+        "latency_inflated": profile.is_inflated(),
         "complete": profile.quality.is_complete(),
-        "notes": notes.iter().map(|it| escape::line(it)).collect::<Vec<_>>(),
+        "notes": notes.iter().map(|it| escape::lines(it)).collect::<Vec<_>>(),
         "findings": answers.findings.iter().map(explained::finding).collect::<Vec<_>>(),
         "findings_withheld": answers.withheld.as_deref().map(escape::line),
+        "findings_unavailable": answers.unavailable,
         "wal": answers.wal,
     })
 }
@@ -46,11 +50,15 @@ fn settings(settings: &[Setting]) -> Map<String, Value> {
         .collect()
 }
 
-fn query(query: &Compared) -> Value {
-    let lines = query.lines.iter().map(|line| {
+fn lines(lines: &[Line]) -> Map<String, Value> {
+    let entries = lines.iter().map(|line| {
         let entry = json!({ "unit": line.quantity.unit(), "values": line.values });
         (escape::line(&line.quantity.to_string()), entry)
     });
+    entries.collect()
+}
+
+fn query(query: &Compared) -> Value {
     json!({
         "query_id": query_id(query.name.query_id),
         "text": escape::lines(query.name.shown_text()),
@@ -60,6 +68,6 @@ fn query(query: &Compared) -> Value {
         "unfinished": query.unfinished,
         "change_ns": query.change_ns,
         "settings": settings(&query.settings),
-        "per_round_trip": lines.collect::<Map<_, _>>(),
+        "per_round_trip": lines(&query.lines),
     })
 }

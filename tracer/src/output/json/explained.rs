@@ -60,8 +60,8 @@ struct IoUring {
 
 #[derive(Serialize)]
 struct Trip {
-    time: String,
-    pid: Pid,
+    time: Option<String>,
+    pid: Option<Pid>,
     wall_ns: u64,
     parts_ns: Parts,
 }
@@ -85,10 +85,10 @@ impl Explained {
             return Self::default();
         };
         let trips = query.slowest_trips.iter().map(|trip| Trip {
-            time: units::timestamp(profile.unix_ns_at(trip.start_ns)),
+            time: profile.unix_ns_at(trip.start_ns).map(units::timestamp),
             pid: trip.pid,
             wall_ns: trip.duration_ns,
-            parts_ns: Parts::from_pairs(&trip.parts_ns),
+            parts_ns: Parts::from_pairs(profile, &trip.parts_ns),
         });
         let files = files::of(profile, query).into_iter().map(|file| File {
             path: escape::line(&file.path),
@@ -103,7 +103,7 @@ impl Explained {
             reads: measured.reads,
             workers: measured.workers,
             fadvise: measured.prefetch,
-            commits: Some(measured.commits),
+            commits: measured.commits,
         }
     }
 }

@@ -27,8 +27,8 @@ const SCHEMA: u32 = 1;
 pub struct Document<'a> {
     schema: u32,
     source: Source,
-    started_at: String,
-    duration_ns: u64,
+    started_at: Option<String>,
+    duration_ns: Option<u64>,
     server: Value,
     scope: Value,
     quality: Value,
@@ -62,11 +62,12 @@ struct Row {
     errors: u64,
     bytes: Option<u64>,
     device_bytes: Option<u64>,
-    total_ns: u64,
+    total_ns: Option<u64>,
     p50_ns: Option<u64>,
     p99_ns: Option<u64>,
-    max_ns: u64,
+    max_ns: Option<u64>,
     histogram: Option<Vec<(u64, u64)>>,
+    summary_ns: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -83,7 +84,7 @@ struct QueryEntry {
     text: String,
     text_cut: bool,
     database: Option<String>,
-    database_oid: u32,
+    database_oid: Option<u32>,
     round_trips: Option<u64>,
     prepares: Option<u64>,
     syscalls: Vec<Row>,
@@ -94,7 +95,7 @@ struct QueryEntry {
 /// Who made a single call, and for whom.
 #[derive(Serialize)]
 struct CallLabels {
-    pid: Pid,
+    pid: Option<Pid>,
     #[serde(flatten)]
     row: RowLabels,
     query: Option<String>,
@@ -104,7 +105,7 @@ struct CallLabels {
 
 #[derive(Serialize)]
 struct SlowEntry {
-    time: String,
+    time: Option<String>,
     duration_ns: u64,
     #[serde(flatten)]
     labels: CallLabels,
@@ -117,7 +118,7 @@ struct SlowEntry {
 struct PartialEntry {
     #[serde(flatten)]
     labels: CallLabels,
-    observed_ns: u64,
+    observed_ns: Option<u64>,
     began_before_trace: bool,
 }
 
@@ -129,7 +130,7 @@ pub fn document(report: &Report) -> Document<'_> {
     let partial = |at_end: bool| {
         let calls = profile.partial_calls.iter();
         let calls = calls.filter(|it| it.call.in_flight_at_end == at_end);
-        calls.map(partial_call).collect()
+        calls.map(|it| partial_call(profile, it)).collect()
     };
     let slow_calls = profile.slow_calls.iter().map(|it| slow_call(profile, it));
     let queries = profile
@@ -139,12 +140,12 @@ pub fn document(report: &Report) -> Document<'_> {
     Document {
         schema: SCHEMA,
         source: header.source,
-        started_at: units::timestamp(header.started_unix_ns),
-        duration_ns: profile.duration_ns,
+        started_at: profile.unix_ns_at(0).map(units::timestamp),
+        duration_ns: profile.duration(),
         server: json!({
-            "version": escape::line(&header.server.version),
+            "version": header.server.version.as_deref().map(escape::line),
             "io_method": header.server.setting("io_method"),
-            "data_directory": escape::line(&header.server.data_directory),
+            "data_directory": header.server.data_directory.as_deref().map(escape::line),
             "port": header.server.port,
             "settings": header.server.settings.iter().cloned().collect::<BTreeMap<_, _>>(),
             "storage": header.storage,
@@ -154,14 +155,16 @@ pub fn document(report: &Report) -> Document<'_> {
             "pids": header.scope.pids,
             "slow_ns": header.scope.slow_ns,
             "raw_text": header.scope.raw_text,
+            "imported": header.scope.imported,
         }),
         quality: json!({
             "complete": quality.is_complete(),
             "lost_events": quality.lost_events(),
             "unattributed_calls": quality.unattributed_calls,
+            "latency_inflated": profile.is_inflated(),
             "shortfalls": quality.shortfalls,
             "unavailable": unavailable.into_iter().flatten().collect::<BTreeMap<_, _>>(),
-            "notes": report.notes.iter().map(|note| escape::line(note)).collect::<Vec<_>>(),
+            "notes": report.notes.iter().map(|note| escape::lines(note)).collect::<Vec<_>>(),
         }),
         totals: rows(&profile.totals()),
         processes: profile
@@ -195,10 +198,11 @@ fn row(key: &RowKey, calls: &Calls) -> Row {
         errors: calls.errors,
         bytes: calls.bytes,
         device_bytes: calls.device_bytes,
-        total_ns: calls.latency.total_ns,
+        total_ns: calls.latency.total(),
         p50_ns: percentiles.map(|it| it.p50_ns),
         p99_ns: percentiles.map(|it| it.p99_ns),
-        max_ns: calls.latency.max_ns,
+        max_ns: calls.latency.max(),
+        summary_ns: calls.summary_ns,
         histogram: percentiles.map(|_| calls.latency.histogram()),
     }
 }
@@ -241,7 +245,7 @@ fn query(profile: &Profile, query: &Query) -> QueryEntry {
         text: escape::lines(query.name.shown_text()),
         text_cut: query.name.cut,
         database: query.name.database.as_deref().map(escape::line),
-        database_oid: query.name.database_oid.0,
+        database_oid: query.name.database_oid.map(|it| it.0),
         round_trips: query.replies.map(|it| it.round_trips),
         prepares: query.replies.map(|it| it.prepares),
         syscalls: rows(&query.rows),
@@ -249,7 +253,7 @@ fn query(profile: &Profile, query: &Query) -> QueryEntry {
     }
 }
 
-fn call_labels(pid: Pid, row: &RowKey, subject: &Subject) -> CallLabels {
+fn call_labels(pid: Option<Pid>, row: &RowKey, subject: &Subject) -> CallLabels {
     let (name, account) = match subject {
         Subject::Query(name) => (Some(name), None),
         Subject::Account(account) => (None, Some(*account)),
@@ -265,7 +269,7 @@ fn call_labels(pid: Pid, row: &RowKey, subject: &Subject) -> CallLabels {
 
 fn slow_call(profile: &Profile, Charged { subject, call }: &Charged<SlowCall>) -> SlowEntry {
     SlowEntry {
-        time: units::timestamp(profile.unix_ns_at(call.start_ns)),
+        time: profile.unix_ns_at(call.start_ns).map(units::timestamp),
         duration_ns: call.duration_ns,
         labels: call_labels(call.pid, &call.row, subject),
         file: call.file.as_deref().map(escape::line),
@@ -274,10 +278,13 @@ fn slow_call(profile: &Profile, Charged { subject, call }: &Charged<SlowCall>) -
     }
 }
 
-fn partial_call(Charged { subject, call }: &Charged<PartialCall>) -> PartialEntry {
+fn partial_call(
+    profile: &Profile,
+    Charged { subject, call }: &Charged<PartialCall>,
+) -> PartialEntry {
     PartialEntry {
         labels: call_labels(call.pid, &call.row, subject),
-        observed_ns: call.observed_ns,
+        observed_ns: profile.observed_ns(call.observed_ns),
         began_before_trace: call.began_before_trace,
     }
 }

@@ -1,6 +1,9 @@
 //! A query's wall time by part, and its slowest round trips.
 
-use super::page::{Align, Page, Table};
+use super::{
+    moment,
+    page::{Align, Page, Table},
+};
 use crate::{
     analysis::explain::{
         Explanation,
@@ -8,7 +11,11 @@ use crate::{
         ratio,
         timing::Timing,
     },
-    model::profile::{Profile, Query},
+    model::{
+        part::Part,
+        profile::{Profile, Query},
+        quality::Instrument,
+    },
     units,
 };
 
@@ -22,6 +29,14 @@ pub fn write(page: &mut Page, profile: &Profile, query: &Query, measured: &Expla
         return;
     };
     write_parts(page, budget, query.replies.map_or(0, |it| it.round_trips));
+    if !profile.header.has(Instrument::ServerState)
+        && budget.parts_ns.get(Part::Other) > Some(budget.wall_ns / 10)
+    {
+        page.fact(
+            "",
+            "without wait events, \"other calls\" holds waits for locks, WAL and standbys too",
+        );
+    }
     let mut beside = Vec::new();
     if let parallel_ns @ 1.. = budget.parallel_workers_ns.total_ns() {
         let (time, parts) = (
@@ -42,15 +57,14 @@ pub fn write(page: &mut Page, profile: &Profile, query: &Query, measured: &Expla
     if budget.round_trips.count > 1 {
         page.fact("Trips", &spread(&budget.round_trips));
         for (trip, name) in query.slowest_trips.iter().zip(["Slowest", "", ""]) {
-            let time = units::timestamp(profile.unix_ns_at(trip.start_ns));
-            let parts = in_a_line(&Parts::from_pairs(&trip.parts_ns));
+            let time = moment::time(profile, trip.start_ns);
+            let parts = in_a_line(&Parts::from_pairs(profile, &trip.parts_ns));
             let duration = units::duration(trip.duration_ns);
             page.fact(
                 name,
                 &format!(
-                    "{duration} at {}, pid {}: {parts}",
-                    &time[11..23],
-                    trip.pid.0
+                    "{duration} at {time}, pid {}: {parts}",
+                    moment::pid(trip.pid)
                 ),
             );
         }

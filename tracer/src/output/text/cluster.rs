@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     analysis::explain::{commits::Commits, ratio, statistics::Comparison, wal::Wal},
-    model::{profile::Profile, quality::Instrument},
+    model::{profile::Profile, quality::Instrument, record::Source},
     output::Report,
     units,
 };
@@ -27,6 +27,7 @@ pub fn write(page: &mut Page, report: &Report) {
 
 fn write_wal(page: &mut Page, profile: &Profile, wal: &Wal) {
     page.heading(match profile.header.scope.pids {
+        None if profile.header.scope.imported => "WAL SYNCS in the log",
         None => "WAL SYNCS of the whole cluster",
         Some(_) => "WAL SYNCS by the chosen backends",
     });
@@ -44,7 +45,10 @@ fn write_wal(page: &mut Page, profile: &Profile, wal: &Wal) {
         &format!(
             "{} of WAL; waiting commits: {}",
             units::or_none(wal.bytes_per_sync, |it| units::bytes(it as u64)),
-            commits.unwrap_or_else(|| "unavailable under -p".into()),
+            commits.unwrap_or_else(|| match profile.header.scope.pids {
+                Some(_) => "unavailable under -p".into(),
+                None => "unavailable".into(),
+            }),
         ),
     );
     let each = |all: Option<u64>| ratio(all?, wal.syncs.count).map(units::number);
@@ -69,6 +73,9 @@ fn write_wal(page: &mut Page, profile: &Profile, wal: &Wal) {
         Some(share) => format!("{place} {}", units::percent(share)),
         None => format!("{place} unavailable"),
     });
+    if profile.header.source == Source::Strace {
+        return;
+    }
     page.fact("Time", &places.join(", "));
     if let Some(reason) = profile.lacks(Instrument::Scheduler) {
         page.fact("", &format!("waits for a CPU count as held: {reason}"));
@@ -81,8 +88,8 @@ fn write_wal(page: &mut Page, profile: &Profile, wal: &Wal) {
         let details = device.into_iter().chain(limit).collect::<String>();
         page.fact("Storage", &format!("{}{details}", volume.file_system));
     }
-    if let count @ 1.. = wal.during_checkpoint.count {
-        let (count, times) = (units::count(count), spread(&wal.during_checkpoint));
+    if let Some(during) = wal.during_checkpoint.as_ref().filter(|it| it.count > 0) {
+        let (count, times) = (units::count(during.count), spread(during));
         page.fact(
             "Overlap",
             &format!("{count} coincided with the checkpointer's syncs: {times}"),

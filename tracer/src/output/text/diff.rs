@@ -1,20 +1,21 @@
 //! Captures side by side, one column to each.
 
 use super::{
-    findings,
+    findings, overview,
     page::{Align, BOLD, DIM, PLAIN, Page, Table, WARNING},
     queries::label,
 };
 use crate::{
     analysis::{
         diff::{Compared, Diff, Line, Setting},
-        quantity::{Events, Quantity},
+        quantity::{Events, Metric, Quantity},
     },
     units,
 };
 
 const QUERIES: usize = 5;
 const SYSCALL_LINES: usize = 12;
+const TOTAL_LINES: usize = 20;
 const FINDINGS: usize = 3;
 
 /// More do not fit the width, and go in further tables.
@@ -23,18 +24,40 @@ const COLUMNS: usize = 6;
 pub fn render(diff: &Diff, top: Option<usize>) -> String {
     let mut page = Page::default();
     for (index, side) in diff.sides.iter().enumerate() {
-        let duration = units::duration(side.profile.duration_ns);
+        let duration = side
+            .profile
+            .duration()
+            .map_or_else(|| "duration unknown".into(), units::duration);
+        let source = if side.profile.is_inflated() {
+            ", by strace"
+        } else {
+            ""
+        };
         let (style, state) = match side.profile.quality.is_complete() {
             true => (BOLD, ""),
             false => (WARNING, ", INCOMPLETE"),
         };
-        let title = format!("{} ({duration}{state})", side.label);
+        let title = format!("{} ({duration}{source}{state})", side.label);
         page.paragraph(style, &format!("{}  ", letter(index)), &title, 3);
+        let mut repeated = 0;
         for note in &side.notes {
-            page.paragraph(WARNING, "   Note  ", note, usize::MAX);
+            match diff.sides[..index]
+                .iter()
+                .any(|it| it.profile.header.scope.imported && it.notes.contains(note))
+            {
+                true => repeated += 1,
+                false => overview::write_note(&mut page, "   Note  ", note),
+            }
+        }
+        if repeated > 0 {
+            let notes = units::counted(repeated, "note above applies", "notes above apply");
+            page.line(WARNING, &format!("   Note  {notes} here too."));
         }
     }
-    if diff.settings.is_empty() {
+    let profiles = || diff.sides.iter().map(|it| &it.profile);
+    if diff.settings.is_empty() && profiles().any(|it| it.header.server.settings.is_empty()) {
+        page.heading("The servers' settings cannot be compared, as not all are known.");
+    } else if diff.settings.is_empty() {
         page.heading("The servers' settings do not differ.");
     } else {
         page.heading("SETTINGS that differ");
@@ -53,6 +76,12 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
         page.blank();
         page.line(DIM, &format!("and {more}: see --top and --query"));
     }
+    // Without this, calls whose query is unknown would be in no table.
+    if profiles().any(|it| it.is_inflated() || it.quality.unattributed_calls > 0)
+        && !diff.totals.is_empty()
+    {
+        write_totals(&mut page, &diff.totals);
+    }
     for (index, side) in diff.sides.iter().enumerate() {
         page.heading(&format!("FINDINGS in {}", letter(index)));
         findings::write_list(
@@ -63,6 +92,18 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
         );
     }
     page.into_text()
+}
+
+fn write_totals(page: &mut Page, totals: &[Line]) {
+    page.heading("ALL CALLS");
+    let rows = totals.iter().take(TOTAL_LINES).map(line_row);
+    write_table(page, "in the whole trace", rows.collect());
+    if let more @ 1.. = totals.len().saturating_sub(TOTAL_LINES) {
+        page.line(
+            DIM,
+            &format!("  and {more} that changed less: see --format json"),
+        );
+    }
 }
 
 fn letter(index: usize) -> String {
@@ -96,7 +137,12 @@ fn line_row(line: &Line) -> Row {
         Quantity::Budget(Some(part)) => format!("  {}", part.label()),
         other => other.to_string(),
     };
+    let is_calls = matches!(
+        line.quantity,
+        Quantity::Of(Events::Syscalls(_), Metric::Count)
+    );
     let change = match line.values[..] {
+        [Some(first), .., Some(0.0)] if is_calls && first > 0.0 => "gone".into(),
         [Some(first), .., Some(last)] if first != last => {
             let sign = if last > first { '+' } else { '-' };
             format!("{sign}{}", unit.show((last - first).abs()))

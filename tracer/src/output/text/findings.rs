@@ -39,7 +39,7 @@ pub fn write_list(page: &mut Page, profile: &Profile, answers: &Answers, most: u
         page.paragraph(PLAIN, "  ", &instead(profile), usize::MAX);
     }
     for (finding, number) in answers.findings.iter().take(most).zip(1..) {
-        write_one(page, finding, number);
+        write_one(page, profile, finding, number);
     }
     if let more @ 1.. = answers.findings.len().saturating_sub(most) {
         let more = units::count(more as u64);
@@ -58,7 +58,10 @@ pub fn write_list(page: &mut Page, profile: &Profile, answers: &Answers, most: u
 /// With no finding, the reader still wants to know where the time went.
 fn instead(profile: &Profile) -> String {
     let Some(first) = profile.queries.first() else {
-        return "None, as there is no query to judge.".into();
+        return match profile.quality.unattributed_calls {
+            0 => "None, as there is no query to judge.".into(),
+            _ => "None: no rule applies.".into(),
+        };
     };
     let largest = || {
         let budget = Explanation::of(profile, first)?.budget?;
@@ -72,15 +75,19 @@ fn instead(profile: &Profile) -> String {
     format!("None: no rule applies.{}", largest().unwrap_or_default())
 }
 
-fn write_one(page: &mut Page, finding: &Finding, number: usize) {
+fn write_one(page: &mut Page, profile: &Profile, finding: &Finding, number: usize) {
     let (style, mark) = match finding.severity {
         Severity::Warning => (WARNING, "warning"),
         Severity::Info => (BOLD, "info"),
     };
+    let everything = match profile.header.scope.is_whole_cluster() {
+        true => "the whole cluster",
+        false => "all that was traced",
+    };
     let subject = finding
         .query
         .as_deref()
-        .map_or_else(|| "the whole cluster".into(), label);
+        .map_or_else(|| everything.into(), label);
     page.line(
         style,
         &format!("{number:>3}. {} ({mark}): {subject}", finding.id.name()),

@@ -7,6 +7,7 @@ mod commits;
 pub mod diff;
 mod findings;
 mod histogram;
+mod moment;
 mod outside;
 mod overview;
 mod page;

@@ -72,7 +72,7 @@ pub fn write(page: &mut Page, profile: &Profile) {
     ];
     let mut table = Table::new(&columns);
     for (what, calls) in summary {
-        let time = units::duration(calls.latency.total_ns);
+        let time = units::or_none(calls.latency.total(), units::duration);
         table.row([what.into(), units::count(calls.count), time]);
     }
     table.write(page);

@@ -2,7 +2,10 @@
 
 use super::page::{BOLD, PLAIN, Page, WARNING};
 use crate::{
-    model::{record::ServerInfo, syscall::Syscall},
+    model::{
+        record::{Clock, ServerInfo, Source},
+        syscall::Syscall,
+    },
     output::Report,
     units,
 };
@@ -29,19 +32,20 @@ pub fn write(page: &mut Page, report: &Report) {
     let profile = &report.profile;
     let (server, quality) = (&profile.header.server, &profile.quality);
     let port = server.port.map(|port| format!(", port {port}"));
-    let (version, directory) = (&server.version, &server.data_directory);
-    let title = format!(
-        "PostgreSQL {version} in {directory}{}",
-        port.unwrap_or_default()
-    );
+    let title = match server.version {
+        Some(_) => server.title() + &port.unwrap_or_default(),
+        None => "unknown: a log holds no version and no settings".into(),
+    };
     page.paragraph(BOLD, "Server   ", &title, LINES);
-    page.paragraph(PLAIN, "Reads    ", &settings(server, &READ_SETTINGS), LINES);
-    page.paragraph(
-        PLAIN,
-        "Commits  ",
-        &settings(server, &COMMIT_SETTINGS),
-        LINES,
-    );
+    if !server.settings.is_empty() {
+        page.paragraph(PLAIN, "Reads    ", &settings(server, &READ_SETTINGS), LINES);
+        page.paragraph(
+            PLAIN,
+            "Commits  ",
+            &settings(server, &COMMIT_SETTINGS),
+            LINES,
+        );
+    }
     page.paragraph(PLAIN, "Traced   ", &scope(report), LINES);
 
     let lost = units::counted(quality.lost_events(), "event", "events");
@@ -59,7 +63,20 @@ pub fn write(page: &mut Page, report: &Report) {
         LINES,
     );
     for note in &report.notes {
-        page.paragraph(WARNING, "Note     ", note, LINES);
+        write_note(page, "Note     ", note);
+    }
+}
+
+/// A note's later lines, such as a command to paste, stand alone.
+pub fn write_note(page: &mut Page, label: &str, note: &str) {
+    let indent = " ".repeat(label.len());
+    for (index, line) in note.split('\n').take(LINES).enumerate() {
+        page.paragraph(
+            WARNING,
+            if index == 0 { label } else { &indent },
+            line,
+            LINES,
+        );
     }
 }
 
@@ -79,14 +96,21 @@ fn settings(server: &ServerInfo, names: &[&str]) -> String {
 fn scope(report: &Report) -> String {
     let (profile, selection) = (&report.profile, &report.selection);
     let scope = &profile.header.scope;
-    let started = units::timestamp(profile.header.started_unix_ns);
-    let mut text = format!(
-        "{} in {} from {} {} UTC",
-        units::counted(report.all_calls, "call", "calls"),
-        units::duration(profile.duration_ns),
-        &started[..10],
-        &started[11..19],
+    let mut text = units::counted(report.all_calls, "call", "calls");
+    text.extend(
+        profile
+            .duration()
+            .map(|it| format!(" in {}", units::duration(it))),
     );
+    let started = units::timestamp(profile.header.started_ns);
+    match profile.header.clock {
+        Clock::Unix => text += &format!(" from {} {} UTC", &started[..10], &started[11..19]),
+        Clock::TimeOfDay => text += &format!(" from {}", &started[11..19]),
+        Clock::Elapsed | Clock::Absent => {}
+    }
+    if profile.header.source == Source::Strace {
+        text += ", by strace";
+    }
     if let Some(syscalls) = &scope.syscalls {
         let names: Vec<_> = syscalls.iter().map(|Syscall(name)| name.as_str()).collect();
         text += &format!("; only {}", names.join(", "));

@@ -3,13 +3,14 @@
 use super::{
     budget, commits,
     histogram::{self, FEWEST_CALLS},
+    moment,
     page::{Align, BOLD, DIM, PLAIN, Page, Table},
     reads, rows,
 };
 use crate::{
     analysis::{explain::Explanation, selection::SortKey},
     model::{
-        calls::{Calls, RowKey, Rows, add_known},
+        calls::{Calls, FileClass, RowKey, Rows, add_known},
         measure::Reader,
         profile::{Profile, Query, QueryName},
         record::PartialCall,
@@ -83,7 +84,11 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
     if queries.is_empty() {
         return;
     }
+    let is_timed = queries
+        .iter()
+        .any(|it| it.rows.sum().latency.total().is_some());
     page.heading(match report.selection.sort {
+        SortKey::Time | SortKey::Max if !is_timed => "QUERIES by number of calls",
         SortKey::Time => "QUERIES by time in syscalls",
         SortKey::Calls => "QUERIES by number of calls",
         SortKey::Bytes => "QUERIES by bytes read and written",
@@ -104,11 +109,16 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
     let (listed, more) = queries.split_at(report.top.unwrap_or(LISTED).min(queries.len()));
     let uncounted = report.profile.partial_calls_by_query();
     for (query, rank) in listed.iter().zip(1u64..) {
-        let time =
-            |calls: Calls| (calls.count > 0).then(|| units::duration(calls.latency.total_ns));
+        let time = |calls: Calls| {
+            calls
+                .latency
+                .total()
+                .filter(|_| calls.count > 0)
+                .map(units::duration)
+        };
         let in_flight = uncounted.get(&query.name).map(|calls| {
             let observed = calls.iter().map(|call| call.observed_ns);
-            units::duration(observed.fold(0, u64::saturating_add))
+            moment::observed(&report.profile, observed.fold(0, u64::saturating_add))
         });
         let cells = [
             Some(rank.to_string()),
@@ -143,12 +153,11 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
 fn bytes_read(profile: &Profile, query: &Query) -> Option<String> {
     let by_ring = query.measures.reads_where(|it| it.reader == Reader::Ring);
     let bytes = add_known(query.storage_bytes(Syscall::reads), by_ring.bytes).map(units::bytes);
-    let uses_ring = query
-        .rows
-        .0
-        .keys()
-        .any(|key| key.syscall.0 == "io_uring_enter");
-    if uses_ring && !profile.sees_every_read() {
+    let may_hide_reads = |key: &RowKey| {
+        key.syscall.is_among("io_uring_enter kill")
+            || key.syscall.reads() && key.file_class == Some(FileClass::Unknown)
+    };
+    if query.rows.0.keys().any(may_hide_reads) && !profile.sees_every_read() {
         Some("unknown".into())
     } else {
         bytes
@@ -173,7 +182,9 @@ fn write_detail(
     if let Some(measured) = Explanation::of(&report.profile, query) {
         budget::write(page, &report.profile, query, &measured);
         reads::write(page, &report.profile, query, &measured);
-        commits::write(page, &measured.commits);
+        if let Some(commits) = &measured.commits {
+            commits::write(page, commits);
+        }
         page.blank();
     }
     rows::write_by_role(page, &query.rows);
@@ -187,15 +198,18 @@ fn write_detail(
     let called: Vec<_> = keys.map(|key| &key.syscall).collect();
     let absent = FIRST_CLASS.into_iter().filter(|&name| {
         let syscall = Syscall(name.into());
-        let possible = name != "io_uring_enter" || header.server.uses_io_uring();
-        possible && header.scope.includes(&syscall) && !called.contains(&&syscall)
+        let possible = name != "io_uring_enter" || report.profile.uses_io_uring;
+        // arm64 has only epoll_pwait.
+        let is_replaced = syscall.polls() && called.iter().any(|it| it.polls());
+        possible && !is_replaced && header.scope.includes(&syscall) && !called.contains(&&syscall)
     });
     let absent: Vec<_> = absent.collect();
     if !absent.is_empty() {
         page.line(PLAIN, &format!("  No calls to {}.", absent.join(", ")));
     }
 
-    let worth_drawing = |row: &(&RowKey, &Calls)| row.1.count >= FEWEST_CALLS;
+    let worth_drawing =
+        |row: &(&RowKey, &Calls)| row.1.count >= FEWEST_CALLS && row.1.latency.max().is_some();
     let longest = query.rows.by_time().into_iter().filter(worth_drawing);
     let threshold = query.rows.sum().latency.total_ns / 100 * SMALLEST_SHARE;
     for (index, (key, calls)) in longest.take(HISTOGRAMS).enumerate() {
@@ -207,9 +221,10 @@ fn write_detail(
 
 fn facts(query: &Query) -> String {
     let name = &query.name;
-    let mut facts = vec![match &name.database {
-        Some(database) => format!("database {database}"),
-        None => format!("database with oid {}", name.database_oid.0),
+    let mut facts = vec![match (&name.database, name.database_oid) {
+        (Some(database), _) => format!("database {database}"),
+        (None, Some(oid)) => format!("database with oid {}", oid.0),
+        (None, None) => "database unknown".into(),
     }];
     facts.extend(name.query_id.map(|id| format!("query id {}", id.0)));
     facts.push(match query.replies {

@@ -25,7 +25,7 @@ const WORTH_PREFETCHING: u64 = 20;
 
 pub fn write(page: &mut Page, profile: &Profile, query: &Query, measured: &Explanation) {
     let (Some(reads), Some(prefetch)) = (&measured.reads, &measured.prefetch) else {
-        let reason = profile.lacks(Instrument::IoUring).unwrap_or_default();
+        let reason = profile.why_reads_are_unseen().unwrap_or_default();
         return page.fact("Reads", &format!("unavailable: {reason}"));
     };
     if reads.count > 0 {
@@ -113,11 +113,8 @@ fn write_workers(page: &mut Page, workers: &Workers) {
         duration(workers.own_read_ns),
         duration(workers.queued_ns),
     );
-    if workers.shared_read_ns > 0 {
-        causes += &format!(
-            "{} for reads that others began, ",
-            duration(workers.shared_read_ns)
-        );
+    if let Some(shared_ns @ 1..) = workers.shared_read_ns {
+        causes += &format!("{} for reads that others began, ", duration(shared_ns));
     }
     causes += &format!("{} hand-off", duration(workers.handoff_ns));
     causes.extend(

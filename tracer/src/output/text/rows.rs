@@ -16,6 +16,7 @@ const SMALLEST_PERCENT: u64 = 2;
 const FEWEST_CALLS: u64 = 100;
 
 pub fn write_by_role(page: &mut Page, rows: &Rows) {
+    let all = rows.sum();
     let mut table = Table::new(&[
         ("syscall", Align::Shrink),
         ("wait event", Align::Shrink),
@@ -27,15 +28,15 @@ pub fn write_by_role(page: &mut Page, rows: &Rows) {
         ("p50", Align::Right),
         ("p99", Align::Right),
         ("max", Align::Right),
+        (all.summary_ns.map_or("", |_| "-c time"), Align::Right),
     ]);
     let time_of = |role: &Role| rows.sum_where(|key| key.role == *role).latency.total_ns;
     let mut roles: Vec<_> = rows.0.keys().map(|key| &key.role).collect();
     roles.dedup();
     roles.sort_by_cached_key(|&role| (role.is_helper(), Reverse(time_of(role))));
 
-    let all = rows.sum();
     let matters = |part: u64, whole: u64| {
-        u128::from(part) * 100 >= u128::from(whole) * u128::from(SMALLEST_PERCENT)
+        part > 0 && u128::from(part) * 100 >= u128::from(whole) * u128::from(SMALLEST_PERCENT)
     };
     for role in roles {
         table.subheading(&role.0);
@@ -43,7 +44,9 @@ pub fn write_by_role(page: &mut Page, rows: &Rows) {
         let (mut shown, mut minor): (Vec<_>, Vec<_>) = of_role.partition(|(key, calls)| {
             key.syscall.is_notable()
                 || matters(calls.latency.total_ns, all.latency.total_ns)
-                || matters(calls.count, all.count) && calls.count >= FEWEST_CALLS
+                || calls.summary_ns.is_some()
+                || matters(calls.count, all.count)
+                    && (calls.count >= FEWEST_CALLS || all.latency.total().is_none())
         });
         if minor.len() == 1 {
             shown.append(&mut minor);
@@ -76,7 +79,7 @@ fn labels(key: &RowKey) -> [String; 3] {
     [key.syscall.0.clone(), wait_event(key), file.to_owned()]
 }
 
-fn figures(calls: &Calls) -> [String; 7] {
+fn figures(calls: &Calls) -> [String; 8] {
     let or_none = |text: Option<String>| text.unwrap_or_else(|| units::NONE.into());
     let percentiles = calls.latency.percentiles();
     [
@@ -86,9 +89,10 @@ fn figures(calls: &Calls) -> [String; 7] {
             errors => units::count(errors),
         },
         or_none(calls.bytes.map(units::bytes)),
-        units::duration(calls.latency.total_ns),
+        or_none(calls.latency.total().map(units::duration)),
         or_none(percentiles.map(|it| units::duration(it.p50_ns))),
         or_none(percentiles.map(|it| units::duration(it.p99_ns))),
-        units::duration(calls.latency.max_ns),
+        or_none(calls.latency.max().map(units::duration)),
+        calls.summary_ns.map(units::duration).unwrap_or_default(),
     ]
 }

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::HashMap};
 
 use super::{
-    outside,
+    moment, outside,
     page::{Align, DIM, PLAIN, Page, Table, WARNING},
     queries, rows,
 };
@@ -23,14 +23,20 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
         return;
     };
     let shown = units::duration(threshold);
+    let zone = profile.unix_ns_at(0).map_or("", |_| " (times in UTC)");
     page.heading(&format!(
-        "SLOW CALLS of {shown} or more, idle waits aside (times in UTC)"
+        "SLOW CALLS of {shown} or more, idle waits aside{zone}"
     ));
     let mut partial = profile.partial_calls.iter().map(|it| &it.call);
     if partial.any(|call| call.observed_ns >= threshold && !call.is_resting()) {
         page.line(
             WARNING,
             "  Calls under IN FLIGHT, above, took that long too.",
+        );
+    } else if profile.totals().sum().latency.max().is_none() {
+        page.line(
+            WARNING,
+            "  Some calls have no duration, so they cannot be listed.",
         );
     } else if profile.slow_calls.is_empty() {
         page.line(PLAIN, "  None.");
@@ -41,10 +47,10 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
     calls.sort_by_key(|it| it.call.start_ns);
     for slow in calls {
         let (call, row) = (&slow.call, &slow.call.row);
-        let time = units::timestamp(profile.unix_ns_at(call.start_ns));
+        let time = moment::time(profile, call.start_ns);
         let class = row
             .file_class
-            .filter(|&it| it != FileClass::Other)
+            .filter(|&it| !matches!(it, FileClass::Other | FileClass::Unknown))
             .map(FileClass::name);
         let path = call.file.as_deref();
         let file = profile
@@ -59,13 +65,14 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
             wait_event.unwrap_or_default(),
             file.unwrap_or_default()
         );
-        let when = format!(
-            "  {} {:>7}  ",
-            &time[11..23],
-            units::duration(call.duration_ns)
-        );
+        let when = format!("  {time} {:>7}  ", units::duration(call.duration_ns));
         page.paragraph(PLAIN, &when, &what, 2);
-        let who = format!("{} {}: {}", row.role.0, call.pid.0, label(&slow.subject));
+        let who = format!(
+            "{} {}: {}",
+            row.role.0,
+            moment::pid(call.pid),
+            label(&slow.subject)
+        );
         page.paragraph(DIM, &" ".repeat(when.len()), &who, 1);
     }
     write_rest(page, profile.slow_calls.len(), "faster ones");
@@ -110,10 +117,10 @@ pub fn write_partial(page: &mut Page, profile: &Profile) {
         };
         table.row([
             when.into(),
-            units::duration(call.observed_ns),
+            moment::observed(profile, call.observed_ns),
             match count {
-                1 => call.pid.0.to_string(),
-                _ => format!("{} +{}", call.pid.0, count - 1),
+                1 => moment::pid(call.pid),
+                _ => format!("{} +{}", moment::pid(call.pid), count - 1),
             },
             call.row.syscall.0.clone(),
             rows::wait_event(&call.row),

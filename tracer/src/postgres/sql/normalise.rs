@@ -240,10 +240,7 @@ mod tests {
     ];
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            ..ProptestConfig::with_cases(20_000)
-        })]
+        #![proptest_config(ProptestConfig { cases: 20_000, ..crate::fuzzing::seeded() })]
 
         #[test]
         fn any_bytes_give_trimmed_text(sql in prop::collection::vec(any::<u8>(), 0..40)) {

@@ -3,7 +3,7 @@
 //! The probes learn all they need at a process's next syscall. User space fills in for those
 //! that stay asleep: what each is blocked in, and for which statement.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytemuck::Zeroable;
 use pgstrace_ebpf::{
     charge::Charge,
@@ -14,13 +14,7 @@ use pgstrace_ebpf::{
     task::{Flag, Lane, RoleKey, Slot, Task, TaskId, TaskKind, stamp},
 };
 
-use super::{
-    Options,
-    config::{event_part, traits_of},
-    names::{RawRow, class_of_path},
-    probes::Probes,
-    translate::Translator,
-};
+use super::{Options, config::event_part, names::RawRow, probes::Probes, translate::Translator};
 use crate::{
     host::{process::HostPid, syscall_table},
     model::{
@@ -31,6 +25,10 @@ use crate::{
         activity::{self, Activity},
         layout::BackendState,
         server::Server,
+    },
+    source::{
+        classify::{class_of_path, traits_of},
+        require_own_work,
     },
 };
 
@@ -84,12 +82,7 @@ pub fn follow_cluster(
         let gone = || format!("process {backend} exited before the trace could begin");
         let (_, task) = found.with_context(gone)?;
         let role = attacher.translator.names.role(task.role);
-        ensure!(
-            !role.is_helper(),
-            "process {backend} is a worker for other backends' queries. Give -p the backend that \
-             runs the query, or trace the cluster with --role '{}'.",
-            role.0
-        );
+        require_own_work(*backend, &role)?;
         subjects.push(task.id);
     }
     if subjects.is_empty() {
@@ -206,7 +199,7 @@ impl Attacher<'_> {
             self.idle_account(&activity).unwrap_or(slot.charge)
         };
         let call = PartialCall {
-            pid: Pid(task.pid),
+            pid: Some(Pid(task.pid)),
             owner: self.translator.owner_of(charge),
             row,
             observed_ns: 0,

@@ -10,54 +10,14 @@ use pgstrace_ebpf::part::{EventParts, Part};
 use super::{Options, instruments::Instruments};
 use crate::{
     host::{btf::KernelTypes, syscall_table},
-    model::{quality::Instrument, role::Role, syscall::Syscall},
+    model::{quality::Instrument, role::Role},
     postgres::{
         layout::{BackendState, Layout},
         server::Server,
         waits,
     },
+    source::classify::traits_of,
 };
-
-const TAKES_FD: &str = "\
-    accept accept4 bind close connect copy_file_range dup dup2 dup3 epoll_ctl epoll_pwait \
-    epoll_pwait2 epoll_wait fadvise64 fallocate fchdir fchmod fchown fcntl fdatasync flock fstat \
-    fstatfs fsync ftruncate getdents64 getpeername getsockname getsockopt io_uring_enter \
-    io_uring_register ioctl listen lseek readahead setsockopt shutdown sync_file_range syncfs";
-
-#[rustfmt::skip]
-const TRAITS_BY_NAME: [(SyscallTraits, &str); 14] = [
-    (SyscallTraits::TAKES_FD, TAKES_FD),
-    (SyscallTraits::RETURNS_FD, "open openat openat2 creat"),
-    (SyscallTraits::TAKES_LENGTH, "fadvise64 sync_file_range"),
-    (SyscallTraits::POSITIONED, "pread64 preadv pwrite64 pwritev"),
-    (SyscallTraits::RECEIVES, "recvfrom"),
-    (SyscallTraits::SENDS, "sendto"),
-    (SyscallTraits::CLOSES_FD, "close"),
-    (SyscallTraits::CLOSES_ANY, "dup2 dup3 close_range"),
-    (SyscallTraits::ADVISES, "fadvise64"),
-    (SyscallTraits::SYNCS, "fsync fdatasync sync_file_range syncfs"),
-    (SyscallTraits::SIGNALS, "kill"),
-    (SyscallTraits::FUTEX, "futex"),
-    (SyscallTraits::SLEEPS, "nanosleep clock_nanosleep select pselect6"),
-    (SyscallTraits::ENTERS_RING, "io_uring_enter"),
-];
-
-pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
-    let named = TRAITS_BY_NAME.iter().filter(|it| syscall.is_among(it.1));
-    let mut traits = named.fold(SyscallTraits(0), |all, entry| all.with(entry.0));
-    if syscall.reads() || syscall.writes() {
-        traits = traits.with(SyscallTraits::TAKES_FD.with(SyscallTraits::RETURNS_BYTES));
-    }
-    let implied = [
-        (syscall.reads(), SyscallTraits::READS),
-        (syscall.writes(), SyscallTraits::WRITES),
-        (syscall.polls(), SyscallTraits::POLLS),
-    ];
-    for (_, more) in implied.into_iter().filter(|it| it.0) {
-        traits = traits.with(more);
-    }
-    traits
-}
 
 /// The part of the cell table that rows naming a statement or a process may take.
 pub fn cell_budget(cells: u32) -> u64 {
@@ -66,6 +26,7 @@ pub fn cell_budget(cells: u32) -> u64 {
 
 pub fn settings(
     options: &Options,
+    cells: u32,
     types: &KernelTypes,
     instruments: &Instruments,
 ) -> Result<Settings> {
@@ -81,7 +42,7 @@ pub fn settings(
     Ok(Settings {
         kernel: kernel_layout(types, instruments)?,
         slow_ns: options.scope.slow_ns.unwrap_or(u64::MAX),
-        cell_budget: cell_budget(options.cells),
+        cell_budget: cell_budget(cells),
         whole_cluster: options.backends.is_empty().into(),
         measures: instruments.has(Instrument::Budgets).into(),
         wal_disks: instruments.wal_disks,
@@ -216,17 +177,4 @@ fn aio(server: &Server) -> Option<Aio> {
         error_context_arg: offsets.error_context_arg,
         padding: 0,
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    #[cfg(target_arch = "x86_64")]
-    fn every_listed_name_is_a_syscall() {
-        for name in TRAITS_BY_NAME.iter().flat_map(|it| it.1.split_whitespace()) {
-            syscall_table::parse(name).unwrap();
-        }
-    }
 }

@@ -59,7 +59,7 @@ fn statement(bytes: &[u8]) -> Option<Event> {
     let event: Statement = read(bytes)?;
     let statement = RawStatement {
         query_id: QueryId::from_server(event.query_id),
-        database_oid: DatabaseOid(event.database_oid),
+        database_oid: Some(DatabaseOid(event.database_oid)),
         database: c_string(&event.database).to_vec(),
         text: c_string(&bytes[size_of::<Statement>()..]).to_vec(),
         backslash: Backslash::for_setting(event.standard_strings.get()),

@@ -17,10 +17,7 @@ use crate::model::{
     },
     part::Part,
 };
-
-pub fn part(shared: pgstrace_ebpf::part::Part) -> Part {
-    *Part::ALL.get(usize::from(shared.0)).unwrap_or(&Part::Other)
-}
+use crate::source::classify::part;
 
 /// The measure that a lane's time in a part goes to.
 pub fn time_in(lane: Lane, part: Part) -> Option<Measure> {
@@ -147,9 +144,9 @@ pub fn sums(cell: &Cell) -> Calls {
         latency: Latency {
             total_ns: cell.total_ns,
             max_ns: cell.max_ns,
-            buckets: Vec::new(),
+            ..Latency::default()
         },
-        device_bytes: None,
+        ..Calls::default()
     }
 }
 

@@ -13,34 +13,37 @@ mod processes;
 mod tail;
 mod translate;
 
-use std::time::{Duration, SystemTime};
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::time::{ClockId, clock_gettime};
 use pgstrace_ebpf::task::TaskId;
 
 use self::{attach::Sleeper, events::Event, probes::Probes, translate::Translator};
 use crate::{
-    host::process::HostPid,
     model::{
         quality::{Instrument, Note, Shortfall},
-        record::{Header, Record, Scope, Source},
+        record::{Clock, Header, Record, Source},
     },
     postgres::{activity, server::Server, volumes::Volumes},
+    source::{Options, Tracing, classify},
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
 pub const DEFAULT_CELLS: u32 = 1 << 17;
 
-pub struct Options {
-    pub scope: Scope,
-    /// Empty for the whole cluster.
-    pub backends: Vec<HostPid>,
-    /// pgstrace's own connection.
-    pub ignored: Option<HostPid>,
-    /// The size of each of the kernel's two tables.
-    pub cells: u32,
+/// The context of an error that is this kernel's, and not the server's.
+#[derive(Debug)]
+pub struct CannotLoad;
+
+impl fmt::Display for CannotLoad {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("cannot trace with eBPF")
+    }
 }
 
 pub struct Tracer {
@@ -63,14 +66,14 @@ fn now_ns() -> Result<u64> {
 }
 
 impl Tracer {
-    /// When this returns, every later call is counted. `at_last_moment` runs just before that.
     pub fn start(
         server: Server,
         options: Options,
+        cells: u32,
         at_last_moment: impl FnOnce() -> Result<()>,
     ) -> Result<Self> {
         let mut volumes = Volumes::of(&server.cluster);
-        let mut probes = Probes::load(&server, &volumes, &options)?;
+        let mut probes = Probes::load(&server, &volumes, &options, cells).context(CannotLoad)?;
         let mut translator = Translator::new(&server, &options.scope);
         let attached = attach::follow_cluster(&server, &options, &mut probes, &mut translator)?;
 
@@ -83,7 +86,8 @@ impl Tracer {
             started_ns,
             Header {
                 source: Source::Ebpf,
-                started_unix_ns: since_epoch.unwrap_or_default().as_nanos() as u64,
+                clock: Clock::Unix,
+                started_ns: since_epoch.unwrap_or_default().as_nanos() as u64,
                 server: server.info.clone(),
                 scope: options.scope,
                 unavailable: Some(probes.instruments.unavailable.clone()),
@@ -102,14 +106,15 @@ impl Tracer {
             drained_ns: started_ns,
         })
     }
+}
 
-    /// Whether the processes that the trace is about have all exited.
-    pub fn has_nothing_left(&self) -> bool {
+impl Tracing for Tracer {
+    fn has_nothing_left(&self) -> bool {
         self.subjects.is_empty()
     }
 
-    /// Empties the rings, and ends an interval when one is due. Call it many times a second.
-    pub fn poll(&mut self) -> Result<Vec<Record>> {
+    /// Empties the rings, and ends an interval when one is due.
+    fn poll(&mut self) -> Result<Vec<Record>> {
         self.read_events();
         let now_ns = now_ns()?;
         let due = Duration::from_nanos(now_ns - self.drained_ns) >= INTERVAL;
@@ -122,7 +127,7 @@ impl Tracer {
         Ok(self.translator.take_records())
     }
 
-    pub fn finish(mut self) -> Result<Vec<Record>> {
+    fn finish(mut self: Box<Self>) -> Result<Vec<Record>> {
         self.probes.stop_recording()?;
         let stopped_ns = now_ns()?;
         let disks = self.volumes.new_operations();
@@ -146,7 +151,9 @@ impl Tracer {
         self.translator.close_interval(stopped_ns, disks);
         Ok(self.translator.take_records())
     }
+}
 
+impl Tracer {
     fn drain(&mut self) -> Result<()> {
         let cells = self.probes.cells.drain()?;
         // After the cells, so that every event that explains one of them has been seen.
@@ -211,7 +218,7 @@ impl Tracer {
     fn report(&mut self, mut sleeper: Sleeper, until_ns: u64, in_flight_at_end: bool) {
         sleeper.call.observed_ns = until_ns.saturating_sub(self.started_ns);
         sleeper.call.in_flight_at_end = in_flight_at_end;
-        let (part, time_ns) = (measures::part(sleeper.part), sleeper.call.observed_ns);
+        let (part, time_ns) = (classify::part(sleeper.part), sleeper.call.observed_ns);
         self.translator
             .add_time(sleeper.charge, sleeper.lane, part, time_ns);
         self.translator.push(Record::Partial(sleeper.call));

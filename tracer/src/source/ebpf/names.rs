@@ -1,17 +1,17 @@
 //! Turns the probes' numbers into the model's names.
 
-use std::{collections::HashMap, path::Path};
+use std::collections::HashMap;
 
 use pgstrace_ebpf::{
     cell::WAIT_EVENT_UNREADABLE,
     config::SyscallTraits,
     event,
-    file_class::{self as shared, FileId, Name},
+    file_class::{self as shared, FileId},
     shape::Shape,
     task::{Call, Lane, RoleKey},
 };
 
-use super::{config::traits_of, events::c_string};
+use super::events::c_string;
 use crate::{
     host::syscall_table,
     model::{
@@ -20,6 +20,7 @@ use crate::{
         role::Role,
     },
     postgres::{layout::Layout, server::Server, sql::decode},
+    source::classify::{file_class, traits_of},
 };
 
 /// Bounds memory on a server that keeps making new tables.
@@ -150,30 +151,4 @@ impl Names {
         parts.reverse();
         Some(parts.join("/"))
     }
-}
-
-fn file_class(class: shared::FileClass) -> Option<FileClass> {
-    Some(match class {
-        shared::FileClass::RELATION => FileClass::Relation,
-        shared::FileClass::WAL | shared::FileClass::SYNCED_WAL => FileClass::Wal,
-        shared::FileClass::TEMP => FileClass::Temp,
-        shared::FileClass::SLRU => FileClass::Slru,
-        shared::FileClass::SOCKET => FileClass::Socket,
-        shared::FileClass::OTHER => FileClass::Other,
-        _ => return None,
-    })
-}
-
-/// Classifies the target of a link in `/proc/PID/fd`, as the probes would.
-pub fn class_of_path(path: &Path) -> shared::FileClass {
-    let name = |path: Option<&Path>| {
-        let text = path.and_then(Path::file_name).unwrap_or_default();
-        let mut name: Name = [0; _];
-        (name.iter_mut().zip(text.as_encoded_bytes())).for_each(|(to, from)| *to = *from);
-        name
-    };
-    if name(Some(path)).starts_with(b"socket:") {
-        return shared::FileClass::SOCKET;
-    }
-    shared::FileClass::of_file(&name(Some(path)), &name(path.parent()))
 }

@@ -85,12 +85,12 @@ pub struct Probes {
 
 impl Probes {
     /// Loads and attaches the programs. They follow no process yet.
-    pub fn load(server: &Server, volumes: &Volumes, options: &Options) -> Result<Self> {
+    pub fn load(server: &Server, volumes: &Volumes, options: &Options, cells: u32) -> Result<Self> {
         // Only kernels before 5.11 charge maps to this limit, and there the load says if it is low.
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
         let types = KernelTypes::load()?;
         let instruments = Instruments::survey(&types, server, volumes, &options.scope);
-        let settings = Plain(config::settings(options, &types, &instruments)?);
+        let settings = Plain(config::settings(options, cells, &types, &instruments)?);
         drop(types);
         let follows_ring = server.info.uses_io_uring() && instruments.has(Instrument::IoUring);
         let slow_ring = options.scope.slow_ns.map_or(4096, |_| SLOW_RING_BYTES);
@@ -98,8 +98,8 @@ impl Probes {
             .override_global("SETTINGS", &settings, true)
             .map_max_entries("TASKS", server.slots + SPARE_TASKS)
             .map_max_entries("SLOTS", server.slots)
-            .map_max_entries("CELLS_A", options.cells)
-            .map_max_entries("CELLS_B", options.cells)
+            .map_max_entries("CELLS_A", cells)
+            .map_max_entries("CELLS_B", cells)
             .map_max_entries("EVENTS", EVENT_RING_BYTES)
             .map_max_entries("SLOW_CALLS", slow_ring)
             .map_max_entries(
@@ -112,7 +112,7 @@ impl Probes {
         let (outer, used) = (take(&mut ebpf, "CELLS")?, take(&mut ebpf, "CELLS_USED")?);
         let tables = [take(&mut ebpf, "CELLS_A")?, take(&mut ebpf, "CELLS_B")?];
         let mut probes = Self {
-            cells: Cells::new(outer, used, tables, options.cells)?,
+            cells: Cells::new(outer, used, tables, cells)?,
             server: take(&mut ebpf, "SERVER")?,
             tasks: take(&mut ebpf, "TASKS")?,
             slots: take(&mut ebpf, "SLOTS")?,

@@ -34,6 +34,7 @@ use crate::{
     },
     postgres::{activity::RawStatement, server::Server},
     source::catalog::Catalog,
+    source::classify,
 };
 
 /// How many intervals calls wait for an event that names their owner.
@@ -195,7 +196,7 @@ impl Translator {
         self.offer(Item::InFlight(Box::new(*task), stopped_ns), self.interval);
         let call = &task.call;
         let observed_ns = stopped_ns.saturating_sub(call.started_ns.max(self.started_ns));
-        let part = measures::part(call.detail.part);
+        let part = classify::part(call.detail.part);
         self.add_unfinished_trip(
             call.charge,
             call.detail.lane,
@@ -281,7 +282,7 @@ impl Translator {
                     .wrapping_sub(self.started_ns)
                     .cast_signed(),
                 duration_ns: slow.duration_ns,
-                pid: Pid(slow.pid),
+                pid: Some(Pid(slow.pid)),
                 owner,
                 row: (self.names).row(RawRow::of(&slow.call, later_role.unwrap_or(slow.role))),
                 file: self
@@ -291,7 +292,7 @@ impl Translator {
                 result: slow.result,
             }),
             Item::InFlight(task, stopped_ns) => self.push(Record::Partial(PartialCall {
-                pid: Pid(task.pid),
+                pid: Some(Pid(task.pid)),
                 owner,
                 row: self.names.row(RawRow::of(&task.call, task.role)),
                 observed_ns: stopped_ns.saturating_sub(task.call.started_ns),
@@ -316,7 +317,7 @@ impl Translator {
         let parts_ns = Part::ALL.into_iter().zip(trip.parts_ns);
         self.catalog.add_slow_trip(SlowTrip {
             statement,
-            pid: Pid(trip.pid as u32),
+            pid: Some(Pid(trip.pid as u32)),
             start_ns: began_ns.wrapping_sub(self.started_ns).cast_signed(),
             duration_ns: trip.duration_ns,
             parts_ns: parts_ns.filter(|part| part.1 > 0).collect(),

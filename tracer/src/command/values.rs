@@ -1,0 +1,43 @@
+//! The values of flags that several commands have.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+
+use crate::model::{record::Scope, syscall::Syscall};
+
+/// From `-e`, `--slow` and `--raw-text`.
+pub fn scope(
+    names: &[String],
+    parse: fn(&str) -> Result<Syscall>,
+    slow: Option<Duration>,
+    raw_text: bool,
+) -> Result<Scope> {
+    let mut syscalls = names
+        .iter()
+        .map(|it| parse(it))
+        .collect::<Result<Vec<_>>>()?;
+    syscalls.sort();
+    syscalls.dedup();
+    Ok(Scope {
+        syscalls: (!syscalls.is_empty()).then_some(syscalls),
+        slow_ns: slow.map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX)),
+        raw_text,
+        ..Scope::default()
+    })
+}
+
+/// A bare number is seconds, as for `sleep`.
+pub fn duration(text: &str) -> Result<Duration> {
+    let unit = if text.parse::<f64>().is_ok() { "s" } else { "" };
+    let duration = humantime::parse_duration(&format!("{text}{unit}"));
+    let duration = duration.map_err(|_| anyhow!("write a duration such as 500ms, 30s or 5m"))?;
+    ensure!(!duration.is_zero(), "a trace needs some time, such as 30s");
+    Ok(duration)
+}
+
+/// A bare number is refused, as it could mean any of three units.
+pub fn threshold(text: &str) -> Result<Duration> {
+    let threshold = humantime::parse_duration(text);
+    threshold.map_err(|_| anyhow!("write a number and a unit, such as 500us, 10ms or 1s"))
+}

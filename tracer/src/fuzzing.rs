@@ -1,0 +1,131 @@
+//! What the fuzz targets in `fuzz/` run. Each feeds bytes to a reader, and whatever it accepts to
+//! every output. A panic is a bug.
+
+use std::io::Cursor;
+
+use anyhow::Result;
+
+use crate::{
+    analysis::{
+        diff::{Diff, Side},
+        selection::Selection,
+    },
+    capture,
+    model::{
+        fold::Fold,
+        profile::Profile,
+        record::{Record, Scope},
+    },
+    output::{self, Report},
+    postgres::sql::{self, Backslash},
+    source::strace::log::{Import, Lines, Options},
+};
+
+pub fn log(bytes: &[u8]) {
+    let Ok(records) = records_of_log(bytes) else {
+        return;
+    };
+    let profile = fold(records);
+    let by_process = profile.processes.iter().flat_map(|it| it.calls.values());
+    let by_process = by_process.fold(0u64, |sum, it| sum.saturating_add(it.count));
+    assert_eq!(
+        by_process,
+        profile.totals().sum().count,
+        "each call is in one row and one process"
+    );
+    // Rendering takes far longer than reading.
+    if bytes.len().is_multiple_of(8) {
+        render(profile);
+    }
+}
+
+/// The first byte chooses how the rest is read.
+pub fn sql(bytes: &[u8]) {
+    let Some((flags, text)) = bytes.split_first() else {
+        return;
+    };
+    let (backslash, cut) = (Backslash::for_setting(flags & 1 == 0), flags & 2 != 0);
+    sql::normalise(text, backslash, cut);
+
+    // No literal may show, wherever its statement is cut and whatever it holds.
+    let quoted = text
+        .iter()
+        .flat_map(|&it| std::iter::repeat_n(it, if it == b'\'' || it == b'\\' { 2 } else { 1 }));
+    let statement = [
+        b"select 'secret".to_vec(),
+        quoted.collect(),
+        b"secret' from t".to_vec(),
+    ]
+    .concat();
+    let length = if cut {
+        statement.len() * usize::from(flags >> 2) / 64
+    } else {
+        statement.len()
+    };
+    let normalised = sql::normalise(&statement[..length], backslash, cut);
+    assert!(!normalised.contains("secret"), "{normalised}");
+}
+
+/// Both as a whole file, and as records without their framing, whose checksums a fuzzer cannot get
+/// right.
+pub fn capture(bytes: &[u8]) {
+    for file in [bytes.to_vec(), capture::reframe(bytes)] {
+        let mut fold = Fold::default();
+        if capture::read_into(&mut fold, &file[..], "input").is_ok()
+            && let Ok(profile) = fold.finish()
+        {
+            render(profile);
+        }
+    }
+}
+
+pub(crate) fn records_of_log(bytes: &[u8]) -> Result<Vec<Record>> {
+    let scope = Scope {
+        slow_ns: Some(1_000_000),
+        ..Scope::default()
+    };
+    let (options, mut records) = (
+        Options {
+            scope,
+            ..Options::default()
+        },
+        Vec::new(),
+    );
+    let lines = Lines::new("log".into(), Box::new(Cursor::new(bytes.to_vec())))?;
+    Import::new(&options, |more| {
+        records.extend(more);
+        Ok(())
+    })
+    .read(lines)?;
+    Ok(records)
+}
+
+/// # Panics
+/// If a source's own stream is not sound.
+pub(crate) fn fold(records: Vec<Record>) -> Profile {
+    let mut fold = Fold::default();
+    let pushed = records.into_iter().try_for_each(|it| fold.push(it));
+    pushed.and_then(|()| fold.finish()).expect("a sound stream")
+}
+
+fn render(profile: Profile) {
+    let side = |label: &str| Side::new(label.into(), profile.clone(), &Selection::default());
+    let diff = Diff::of(vec![side("a"), side("b")]);
+    for text in output::in_every_format(&Report::of(profile, Selection::default(), None), &diff) {
+        let is_harmless = |it: char| !it.is_control() || it == '\n';
+        assert!(
+            anstream::adapter::strip_str(&text).all(|it| it.chars().all(is_harmless)),
+            "{text:?}"
+        );
+    }
+}
+
+/// The same cases in every run, so that a test fails only when the code has changed.
+#[cfg(test)]
+pub(crate) fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(18),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,30 @@
+//! When something happened and in which process, as far as a trace knows.
+
+use crate::{
+    model::{
+        profile::Profile,
+        record::{Clock, Pid},
+    },
+    units,
+};
+
+pub fn time(profile: &Profile, offset_ns: i64) -> String {
+    match profile.header.clock {
+        Clock::Unix | Clock::TimeOfDay => {
+            units::timestamp(profile.clock_ns_at(offset_ns))[11..23].into()
+        }
+        Clock::Elapsed => format!("{:+.3} s", offset_ns as f64 / 1e9),
+        Clock::Absent => units::NONE.into(),
+    }
+}
+
+/// How long a call in flight was seen.
+pub fn observed(profile: &Profile, ns: u64) -> String {
+    profile
+        .observed_ns(ns)
+        .map_or_else(|| "unknown".into(), units::duration)
+}
+
+pub fn pid(pid: Option<Pid>) -> String {
+    pid.map_or_else(|| "unknown".into(), |it| it.0.to_string())
+}

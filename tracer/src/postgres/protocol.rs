@@ -1,0 +1,174 @@
+//! The messages between a client and its backend, of which only the start may be visible.
+
+use memchr::memchr;
+
+/// Longer messages exist, but bytes that only look like a header mostly claim more than this.
+const LONGEST_LIKELY: u32 = 1 << 24;
+
+const SSL_REQUEST: u32 = 80_877_103;
+const GSS_REQUEST: u32 = 80_877_104;
+const CANCEL_REQUEST: u32 = 80_877_102;
+
+/// The start of a C string.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Text<'a> {
+    pub bytes: &'a [u8],
+    pub is_whole: bool,
+}
+
+impl<'a> Text<'a> {
+    pub fn whole(self) -> Option<&'a [u8]> {
+        self.is_whole.then_some(self.bytes)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request<'a> {
+    Query(Text<'a>),
+    Parse {
+        name: Text<'a>,
+        sql: Text<'a>,
+    },
+    Bind {
+        portal: Text<'a>,
+        name: Text<'a>,
+    },
+    Execute {
+        portal: Text<'a>,
+    },
+    /// Of a prepared statement.
+    Close {
+        name: Text<'a>,
+    },
+    FunctionCall,
+    CopyData,
+    Terminate,
+    /// Describe, a portal's Close, Sync, Flush or a password.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Greeting<'a> {
+    /// `database` is `None` if it is not visible.
+    Startup {
+        database: Option<&'a [u8]>,
+        replication: bool,
+    },
+    /// For encryption, or to cancel a query.
+    Special,
+}
+
+fn length(bytes: &[u8]) -> Option<u32> {
+    bytes.first_chunk().copied().map(u32::from_be_bytes)
+}
+
+fn text(bytes: &[u8]) -> (Text<'_>, &[u8]) {
+    match memchr(0, bytes) {
+        Some(end) => (
+            Text {
+                bytes: &bytes[..end],
+                is_whole: true,
+            },
+            &bytes[end + 1..],
+        ),
+        None => (
+            Text {
+                bytes,
+                is_whole: false,
+            },
+            &[],
+        ),
+    }
+}
+
+/// The message that `visible` starts with, and its whole size.
+pub fn request(visible: &[u8]) -> Option<(Request<'_>, usize)> {
+    let (&tag, rest) = visible.split_first()?;
+    let size = length(rest).filter(|it| (4..LONGEST_LIKELY).contains(it))? as usize + 1;
+    let (first, rest) = text(&visible[5..size.min(visible.len())]);
+    let request = match tag {
+        b'Q' => Request::Query(first),
+        b'P' => Request::Parse {
+            name: first,
+            sql: text(rest).0,
+        },
+        b'B' => Request::Bind {
+            portal: first,
+            name: text(rest).0,
+        },
+        b'E' => Request::Execute { portal: first },
+        b'C' if first.bytes.starts_with(b"S") => Request::Close {
+            name: Text {
+                bytes: &first.bytes[1..],
+                ..first
+            },
+        },
+        b'F' => Request::FunctionCall,
+        b'd' | b'c' | b'f' => Request::CopyData,
+        b'X' => Request::Terminate,
+        b'D' | b'C' | b'S' | b'H' | b'p' => Request::Other,
+        _ => return None,
+    };
+    Some((request, size))
+}
+
+/// A connection's first message, which has no tag.
+pub fn greeting(visible: &[u8], size: usize) -> Option<Greeting<'_>> {
+    let code = length(visible.get(4..)?).filter(|_| length(visible) == size.try_into().ok())?;
+    if [SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST].contains(&code) {
+        return Some(Greeting::Special);
+    }
+    let (mut rest, mut parameters) = (&visible[8..], Vec::new());
+    while let (
+        Text {
+            bytes: name @ [_, ..],
+            is_whole: true,
+        },
+        after,
+    ) = text(rest)
+    {
+        let (value, after) = text(after);
+        parameters.push((name, value));
+        rest = after;
+    }
+    let value = |name: &[u8]| parameters.iter().find(|it| it.0 == name).map(|it| it.1);
+    // Without one, the database is the user's own.
+    let database = value(b"database").or(value(b"user").filter(|_| visible.len() == size));
+    (code >> 16 == 3).then(|| Greeting::Startup {
+        database: database.and_then(Text::whole),
+        replication: value(b"replication")
+            .is_some_and(|it| !matches!(it.bytes, b"false" | b"off" | b"no" | b"0")),
+    })
+}
+
+/// The kind of TLS record that `visible` starts with.
+pub fn tls_record(visible: &[u8]) -> Option<TlsRecord> {
+    match visible {
+        [0x17, 3, 1..=4, _, _, ..] => Some(TlsRecord::Data),
+        [0x14..=0x16, 3, 1..=4, _, _, ..] => Some(TlsRecord::Handshake),
+        _ => None,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TlsRecord {
+    Handshake,
+    Data,
+}
+
+/// If a whole reply ends with ReadyForQuery, whether a transaction is open.
+pub fn ends_ready(reply: &[u8]) -> Option<bool> {
+    match reply {
+        [.., b'Z', 0, 0, 0, 5, status @ (b'I' | b'T' | b'E')] => Some(*status != b'I'),
+        _ => None,
+    }
+}
+
+/// Whether a reply asks the client for COPY data.
+pub fn begins_copy(mut reply: &[u8]) -> bool {
+    // In the extended protocol, the answers to Parse, Bind and Describe come first.
+    while let [b'1' | b'2' | b'n', 0, 0, 0, 4, rest @ ..] = reply {
+        reply = rest;
+    }
+    matches!(reply, [b'G' | b'W', 0, 0, _, _, 0 | 1, ..])
+}

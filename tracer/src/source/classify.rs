@@ -1,0 +1,94 @@
+//! What kind of call or file something is, decided alike for every source.
+
+use std::path::Path;
+
+use pgstrace_ebpf::{
+    config::SyscallTraits,
+    file_class::{self as shared, Name},
+};
+
+use crate::model::{calls::FileClass, part::Part, syscall::Syscall};
+
+const TAKES_FD: &str = "\
+    accept accept4 bind close connect copy_file_range dup dup2 dup3 epoll_ctl epoll_pwait \
+    epoll_pwait2 epoll_wait fadvise64 fadvise64_64 fallocate fchdir fchmod fchown fcntl fdatasync flock fstat \
+    fstatfs fsync ftruncate getdents64 getpeername getsockname getsockopt io_uring_enter \
+    io_uring_register ioctl listen lseek readahead setsockopt shutdown sync_file_range syncfs";
+
+#[rustfmt::skip]
+const TRAITS_BY_NAME: [(SyscallTraits, &str); 14] = [
+    (SyscallTraits::TAKES_FD, TAKES_FD),
+    (SyscallTraits::RETURNS_FD, "open openat openat2 creat"),
+    (SyscallTraits::TAKES_LENGTH, "fadvise64 fadvise64_64 sync_file_range"),
+    (SyscallTraits::POSITIONED, "pread64 preadv pwrite64 pwritev"),
+    (SyscallTraits::RECEIVES, "recvfrom"),
+    (SyscallTraits::SENDS, "sendto"),
+    (SyscallTraits::CLOSES_FD, "close"),
+    (SyscallTraits::CLOSES_ANY, "dup2 dup3 close_range"),
+    (SyscallTraits::ADVISES, "fadvise64 fadvise64_64"),
+    (SyscallTraits::SYNCS, "fsync fdatasync sync_file_range syncfs"),
+    (SyscallTraits::SIGNALS, "kill"),
+    (SyscallTraits::FUTEX, "futex"),
+    (SyscallTraits::SLEEPS, "nanosleep clock_nanosleep select pselect6"),
+    (SyscallTraits::ENTERS_RING, "io_uring_enter"),
+];
+
+pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
+    let named = TRAITS_BY_NAME.iter().filter(|it| syscall.is_among(it.1));
+    let mut traits = named.fold(SyscallTraits(0), |all, entry| all.with(entry.0));
+    if syscall.reads() || syscall.writes() {
+        traits = traits.with(SyscallTraits::TAKES_FD.with(SyscallTraits::RETURNS_BYTES));
+    }
+    let implied = [
+        (syscall.reads(), SyscallTraits::READS),
+        (syscall.writes(), SyscallTraits::WRITES),
+        (syscall.polls(), SyscallTraits::POLLS),
+    ];
+    for (_, more) in implied.into_iter().filter(|it| it.0) {
+        traits = traits.with(more);
+    }
+    traits
+}
+
+pub fn part(shared: pgstrace_ebpf::part::Part) -> Part {
+    *Part::ALL.get(usize::from(shared.0)).unwrap_or(&Part::Other)
+}
+
+pub fn file_class(class: shared::FileClass) -> Option<FileClass> {
+    Some(match class {
+        shared::FileClass::RELATION => FileClass::Relation,
+        shared::FileClass::WAL | shared::FileClass::SYNCED_WAL => FileClass::Wal,
+        shared::FileClass::TEMP => FileClass::Temp,
+        shared::FileClass::SLRU => FileClass::Slru,
+        shared::FileClass::SOCKET => FileClass::Socket,
+        shared::FileClass::OTHER => FileClass::Other,
+        _ => return None,
+    })
+}
+
+/// Classifies the target of a link in `/proc/PID/fd`, as the probes would.
+pub fn class_of_path(path: &Path) -> shared::FileClass {
+    let mut parts = path.as_os_str().as_encoded_bytes().rsplit(|&it| it == b'/');
+    let [file, directory] = [(); 2].map(|()| {
+        let (text, mut name): (_, Name) = (parts.next().unwrap_or_default(), [0; _]);
+        let length = text.len().min(name.len());
+        name[..length].copy_from_slice(&text[..length]);
+        name
+    });
+    if file.starts_with(b"socket:") {
+        return shared::FileClass::SOCKET;
+    }
+    shared::FileClass::of_file(&file, &directory)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_listed_name_is_a_syscall() {
+        for name in TRAITS_BY_NAME.iter().flat_map(|it| it.1.split_whitespace()) {
+            assert!(crate::host::syscall_table::exists_anywhere(name), "{name}");
+        }
+    }
+}

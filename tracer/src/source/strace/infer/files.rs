@@ -1,0 +1,192 @@
+//! A process's descriptors, and the class of each: by its path, or else by what is done with it.
+
+use std::{cell::Cell, ffi::OsStr, hash::BuildHasher, os::unix::ffi::OsStrExt, path::Path, rc::Rc};
+
+use memchr::memrchr_iter;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::{
+    model::calls::FileClass,
+    postgres::sql::decode,
+    source::{
+        classify::{class_of_path, file_class},
+        strace::{
+            parse::{
+                kinds::{Kind, Verb},
+                timekeeper::Moment,
+            },
+            syntax::arguments::{self, Descriptor},
+        },
+    },
+};
+
+const LONGEST_PATH: usize = 4096;
+/// Far above `max_files_per_process`. A log that lacks its `close` calls could go on for ever.
+const MOST_DESCRIPTORS: usize = 1 << 16;
+
+/// Tells files apart, in every process alike. 0 where the path is unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FileId(u64);
+
+pub struct File {
+    pub class: Cell<FileClass>,
+    /// From the data directory, where it lies in there.
+    pub path: Option<String>,
+    pub id: FileId,
+    /// It is open with `O_DSYNC`, so that each write is a sync too.
+    pub is_synced: bool,
+    /// When it was found in `/proc`, if it was.
+    pub looked_up_ns: Option<u64>,
+    /// What `-y` called it.
+    label: Box<[u8]>,
+}
+
+impl File {
+    pub fn of_class(class: FileClass) -> Self {
+        Self {
+            class: class.into(),
+            path: None,
+            id: FileId::default(),
+            is_synced: false,
+            looked_up_ns: None,
+            label: Box::default(),
+        }
+    }
+
+    /// For a path, or the target of a link in `/proc/PID/fd`, or what `-yy` makes of that.
+    pub fn at(path: &[u8], is_synced: bool) -> Self {
+        let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+        if !path.starts_with(b"/") && path.contains(&b':') {
+            let is_socket = [&b"socket"[..], b"TCP", b"UDP", b"UNIX"]
+                .iter()
+                .any(|it| path.starts_with(it));
+            return Self::of_class(if is_socket {
+                FileClass::Socket
+            } else {
+                FileClass::Other
+            });
+        }
+        let class = file_class(class_of_path(Path::new(OsStr::from_bytes(path))));
+        let directories: [&[u8]; 4] = [b"/base/", b"/global/", b"/pg_wal/", b"/pg_tblspc/"];
+        let start = memrchr_iter(b'/', path)
+            .find(|&at| directories.iter().any(|it| path[at..].starts_with(it)));
+        let path = &path[start.map_or(0, |it| it + 1)..];
+        Self {
+            path: Some(decode(path)),
+            id: FileId(FxBuildHasher.hash_one(path)),
+            is_synced,
+            ..Self::of_class(class.unwrap_or(FileClass::Other))
+        }
+    }
+
+    fn labelled(label: &[u8], is_synced: bool) -> Self {
+        let (mut path, mut rest) = (Vec::with_capacity(label.len()), label);
+        while let Some(after_quote) = arguments::unescape(rest, LONGEST_PATH, &mut path) {
+            path.push(b'"');
+            rest = after_quote;
+        }
+        Self {
+            label: label.into(),
+            ..Self::at(&path, is_synced)
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Descriptors(FxHashMap<u32, Rc<File>>);
+
+impl Descriptors {
+    pub fn set(&mut self, number: u32, file: File) -> Rc<File> {
+        if self.0.len() >= MOST_DESCRIPTORS {
+            self.0.clear();
+        }
+        let file = Rc::new(file);
+        self.0.insert(number, file.clone());
+        file
+    }
+
+    pub fn close(&mut self, number: u32, when: Option<Moment>) {
+        // strace runs ahead of its reader, so a look-up can find the descriptor's next file.
+        if let (Some(file), Some(when)) = (self.0.remove(&number), when)
+            && file.looked_up_ns > Some(when.ns)
+        {
+            file.class.set(FileClass::Unknown);
+        }
+    }
+
+    /// `after_result` has the label, if there is one.
+    pub fn open(
+        &mut self,
+        number: u32,
+        arguments: &[u8],
+        after_result: &[u8],
+        scratch: &mut Vec<u8>,
+    ) -> Rc<File> {
+        let flags = arguments
+            .rsplit(|&it| it == b'"')
+            .next()
+            .unwrap_or_default();
+        let is_synced = flags.windows(4).any(|it| it == b"SYNC");
+        let file = match arguments::label(after_result) {
+            Some((label, _)) => File::labelled(label, is_synced),
+            None if arguments::string(arguments, LONGEST_PATH, scratch).is_some() => {
+                File::at(scratch, is_synced)
+            }
+            None => File::of_class(FileClass::Unknown),
+        };
+        self.set(number, file)
+    }
+
+    /// `look_up` is for a descriptor that was opened before the trace.
+    pub fn get(
+        &mut self,
+        descriptor: &Descriptor<'_>,
+        look_up: impl FnOnce() -> Option<File>,
+    ) -> Rc<File> {
+        let file = match (self.0.get(&descriptor.number), descriptor.label) {
+            (Some(known), label) if label.is_none_or(|it| *it == *known.label) => {
+                return known.clone();
+            }
+            (_, Some(label)) => File::labelled(label, false),
+            (_, None) => look_up().unwrap_or_else(|| File::of_class(FileClass::Unknown)),
+        };
+        self.set(descriptor.number, file)
+    }
+}
+
+/// The class that a call shows its file to have. `arguments` are those after the descriptor.
+pub fn class_by_behaviour(
+    kind: &Kind,
+    arguments: &[u8],
+    scratch: &mut Vec<u8>,
+) -> Option<FileClass> {
+    let name = kind.syscall.0.as_str();
+    match kind.verb {
+        Verb::Receive | Verb::Send | Verb::Accept => Some(FileClass::Socket),
+        Verb::Poll | Verb::EnterRing => Some(FileClass::Other),
+        // The server uses these for nothing else.
+        Verb::Sync if name == "fdatasync" => Some(FileClass::Wal),
+        Verb::Advise if arguments.ends_with(b"WILLNEED") => Some(FileClass::Relation),
+        Verb::Seek if arguments.ends_with(b" 0, SEEK_END") => Some(FileClass::Relation),
+        Verb::Read | Verb::Write => {
+            arguments::string(arguments, 20, scratch)?;
+            class_by_contents(scratch, name == "read" && arguments.ends_with(b", 1024"))
+        }
+        _ if name == "epoll_ctl" => Some(FileClass::Other),
+        _ => {
+            matches!(name, "getsockname" | "getsockopt" | "setsockopt").then_some(FileClass::Socket)
+        }
+    }
+}
+
+fn class_by_contents(start: &[u8], may_be_signalfd: bool) -> Option<FileClass> {
+    match start {
+        // A page's header has its layout version, 4, and its size.
+        _ if start.get(18..20) == Some(&[4, 0x20]) => Some(FileClass::Relation),
+        // A WAL page's has a magic number, flags and a timeline.
+        [_, 0xd0 | 0xd1, 0..=0x0f, 0, _, _, 0, 0, ..] => Some(FileClass::Wal),
+        // SIGURG.
+        [23, 0, 0, 0, ..] if may_be_signalfd => Some(FileClass::Other),
+        _ => None,
+    }
+}

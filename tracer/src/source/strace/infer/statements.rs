@@ -1,0 +1,83 @@
+//! Defines the statements that a trace meets, without normalising a repeated text again.
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    model::record::Owner,
+    postgres::{activity::RawStatement, protocol::Text, sql::Backslash},
+    source::catalog::Catalog,
+};
+
+/// In bytes. Texts with literals seldom repeat, so it starts afresh when full.
+const MOST_REMEMBERED: usize = 1 << 20;
+
+pub struct Statements {
+    pub catalog: Catalog,
+    keeps_raw_text: bool,
+    recent: FxHashMap<Box<[u8]>, Owner>,
+    remembered: usize,
+    key: Vec<u8>,
+}
+
+impl Statements {
+    pub fn new(keeps_raw_text: bool) -> Self {
+        Self {
+            catalog: Catalog::default(),
+            keeps_raw_text,
+            recent: FxHashMap::default(),
+            remembered: 0,
+            key: Vec::new(),
+        }
+    }
+
+    /// One that a client sent. `database` is empty if unknown.
+    pub fn sent(&mut self, sql: Text<'_>, database: &[u8]) -> Owner {
+        self.remember(&[&[u8::from(sql.is_whole)], database, sql.bytes], || {
+            RawStatement {
+                query_id: None,
+                database_oid: None,
+                database: database.into(),
+                text: sql.bytes.into(),
+                is_sql: true,
+                backslash: Backslash::Ordinary,
+                cut: !sql.is_whole,
+                untracked: false,
+            }
+        })
+    }
+
+    /// One that was read from the server's memory.
+    pub fn held(&mut self, raw: &RawStatement) -> Owner {
+        let id = raw.query_id.map_or(0, |it| it.0).to_le_bytes();
+        let oid = raw.database_oid.map_or(0, |it| it.0).to_le_bytes();
+        let flags = [2 + u8::from(raw.cut), raw.backslash as u8];
+        // The round trips of an untracked session are seen in its messages.
+        self.remember(&[&flags, &id, &oid, &raw.database, &raw.text], || {
+            RawStatement {
+                untracked: false,
+                ..raw.clone()
+            }
+        })
+    }
+
+    fn remember(&mut self, key: &[&[u8]], raw: impl FnOnce() -> RawStatement) -> Owner {
+        self.key.clear();
+        for part in key {
+            self.key.extend(*part);
+            self.key.push(0);
+        }
+        if let Some(&owner) = self.recent.get(&self.key[..]) {
+            return owner;
+        }
+        let owner = self
+            .catalog
+            .define_statement(raw().into_statement(self.keeps_raw_text));
+        self.remembered += self.key.len();
+        if self.remembered > MOST_REMEMBERED {
+            self.recent.clear();
+            self.remembered = 0;
+        }
+        self.recent.insert(self.key[..].into(), owner);
+        owner
+    }
+}

@@ -1,0 +1,69 @@
+//! Answers questions about a traced process from `/proc`.
+
+use std::{fs, os::unix::ffi::OsStrExt, sync::Arc};
+
+use super::now_ns;
+use crate::{
+    host::process::HostPid,
+    model::{calls::FileClass, record::Pid, role::Role},
+    postgres::{glimpse::Lens, server::Server, title::Titles},
+    source::strace::infer::{Identity, Machine, files::File},
+};
+
+pub struct Proc {
+    pub postmaster: HostPid,
+    pub titles: Titles,
+    /// It knows what a title leaves out: the type of an extension's worker.
+    pub server: Option<Arc<Server>>,
+}
+
+impl Machine for Proc {
+    fn server_pid(&self, pid: u32) -> Option<Pid> {
+        let process = HostPid(pid.cast_signed());
+        // One that is gone already was most likely a short connection.
+        let is_servers = process
+            .stat()
+            .is_none_or(|it| [it.pid, it.ppid].contains(&self.postmaster.0));
+        is_servers.then(|| Pid(process.in_own_namespace().unwrap_or(pid)))
+    }
+
+    fn identity(&self, pid: u32) -> Option<Identity> {
+        let process = HostPid(pid.cast_signed());
+        if process == self.postmaster {
+            return Some(Identity {
+                role: Role::postmaster(),
+                database: None,
+                leader: None,
+            });
+        }
+        let title = fs::read(process.path("cmdline")).ok()?;
+        let title = self
+            .titles
+            .parse(&String::from_utf8_lossy(title.split(|&it| it == 0).next()?))?;
+        let in_memory = || Lens::on(process)?.role(self.server.as_deref()?);
+        Some(Identity {
+            role: (title.role.0 == Role::BACKGROUND_WORKER)
+                .then(in_memory)
+                .flatten()
+                .unwrap_or(title.role),
+            database: title.database,
+            leader: title.leader.map(Pid),
+        })
+    }
+
+    fn file(&self, pid: u32, descriptor: u32) -> Option<File> {
+        let process = HostPid(pid.cast_signed());
+        let target = fs::read_link(process.path(&format!("fd/{descriptor}"))).ok()?;
+        let mut file = File::at(target.as_os_str().as_bytes(), false);
+        file.is_synced =
+            file.class.get() == FileClass::Wal && is_synced(process, descriptor) == Some(true);
+        file.looked_up_ns = Some(now_ns());
+        Some(file)
+    }
+}
+
+fn is_synced(process: HostPid, descriptor: u32) -> Option<bool> {
+    let info = fs::read_to_string(process.path(&format!("fdinfo/{descriptor}"))).ok()?;
+    let flags = info.lines().find_map(|it| it.strip_prefix("flags:"))?;
+    Some(i32::from_str_radix(flags.trim(), 8).ok()? & nix::libc::O_DSYNC != 0)
+}

@@ -1,0 +1,248 @@
+//! Runs strace on a server, and reads its output as it comes.
+
+mod channel;
+mod listener;
+mod machine;
+mod program;
+mod subject;
+mod witness;
+
+use std::{
+    collections::HashSet,
+    sync::mpsc::{self, Receiver, RecvTimeoutError},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::{Result, anyhow, ensure};
+
+pub use self::subject::Subject;
+use self::{
+    channel::Channel,
+    listener::{Message, Setup},
+    program::{Arguments, Program},
+};
+use super::pipeline;
+use crate::{
+    host::{
+        process::{self, HostPid},
+        ptrace,
+    },
+    model::{quality::Note, record::Record},
+    source::{Options, Tracing},
+};
+
+/// `docs/strace.md` has the measurement.
+pub const SLOWDOWN: &str =
+    "Under strace a busy server keeps only a sixth to a quarter of its throughput";
+
+const TIME_TO_ATTACH: Duration = Duration::from_secs(60);
+/// For a process that slipped by to end by itself, as a short connection does.
+const TIME_TO_LEAVE: Duration = Duration::from_millis(300);
+const ATTEMPTS: u32 = 5;
+
+pub struct Tracer {
+    program: Program,
+    messages: Receiver<Message>,
+    listener: JoinHandle<Result<()>>,
+    records: Vec<Record>,
+    notes: Vec<Record>,
+    /// `None` once the trace has begun.
+    attached: Option<HashSet<HostPid>>,
+    complaints: Vec<String>,
+    postmaster: HostPid,
+    /// Whose exit leaves nothing to trace: the chosen backends, or else the postmaster.
+    subjects: Vec<HostPid>,
+    /// strace has exited, and all that it wrote has been read.
+    is_over: bool,
+}
+
+/// The clock of `-ttt`.
+fn now_ns() -> u64 {
+    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
+    since_epoch.unwrap_or_default().as_nanos() as u64
+}
+
+impl Tracer {
+    pub fn start(
+        subject: Subject,
+        options: &Options,
+        mut at_last_moment: impl FnMut() -> Result<()>,
+    ) -> Result<Self> {
+        // Each process's memory takes a descriptor.
+        process::allow_many_open_files();
+        let mut attempts = 1..ATTEMPTS;
+        loop {
+            at_last_moment()?;
+            let pids = subject.processes(options);
+            ensure!(
+                !pids.is_empty(),
+                "the chosen backends have exited; take a pid from pg_stat_activity"
+            );
+            let mut tracer = Self::spawn(&subject, options, &pids)?;
+            tracer.await_attachment(&pids)?;
+            let missed = if options.backends.is_empty() {
+                tracer.slipped_by(&subject, options)
+            } else {
+                0
+            };
+            if missed > 0 && attempts.next().is_some() {
+                continue;
+            }
+            if missed > 0 {
+                tracer.note(
+                    format!(
+                        "Processes not traced because they began while strace attached: {missed}."
+                    ),
+                    true,
+                );
+            }
+            if let Err(reason) = &subject.memory {
+                tracer.note(
+                    format!("Queries come from their clients' messages alone, as {reason}."),
+                    false,
+                );
+            }
+            (tracer.attached, tracer.complaints) = (None, Vec::new());
+            return Ok(tracer);
+        }
+    }
+
+    fn spawn(subject: &Subject, options: &Options, pids: &[HostPid]) -> Result<Self> {
+        let server = subject.memory.clone().ok();
+        let (channel, output) = Channel::new(server.is_some())?;
+        let arguments = Arguments {
+            pids,
+            follows_forks: options.backends.is_empty(),
+            shows_replies: server.is_none(),
+        };
+        let why_no_state = subject.memory.as_ref().err().map(String::as_str);
+        let mut header =
+            pipeline::header(subject.info.clone(), options.scope.clone(), why_no_state);
+        header.started_ns = now_ns();
+        let (sender, messages) = mpsc::channel();
+        let postmaster = subject.cluster.postmaster;
+        let setup = Setup {
+            header,
+            postmaster,
+            server,
+            channel,
+            messages: sender,
+        };
+        Ok(Self {
+            listener: thread::Builder::new().spawn(|| listener::listen(setup))?,
+            program: Program::spawn(&arguments, output)?,
+            messages,
+            records: Vec::new(),
+            notes: Vec::new(),
+            attached: Some(HashSet::new()),
+            complaints: Vec::new(),
+            postmaster,
+            subjects: if options.backends.is_empty() {
+                vec![postmaster]
+            } else {
+                options.backends.clone()
+            },
+            is_over: false,
+        })
+    }
+
+    /// Takes all messages that have come, after waiting this long for the first.
+    fn receive(&mut self, mut patience: Duration) {
+        loop {
+            match self.messages.recv_timeout(std::mem::take(&mut patience)) {
+                Ok(Message::Attached(pid)) => {
+                    self.attached.iter_mut().for_each(|it| _ = it.insert(pid))
+                }
+                Ok(Message::Complaint(text)) => self.complaints.push(text),
+                Ok(Message::Records(records)) => self.records.extend(records),
+                Err(error) => return self.is_over = error == RecvTimeoutError::Disconnected,
+            }
+        }
+    }
+
+    fn await_attachment(&mut self, pids: &[HostPid]) -> Result<()> {
+        let deadline = Instant::now() + TIME_TO_ATTACH;
+        for &pid in pids {
+            while !self.attached.as_ref().is_some_and(|it| it.contains(&pid))
+                && pid.stat().is_some()
+            {
+                // Older versions do not name the process, and go on with the others.
+                let refusal = self.complaints.iter().find(|it| {
+                    it.contains("not permitted")
+                        && (it.contains(&format!(" {pid})")) || it.contains("..."))
+                });
+                if refusal.is_some() || self.is_over || Instant::now() > deadline {
+                    let said = refusal.or(self.complaints.last()).cloned();
+                    self.program.stop();
+                    return Err(ptrace::explain_refusal(
+                        pid,
+                        said.as_deref().unwrap_or("it gave no reason"),
+                    ));
+                }
+                self.receive(Duration::from_millis(5));
+            }
+        }
+        Ok(())
+    }
+
+    /// How many processes were forked after the listing and before strace had the postmaster.
+    fn slipped_by(&self, subject: &Subject, options: &Options) -> usize {
+        let mut untraced = subject.processes(options);
+        let deadline = Instant::now() + TIME_TO_LEAVE;
+        loop {
+            untraced.retain(|it| it.tracer().is_none() && it.stat().is_some());
+            if untraced.is_empty() || Instant::now() > deadline {
+                return untraced.len();
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    fn note(&mut self, text: String, incomplete: bool) {
+        self.notes.push(Record::Note(Note { text, incomplete }));
+    }
+}
+
+impl Tracing for Tracer {
+    fn has_nothing_left(&self) -> bool {
+        self.is_over || self.subjects.iter().all(|it| it.stat().is_none())
+    }
+
+    fn poll(&mut self) -> Result<Vec<Record>> {
+        self.receive(Duration::ZERO);
+        Ok(std::mem::take(&mut self.records))
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<Vec<Record>> {
+        let has_subjects = self.subjects.iter().any(|it| it.stat().is_some());
+        if self.postmaster.stat().is_none() {
+            self.note(
+                "The server stopped during the trace. A restarted server is not traced.".into(),
+                true,
+            );
+        } else if self.program.has_exited() && has_subjects {
+            let said = self
+                .complaints
+                .last()
+                .map(|it| format!(" It said \"{it}\"."));
+            self.note(
+                format!(
+                    "strace ended before the trace did, so later calls are missing.{}",
+                    said.unwrap_or_default()
+                ),
+                true,
+            );
+        }
+        self.program.stop();
+        while !self.is_over {
+            self.receive(Duration::from_secs(1));
+        }
+        let listened = self
+            .listener
+            .join()
+            .map_err(|_| anyhow!("the reader of strace's output failed"))?;
+        listened.map_err(|error| anyhow!("cannot read strace's output: {error}"))?;
+        Ok([self.records, self.notes].concat())
+    }
+}

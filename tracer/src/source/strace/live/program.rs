@@ -1,0 +1,117 @@
+//! The strace process, which must never outlive pgstrace.
+
+use std::{
+    io,
+    os::{fd::OwnedFd, unix::process::CommandExt},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+use nix::{
+    sys::{
+        prctl,
+        signal::{self, Signal},
+    },
+    unistd::{self, Pid},
+};
+
+use crate::host::process::HostPid;
+
+/// It detaches from a process only once that leaves an uninterruptible call.
+const TIME_TO_DETACH: Duration = Duration::from_secs(5);
+
+/// Their buffers hold tables' contents, which would be slow to print and are nobody's business.
+const UNDECODED: &str = "raw=read,write,readv,writev,pread64,pwrite64,preadv,pwritev";
+
+pub struct Program(Child);
+
+pub struct Arguments<'a> {
+    pub pids: &'a [HostPid],
+    pub follows_forks: bool,
+    pub shows_replies: bool,
+}
+
+fn missing(error: &io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::NotFound => anyhow!(
+            "strace is not installed, or not on the PATH. Install it, as with `sudo apt install \
+             strace` or `sudo dnf install strace`."
+        ),
+        _ => anyhow!("cannot run strace: {error}"),
+    }
+}
+
+impl Program {
+    pub fn require_installed() -> Result<()> {
+        let version = Command::new("strace")
+            .arg("-V")
+            .stdin(Stdio::null())
+            .output();
+        version.map(drop).map_err(|it| missing(&it))
+    }
+
+    /// Only from the main thread, since the kernel signals strace when the spawning thread ends.
+    pub fn spawn(arguments: &Arguments<'_>, output: OwnedFd) -> Result<Self> {
+        let mut command = Command::new("strace");
+        // As much as a backend reads at once.
+        command.args(["-ttt", "-T", "-s", "8192", "-e"]);
+        command.arg(format!(
+            "{UNDECODED}{}",
+            if arguments.shows_replies {
+                ""
+            } else {
+                ",sendto"
+            }
+        ));
+        if arguments.follows_forks {
+            command.args(["-f", "-b", "execve"]);
+        }
+        command.args(arguments.pids.iter().map(|it| format!("-p{it}")));
+        command
+            .env("LC_ALL", "C")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(output);
+        let parent = unistd::getpid();
+        let tie_to_parent = move || {
+            // Out of the terminal's reach, where Ctrl-Z would stop it, and the server with it.
+            unistd::setsid()?;
+            signal::SigSet::empty().thread_set_mask()?;
+            // Unlike SIGKILL, this lets it pass on a signal that it has intercepted.
+            prctl::set_pdeathsig(Signal::SIGTERM)?;
+            if unistd::getppid() == parent {
+                Ok(())
+            } else {
+                Err(io::ErrorKind::Interrupted.into())
+            }
+        };
+        // SAFETY: the closure only makes syscalls, and neither allocates nor locks.
+        unsafe { command.pre_exec(tie_to_parent) };
+        command.spawn().map(Self).map_err(|it| missing(&it))
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        !matches!(self.0.try_wait(), Ok(None))
+    }
+
+    /// Has it detach from every process. If it takes too long, the kernel does that.
+    pub fn stop(&mut self) {
+        if self.has_exited() {
+            return;
+        }
+        let _ = signal::kill(Pid::from_raw(self.0.id().cast_signed()), Signal::SIGTERM);
+        let deadline = Instant::now() + TIME_TO_DETACH;
+        while !self.has_exited() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,93 @@
+//! Says what a log lacks, and how to record one that has it.
+
+use crate::{
+    model::{
+        calls::FileClass,
+        measure::{Measure, RelationPath},
+        quality::Shortfall,
+        record::{Clock, Record, Series},
+    },
+    source::strace::pipeline::Pipeline,
+};
+
+const COMMAND: &str = r#"strace -f -ttt -T -y -s 8192 -o pg.log -p "$PM $(pgrep -P $PM)""#;
+
+/// What the records so far have shown.
+#[derive(Default)]
+pub struct Gaps {
+    has_rows: bool,
+    has_table: bool,
+    talks_or_waits: bool,
+    lacks_durations: bool,
+    lacks_paths: bool,
+    lacks_text: bool,
+    lacks_helpers: bool,
+}
+
+impl Gaps {
+    pub fn notice(&mut self, record: &Record) {
+        match record {
+            Record::Statement(statement) => self.lacks_text |= statement.cut,
+            Record::Series(Series::Row(_, row)) => {
+                self.has_rows = true;
+                self.talks_or_waits |=
+                    row.syscall.polls() || row.syscall.is_among("recvfrom sendto");
+                self.lacks_paths |=
+                    row.file_class == Some(FileClass::Unknown) && row.syscall.is_notable();
+            }
+            Record::Series(Series::Measure(_, Measure::File(_, path))) => {
+                self.lacks_paths |= *path == RelationPath::unknown()
+            }
+            Record::Interval(interval) => {
+                self.has_table |= interval.calls.iter().any(|it| it.1.summary_ns.is_some());
+                self.lacks_durations |=
+                    interval.calls.iter().any(|it| it.1.latency.max().is_none());
+                self.lacks_helpers |= interval
+                    .shortfalls
+                    .iter()
+                    .any(|it| it.0 == Shortfall::HelpersUntraced);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn report(&self, pipeline: &mut Pipeline) {
+        let header = &pipeline.header;
+        let is_narrow = self.has_rows && !self.talks_or_waits && header.scope.syscalls.is_none();
+        let gaps = [
+            (
+                self.has_table,
+                "single calls and their queries (leave out -c)",
+            ),
+            (self.lacks_durations, "latencies (-T)"),
+            (
+                header.clock != Clock::Unix,
+                if header.clock == Clock::Absent {
+                    "times (-ttt)"
+                } else {
+                    "dates (-ttt)"
+                },
+            ),
+            (self.lacks_paths, "file names (-y)"),
+            (self.lacks_text, "whole statements (-s)"),
+            (
+                self.lacks_helpers,
+                "the workers, which -f misses if they are running already (-p)",
+            ),
+        ];
+        let gaps: Vec<_> = gaps.iter().filter(|it| it.0).map(|it| it.1).collect();
+        if is_narrow {
+            let text = "The log has no call on a socket and no wait. If strace ran with -e, import \
+                        with the same -e, or the syscalls that it left out read as 0.";
+            pipeline.note(text.into(), false);
+        }
+        if !gaps.is_empty() {
+            let text = format!(
+                "The log lacks {}. With the postmaster's pid in PM, this records more, and slows \
+                 the server while it runs:",
+                gaps.join(", ")
+            );
+            pipeline.note(format!("{text}\n{COMMAND}"), false);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The table that `strace -c` prints.
+
+use super::number::{decimal, seconds};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Column {
+    Seconds,
+    Calls,
+    Errors,
+    Name,
+    /// Each is derived from the others, or is of one call.
+    Ignored,
+}
+
+/// The columns of a table, which `-U` can choose and reorder.
+#[derive(Debug)]
+pub struct Heading(Vec<Column>);
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Row<'a> {
+    /// `total` for the last.
+    pub name: &'a [u8],
+    pub calls: u64,
+    pub errors: u64,
+    pub ns: u64,
+}
+
+fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(u8::is_ascii_whitespace)
+        .filter(|it| !it.is_empty())
+}
+
+pub fn is_rule(line: &[u8]) -> bool {
+    line.starts_with(b"--") && line.iter().all(|it| b"- \t".contains(it))
+}
+
+impl Heading {
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        let columns = words(line).filter(|it| *it != b"%").map(|word| match word {
+            b"seconds" => Some(Column::Seconds),
+            b"calls" => Some(Column::Calls),
+            b"errors" => Some(Column::Errors),
+            b"syscall" => Some(Column::Name),
+            b"time" | b"%time" | b"usecs/call" | b"shortest" | b"longest" | b"wall-total"
+            | b"wall-min" | b"wall-max" | b"wall-avg" => Some(Column::Ignored),
+            _ => None,
+        });
+        let columns: Vec<_> = columns.collect::<Option<_>>()?;
+        (columns.len() > 1 && columns.contains(&Column::Name)).then_some(Self(columns))
+    }
+
+    /// Whether it has all that a row of the report needs.
+    pub fn is_sufficient(&self) -> bool {
+        [Column::Calls, Column::Errors, Column::Seconds]
+            .iter()
+            .all(|it| self.0.contains(it))
+    }
+
+    /// Goes by the order of cells and not by their places, which a paste often loses. The cell for
+    /// no errors is blank.
+    pub fn row<'a>(&self, line: &'a [u8]) -> Option<Row<'a>> {
+        let cells: Vec<_> = words(line).collect();
+        let mut columns = self.0.clone();
+        if cells.len() < columns.len() {
+            columns.retain(|&it| it != Column::Errors);
+        }
+        if cells.len() != columns.len() {
+            return None;
+        }
+        let cell = |wanted: Column| Some(cells[columns.iter().position(|&it| it == wanted)?]);
+        let count = |text: &[u8]| decimal(text).filter(|it| it.1.is_empty()).map(|it| it.0);
+        let time = |text: &[u8]| seconds(text).filter(|it| it.1.is_empty()).map(|it| it.0.ns);
+        Some(Row {
+            name: cell(Column::Name)?,
+            calls: count(cell(Column::Calls)?)?,
+            errors: cell(Column::Errors).map_or(Some(0), count)?,
+            ns: time(cell(Column::Seconds)?)?,
+        })
+    }
+}
+
+/// For the total row, whether it shows this many calls. Some versions leave more of it blank.
+pub fn total_shows(line: &[u8], calls: u64) -> Option<bool> {
+    let calls = calls.to_string();
+    (words(line).any(|it| it == b"total")).then(|| words(line).any(|it| it == calls.as_bytes()))
+}

@@ -1,0 +1,71 @@
+//! Tests of the whole pipeline, on logs that are made up for a purpose.
+
+mod attribution;
+mod properties;
+mod syntax;
+
+use std::collections::BTreeMap;
+
+use crate::{
+    fuzzing,
+    model::{profile::Profile, record::Account},
+};
+
+fn import(log: &str) -> Profile {
+    fuzzing::fold(fuzzing::records_of_log(log.as_bytes()).unwrap())
+}
+
+/// The count, errors and bytes of each syscall.
+fn sums(profile: &Profile) -> BTreeMap<String, (u64, u64, u64)> {
+    let mut sums: BTreeMap<String, (u64, u64, u64)> = BTreeMap::new();
+    for (key, calls) in profile.totals().0 {
+        let sum = sums.entry(key.syscall.0).or_default();
+        *sum = (
+            sum.0 + calls.count,
+            sum.1 + calls.errors,
+            sum.2 + calls.amount(),
+        );
+    }
+    sums
+}
+
+/// Each owner's calls of one syscall, as in "select $1: 2; Idle: 1".
+fn owners(profile: &Profile, syscall: &str) -> String {
+    let queries = profile
+        .queries
+        .iter()
+        .map(|it| (it.name.text.clone(), &it.rows));
+    let accounts = profile
+        .accounts
+        .iter()
+        .map(|(it, rows): (&Account, _)| (format!("{it:?}"), rows));
+    let counts = queries.chain(accounts).filter_map(|(name, rows)| {
+        let count = rows.sum_where(|key| key.syscall.0 == syscall).count;
+        (count > 0).then(|| format!("{name}: {count}"))
+    });
+    counts.collect::<Vec<_>>().join("; ")
+}
+
+fn message(tag: char, body: &[u8]) -> Vec<u8> {
+    [
+        &[tag as u8][..],
+        &(body.len() as u32 + 4).to_be_bytes(),
+        body,
+    ]
+    .concat()
+}
+
+fn query(sql: &str) -> Vec<u8> {
+    message('Q', format!("{sql}\0").as_bytes())
+}
+
+/// As `-s limit` prints data.
+fn quoted(bytes: &[u8], limit: usize) -> String {
+    let shown = bytes.iter().take(limit).map(|&it| match it {
+        b'"' | b'\\' => format!("\\{}", it as char),
+        b' '..=b'~' => (it as char).to_string(),
+        _ => format!("\\{it:03o}"),
+    });
+    let dots = if bytes.len() > limit { "..." } else { "" };
+    format!("\"{}\"{dots}", shown.collect::<String>())
+}
