@@ -1,5 +1,7 @@
 //! `cargo xtask`: set-up, builds and checks. Each task installs what it needs and can be repeated.
 
+mod bench;
+mod fuzz;
 mod layouts;
 mod postgres;
 mod probes;
@@ -27,6 +29,16 @@ enum Task {
     },
     /// Run rustfmt, clippy and `cargo check` on all code, the probes included
     Lint,
+    /// Measure speed and memory, on a machine that does nothing else
+    Bench { only: Option<bench::Benchmark> },
+    /// Fuzz the log parser, the SQL normaliser and the capture reader
+    Fuzz {
+        /// For each target
+        #[arg(long, default_value_t = 300)]
+        seconds: u32,
+        /// log, sql or capture [default: all]
+        targets: Vec<String>,
+    },
     /// Rebuild the committed BPF object
     BuildEbpf {
         /// Change nothing, and fail if the committed object is stale
@@ -56,6 +68,8 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo => demo(&shell),
         Task::Test { arguments } => test(&shell, &arguments),
+        Task::Bench { only } => bench::run(&shell, only),
+        Task::Fuzz { seconds, targets } => fuzz::run(&shell, seconds, &targets),
         Task::Lint => lint(&shell),
         Task::BuildEbpf { check: false } => probes::rebuild(&shell),
         Task::BuildEbpf { check: true } => probes::check_is_current(&shell),
@@ -77,8 +91,8 @@ fn demo(shell: &Shell) -> Result<()> {
 }
 
 fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
-    // The tests compare counts with strace's, run under sudo, and drive a terminal in tmux.
-    system::install_packages(shell, &["strace", "sudo", "tmux"])?;
+    // The tests use strace, run under sudo, drive a terminal in tmux, and make a certificate.
+    system::install_packages(shell, &["strace", "procps", "sudo", "tmux", "openssl"])?;
     // They also put the WAL on a loop device, under each of three filesystems.
     system::install_packages(shell, &["mount", "e2fsprogs", "xfsprogs", "btrfs-progs"])?;
     let bindir = postgres::for_tests(shell)?.bindir;

@@ -82,3 +82,8 @@ pub fn conda_install(shell: &Shell, name: &str, specification: &[&str]) -> Resul
     }
     Ok(prefix)
 }
+
+pub fn target_directory(shell: &Shell) -> PathBuf {
+    let chosen = shell.var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
+    shell.current_dir().join(chosen)
+}
