@@ -111,7 +111,7 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo check --locked --workspace").run()?;
     cmd!(
         shell,
-        "cargo clippy --locked --workspace --all-targets -- -D warnings"
+        "cargo clippy --locked --workspace --all-targets --features pgstrace-fuzz/targets -- -D warnings"
     )
     .run()?;
     probes::lint(shell)
