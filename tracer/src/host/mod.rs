@@ -2,6 +2,7 @@
 
 pub mod btf;
 pub mod cgroup;
+pub mod clock;
 pub mod elf;
 pub mod invocation;
 pub mod memory;

@@ -12,7 +12,7 @@ use super::{
     quality::{Instrument, Note, Quality, Shortfall},
     record::{
         Account, Clock, DatabaseOid, Header, Interval, Owner, PartialCall, ProcessId, Record,
-        Replies, Series, SlowCall, SlowTrip, Source, Statement, StatementId,
+        Replies, Scope, Series, SlowCall, SlowTrip, Source, Statement, StatementId,
     },
     statistics::IoStatistics,
     storage::{Storage, Tick},
@@ -298,11 +298,12 @@ impl Fold {
             statistics: self.statistics,
             uses_io_uring: false,
         };
+        let totals = profile.totals();
         profile.uses_io_uring = profile.header.server.uses_io_uring()
-            || (profile.totals().0.keys()).any(|key| key.syscall.0 == "io_uring_enter");
+            || totals.0.keys().any(|key| key.syscall.0 == "io_uring_enter");
         profile.quality.unattributed_calls = profile.unplaced().sum().count;
         drop_empty_queries(&mut profile, &self.statements);
-        if lacks_replies(&profile) {
+        if lacks_replies(&profile.header.scope, &totals) {
             profile.queries.iter_mut().for_each(|it| it.replies = None);
         }
         if !profile.header.has(Instrument::DeviceBytes) {
@@ -313,10 +314,9 @@ impl Fold {
 }
 
 /// Whether it is a log from which strace's `-e` left out what ends a round trip.
-fn lacks_replies(profile: &Profile) -> bool {
-    let totals = profile.totals();
+fn lacks_replies(scope: &Scope, totals: &Rows) -> bool {
     let calls = |names: &str| totals.sum_where(|key| key.syscall.is_among(names));
-    let (requests, scope) = (calls("recv recvfrom"), &profile.header.scope);
+    let requests = calls("recv recvfrom");
     let has_had_several =
         requests.count.saturating_sub(requests.errors) > 1 || scope.syscalls.is_some();
     scope.imported && calls("send sendto").count == 0 && has_had_several

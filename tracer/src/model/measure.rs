@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{calls::Calls, part::Part};
 
+/// PostgreSQL's default, which every server is taken to have.
+pub const BLOCK_BYTES: u64 = 8192;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Measure {
     /// A piece of the wall time in the backend.

@@ -26,6 +26,11 @@ const MOST_SLOW_CALLS_PER_INTERVAL: usize = 1_000;
 /// Past this many series, a query's further files are summed as one.
 const MOST_SERIES_FOR_FILES: usize = 200_000;
 
+/// Once this many processes are listed, short-lived ones are summed by role.
+pub const MOST_SHORT_LIVED: usize = 1_000;
+/// Once this many are, all new ones are.
+pub const MOST_LISTED: usize = 20_000;
+
 #[derive(Default)]
 pub struct Catalog {
     records: Vec<Record>,

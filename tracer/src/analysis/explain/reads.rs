@@ -4,12 +4,10 @@ use serde::Serialize;
 
 use super::{ratio, timing::Timing, total};
 use crate::model::{
-    measure::{Measure, Measures, ReadSettings, Reader},
+    measure::{BLOCK_BYTES, Measure, Measures, ReadSettings, Reader},
     profile::Profile,
     quality::Instrument,
 };
-
-const BLOCK_BYTES: u64 = 8192;
 
 /// A setting that is kept in blocks, as `SET` would take it.
 pub fn blocks_as_size(blocks: u16) -> String {

@@ -13,10 +13,7 @@ mod processes;
 mod tail;
 mod translate;
 
-use std::{
-    fmt,
-    time::{Duration, SystemTime},
-};
+use std::{fmt, time::Duration};
 
 use anyhow::{Context, Result};
 use nix::time::{ClockId, clock_gettime};
@@ -24,6 +21,7 @@ use pgstrace_ebpf::task::TaskId;
 
 use self::{attach::Sleeper, events::Event, probes::Probes, translate::Translator};
 use crate::{
+    host::clock,
     model::{
         quality::{Instrument, Note, Shortfall},
         record::{Clock, Header, Record, Source},
@@ -80,14 +78,14 @@ impl Tracer {
         at_last_moment()?;
         volumes.new_operations();
         let started_ns = now_ns()?;
-        let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
+        let started_unix_ns = clock::unix_ns();
         probes.start_recording(started_ns)?;
         translator.begin(
             started_ns,
             Header {
                 source: Source::Ebpf,
                 clock: Clock::Unix,
-                started_ns: since_epoch.unwrap_or_default().as_nanos() as u64,
+                started_ns: started_unix_ns,
                 server: server.info.clone(),
                 scope: options.scope,
                 unavailable: Some(probes.instruments.unavailable.clone()),

@@ -7,14 +7,8 @@ use pgstrace_ebpf::task::{RoleKey, TaskId};
 use super::names::Names;
 use crate::{
     model::record::{Pid, Process, ProcessId, Record},
-    source::catalog::Catalog,
+    source::catalog::{Catalog, MOST_LISTED, MOST_SHORT_LIVED},
 };
-
-/// Past this many listed processes, one that has already exited is merged with its role's others.
-const MOST_LISTED_AFTER_EXIT: usize = 1_000;
-
-/// Past this many, every new one is.
-const MOST_LISTED: usize = 20_000;
 
 /// A task's last cells arrive in the interval of its exit, or in the next.
 const INTERVALS_AFTER_EXIT: u64 = 3;
@@ -102,8 +96,7 @@ impl Processes {
 
 impl Known {
     fn most_listed(&self) -> usize {
-        self.exited_in
-            .map_or(MOST_LISTED, |_| MOST_LISTED_AFTER_EXIT)
+        self.exited_in.map_or(MOST_LISTED, |_| MOST_SHORT_LIVED)
     }
 
     fn describe(&self, names: &Names) -> Process {

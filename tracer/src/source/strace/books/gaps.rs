@@ -4,6 +4,7 @@ use super::measures::Placed;
 use crate::{
     model::{
         calls::FileClass,
+        measure::BLOCK_BYTES,
         part::Part,
         quality::Shortfall,
         record::{Account, Owner},
@@ -14,8 +15,6 @@ use crate::{
         parse::kinds::Verb,
     },
 };
-
-const BLOCK_BYTES: u64 = 8192;
 
 /// What a process has done in its current round trip.
 #[derive(Clone, Copy, Default)]

@@ -36,14 +36,10 @@ use crate::{
         record::{Account, Header, Owner, PartialCall, Process, Record, Scope, SlowCall},
         storage::DiskOperations,
     },
-    source::catalog::Catalog,
+    source::catalog::{Catalog, MOST_LISTED, MOST_SHORT_LIVED},
 };
 
 const INTERVAL_NS: u64 = 1_000_000_000;
-
-/// Beyond these, processes are summed by role. Those forked in the trace are mostly short-lived.
-const MOST_LISTED: usize = 20_000;
-const MOST_LISTED_IF_FORKED: usize = 1_000;
 
 const UNATTRIBUTED: Owner = Owner::Account(Account::Unattributed);
 const CONNECTION: Owner = Owner::Account(Account::Connection);
@@ -305,8 +301,9 @@ fn enrol(
         pid: member.pid.get(),
         role: member.role().clone(),
     };
+    // Those forked in the trace are mostly short-lived.
     let most = if member.habits.borrow().was_forked {
-        MOST_LISTED_IF_FORKED
+        MOST_SHORT_LIVED
     } else {
         MOST_LISTED
     };

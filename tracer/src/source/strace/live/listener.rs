@@ -8,11 +8,10 @@ use anyhow::Result;
 use super::{
     channel::Channel,
     machine::Proc,
-    now_ns,
     witness::{Entering, Witness},
 };
 use crate::{
-    host::process::HostPid,
+    host::{clock, process::HostPid},
     model::{
         quality::Shortfall,
         record::{Header, Pid, Record},
@@ -98,7 +97,7 @@ pub fn listen(
                 text => listener.read(text),
             }
         }
-        let now_ns = now_ns();
+        let now_ns = clock::unix_ns();
         if now_ns.abs_diff(settled_ns) >= SETTLE_EVERY_NS {
             settled_ns = now_ns;
             listener
@@ -115,7 +114,7 @@ pub fn listen(
             may_be_cut: true,
         },
     );
-    listener.pipeline.flush(now_ns());
+    listener.pipeline.flush(clock::unix_ns());
     listener.pipeline.close();
     listener.send_records();
     Ok(())

@@ -2,9 +2,8 @@
 
 use std::{fs, os::unix::ffi::OsStrExt, sync::Arc};
 
-use super::now_ns;
 use crate::{
-    host::process::HostPid,
+    host::{clock, process::HostPid},
     model::{calls::FileClass, record::Pid, role::Role},
     postgres::{glimpse::Lens, server::Server, title::Titles},
     source::strace::infer::{Identity, Machine, files::File},
@@ -57,7 +56,7 @@ impl Machine for Proc {
         let mut file = File::at(target.as_os_str().as_bytes(), false);
         file.is_synced =
             file.class.get() == FileClass::Wal && is_synced(process, descriptor) == Some(true);
-        file.looked_up_ns = Some(now_ns());
+        file.looked_up_ns = Some(clock::unix_ns());
         Some(file)
     }
 }

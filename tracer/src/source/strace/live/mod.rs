@@ -11,7 +11,7 @@ use std::{
     collections::HashSet,
     sync::mpsc::{self, Receiver, RecvTimeoutError},
     thread::{self, JoinHandle},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow, ensure};
@@ -25,6 +25,7 @@ use self::{
 use super::pipeline;
 use crate::{
     host::{
+        clock,
         process::{self, HostPid},
         ptrace,
     },
@@ -55,12 +56,6 @@ pub struct Tracer {
     subjects: Vec<HostPid>,
     /// strace has exited, and all that it wrote has been read.
     is_over: bool,
-}
-
-/// The clock of `-ttt`.
-fn now_ns() -> u64 {
-    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
-    since_epoch.unwrap_or_default().as_nanos() as u64
 }
 
 impl Tracer {
@@ -119,7 +114,7 @@ impl Tracer {
         let why_no_state = subject.memory.as_ref().err().map(String::as_str);
         let mut header =
             pipeline::header(subject.info.clone(), options.scope.clone(), why_no_state);
-        header.started_ns = now_ns();
+        header.started_ns = clock::unix_ns();
         let (sender, messages) = mpsc::channel();
         let postmaster = subject.cluster.postmaster;
         let setup = Setup {

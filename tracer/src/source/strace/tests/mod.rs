@@ -1,7 +1,9 @@
 //! Tests of the whole pipeline, on logs that are made up for a purpose.
 
-mod attribution;
+mod log;
+mod processes;
 mod properties;
+mod requests;
 mod syntax;
 
 use std::collections::BTreeMap;
