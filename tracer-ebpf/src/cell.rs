@@ -1,4 +1,4 @@
-//! The table in which the kernel sums calls.
+//! The tables in which the kernel sums calls.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -22,7 +22,7 @@ impl CellKind {
     pub const MEASURE: Self = Self(5);
 }
 
-#[repr(C)]
+#[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CellKey {
     pub subject: u64,
@@ -33,7 +33,8 @@ pub struct CellKey {
     pub syscall: u16,
     /// In the key because a dense histogram for each row would be mostly zeros.
     pub bucket: u16,
-    /// Gives each cell one writer, so the maximum is exact without compare-and-swap (Linux 5.12).
+    /// Gives each cell of the shared table one writer, so the maximum is exact without
+    /// compare-and-swap (Linux 5.12).
     pub cpu: u16,
     pub file_class: FileClass,
     pub kind: CellKind,
@@ -50,6 +51,22 @@ pub struct Cell {
     pub device_bytes: u64,
     /// The time outside syscalls that led up to these calls.
     pub gap_ns: u64,
+}
+
+/// A place in a CPU's own table.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Place {
+    /// How many probe runs have tried to take it. It is in use once its key has a kind.
+    pub claims: u64,
+    pub key: CellKey,
+    pub cell: Cell,
+}
+
+impl Place {
+    pub fn is_in_use(&self) -> bool {
+        self.key.kind != CellKind::zeroed()
+    }
 }
 
 /// The wait event of a call during which the server's could not be read.

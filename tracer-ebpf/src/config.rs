@@ -18,8 +18,10 @@ pub struct Settings {
     pub kernel: KernelLayout,
     /// Calls this long are reported one by one.
     pub slow_ns: u64,
-    /// Past this many cells in an interval, new ones fold into overflow rows.
+    /// Past this many cells in the shared table, new ones fold into overflow rows.
     pub cell_budget: u64,
+    /// The size of each CPU's own table.
+    pub places_per_cpu: u64,
     /// Non-zero unless the user picked single backends.
     pub whole_cluster: u64,
     /// Non-zero if every syscall is traced. Without that, nothing that spans calls is measured.
@@ -35,6 +37,7 @@ pub struct Settings {
 pub struct KernelLayout {
     /// The first four syscall arguments in `pt_regs`.
     pub arguments: [u32; 4],
+    pub task_tid: u32,
     pub task_tgid: u32,
     pub task_files: u32,
     pub task_thread_pid: u32,
@@ -55,6 +58,8 @@ pub struct KernelLayout {
     pub task_read_bytes: u32,
     /// 0 in a kernel without scheduler statistics.
     pub task_run_delay: u32,
+    /// Not an offset: non-zero if a probe may load from the running task with no helper call.
+    pub has_typed_task: u32,
     pub block: BlockLayout,
     pub ring: RingLayout,
 }
@@ -155,6 +160,8 @@ impl Phase {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Server {
     pub phase: Phase,
+    /// Which of each CPU's two tables is being filled: 0 or 1.
+    pub side: u64,
     /// When recording began.
     pub started_ns: u64,
     /// The server's PID namespace. Tasks go by their ids in it, as in `pg_stat_activity`.
@@ -194,7 +201,14 @@ pub struct Globals {
     pub maintenance_io_concurrency: u64,
     /// 0 before 17.
     pub io_combine_limit: u64,
+    /// The lowest of those three if [`READ_SETTINGS_BYTES`] from there hold them all, else 0.
+    pub read_settings: u64,
 }
+
+pub const READ_SETTINGS_BYTES: u64 = 16;
+
+/// The most of a status entry or an I/O handle that the probes can read.
+pub const SNAPSHOT_BYTES: usize = 512;
 
 /// Offsets, sizes and enum values of one PostgreSQL major version.
 #[repr(C)]
@@ -219,7 +233,8 @@ pub struct StructLayout {
     pub wal_sender_wait: u32,
     pub type_autovacuum: u32,
     pub type_checkpointer: u32,
-    pub padding: u32,
+    /// How much of a status entry it takes to hold the members above.
+    pub status_needed: u32,
     /// `BackendState` values, by number.
     pub states: [State; 8],
 }
@@ -237,6 +252,11 @@ impl State {
     pub const FASTPATH: Self = Self(4);
     /// `track_activities` is off.
     pub const UNTRACKED: Self = Self(5);
+
+    #[inline(always)]
+    pub fn is_idle(self) -> bool {
+        self == Self::IDLE || self == Self::IDLE_IN_TRANSACTION
+    }
 }
 
 /// The asynchronous I/O handles. All zero unless the server has io workers.
@@ -249,11 +269,9 @@ pub struct Aio {
     pub handle_count: u32,
     pub handles_per_backend: u32,
     pub handle_size: u32,
-    pub handle_owner: u32,
     pub handle_generation: u32,
     pub handle_fd: u32,
     pub handle_offset: u32,
     pub backend_in_flight: u32,
     pub error_context_arg: u32,
-    pub padding: u32,
 }

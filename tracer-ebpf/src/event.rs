@@ -69,6 +69,8 @@ pub struct Link {
     pub key: Charge,
     pub text_key: Charge,
     pub query_id: u64,
+    pub database_oid: u32,
+    pub padding: u32,
 }
 
 /// What a pending or starting token stands for.

@@ -29,6 +29,11 @@ impl TaskId {
     }
 }
 
+/// A task's place in the table of tasks.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct TaskNumber(pub u32);
+
 /// A `BackendType`, the hash of a background worker's type name, or one of the constants.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -98,6 +103,9 @@ pub struct Task {
     pub shares_files: Flag,
     /// It existed before the trace and has not entered or left a call since.
     pub undisturbed: Flag,
+    pub number: TaskNumber,
+    /// The descriptor that wakes it, or 0 until that is known.
+    pub signal_fd: i32,
     pub padding: u32,
     /// Where its wait event lives, once that is settled.
     pub wait_event_address: u64,
@@ -109,6 +117,7 @@ pub struct Task {
     pub commit: Commit,
     pub waker: Waker,
     pub pool: PoolView,
+    pub worker: Worker,
     /// Whom io_uring's kernel threads work for: the statement that last submitted to them.
     pub ring_charge: Charge,
     /// What recently used descriptors refer to.
@@ -222,6 +231,18 @@ pub struct Waker {
     pub padding: u32,
 }
 
+/// What an io worker need not read again.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Worker {
+    /// The error context that names its handle, or 0 until a read has borne that out.
+    pub context: u64,
+    /// The address of the status array, or 0.
+    pub statuses: u64,
+    /// The handle that it has just read for, while it makes no calls but signals. Otherwise 0.
+    pub finished_handle: u64,
+}
+
 /// What a task knows of the io workers' work.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -273,6 +294,10 @@ pub struct Session {
     pub status: u64,
     pub activity_start: u64,
     pub query_id: u64,
+    /// The address of the entry's copy of the text.
+    pub activity: u64,
+    /// The address of its `PgAioBackend`, or 0 until that is needed.
+    pub aio: u64,
     /// The current statement, or `NONE` until a call needs it.
     pub statement: Charge,
     /// The current statement's key by text alone, or `NONE` if it was not hashed.
@@ -286,6 +311,8 @@ pub struct Session {
     pub finished: u64,
     /// The `ReadSettings` last reported, mixed with their statement's stamp.
     pub reported_settings: u64,
+    /// The execution that they were last read in: its charge, plus its `activity_start`.
+    pub settings_read_in: u64,
     /// The bytes last received from the client.
     pub inbox: u64,
     pub inbox_len: u32,
@@ -295,12 +322,19 @@ pub struct Session {
     pub slot: u32,
     /// -1 without a client.
     pub client_fd: i32,
+    pub database: u32,
     pub state: State,
     /// Requests made before this statement's first syscall may be the previous statement's.
     pub start_is_blurred: Flag,
     /// It is sending the reply that ends a round trip.
     pub replying: Flag,
-    pub padding: u8,
+    /// It is idle, its client had sent nothing, and it has done nothing but wait since.
+    pub starved: Flag,
+    /// Its client has sent something since the entry was last read.
+    pub has_news: Flag,
+    /// Some part of its round trip is not 0.
+    pub has_parts: Flag,
+    pub padding: [u8; 2],
 }
 
 /// What a process publishes for those who work on its behalf, indexed by its process number.
@@ -319,7 +353,9 @@ pub struct Slot {
     pub open: Flag,
     /// An io worker has served the owner since its last reply.
     pub served: Flag,
-    pub padding: [u8; 4],
+    /// Some of its requests may be tagged with an earlier statement.
+    pub has_stragglers: Flag,
+    pub padding: [u8; 3],
     /// Runs while a worker or io_uring reads for it.
     pub reading: Clock,
     /// When it began to wait for a worker, or 0.

@@ -17,10 +17,14 @@ mod units;
 
 use std::{io::Write, process::ExitCode};
 
+#[cfg(feature = "benchmark")]
+#[doc(hidden)]
+pub use capture::prolong::prolong;
+
 /// Wrong usage, unreadable input, or cannot trace.
 const FAILURE: u8 = 2;
 
-/// The program. It is a library only so that the fuzz targets can link to it.
+/// The program. It is a library only so that the fuzz targets and the benchmark can link to it.
 #[doc(hidden)]
 pub fn run() -> ExitCode {
     command::Cli::from_arguments()

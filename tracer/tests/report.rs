@@ -2,7 +2,8 @@
 //!
 //! The fixtures are real traces of PostgreSQL 18. Format 1's has a cold bitmap scan, 101 prepared
 //! INSERTs, a checkpoint, a sleep of 1.1 s, and a second sleep that outlasts the trace. Format 2's
-//! has the scan and 200 INSERTs from four clients, with `--dsn`.
+//! has the scan and 200 INSERTs from four clients, with `--dsn`. Format 4's has seven connections in
+//! turn, traced with limits so low that it holds sums and retired processes.
 
 use std::{
     fs,
@@ -87,6 +88,41 @@ fn the_diff_of_an_old_capture_and_a_new_one() {
     diff.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"));
     let output = diff.env("NO_COLOR", "1").output().unwrap();
     insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap());
+}
+
+#[test]
+fn a_capture_with_sums_and_retired_processes_opens_whole() {
+    let path = FIXTURE.replace("format-1", "format-4");
+    let report = json_of(&[&path]);
+    assert_eq!(report["quality"]["complete"], true);
+    assert_eq!(report["queries"][0]["round_trips"], 7);
+    let processes = report["processes"].as_array().unwrap();
+    let by_process: Vec<_> = processes.iter().map(|it| calls(&it["syscalls"])).collect();
+    assert_eq!(by_process[9..], [829, 142, 138]);
+    assert_eq!(
+        (calls(&report["totals"]), by_process.iter().sum()),
+        (1278, 1278)
+    );
+    assert_eq!(report["cost"]["probes"]["syscalls"], 2102);
+    assert_eq!(
+        json_of(&[&path, &path])["cost"]["probes"]["syscalls"],
+        2 * 2102
+    );
+    assert_eq!(json_of(&[&path, WITH_MEASURES])["cost"], Value::Null);
+
+    // A pipe is read whole, with no record skipped.
+    let mut cat = Command::new("cat")
+        .arg(&path)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut piped = self::report(&["--format=json", "/dev/stdin"]);
+    let output = piped.stdin(cat.stdout.take().unwrap()).output().unwrap();
+    cat.wait().unwrap();
+    assert_eq!(
+        serde_json::from_slice::<Value>(&output.stdout).unwrap(),
+        report
+    );
 }
 
 #[test]

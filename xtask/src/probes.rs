@@ -7,7 +7,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::system;
 
-const COMMITTED: &str = "tracer/src/source/ebpf/probes.bpf.o";
+pub const COMMITTED: &str = "tracer/src/source/ebpf/probes.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";
 
 /// The object is the same byte for byte only with these.
@@ -67,6 +67,8 @@ fn cargo<'a>(shell: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
     let mut flags = vec![
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
         "-Clink-arg=--btf".to_owned(),
+        // With it, even a few zeros are written by a call that loops over bytes.
+        "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
         format!("-Clinker={}", linker(shell)?.display()),
     ];
     let mut remap = |from: &Path, to: &str| {

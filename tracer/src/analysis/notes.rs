@@ -21,15 +21,17 @@ pub fn about(profile: &Profile) -> Vec<String> {
     notes.extend(shortfalls.filter_map(|(&it, count)| Some(format!("{}: {count}.", meaning(it)?))));
 
     let calls_in = |account: Account| profile.accounts.get(&account).map(|rows| rows.sum().count);
-    if let Some(count) = calls_in(Account::Overflow) {
+    let unlisted = quality.count_of(Shortfall::CallsOfUnlistedQueries);
+    if let Some(count) = calls_in(Account::Overflow).filter(|_| quality.listed_overflowed) {
         let fix = match profile.header.source {
             Source::Ebpf => "Raise --cells; or, past",
             Source::Strace => "Past",
         };
         notes.push(format!(
             "There were more distinct queries than room for them, so some queries' calls and \
-             round trips are too low. Calls under \"overflow\" instead: {count}. {fix} \
-             200,000 queries or 64 MB of text, trace for less time."
+             round trips are too low. Calls under \"overflow\" instead: {}. {fix} \
+             200,000 queries or 64 MB of text, trace for less time.",
+            count - unlisted
         ));
     }
     let untracked = profile.queries.iter().any(|query| query.replies.is_none());
@@ -159,6 +161,10 @@ fn meaning(shortfall: Shortfall) -> Option<&'static str> {
         }
         Shortfall::RequestsPreparedEarlier => {
             "Requests unattributed because their statement was prepared before the trace"
+        }
+        Shortfall::CallsOfUnlistedQueries => {
+            "There were more distinct queries than --max-queries, so the later ones are not listed. \
+             The totals include them. Their calls, summed under \"overflow\""
         }
         Shortfall::RequestsPipelined => {
             "Requests unattributed because they may hold several statements"

@@ -1,7 +1,10 @@
 //! Capture files: a magic number, a format version, then checksummed records.
 //! `docs/capture-format.md` describes them.
 
+#[cfg(any(test, feature = "benchmark"))]
+pub mod prolong;
 mod read;
+mod shortcut;
 mod write;
 
 #[cfg(any(test, feature = "fuzzing"))]
@@ -13,7 +16,7 @@ pub use write::CaptureFile;
 const MAGIC: &[u8; 12] = b"\x89pgstrace\r\n\n";
 
 /// Each version only adds to the one before, so one reader serves all.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 /// Far above any real record. It stops a damaged length from exhausting memory.
 const LARGEST_RECORD: u32 = 256 << 20;

@@ -2,16 +2,16 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Read},
+    io::{self, Read},
     path::Path,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{LARGEST_RECORD, MAGIC, VERSION};
+use super::{LARGEST_RECORD, MAGIC, VERSION, shortcut};
 use crate::model::{fold::Fold, profile::Profile, quality::Note, record::Record};
 
-enum Next {
+pub(super) enum Next {
     Record(Box<Record>),
     /// The file ends here, or inside a record.
     End,
@@ -24,7 +24,7 @@ pub fn read(paths: &[impl AsRef<Path>]) -> Result<Profile> {
     for path in paths {
         let shown = path.as_ref().display().to_string();
         let file = File::open(path).map_err(|error| unreadable(&shown, &error))?;
-        read_into(&mut fold, BufReader::new(file), &shown)?;
+        read_into(&mut fold, shortcut::open(file), &shown)?;
     }
     fold.finish()
 }
@@ -70,7 +70,7 @@ pub fn read_into(fold: &mut Fold, mut input: impl Read, shown: &str) -> Result<(
             Next::End => break,
             Next::Record(_) | Next::Damaged => {
                 return fold.push(Record::Note(Note {
-                    text: format!("{shown} is damaged at record {index}. The rest was not read."),
+                    text: format!("{shown} is damaged part of the way. The rest was not read."),
                     incomplete: true,
                 }));
             }
@@ -79,7 +79,7 @@ pub fn read_into(fold: &mut Fold, mut input: impl Read, shown: &str) -> Result<(
     Ok(())
 }
 
-fn next(input: &mut impl Read) -> io::Result<Next> {
+pub(super) fn next(input: &mut impl Read) -> io::Result<Next> {
     let head = take(input, 8)?;
     let &[length, checksum] = head.as_chunks().0 else {
         return Ok(Next::End);

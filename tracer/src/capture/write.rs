@@ -12,13 +12,26 @@ use pgstrace_sandbox::Account;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::{MAGIC, VERSION, frame};
-use crate::model::record::Record;
+use crate::model::{record::Record, sums::Sums};
+
+/// Sums are written after this many bytes, which a reader decodes in well under a second.
+const BYTES_BETWEEN_SUMS: usize = 4 << 20;
+
+/// Or after this many times their own size, so that they are never much of the file.
+const SHARE_OF_SUMS: usize = 8;
+
+/// Is encoded as the `Record` of that name, with no copy made.
+#[derive(serde::Serialize)]
+enum Borrowed<'a> {
+    Sums(&'a Sums),
+}
 
 pub struct CaptureFile {
     path: PathBuf,
     file: File,
     /// Its name until it is published, so a trace that fails to start replaces nothing.
     provisional: Option<TempPath>,
+    bytes_until_sums: usize,
 }
 
 impl CaptureFile {
@@ -60,6 +73,7 @@ impl CaptureFile {
             path: path.to_owned(),
             file,
             provisional: Some(provisional),
+            bytes_until_sums: BYTES_BETWEEN_SUMS,
         })
     }
 
@@ -86,6 +100,18 @@ impl CaptureFile {
         for record in records {
             frame(&rmp_serde::to_vec(record)?, &mut bytes)?;
         }
+        self.bytes_until_sums = self.bytes_until_sums.saturating_sub(bytes.len());
+        self.file.write_all(&bytes).with_context(|| self.failure())
+    }
+
+    /// Writes the sums of all that has been written, if they are due.
+    pub fn offer_sums(&mut self, sums: &Sums) -> Result<()> {
+        if self.bytes_until_sums > 0 {
+            return Ok(());
+        }
+        let mut bytes = Vec::new();
+        frame(&rmp_serde::to_vec(&Borrowed::Sums(sums))?, &mut bytes)?;
+        self.bytes_until_sums = BYTES_BETWEEN_SUMS.max(SHARE_OF_SUMS * bytes.len());
         self.file.write_all(&bytes).with_context(|| self.failure())
     }
 }

@@ -25,7 +25,7 @@ use crate::{
     recording::{self, Ending, Plan, Workload},
     source::{
         Means, Options,
-        ebpf::{self, CannotLoad},
+        ebpf::{CannotLoad, Limits},
         strace::live,
     },
 };
@@ -62,10 +62,14 @@ pub struct Arguments {
     /// Also save a capture, for `pgstrace report`
     #[arg(short, long, value_name = "CAPTURE")]
     output: Option<PathBuf>,
-    /// The size of the kernel's tables. Raise it if the report shows overflow
-    #[arg(long, value_name = "N", default_value_t = ebpf::DEFAULT_CELLS)]
+    /// The size of the kernel's tables. Raise it if the report says that they were full
+    #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.cells)]
     #[arg(value_parser = value_parser!(u32).range(1..=1 << 24))]
     cells: u32,
+    /// With eBPF: tell this many queries apart, at about 10kB each, and sum later ones as overflow
+    #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.queries)]
+    #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
+    max_queries: u32,
     /// Run this once tracing has begun. Under sudo it runs as you
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -123,7 +127,10 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
         )),
         _ => Means::Ebpf {
             server: examined?.into(),
-            cells: arguments.cells,
+            limits: Limits {
+                cells: arguments.cells,
+                queries: arguments.max_queries,
+            },
         },
     };
     let roles = || means.server().map(activity::roles_now).unwrap_or_default();

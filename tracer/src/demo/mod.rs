@@ -19,7 +19,7 @@ use crate::{
     output::{self, Format, progress},
     postgres::{discovery, server::Server},
     recording::{self, Ending, Plan, Signals, Workload},
-    source::{Means, Options, ebpf::DEFAULT_CELLS},
+    source::{Means, Options, ebpf::Limits},
 };
 
 /// The first version with `io_method`.
@@ -151,7 +151,7 @@ impl Demo {
         Ok(Plan {
             means: Means::Ebpf {
                 server: Server::examine(target.cluster)?.into(),
-                cells: DEFAULT_CELLS,
+                limits: Limits::DEFAULT,
             },
             options: Options::default(),
             duration: None,

@@ -11,4 +11,5 @@ pub mod process;
 pub mod ptrace;
 pub mod sudo;
 pub mod syscall_table;
+pub mod usage;
 pub mod volume;

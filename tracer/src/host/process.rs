@@ -69,6 +69,10 @@ impl HostPid {
 
     /// Its threads other than the first. io_uring's kernel threads make no syscalls.
     pub fn extra_threads(self) -> Vec<Self> {
+        // The directory has two links and one for each thread, which spares most processes a listing.
+        if fs::metadata(self.path("task")).is_ok_and(|it| it.nlink() == 3) {
+            return Vec::new();
+        }
         let tasks = self.process().and_then(|process| process.tasks());
         let tasks = tasks.into_iter().flatten().flatten();
         tasks
@@ -89,9 +93,13 @@ impl HostPid {
 
     /// The id that it knows itself by.
     pub fn in_own_namespace(self) -> Option<u32> {
-        let ids = self.process().ok()?.status().ok()?.nspid;
-        let id = ids.and_then(|ids| ids.last().copied()).unwrap_or(self.0);
-        id.try_into().ok()
+        // This runs for every connection at the start, and procfs would parse all sixty lines.
+        let status = fs::read(self.path("status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        match status.lines().find_map(|it| it.strip_prefix("NSpid:")) {
+            Some(ids) => ids.split_whitespace().last()?.parse().ok(),
+            None => self.0.try_into().ok(),
+        }
     }
 
     pub fn namespace(self) -> io::Result<Namespace> {

@@ -1,6 +1,6 @@
 //! Sums of calls, and the rows that group them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +51,22 @@ impl Calls {
         let mut sum = Self::default();
         all.into_iter().for_each(|calls| sum.add(calls));
         sum
+    }
+}
+
+/// It moves the calls in where it can, since their histograms are most of a trace's memory.
+pub fn add_to<K: Ord>(sums: &mut BTreeMap<K, Calls>, key: K, calls: Calls) {
+    match sums.entry(key) {
+        Entry::Occupied(mut sum) => sum.get_mut().add(&calls),
+        Entry::Vacant(place) => drop(place.insert(calls)),
+    }
+}
+
+pub fn merge<K: Ord>(sums: &mut BTreeMap<K, Calls>, more: BTreeMap<K, Calls>) {
+    if sums.is_empty() {
+        *sums = more;
+    } else {
+        (more.into_iter()).for_each(|(key, calls)| add_to(sums, key, calls));
     }
 }
 

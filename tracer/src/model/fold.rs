@@ -5,17 +5,20 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    calls::{Calls, Rows, add_known},
+    calls::{Calls, Rows, add_known, add_to, merge},
+    cost::Cost,
     grouping,
     measure::{Measure, Measures, RelationPath},
-    profile::{Charged, ProcessCalls, Profile, Query, Subject},
-    quality::{Instrument, Note, Quality, Shortfall},
+    profile::{Charged, ProcessCalls, Profile, Subject},
+    quality::{Instrument, Note, Quality, Shortfall, lost_events},
     record::{
-        Account, Clock, DatabaseOid, Header, Interval, Owner, PartialCall, ProcessId, Record,
-        Replies, Scope, Series, SlowCall, SlowTrip, Source, Statement, StatementId,
+        Account, Clock, DatabaseOid, Header, Owner, PartialCall, Process, ProcessId, Record,
+        Replies, Series, SlowCall, SlowTrip, Source, Statement, StatementId,
     },
     statistics::IoStatistics,
     storage::{Storage, Tick},
+    sums::Sums,
+    tidying,
 };
 
 /// Beyond this many slow calls, only the slowest are kept.
@@ -38,7 +41,7 @@ pub struct Fold {
     ticks: Vec<Tick>,
     relations: BTreeMap<RelationPath, String>,
     statistics: Vec<IoStatistics>,
-    streams: usize,
+    costs: Vec<Option<Cost>>,
 }
 
 /// What only holds within one stream, since each numbers its definitions from 0.
@@ -47,9 +50,13 @@ struct Stream {
     first_statement: usize,
     /// How much later than the first stream it began.
     delay_ns: i64,
-    series: Vec<(Series, Calls)>,
-    processes: HashMap<ProcessId, usize>,
-    duration_ns: u64,
+    series: Vec<Series>,
+    sums: Sums,
+    /// Those that are listed, each with its place in the list.
+    processes: HashMap<ProcessId, (usize, Process)>,
+    definitions: usize,
+    retired: HashSet<ProcessId>,
+    cost: Option<Cost>,
     ended: bool,
 }
 
@@ -71,18 +78,17 @@ impl Fold {
         let known = self.statements.len();
         match record {
             Record::Header(_) => {}
-            Record::Statement(statement) => self.statements.push((statement, Replies::default())),
-            Record::Process(id, process) => match stream.processes.get(&id) {
-                Some(&index) => self.processes[index].process = process,
-                None => {
-                    stream.processes.insert(id, self.processes.len());
-                    self.processes.push(ProcessCalls {
-                        process,
-                        calls: BTreeMap::new(),
-                        busy_ns: None,
-                    });
+            Record::Statement(statement) => {
+                self.statements.push((statement, Replies::default()));
+                stream.sums.replies.push(Replies::default());
+            }
+            Record::Process(id, process) => stream.define(id, process),
+            Record::Retired(id, transfers) => {
+                for (from, to) in transfers {
+                    stream.sums.transfer(from, to)?;
                 }
-            },
+                stream.retire(id)?;
+            }
             Record::Series(mut series) => {
                 match &mut series {
                     Series::Row(owner, _) | Series::Measure(owner, _) => {
@@ -92,9 +98,20 @@ impl Fold {
                         ensure!(stream.processes.contains_key(id), "a process is undefined");
                     }
                 }
-                stream.series.push((series, Calls::default()));
+                stream.series.push(series);
+                stream.sums.calls.push(Calls::default());
             }
-            Record::Interval(interval) => self.add(&interval)?,
+            Record::Interval(interval) => {
+                let calls = stream.sums.add(&interval, &stream.series)?;
+                self.calls = self.calls.saturating_add(calls);
+            }
+            Record::Sums(sums) => {
+                let sizes = |it: &Sums| (it.calls.len(), it.replies.len());
+                let fits = sizes(&sums) == sizes(&stream.sums);
+                ensure!(fits, "its sums do not fit its definitions");
+                stream.sums = sums;
+            }
+            Record::Cost(cost) => stream.cost = Some(cost),
             Record::Slow(mut call) => {
                 stream.renumber(&mut call.owner, known)?;
                 call.start_ns = call.start_ns.saturating_add(stream.delay_ns);
@@ -121,11 +138,16 @@ impl Fold {
         Ok(())
     }
 
+    /// Of the stream that is open.
+    pub fn sums(&self) -> Option<&Sums> {
+        self.stream.as_ref().map(|it| &it.sums)
+    }
+
     pub fn progress(&self) -> Progress {
         Progress {
             calls: self.calls,
             statements: self.statements.len(),
-            lost_events: self.quality.lost_events(),
+            lost_events: self.sums().map_or(0, |it| lost_events(&it.shortfalls)),
         }
     }
 
@@ -165,43 +187,12 @@ impl Fold {
             (self.quality)
                 .note("The captures differ in their storage or its limits, so neither is shown.");
         }
-        self.streams += 1;
         let delay_ns = header.started_ns.wrapping_sub(first.started_ns);
         self.stream = Some(Stream {
             first_statement: self.statements.len(),
             delay_ns: delay_ns.cast_signed(),
             ..Stream::default()
         });
-        Ok(())
-    }
-
-    fn add(&mut self, interval: &Interval) -> Result<()> {
-        let stream = self.stream.as_mut().context("it has no header")?;
-        let mut tick = Tick {
-            duration_ns: interval.end_ns.saturating_sub(stream.duration_ns),
-            disks: interval.disks.clone(),
-            ..Tick::default()
-        };
-        stream.duration_ns = interval.end_ns;
-        for (id, calls) in &interval.calls {
-            let found = stream.series.get_mut(id.0 as usize);
-            let (series, sum) = found.context("a series is undefined")?;
-            sum.add(calls);
-            match series {
-                Series::Row(..) => self.calls = self.calls.saturating_add(calls.count),
-                Series::Measure(_, measure) => tick.add(measure, calls),
-                _ => {}
-            }
-        }
-        self.ticks.push(tick);
-        for &(id, replies) in &interval.replies {
-            let index = stream.first_statement + id.0 as usize;
-            let found = self.statements.get_mut(index);
-            found.context("a statement is undefined")?.1.add(replies);
-        }
-        for &(shortfall, count) in &interval.shortfalls {
-            self.quality.count(shortfall, count);
-        }
         Ok(())
     }
 
@@ -216,7 +207,18 @@ impl Fold {
         let Some(stream) = self.stream.take() else {
             return;
         };
-        self.earlier_duration_ns = self.earlier_duration_ns.saturating_add(stream.duration_ns);
+        let sums = stream.sums;
+        self.earlier_duration_ns = self.earlier_duration_ns.saturating_add(sums.duration_ns);
+        self.ticks.extend(sums.ticks);
+        self.costs.push(stream.cost);
+        for (shortfall, count) in sums.shortfalls {
+            self.quality.count(shortfall, count);
+        }
+        let statements = &mut self.statements[stream.first_statement..];
+        for (statement, replies) in statements.iter_mut().zip(sums.replies) {
+            statement.1 = replies;
+        }
+        name_databases(statements);
         if !stream.ended {
             self.quality.notes.push(Note {
                 text: "The capture stops short of its end: pgstrace was killed or is still \
@@ -225,24 +227,38 @@ impl Fold {
                 incomplete: true,
             });
         }
-        for (series, calls) in stream.series {
+        let mut processes: HashMap<_, _> = (stream.processes.into_iter())
+            .filter(|it| !stream.retired.contains(&it.0))
+            .map(|(id, (place, process))| (id, (place, ProcessCalls::of(process))))
+            .collect();
+        for (series, calls) in stream.series.into_iter().zip(sums.calls) {
             match series {
                 Series::Measure(owner, measure) => {
-                    self.measures.entry(owner).or_default().add(measure, &calls);
+                    add_to(
+                        &mut self.measures.entry(owner).or_default().0,
+                        measure,
+                        calls,
+                    );
                 }
                 Series::Busy(id) => {
-                    let busy_ns = &mut self.processes[stream.processes[&id]].busy_ns;
-                    *busy_ns = add_known(*busy_ns, Some(calls.latency.total_ns));
+                    if let Some((_, it)) = processes.get_mut(&id) {
+                        it.busy_ns = add_known(it.busy_ns, Some(calls.latency.total_ns));
+                    }
                 }
                 _ if calls.count == 0 => {}
-                Series::Row(owner, key) => self.rows.entry(owner).or_default().add(&key, &calls),
+                Series::Row(owner, key) => {
+                    add_to(&mut self.rows.entry(owner).or_default().0, key, calls);
+                }
                 Series::Process(id, syscall) => {
-                    let process = &mut self.processes[stream.processes[&id]];
-                    process.calls.entry(syscall).or_default().add(&calls);
+                    if let Some((_, it)) = processes.get_mut(&id) {
+                        add_to(&mut it.calls, syscall, calls);
+                    }
                 }
             }
         }
-        name_databases(&mut self.statements[stream.first_statement..]);
+        let mut processes: Vec<_> = processes.into_values().collect();
+        processes.sort_by_key(|it| it.0);
+        self.processes.extend(processes.into_iter().map(|it| it.1));
     }
 
     pub fn finish(mut self) -> Result<Profile> {
@@ -254,26 +270,31 @@ impl Fold {
             match owner {
                 Owner::Account(account) => drop(accounts.insert(account, rows)),
                 Owner::Statement(id) => {
-                    let query = &mut queries[query_of[id.0 as usize]];
-                    rows.0.iter().for_each(|row| query.rows.add(row.0, row.1));
+                    merge(&mut queries[query_of[id.0 as usize]].rows.0, rows.0);
                 }
             }
         }
         let mut measures = Measures::default();
-        for (owner, mut own) in self.measures {
-            if let Owner::Statement(id) = owner {
-                queries[query_of[id.0 as usize]].measures.absorb(&own);
+        for (owner, own) in self.measures {
+            for (measure, calls) in &own.0 {
+                if !matches!(measure, Measure::File(..)) {
+                    measures.add(measure.clone(), calls);
+                }
             }
-            own.0.retain(|it, _| !matches!(it, Measure::File(..)));
-            measures.absorb(&own);
+            if let Owner::Statement(id) = owner {
+                merge(&mut queries[query_of[id.0 as usize]].measures.0, own.0);
+            }
         }
         for trip in self.slowest_trips.values().flatten() {
             trip.join(&mut queries[query_of[trip.statement.0 as usize]].slowest_trips);
         }
-        if self.statistics.len() != self.streams {
+        if self.statistics.len() != self.costs.len() {
             self.statistics.clear();
         }
-        self.quality.overflowed = accounts.contains_key(&Account::Overflow);
+        let overflow = accounts.get(&Account::Overflow).map(|it| it.sum().count);
+        let unlisted = self.quality.count_of(Shortfall::CallsOfUnlistedQueries);
+        self.quality.overflowed = overflow.is_some();
+        self.quality.listed_overflowed = overflow > Some(unlisted);
 
         let subject = |owner: Owner| match owner {
             Owner::Account(account) => Subject::Account(account),
@@ -297,70 +318,27 @@ impl Fold {
             relations: self.relations,
             statistics: self.statistics,
             uses_io_uring: false,
+            cost: (self.costs.into_iter().reduce(|a, b| Some(a?.plus(b?)))).flatten(),
         };
-        let totals = profile.totals();
-        profile.uses_io_uring = profile.header.server.uses_io_uring()
-            || totals.0.keys().any(|key| key.syscall.0 == "io_uring_enter");
-        profile.quality.unattributed_calls = profile.unplaced().sum().count;
-        drop_empty_queries(&mut profile, &self.statements);
-        if lacks_replies(&profile.header.scope, &totals) {
-            profile.queries.iter_mut().for_each(|it| it.replies = None);
-        }
-        if !profile.header.has(Instrument::DeviceBytes) {
-            forget_device_bytes(&mut profile);
-        }
+        tidying::tidy(&mut profile, &self.statements);
         Ok(profile)
     }
 }
 
-/// Whether it is a log from which strace's `-e` left out what ends a round trip.
-fn lacks_replies(scope: &Scope, totals: &Rows) -> bool {
-    let calls = |names: &str| totals.sum_where(|key| key.syscall.is_among(names));
-    let requests = calls("recv recvfrom");
-    let has_had_several =
-        requests.count.saturating_sub(requests.errors) > 1 || scope.syscalls.is_some();
-    scope.imported && calls("send sendto").count == 0 && has_had_several
-}
-
-/// Only some of the summed captures may have them, and a partial sum would read as the whole.
-fn forget_device_bytes(profile: &mut Profile) {
-    let of_queries = profile.queries.iter_mut().map(|query| &mut query.rows);
-    let rows = of_queries.chain(profile.accounts.values_mut());
-    let of_processes = profile
-        .processes
-        .iter_mut()
-        .flat_map(|it| it.calls.values_mut());
-    for calls in rows
-        .flat_map(|rows| rows.0.values_mut())
-        .chain(of_processes)
-    {
-        calls.device_bytes = None;
-    }
-}
-
-/// A query with no calls shows that it was running, unless they moved to its id or were lost.
-fn drop_empty_queries(profile: &mut Profile, statements: &[(Statement, Replies)]) {
-    let uncounted = profile.partial_calls_by_query();
-    let has_calls = |query: &Query| {
-        !query.rows.0.is_empty()
-            || query.replies.is_some_and(|it| it != Replies::default())
-            || uncounted.contains_key(&query.name)
-    };
-    let with_ids = statements.iter().filter(|it| it.0.query_id.is_some());
-    let texts_with_ids: HashSet<_> = with_ids.map(|it| &it.0.text).collect();
-    let complete = profile.quality.is_complete();
-    // strace defines each text that it reads, and may then charge a better one, or none.
-    let defines_unused = profile.header.source == Source::Strace;
-    profile.queries.retain(|query| {
-        if defines_unused && query.measures.0.is_empty() {
-            return has_calls(query);
-        }
-        let superseded = query.name.query_id.is_none() && texts_with_ids.contains(&query.name.text);
-        !superseded && complete || has_calls(query)
-    });
-}
-
 impl Stream {
+    fn define(&mut self, id: ProcessId, process: Process) {
+        self.definitions += 1;
+        let is_new = self.retired.remove(&id);
+        let place = self.processes.get(&id).filter(|_| !is_new).map(|it| it.0);
+        (self.processes).insert(id, (place.unwrap_or(self.definitions), process));
+    }
+
+    fn retire(&mut self, id: ProcessId) -> Result<()> {
+        ensure!(self.processes.contains_key(&id), "a process is undefined");
+        self.retired.insert(id);
+        Ok(())
+    }
+
     /// Makes an owner's statement id an index among the `known` statements of all streams.
     fn renumber(&self, owner: &mut Owner, known: usize) -> Result<()> {
         if let Owner::Statement(id) = owner {

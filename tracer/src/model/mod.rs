@@ -1,6 +1,7 @@
 //! What a trace is made of. Nothing here does I/O.
 
 pub mod calls;
+pub mod cost;
 pub mod fold;
 mod grouping;
 pub mod latency;
@@ -12,4 +13,6 @@ pub mod record;
 pub mod role;
 pub mod statistics;
 pub mod storage;
+pub mod sums;
 pub mod syscall;
+mod tidying;

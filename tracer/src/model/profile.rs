@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     calls::{Calls, RowKey, Rows},
+    cost::Cost,
     measure::{Measures, RelationPath},
     part::Part,
     quality::{Instrument, Quality, Shortfall},
@@ -41,6 +42,8 @@ pub struct Profile {
     pub statistics: Vec<IoStatistics>,
     /// Whether the server's settings or its calls show that it reads through io_uring.
     pub uses_io_uring: bool,
+    /// `None` for a log, and for a capture in format 3 or earlier.
+    pub cost: Option<Cost>,
 }
 
 impl Profile {
@@ -65,7 +68,7 @@ impl Profile {
     /// Why an instrument's numbers are missing or would mislead, if so.
     pub fn lacks(&self, instrument: Instrument) -> Option<&str> {
         let quality = &self.quality;
-        let dropped = quality.overflowed
+        let dropped = quality.listed_overflowed
             || quality.has(Shortfall::MeasuresDropped)
             || quality.has(Shortfall::CellsDropped);
         self.header.lacks(instrument).or(match instrument {
@@ -236,6 +239,16 @@ pub struct ProcessCalls {
     pub calls: BTreeMap<Syscall, Calls>,
     /// An io worker's time outside its wait for work.
     pub busy_ns: Option<u64>,
+}
+
+impl ProcessCalls {
+    pub fn of(process: Process) -> Self {
+        Self {
+            process,
+            calls: BTreeMap::new(),
+            busy_ns: None,
+        }
+    }
 }
 
 /// An `Owner`, with statements joined into queries.

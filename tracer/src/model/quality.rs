@@ -32,6 +32,8 @@ pub enum Shortfall {
     RequestsUnreadable,
     RequestsPreparedEarlier,
     RequestsPipelined,
+    /// In the overflow account, but not at the expense of any query that is listed.
+    CallsOfUnlistedQueries,
 }
 
 /// A kind of measurement that a trace may have to do without.
@@ -96,6 +98,8 @@ pub struct Quality {
     pub unattributed_calls: u64,
     /// Some queries' calls went to the overflow account.
     pub overflowed: bool,
+    /// Queries that are listed may be among them.
+    pub listed_overflowed: bool,
     /// It sums captures of servers that were set up differently.
     pub mixed: bool,
 }
@@ -114,23 +118,30 @@ impl Quality {
         *count = count.saturating_add(more);
     }
 
+    pub fn count_of(&self, shortfall: Shortfall) -> u64 {
+        self.shortfalls.get(&shortfall).copied().unwrap_or(0)
+    }
+
     pub fn has(&self, shortfall: Shortfall) -> bool {
-        self.shortfalls.get(&shortfall).is_some_and(|&it| it > 0)
+        self.count_of(shortfall) > 0
     }
 
     /// Whether every call that was made is in the counts, which a dropped slow call still is.
     pub fn has_every_call(&self) -> bool {
-        let slow = self.shortfalls.get(&Shortfall::SlowCallsDropped);
-        self.lost_events() == slow.copied().unwrap_or(0)
+        self.lost_events() == self.count_of(Shortfall::SlowCallsDropped)
             && !self.notes.iter().any(|note| note.incomplete)
     }
 
     pub fn lost_events(&self) -> u64 {
-        let losses = self.shortfalls.iter().filter(|entry| entry.0.is_loss());
-        losses.fold(0, |sum, entry| sum.saturating_add(*entry.1))
+        lost_events(&self.shortfalls)
     }
 
     pub fn is_complete(&self) -> bool {
         self.lost_events() == 0 && !self.notes.iter().any(|note| note.incomplete)
     }
+}
+
+pub fn lost_events(shortfalls: &BTreeMap<Shortfall, u64>) -> u64 {
+    let losses = shortfalls.iter().filter(|entry| entry.0.is_loss());
+    losses.fold(0, |sum, entry| sum.saturating_add(*entry.1))
 }

@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     calls::{Calls, FileClass, RowKey},
+    cost::Cost,
     measure::{Measure, RelationPath},
     part::Part,
     quality::{Instrument, Note, Shortfall},
     role::Role,
     statistics::IoStatistics,
     storage::{DiskOperations, Storage},
+    sums::Sums,
     syscall::Syscall,
 };
 
@@ -38,6 +40,13 @@ pub enum Record {
     Relation(RelationPath, String),
     /// How far the server's own counters rose during the trace.
     Statistics(IoStatistics),
+    /// Replaces the one before.
+    Cost(Cost),
+    /// A process that has exited is listed no longer. Each pair moves the sum of one of its series
+    /// to another. A later `Process` may take over its id and its series.
+    Retired(ProcessId, Vec<(SeriesId, SeriesId)>),
+    /// The sum of all the intervals before it, which a reader can therefore skip.
+    Sums(Sums),
 }
 
 impl Record {

@@ -48,7 +48,7 @@ pub struct DiskOperations {
 }
 
 /// One interval, as far as rates need it.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tick {
     pub duration_ns: u64,
     pub wal_syncs: u64,
@@ -59,6 +59,24 @@ pub struct Tick {
 }
 
 impl Tick {
+    /// One tick that covers both.
+    #[must_use]
+    pub fn then(self, next: Self) -> Self {
+        let sum = |one: Option<u64>, other: Option<u64>| Some(one?.saturating_add(other?));
+        let reads = self.disks.relation_reads.into_iter();
+        let reads = reads.zip(next.disks.relation_reads);
+        Self {
+            duration_ns: self.duration_ns.saturating_add(next.duration_ns),
+            wal_syncs: self.wal_syncs.saturating_add(next.wal_syncs),
+            wal_sync_ns: self.wal_sync_ns.saturating_add(next.wal_sync_ns),
+            fetch_ns: self.fetch_ns.saturating_add(next.fetch_ns),
+            disks: DiskOperations {
+                wal_writes: sum(self.disks.wal_writes, next.disks.wal_writes),
+                relation_reads: reads.map(|it| sum(it.0, it.1)).collect(),
+            },
+        }
+    }
+
     pub fn add(&mut self, measure: &Measure, calls: &Calls) {
         let time_ns = calls.latency.total_ns;
         match measure {

@@ -111,7 +111,7 @@ pub fn expose_statuses_to_io_worker(server: &Server, pid: HostPid) -> Option<()>
     Some(())
 }
 
-pub(super) fn role(server: &Server, memory: &Memory) -> Option<Role> {
+pub fn role(server: &Server, memory: &Memory) -> Option<Role> {
     let backend_type: u32 = memory.read(server.globals.backend_type)?;
     let role = server.layout.backend_types.get(&backend_type)?;
     if role.0 != Role::BACKGROUND_WORKER {

@@ -1,6 +1,7 @@
 //! Runs a trace from start to end, feeding its records to the capture and to the profile.
 
 mod child;
+mod meter;
 mod signals;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -8,7 +9,7 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::Result;
 use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 
-use self::child::Child;
+use self::{child::Child, meter::Meter};
 pub use self::{child::Workload, signals::Signals};
 use crate::{
     capture::CaptureFile,
@@ -52,14 +53,31 @@ struct Sinks {
 
 impl Sinks {
     fn accept(&mut self, records: Vec<Record>) -> Result<()> {
-        if let Some(capture) = self.capture.as_mut().filter(|_| !records.is_empty())
-            && let Err(error) = capture.append(&records)
-        {
-            (self.capture, self.capture_error) = (None, Some(error));
+        if !records.is_empty() {
+            Self::save(&mut self.capture, &mut self.capture_error, |it| {
+                it.append(&records)
+            });
         }
         self.files
             .extend(records.iter().filter_map(Record::relation_file));
-        records.into_iter().try_for_each(|it| self.fold.push(it))
+        let goes_on = records.last() != Some(&Record::End);
+        records.into_iter().try_for_each(|it| self.fold.push(it))?;
+        if let Some(sums) = self.fold.sums().filter(|_| goes_on) {
+            Self::save(&mut self.capture, &mut self.capture_error, |it| {
+                it.offer_sums(sums)
+            });
+        }
+        Ok(())
+    }
+
+    fn save(
+        capture: &mut Option<CaptureFile>,
+        failure: &mut Option<anyhow::Error>,
+        write: impl FnOnce(&mut CaptureFile) -> Result<()>,
+    ) {
+        if let Some(Err(error)) = capture.as_mut().map(write) {
+            (*capture, *failure) = (None, Some(error));
+        }
     }
 }
 
@@ -74,6 +92,7 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
     let begin_inquiry = || inquiry.as_mut().map_or(Ok(()), Inquiry::begin);
     let mut tracer = plan.means.start(plan.options, begin_inquiry)?;
     let started = Instant::now();
+    let mut meter = Meter::start(&*tracer);
     let deadline = plan.duration.and_then(|it| started.checked_add(it));
     let mut status = StatusLine::announce(&info, plan.duration, plan.workload.is_some());
     let mut child = plan.workload.map(Child::spawn).transpose()?;
@@ -100,15 +119,21 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
             }
             _ = ticks.tick() => {}
         }
-        sinks.accept(tracer.poll()?)?;
+        let mut records = tracer.poll()?;
+        if records.iter().any(|it| matches!(it, Record::Interval(_))) {
+            records.push(meter.read(&*tracer));
+        }
+        sinks.accept(records)?;
         status.update(started.elapsed(), sinks.fold.progress());
         if sinks.capture_error.is_some() || child.is_none() && tracer.has_nothing_left() {
             break Ending::Done;
         }
     };
 
+    let cost = meter.read(&*tracer);
     sinks.accept(tracer.finish()?)?;
     let mut last_records = inquiry.map_or(Vec::new(), |it| it.finish(&sinks.files));
+    last_records.push(cost);
     let was_running = match child {
         Some(child) => child.stop().await,
         None => false,

@@ -3,6 +3,7 @@
 pub mod catalog;
 mod classify;
 pub mod ebpf;
+mod quota;
 pub mod strace;
 
 use anyhow::{Result, ensure};
@@ -10,6 +11,7 @@ use anyhow::{Result, ensure};
 use crate::{
     host::process::HostPid,
     model::{
+        cost::Cost,
         record::{Record, Scope, ServerInfo},
         role::Role,
     },
@@ -39,10 +41,9 @@ fn require_own_work(process: HostPid, role: &Role) -> Result<()> {
 
 /// How to trace it.
 pub enum Means {
-    /// `cells` is the size of each of the kernel's two tables.
     Ebpf {
         server: Box<Server>,
-        cells: u32,
+        limits: ebpf::Limits,
     },
     Strace(strace::live::Subject),
 }
@@ -51,6 +52,8 @@ pub enum Means {
 pub trait Tracing {
     /// Whether the processes that the trace is about have all exited.
     fn has_nothing_left(&self) -> bool;
+    /// What it has cost so far outside this process.
+    fn cost(&self) -> Cost;
     /// Call it many times a second.
     fn poll(&mut self) -> Result<Vec<Record>>;
     fn finish(self: Box<Self>) -> Result<Vec<Record>>;
@@ -79,10 +82,10 @@ impl Means {
         at_last_moment: impl FnMut() -> Result<()>,
     ) -> Result<Box<dyn Tracing>> {
         Ok(match self {
-            Self::Ebpf { server, cells } => Box::new(ebpf::Tracer::start(
+            Self::Ebpf { server, limits } => Box::new(ebpf::Tracer::start(
                 *server,
                 options,
-                cells,
+                limits,
                 at_last_moment,
             )?),
             Self::Strace(subject) => Box::new(strace::live::Tracer::start(

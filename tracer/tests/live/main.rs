@@ -5,10 +5,12 @@
 mod attribution;
 mod captures;
 mod command_line;
+mod cost;
 mod demo;
 mod files;
 mod identities;
 mod latency;
+mod long_traces;
 mod pipelines;
 mod privacy;
 mod processes;

@@ -9,14 +9,25 @@ use pgstrace_ebpf::{
     event::{EventKind, SLOWEST_TRIPS, SlowTrip},
     measure::MeasureId,
     part::{Clues, EventParts, Part},
-    task::{Flag, Task},
+    task::{Flag, Task, TaskNumber},
 };
 
 use crate::{
     commit,
-    maps::{self, EVENTS, QUIETLY, SLOWEST, count, opaque},
-    tally,
+    maps::{self, EVENTS, FLOORS, QUIETLY, SLOWEST, count, opaque},
+    tally, tasks,
 };
+
+/// For the statements that a CPU has run lately, a duration that is too short to be among the
+/// slowest. Most round trips need no other look-up.
+pub type Floors = [Floor; 1024];
+
+#[repr(C)]
+pub struct Floor {
+    /// The key's high half. Its low bits chose the place.
+    statement: u32,
+    duration_ns: u32,
+}
 
 #[inline(always)]
 pub fn part(task: &Task, server: &Server, previous: Part, follows_poll: bool) -> Part {
@@ -75,6 +86,7 @@ pub fn leave(task: &mut Task, result: i64) {
         }
         return;
     }
+    task.session.has_parts = Flag::YES;
     task.trip.parts_ns[Part::OUTSIDE.0 as usize] += task.call.gap_ns;
     let part = opaque(task.call.detail.part.0.into()) as usize;
     if let Some(sum) = task.trip.parts_ns.get_mut(part) {
@@ -82,7 +94,7 @@ pub fn leave(task: &mut Task, result: i64) {
     }
     let sent_all = task.call.is(SyscallTraits::SENDS) && result == task.call.arguments[2] as i64;
     if task.session.replying.get() && sent_all {
-        end_trip(task.pid);
+        end_trip(task.number.0);
         restart(task);
     }
 }
@@ -91,7 +103,9 @@ pub fn leave(task: &mut Task, result: i64) {
 fn restart(task: &mut Task) {
     task.trip.started_ns = task.returned_ns;
     task.trip.carried_gap_ns = 0;
-    task.trip.parts_ns = [0; _];
+    if core::mem::replace(&mut task.session.has_parts, Flag::NO).get() {
+        task.trip.parts_ns = [0; _];
+    }
     task.session.replying = Flag::NO;
     task.pool.looked_ns = 0;
 }
@@ -99,8 +113,8 @@ fn restart(task: &mut Task) {
 /// Returns whether the round trip was among its statement's slowest.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn end_trip(pid: u32) -> u64 {
-    let (Some(task), Some(server)) = (maps::task(pid), maps::server()) else {
+pub extern "C" fn end_trip(task: u32) -> u64 {
+    let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), maps::server()) else {
         return 0;
     };
     if task.trip.started_ns == 0 {
@@ -116,8 +130,16 @@ pub extern "C" fn end_trip(pid: u32) -> u64 {
 #[inline(always)]
 fn report_if_slow(task: &Task, duration_ns: u64) -> Option<()> {
     let charge = task.call.charge;
+    // SAFETY: only this program uses it, and the kernel never nests a program on one CPU.
+    let floors = unsafe { &mut *FLOORS.get_ptr_mut(0)? };
+    let floor = &mut floors[charge.0 as usize % floors.len()];
+    let statement = (charge.0 >> 32) as u32;
+    if floor.statement == statement && duration_ns <= floor.duration_ns.into() {
+        return None;
+    }
     // SAFETY: entries are replaced whole and never changed in place.
     let [first, second, third] = unsafe { SLOWEST.get(charge) }.map_or([0; _], |it| *it);
+    (floor.statement, floor.duration_ns) = (statement, third.min(u32::MAX.into()) as u32);
     if duration_ns <= third {
         return None;
     }

@@ -8,10 +8,10 @@ use pgstrace_ebpf::{
     config::Server,
     measure::{CommitKind, MeasureId},
     part::Part,
-    task::{Lane, Task},
+    task::{Lane, Task, TaskNumber},
 };
 
-use crate::{maps, memory::user, tally};
+use crate::{maps, memory::user, tally, tasks};
 
 /// Whether a sleep under no wait event is `commit_delay`'s.
 #[inline(always)]
@@ -26,14 +26,14 @@ pub fn enter(task: &Task) {
         || task.commit.started_ns != 0
         || task.session.replying.get();
     if concerned && task.call.detail.lane == Lane::OWN {
-        follow_commit(task.pid);
+        follow_commit(task.number.0);
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn follow_commit(pid: u32) -> u64 {
-    if let (Some(task), Some(server)) = (maps::task(pid), maps::server()) {
+pub extern "C" fn follow_commit(task: u32) -> u64 {
+    if let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), maps::server()) {
         count_if_ended(task, server);
         if task.call.detail.part.makes_durable() {
             extend_wait(task, server);

@@ -6,17 +6,22 @@ use pgstrace_ebpf::{
     config::{Server, SyscallTraits},
     counter::Counter,
     file_class::FileClass,
-    task::{Flag, Slot, Task, stamp},
+    task::{Flag, Session, Slot, Task, Worker, stamp},
 };
 
 use crate::{
     files,
     maps::{self, STRAGGLERS, count},
     memory::{member, pointer, user},
+    snapshot::Snapshot,
 };
 
 /// The upper limit of `io_max_concurrency`.
 const MOST_HANDLES: u32 = 1024;
+
+/// What a worker does between its start and its exit, files aside.
+const MAIN_LOOP: SyscallTraits = (SyscallTraits::READS.with(SyscallTraits::POLLS))
+    .with(SyscallTraits::SIGNALS.with(SyscallTraits::FUTEX));
 
 /// A request that was still in flight when its statement ended, as after a cancel or a FETCH.
 #[repr(C)]
@@ -27,18 +32,52 @@ pub struct Straggler {
 
 #[inline(always)]
 pub fn charge(task: &mut Task, server: &Server) -> Charge {
-    let file_offset = task.call.arguments[3];
+    let finished_handle = core::mem::take(&mut task.worker.finished_handle);
     let transfers = task.call.traits.has(SyscallTraits::POSITIONED);
-    let handle = current_handle(server)
-        .filter(|&handle| !transfers || describes(handle, server, task.call.fd, file_offset));
-    let owner = handle.and_then(|handle| member::<u32>(handle, server.aio.handle_owner));
+    if task.call.waits_for_work(&server.layout) {
+        return match task.selected.get() {
+            true => Charge::BACKGROUND,
+            false => Charge::IGNORED,
+        };
+    }
+    if !task.call.is(MAIN_LOOP) {
+        // It may be exiting, and its place in shared memory may soon be another's.
+        task.wait_event_address = 0;
+    }
+    let context = match task.worker.context {
+        0 => pointer(server.globals.error_context).unwrap_or(0),
+        known => known,
+    };
+    let mut request = current_request(context, server);
+    if let Some(request) = request
+        && request.handle == finished_handle
+        && task.call.is(SyscallTraits::SIGNALS)
+    {
+        // It is waking those who waited for the read that it has just made.
+        task.worker.finished_handle = finished_handle;
+        task.call.for_slot = request.owner;
+        return task.call.charge;
+    }
+    if transfers {
+        request = request.filter(|it| describes(it.handle, server, task));
+        task.worker.context = request.map_or(0, |_| context);
+        task.worker.finished_handle = request.map_or(0, |it| it.handle);
+        // A worker that serves requests has its place in shared memory.
+        if task.wait_event_address == 0 && request.is_some() {
+            task.wait_event_address = pointer(server.globals.wait_event).unwrap_or(0);
+        }
+    }
 
-    let (charge, owner_selected) = match (handle, owner, owner.and_then(maps::slot)) {
-        (Some(handle), Some(owner), Some(slot)) => {
+    let (charge, owner_selected) = match request.zip(request.and_then(|it| maps::slot(it.owner))) {
+        Some((Request { handle, owner }, slot)) => {
             slot.served = Flag::YES;
             task.call.for_slot = owner;
+            let tagged = match slot.has_stragglers.get() {
+                true => straggler(handle, server),
+                false => None,
+            };
             let charge =
-                straggler(handle, server).unwrap_or_else(|| charge_of_owner(server, owner, slot));
+                tagged.unwrap_or_else(|| charge_of_owner(&mut task.worker, server, owner, slot));
             (charge, slot.selected.get())
         }
         _ if transfers && files::look_up(task, task.call.fd).class() == FileClass::RELATION => {
@@ -54,22 +93,32 @@ pub fn charge(task: &mut Task, server: &Server) -> Charge {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Request {
+    handle: u64,
+    owner: u32,
+}
+
 /// A worker keeps the handle that it serves in its error context, to name the owner in errors.
 #[inline(always)]
-fn current_handle(server: &Server) -> Option<u64> {
+fn current_request(context: u64, server: &Server) -> Option<Request> {
     let aio = &server.aio;
-    let context = pointer(server.globals.error_context)?;
     let handle: u64 = member(context, aio.error_context_arg)?;
     let distance = handle.checked_sub(aio.handles)?;
     let index = distance.checked_div(aio.handle_size.into())?;
     let aligned = index * u64::from(aio.handle_size) == distance;
-    (aligned && index < aio.handle_count.into()).then_some(handle)
+    // Each process owns one run of handles.
+    let owner = (index as u32).checked_div(aio.handles_per_backend)?;
+    (aligned && index < aio.handle_count.into()).then_some(Request { handle, owner })
 }
 
 #[inline(always)]
-fn describes(handle: u64, server: &Server, fd: i32, file_offset: u64) -> bool {
-    member(handle, server.aio.handle_fd) == Some(fd)
-        && member(handle, server.aio.handle_offset) == Some(file_offset)
+fn describes(handle: u64, server: &Server, task: &Task) -> bool {
+    let aio = &server.aio;
+    Snapshot::take(handle, aio.handle_size).is_some_and(|handle| {
+        handle.member::<i32>(aio.handle_fd) == task.call.fd
+            && handle.member::<u64>(aio.handle_offset) == task.call.arguments[3]
+    })
 }
 
 #[inline(always)]
@@ -80,11 +129,11 @@ fn straggler(handle: u64, server: &Server) -> Option<Charge> {
 }
 
 #[inline(always)]
-fn charge_of_owner(server: &Server, owner: u32, slot: &mut Slot) -> Charge {
+fn charge_of_owner(worker: &mut Worker, server: &Server, owner: u32, slot: &mut Slot) -> Charge {
     if slot.fixed.get() {
         return slot.charge;
     }
-    match stamp_of(server, owner) {
+    match stamp_of(worker, server, owner) {
         // SAFETY: both are references. Volatile keeps the order in which the owner wrote them.
         Some(stamp) if stamp == unsafe { core::ptr::read_volatile(&slot.stamp) } => unsafe {
             core::ptr::read_volatile(&slot.charge)
@@ -108,30 +157,41 @@ fn charge_of_owner(server: &Server, owner: u32, slot: &mut Slot) -> Charge {
 
 /// Reads another process's status entry, which lies in the same array as this one's.
 #[inline(always)]
-fn stamp_of(server: &Server, owner: u32) -> Option<u64> {
+fn stamp_of(worker: &mut Worker, server: &Server, owner: u32) -> Option<u64> {
     let layout = &server.layout;
-    let me: u32 = user(server.globals.slot)?;
-    let distance = (i64::from(owner) - i64::from(me)) * i64::from(layout.status_size);
-    let status = pointer(server.globals.status)?.wrapping_add_signed(distance);
-    let activity_start = member(status, layout.status_activity_start)?;
+    let place = |slot: u32| u64::from(slot) * u64::from(layout.status_size);
+    if worker.statuses == 0 {
+        let own = pointer(server.globals.status)?;
+        worker.statuses = own.wrapping_sub(place(user(server.globals.slot)?));
+    }
+    let entry = Snapshot::take(worker.statuses + place(owner), layout.status_needed)?;
     Some(stamp(
-        activity_start,
-        member(status, layout.status_query_id)?,
+        entry.member(layout.status_activity_start),
+        entry.member(layout.status_query_id),
     ))
 }
 
 /// Fixes the charge of the running backend's requests in flight, whatever it runs next.
+#[inline(always)]
+pub fn note_stragglers(session: &mut Session, server: &Server, charge: Charge) -> Option<()> {
+    let aio = Some(&server.aio).filter(|it| it.handles != 0)?;
+    if session.aio == 0 {
+        session.aio = pointer(aio.my_backend)?;
+    }
+    let any = member::<u32>(session.aio, aio.backend_in_flight)? != 0;
+    maps::slot(session.slot)?.has_stragglers = Flag::new(any);
+    if any {
+        tag_stragglers(session.slot, charge.0);
+    }
+    Some(())
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn tag_stragglers(slot: u32, charge: u64) -> u64 {
-    let Some(server) = maps::server().filter(|it| it.aio.handles != 0) else {
+    let Some(Server { aio, .. }) = maps::server() else {
         return 0;
     };
-    let aio = &server.aio;
-    let in_flight = pointer(aio.my_backend).and_then(|it| member::<u32>(it, aio.backend_in_flight));
-    if in_flight.unwrap_or(0) == 0 {
-        return 0;
-    }
     let first = u64::from(slot) * u64::from(aio.handles_per_backend);
     for index in 0..MOST_HANDLES {
         if index >= aio.handles_per_backend {

@@ -1,6 +1,6 @@
 //! Which tasks are followed: the postmaster's children and their threads, from fork to exec or exit.
 
-use aya_ebpf::{bindings::BPF_ANY, macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use pgstrace_ebpf::{
     charge::Charge,
     counter::Counter,
@@ -9,9 +9,9 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
-    maps::{self, BLANK_TASK, TASKS, count, emit, offset, setting},
+    maps::{self, count, emit, offset, setting},
     memory::{kernel, now},
-    role,
+    role, tasks,
 };
 
 #[btf_tracepoint(function = "sched_process_fork")]
@@ -34,7 +34,8 @@ pub fn on_exit(_: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn fork(parent_struct: u64, child_struct: u64) -> Option<()> {
-    let parent = maps::current_task(maps::server()?)?;
+    tasks::forget_verdict(kernel(child_struct + offset(|k| &k.task_tid))?);
+    let parent = maps::server().and(tasks::current())?;
     let group = |task: u64| kernel::<u32>(task + offset(|k| &k.task_tgid));
     let is_thread = group(parent_struct)? == group(child_struct)?;
     // Other children, as for COPY PROGRAM or archive_command, are not the server's processes.
@@ -69,15 +70,13 @@ fn follow(task: u64) -> Option<(u32, &'static mut Task)> {
     let level: u32 = kernel(pid + offset(|k| &k.pid_level))?;
     let numbers = pid + offset(|k| &k.pid_numbers);
     let tid: u32 = kernel(numbers + u64::from(level) * offset(|k| &k.upid_size))?;
-    TASKS.insert(tid, &BLANK_TASK, BPF_ANY.into()).ok()?;
-    Some((tid, maps::task(tid)?))
+    Some((tid, tasks::add(tid)?))
 }
 
 /// Stops following the running task. If it never had a role, its calls go to `early_calls`.
 #[inline(always)]
 fn forget(early_calls: Charge) -> Option<()> {
-    let tid = maps::current_tid(maps::server()?)?;
-    let task = maps::task(tid)?;
+    let task = maps::server().and(tasks::current())?;
     if task.kind == TaskKind::STARTING {
         role::settle_early_calls(task, early_calls);
     }
@@ -86,5 +85,5 @@ fn forget(early_calls: Charge) -> Option<()> {
         task: task.id,
         at_ns: now(),
     });
-    TASKS.remove(tid).ok()
+    tasks::remove(task)
 }

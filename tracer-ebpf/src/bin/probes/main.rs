@@ -2,7 +2,11 @@
 //!
 //! Functions marked `#[unsafe(no_mangle)]` are global BPF functions. The verifier checks each of
 //! them once, not at every call, which is what lets their loops fit its limits. On Linux 5.10
-//! they can take and return only integers.
+//! and 6.1 they can take and return only bare integers: no newtypes.
+//!
+//! A call costs more than many instructions, since the kernel defeats the prediction of returns,
+//! and a read of the server's memory is several calls. So the common paths use arrays, whose
+//! look-ups the kernel inlines, and read as seldom as they can.
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]
@@ -13,6 +17,7 @@
 
 mod block;
 mod budget;
+mod cells;
 mod commit;
 mod files;
 mod io_worker;
@@ -25,11 +30,14 @@ mod reads;
 mod ring;
 mod role;
 mod session;
+mod snapshot;
 mod statement;
 mod sync;
 mod syscalls;
 mod tally;
+mod tasks;
 mod text;
+mod wait_event;
 mod wakeup;
 mod wire;
 

@@ -1,29 +1,31 @@
 //! The maps and load-time settings, and safe access to them. Sizes of 1 are set by the loader.
 
 use aya_ebpf::{
-    bindings::{BPF_RB_NO_WAKEUP, bpf_pidns_info},
-    btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, PerCpuArray},
-    helpers::bpf_get_ns_current_pid_tgid,
+    bindings::{BPF_F_MMAPABLE, BPF_RB_NO_WAKEUP},
+    btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, PerCpuArray, Stack},
     macros::{btf_map, map},
     maps::RingBuf,
 };
 use pgstrace_ebpf::{
-    cell::{Cell, CellKey},
+    cell::{Cell, CellKey, Place},
     charge::Charge,
     clock::Clock,
     config::{KernelLayout, Phase, SYSCALL_SLOTS, Server, Settings, SyscallTraits},
     counter::Counter,
     event::SLOWEST_TRIPS,
     file_class::FileId,
-    task::{Slot, Task},
+    task::{Slot, Task, TaskNumber},
 };
 
 use crate::{
+    budget::Floors,
     io_worker::Straggler,
     ring::{RingRequest, RingThread},
-    statement::Announcement,
+    snapshot,
+    statement::{Announced, Announcement},
     sync::SyncWatch,
-    text::Scratch,
+    tasks::{VERDICT_SLOTS, Verdict},
+    text::Hasher,
     wire::Name,
 };
 
@@ -37,14 +39,28 @@ pub static BLANK_TASK: Task = bytemuck::zeroed();
 #[btf_map]
 static SERVER: Array<Server, 1> = Array::new();
 
+#[btf_map]
+pub static TASKS: Array<Task, 1> = Array::new();
+
 /// By thread id in the server's PID namespace.
 #[btf_map]
-pub static TASKS: HashMap<u32, Task, 1> = HashMap::new();
+pub static NUMBERS: HashMap<u32, TaskNumber, 1> = HashMap::new();
+
+#[btf_map]
+pub static FREE_NUMBERS: Stack<TaskNumber, 1> = Stack::new();
+
+/// What `NUMBERS` said of the threads that ran lately, by the low bits of the kernel's ids.
+#[btf_map]
+pub static VERDICTS: Array<Verdict, VERDICT_SLOTS> = Array::new();
 
 #[btf_map]
 static SLOTS: Array<Slot, 1> = Array::new();
 
-/// User space swaps the inner table each interval, and the kernel then waits for its writers.
+/// Two tables for each CPU. User space maps it, and empties the side that is not being filled.
+#[btf_map]
+pub static PLACES: Array<Place, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
+
+/// The shared table. User space swaps the inner one, and the kernel then waits for its writers.
 #[btf_map]
 pub static CELLS: ArrayOfMaps<CellTable, 1> = ArrayOfMaps::new();
 
@@ -77,11 +93,11 @@ pub static NAMED_FILES: LruHashMap<FileId, u8, 16384> = LruHashMap::new();
 
 /// When a place in a file was advised, until it is read.
 #[btf_map]
-pub static ADVISED: LruHashMap<u64, u64, 65536> = LruHashMap::new();
+pub static ADVISED: LruHashMap<u64, u64, 32768> = LruHashMap::new();
 
 /// The durations of each statement's slowest round trips, slowest first.
 #[btf_map]
-pub static SLOWEST: LruHashMap<Charge, [u64; SLOWEST_TRIPS], 8192> = LruHashMap::new();
+pub static SLOWEST: LruHashMap<Charge, [u64; SLOWEST_TRIPS], 24576> = LruHashMap::new();
 
 /// By the address of the kernel's request.
 #[btf_map]
@@ -97,11 +113,13 @@ pub static SYNC_OPERATIONS: LruHashMap<u64, u64, 4096> = LruHashMap::new();
 /// What the whole cluster has one of.
 #[repr(C)]
 pub struct Cluster {
-    /// How long all io workers together have been busy.
-    pub pool_busy_ns: u64,
+    /// Non-zero once any read has been advised. Many servers never do that.
+    pub has_advice: u64,
     /// Runs while the checkpointer syncs a file.
     pub checkpoint: Clock,
     pub sync: SyncWatch,
+    /// How long all io workers together have been busy. Last, as its cache line is contended.
+    pub pool_busy_ns: u64,
 }
 
 #[btf_map]
@@ -109,6 +127,18 @@ static CLUSTER: Array<Cluster, 1> = Array::new();
 
 #[btf_map]
 static COUNTERS: Array<u64, { Counter::ALL.len() }> = Array::new();
+
+/// Only the exit program uses it.
+#[btf_map]
+pub static FLOORS: PerCpuArray<Floors, 1> = PerCpuArray::new();
+
+/// What the entry program keeps for each CPU.
+#[repr(C)]
+pub struct Scratch {
+    pub snapshot: snapshot::Bytes,
+    pub hasher: Hasher,
+    pub announced: Announced,
+}
 
 #[btf_map]
 static SCRATCH: PerCpuArray<Scratch, 1> = PerCpuArray::new();
@@ -152,34 +182,6 @@ pub fn opaque(mut value: u64) -> u64 {
 #[inline(always)]
 pub fn server() -> Option<&'static Server> {
     SERVER.get(0).filter(|it| it.phase != Phase::STOPPED)
-}
-
-/// The running thread's id, if it lives in the server's PID namespace.
-#[inline(always)]
-pub fn current_tid(server: &Server) -> Option<u32> {
-    current_ids(server).map(|ids| ids.pid)
-}
-
-#[inline(always)]
-pub fn current_ids(server: &Server) -> Option<bpf_pidns_info> {
-    let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
-    let (device, inode) = (server.namespace_device, server.namespace_inode);
-    // SAFETY: `ids` is writable and as long as the size passed.
-    let status = unsafe { bpf_get_ns_current_pid_tgid(device, inode, &mut ids, 8) };
-    (status == 0).then_some(ids)
-}
-
-/// The running thread's entry, if it is one of the server's.
-#[inline(always)]
-pub fn current_task(server: &Server) -> Option<&'static mut Task> {
-    task(current_tid(server)?)
-}
-
-#[inline(always)]
-pub fn task(tid: u32) -> Option<&'static mut Task> {
-    // SAFETY: a map value outlives the program run. Other tasks touch only single aligned words
-    // of an entry, or all of it before its task first runs.
-    TASKS.get_ptr_mut(tid).map(|task| unsafe { &mut *task })
 }
 
 #[inline(always)]

@@ -5,6 +5,8 @@ use core::{ffi::c_void, mem::MaybeUninit};
 use aya_ebpf::helpers::generated;
 use bytemuck::Pod;
 
+use crate::maps::offset;
+
 type Reader = unsafe fn(*mut c_void, u32, *const c_void) -> i64;
 
 /// The value is loaded even on failure. aya's wrappers leave it undefined then, and the verifier
@@ -30,6 +32,14 @@ pub fn user<T: Pod>(address: u64) -> Option<T> {
     read(generated::bpf_probe_read_user, address)
 }
 
+/// Says whether it could be read.
+#[inline(always)]
+pub fn user_into<T: Pod>(address: u64, into: &mut T) -> bool {
+    let (target, size) = ((into as *mut T).cast(), size_of::<T>() as u32);
+    // SAFETY: the helper checks the address and fills `into`. Every bit pattern is a `T`.
+    unsafe { generated::bpf_probe_read_user(target, size, address as _) == 0 }
+}
+
 /// Reads a member of a struct in the traced process.
 #[inline(always)]
 pub fn member<T: Pod>(base: u64, offset: u32) -> Option<T> {
@@ -53,6 +63,30 @@ pub fn kernel<T: Pod>(address: u64) -> Option<T> {
 pub fn running_task() -> u64 {
     // SAFETY: the helper takes no arguments and cannot fail.
     unsafe { generated::bpf_get_current_task() }
+}
+
+/// The same, as a pointer that the verifier lets a probe load from. It takes Linux 5.11, and the
+/// verifier skips the branch that the setting rules out.
+#[inline(always)]
+pub fn typed_task() -> Option<u64> {
+    // SAFETY: the helper takes no arguments and cannot fail.
+    let task = || unsafe { generated::bpf_get_current_task_btf() };
+    (offset(|k| &k.has_typed_task) != 0).then(|| task() as u64)
+}
+
+/// Loads a member of a kernel struct whose type the verifier knows. `offset` must be a setting.
+#[inline(always)]
+pub fn typed_member<T: Pod>(base: u64, offset: u64) -> T {
+    // SAFETY: the verifier knows the offset, and checks it against the struct's type.
+    unsafe { ((base + offset) as *const T).read_volatile() }
+}
+
+#[inline(always)]
+pub fn of_running_task<T: Pod>(offset: u64) -> Option<T> {
+    match typed_task() {
+        Some(task) => Some(typed_member(task, offset)),
+        None => kernel(running_task() + offset),
+    }
 }
 
 /// Copies as much of a C string as fits, and returns that length without the NUL.

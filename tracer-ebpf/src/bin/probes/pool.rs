@@ -4,12 +4,12 @@ use pgstrace_ebpf::{
     config::{Server, SyscallTraits},
     measure::MeasureId,
     part::Part,
-    task::{Call, Lane, Slot, Task},
+    task::{Call, Lane, Slot, Task, TaskNumber},
 };
 
 use crate::{
     maps::{self, add_atomically, step},
-    tally, wakeup,
+    tally, tasks, wakeup,
 };
 
 #[inline(always)]
@@ -42,7 +42,7 @@ pub fn leave(task: &mut Task, server: &Server) -> Option<()> {
             step(&mut slot.reading, task.returned_ns, -1);
         }
     } else if waits_for_worker(&task.call, server) {
-        explain_wait(task.pid);
+        explain_wait(task.number.0);
     }
     Some(())
 }
@@ -74,9 +74,9 @@ fn begin_read(worker: &mut Task, owner: &mut Slot) {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn explain_wait(pid: u32) -> u64 {
+pub extern "C" fn explain_wait(task: u32) -> u64 {
     let explain = || {
-        let task = maps::task(pid)?;
+        let task = tasks::numbered(TaskNumber(task))?;
         split_wait(task, maps::slot(task.call.for_slot)?);
         sample_pool(task, maps::cluster()?.pool_busy_ns);
         Some(())

@@ -2,16 +2,17 @@
 
 use aya_ebpf::bindings::BPF_ANY;
 use pgstrace_ebpf::{
-    config::{Server, SyscallTraits},
+    config::{READ_SETTINGS_BYTES, Server, SyscallTraits},
     file_class::FileId,
     measure::{MeasureId, ReadSettings},
     mix,
+    part::Part,
     task::{Call, EDGES, Flag, Task},
 };
 
 use crate::{
     maps::{self, ADVISED, offset},
-    memory::{kernel, running_task, user},
+    memory::{of_running_task, user, user_into},
     tally,
 };
 
@@ -20,18 +21,11 @@ const POSIX_FADV_WILLNEED: u8 = 3;
 /// The running task's count of bytes fetched from storage, or 0 if the call fetches none.
 #[inline(always)]
 pub fn device_bytes(call: &Call) -> u64 {
-    if call.traits.fetches(call.file_class) {
-        fetched_by(running_task())
+    let at = offset(|k| &k.task_read_bytes);
+    if at != 0 && call.traits.fetches(call.file_class) {
+        of_running_task(at).unwrap_or(0)
     } else {
         0
-    }
-}
-
-#[inline(always)]
-pub fn fetched_by(task_struct: u64) -> u64 {
-    match offset(|k| &k.task_read_bytes) {
-        0 => 0,
-        at => kernel(task_struct + at).unwrap_or(0),
     }
 }
 
@@ -46,6 +40,9 @@ pub fn leave(task: &mut Task, result: i64) {
             let place = mix(call.file.0, call.arguments[1]);
             // The table evicts its oldest entry to make room, so this does not fail for lack of it.
             let _ = ADVISED.insert(place, call.started_ns, BPF_ANY.into());
+            if let Some(cluster) = maps::cluster().filter(|it| it.has_advice == 0) {
+                cluster.has_advice = 1;
+            }
         }
     } else if call.is(SyscallTraits::POSITIONED) {
         let mut id = MeasureId::FILE_WRITE;
@@ -60,6 +57,7 @@ pub fn leave(task: &mut Task, result: i64) {
 
 #[inline(always)]
 fn match_advice(read: &mut Call) -> Option<()> {
+    maps::cluster().filter(|it| it.has_advice != 0)?;
     let place = mix(read.file.0, read.arguments[3]);
     // SAFETY: entries are replaced whole and never changed in place.
     let lead_ns = (read.started_ns).saturating_sub(*unsafe { ADVISED.get(place) }?);
@@ -92,16 +90,29 @@ pub extern "C" fn note_edges(slot: u32, start: u64, end: u64) -> u64 {
 /// Reports the backend's own settings once in each execution, and again if they change.
 #[inline(always)]
 pub fn report_settings(task: &mut Task, server: &Server) {
-    let value = |address: u64| user::<u32>(address).map_or(ReadSettings::UNKNOWN, |it| it as u16);
+    let (globals, session) = (&server.globals, &mut task.session);
+    // Settings shape the calls that ask for reads, and not the waits that follow.
+    let only_waits = task.call.detail.part == Part::IO_WAIT;
+    let execution = task.call.charge.0.wrapping_add(session.activity_start);
+    if core::mem::replace(&mut session.settings_read_in, execution) == execution && only_waits {
+        return;
+    }
+    let mut words = [0u64; READ_SETTINGS_BYTES as usize / 8];
+    let together = globals.read_settings != 0 && user_into(globals.read_settings, &mut words);
+    let value = |address: u64| match address.wrapping_sub(globals.read_settings) {
+        _ if address == 0 => ReadSettings::UNKNOWN,
+        at if together => (if at < 8 { words[0] } else { words[1] } >> (at % 8 * 8)) as u16,
+        _ => user::<u32>(address).map_or(ReadSettings::UNKNOWN, |it| it as u16),
+    };
     let settings = bytemuck::must_cast(ReadSettings {
-        effective_io_concurrency: value(server.globals.effective_io_concurrency),
-        maintenance_io_concurrency: value(server.globals.maintenance_io_concurrency),
-        io_combine_limit: value(server.globals.io_combine_limit),
+        effective_io_concurrency: value(globals.effective_io_concurrency),
+        maintenance_io_concurrency: value(globals.maintenance_io_concurrency),
+        io_combine_limit: value(globals.io_combine_limit),
         padding: 0,
     });
     let charge = task.call.charge;
-    let report = mix(mix(settings, charge.0), task.session.activity_start);
-    if core::mem::replace(&mut task.session.reported_settings, report) != report {
+    let report = mix(mix(settings, charge.0), session.activity_start);
+    if core::mem::replace(&mut session.reported_settings, report) != report {
         tally::measure(charge, MeasureId::READ_SETTINGS, settings, 0, 0);
     }
 }

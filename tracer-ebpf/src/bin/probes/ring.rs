@@ -9,8 +9,8 @@ use pgstrace_ebpf::{
 use crate::{
     files,
     maps::{self, RING_REQUESTS, RING_THREAD, count, offset, step},
-    memory::{kernel, now},
-    pool, reads, tally,
+    memory::{kernel, now, typed_member},
+    pool, reads, tally, tasks,
 };
 
 const IORING_OP_READV: u8 = 1;
@@ -57,7 +57,7 @@ pub fn on_switch(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn submit(request: u64) -> Option<()> {
-    let task = maps::current_task(maps::server()?)?;
+    let task = maps::server().and(tasks::current())?;
     task.ring_charge = task.call.charge;
     let opcode: u8 = kernel(request + offset(|k| &k.ring.request_opcode))?;
     let reads = matches!(
@@ -117,17 +117,25 @@ fn switch(leaving: u64, arriving: u64) -> Option<()> {
     // SAFETY: only this program uses it, and the kernel never nests a program on one CPU.
     let thread = unsafe { &mut *RING_THREAD.get_ptr_mut(0)? };
     if core::mem::take(&mut thread.task_struct) == leaving {
-        charge_thread(reads::fetched_by(leaving).saturating_sub(thread.fetched_bytes));
+        charge_thread(fetched_by(leaving).saturating_sub(thread.fetched_bytes));
     }
-    if kernel::<u32>(arriving + offset(|k| &k.task_flags))? & PF_IO_WORKER != 0 {
-        (thread.task_struct, thread.fetched_bytes) = (arriving, reads::fetched_by(arriving));
+    if typed_member::<u32>(arriving, offset(|k| &k.task_flags)) & PF_IO_WORKER != 0 {
+        (thread.task_struct, thread.fetched_bytes) = (arriving, fetched_by(arriving));
     }
     Some(())
 }
 
 #[inline(always)]
+fn fetched_by(task_struct: u64) -> u64 {
+    match offset(|k| &k.task_read_bytes) {
+        0 => 0,
+        at => kernel(task_struct + at).unwrap_or(0),
+    }
+}
+
+#[inline(always)]
 fn charge_thread(bytes: u64) -> Option<()> {
-    let charge = maps::task(maps::current_ids(maps::server()?)?.tgid)?.ring_charge;
+    let charge = tasks::with_id(tasks::current_ids(maps::server()?)?.tgid)?.ring_charge;
     if bytes != 0 && charge != Charge::NONE {
         tally::measure(charge, MeasureId::RING_DEVICE, 0, 0, bytes.cast_signed());
     }

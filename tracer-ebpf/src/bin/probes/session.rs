@@ -14,7 +14,9 @@ use crate::{
     io_worker,
     maps::{self, count, emit},
     memory::{member, pointer, user},
-    role, statement, tally, wire,
+    role,
+    snapshot::Snapshot,
+    statement, tally, wait_event, wire,
 };
 
 /// The first two members of `PgBackendStatus`.
@@ -25,40 +27,53 @@ struct StatusHead {
     pid: u32,
 }
 
+const EAGAIN: i64 = 11;
+
 #[inline(always)]
 pub fn charge(task: &mut Task, server: &Server) -> Charge {
     if task.session.status == 0 && adopt(task, server).is_none() {
+        wait_event::read(task, server);
         return outside_statements(task, server);
     }
-    let Some(head) = user::<StatusHead>(task.session.status) else {
-        count(Counter::StatusUnreadable);
-        return Charge::UNATTRIBUTED;
-    };
-    if head.pid != task.pid {
-        // It is exiting, and its places in shared memory may soon be another's.
-        task.session.status = 0;
-        task.wait_event_address = 0;
-        return outside_statements(task, server);
-    }
-    // An odd count means that a signal handler interrupted an update.
-    if head.change_count != task.session.change_count && head.change_count % 2 == 0 {
-        if refresh(&mut task.session, server).is_none() {
-            count(Counter::StatusUnreadable);
-            return Charge::UNATTRIBUTED;
-        }
-        task.session.change_count = head.change_count;
-    }
-
-    task.call.for_slot = task.session.slot;
     let buffer = task.call.arguments[1];
     let on_client_socket = task.call.fd >= 0 && task.call.fd == task.session.client_fd;
     let receives = on_client_socket && task.call.traits.has(SyscallTraits::RECEIVES);
+    if !on_client_socket {
+        wait_event::read(task, server);
+    }
+    let awaits_client = receives || task.call.wait_event == server.layout.client_read;
+    // A backend that has received nothing has begun nothing, so its entry is as it was.
+    let is_still_idle = awaits_client && task.session.starved.get();
+    if !is_still_idle {
+        task.session.starved = Flag::NO;
+        match refresh(task, server, on_client_socket && !receives) {
+            Some(pid) if pid == task.pid => {}
+            Some(_) => {
+                // It is exiting, and its places in shared memory may soon be another's.
+                task.session.status = 0;
+                task.wait_event_address = 0;
+                return outside_statements(task, server);
+            }
+            None => {
+                count(Counter::StatusUnreadable);
+                return Charge::UNATTRIBUTED;
+            }
+        }
+    }
+
+    // An idle backend sends and receives under no event.
+    if on_client_socket && !task.session.state.is_idle() {
+        wait_event::read(task, server);
+    }
+    task.call.for_slot = task.session.slot;
     if receives {
         task.call.fills_inbox = Flag::YES;
         task.session.inbox = buffer;
         task.session.inbox_len = 0;
     }
-    let awaits_client = receives || task.call.wait_event == server.layout.client_read;
+    if is_still_idle {
+        return task.call.charge;
+    }
     let mut charge = account(task, server, awaits_client);
     if charge == Charge::NONE {
         // The text of a backend that was not chosen never leaves the server.
@@ -71,8 +86,20 @@ pub fn charge(task: &mut Task, server: &Server) -> Charge {
             note_reply(task, server, charge, buffer);
         }
     }
-    publish(task, charge);
+    publish(task, server, charge);
     charge
+}
+
+/// For a receive from the client that has just returned.
+#[inline(always)]
+pub fn note_receipt(task: &mut Task, result: i64) {
+    let session = &mut task.session;
+    session.starved = Flag::new(result == -EAGAIN && task.call.charge.is_idle());
+    if result > 0 {
+        session.inbox_len = result as u32;
+        session.receives = session.receives.wrapping_add(1);
+        session.has_news = Flag::YES;
+    }
 }
 
 /// Takes up the process's status entry, once it is its own and not its last occupant's.
@@ -94,12 +121,30 @@ fn adopt(task: &mut Task, server: &Server) -> Option<()> {
     Some(())
 }
 
+/// Brings the session up to date with its entry, and returns the pid that the entry shows.
 #[inline(always)]
-fn refresh(session: &mut Session, server: &Server) -> Option<()> {
-    let layout = &server.layout;
-    let state: u32 = member(session.status, layout.status_state)?;
-    let activity_start = member(session.status, layout.status_activity_start)?;
-    let query_id = member(session.status, layout.status_query_id)?;
+fn refresh(task: &mut Task, server: &Server, sends: bool) -> Option<u32> {
+    let (session, layout) = (&mut task.session, &server.layout);
+    // Where a change is likely, a look at the count alone would be a read wasted.
+    if !(sends || session.has_news.get()) {
+        let head: StatusHead = user(session.status)?;
+        if head.change_count == session.change_count {
+            return Some(head.pid);
+        }
+    }
+    let entry = Snapshot::take(session.status, layout.status_needed)?;
+    let (change_count, pid): (u32, u32) = (entry.member(0), entry.member(4));
+    session.has_news = Flag::NO;
+    // An odd count means that a signal handler interrupted an update.
+    if pid != task.pid || change_count % 2 != 0 {
+        return Some(pid);
+    }
+    let state: u32 = entry.member(layout.status_state);
+    let activity_start = entry.member(layout.status_activity_start);
+    let query_id = entry.member(layout.status_query_id);
+    session.change_count = change_count;
+    session.database = entry.member(layout.status_database);
+    session.activity = entry.member(layout.status_activity);
     session.state = layout.states[state as usize % layout.states.len()];
     if activity_start != session.activity_start {
         session.text_key = Charge::NONE;
@@ -110,7 +155,7 @@ fn refresh(session: &mut Session, server: &Server) -> Option<()> {
     }
     session.activity_start = activity_start;
     session.query_id = query_id;
-    Some(())
+    Some(pid)
 }
 
 #[inline(always)]
@@ -184,12 +229,11 @@ fn while_idle(
 #[inline(always)]
 fn note_reply(task: &mut Task, server: &Server, statement: Charge, reply: u64) {
     let session = &mut task.session;
-    let idle = session.state == State::IDLE || session.state == State::IDLE_IN_TRANSACTION;
-    if !idle || session.replied == session.activity_start {
+    if !session.state.is_idle() || session.replied == session.activity_start {
         return;
     }
     session.replied = session.activity_start;
-    io_worker::tag_stragglers(session.slot, statement.0);
+    io_worker::note_stragglers(session, server, statement);
     if let Some(slot) = maps::slot(session.slot) {
         slot.served = Flag::NO;
     }
@@ -199,13 +243,13 @@ fn note_reply(task: &mut Task, server: &Server, statement: Charge, reply: u64) {
             _ => CellKind::PREPARES,
         };
         session.replying = Flag::new(kind == CellKind::ROUND_TRIPS);
-        tally::reply(statement, kind);
+        tally::reply(server, statement, kind);
     }
 }
 
 /// Tells the workers that serve this process what it is working on.
 #[inline(always)]
-fn publish(task: &mut Task, charge: Charge) -> Option<()> {
+fn publish(task: &mut Task, server: &Server, charge: Charge) -> Option<()> {
     let session = &mut task.session;
     let slot = maps::slot(session.slot)?;
     let stamp = stamp(session.activity_start, session.query_id);
@@ -215,7 +259,7 @@ fn publish(task: &mut Task, charge: Charge) -> Option<()> {
         let blurred = slot.open.get() && slot.served.get() && slot.charge != charge;
         session.start_is_blurred = Flag::new(blurred);
         if blurred {
-            io_worker::tag_stragglers(session.slot, Charge::UNATTRIBUTED.0);
+            io_worker::note_stragglers(session, server, Charge::UNATTRIBUTED);
         }
     }
     slot.selected = task.selected;

@@ -8,12 +8,13 @@ use pgstrace_ebpf::{
     event::{EventKind, Link, Statement, TEXT_LIMIT},
     mix,
     shape::Shape,
-    task::{Flag, RoleKey, Task},
+    task::{Flag, RoleKey, Session, Task, TaskNumber},
 };
 
 use crate::{
-    maps::{self, ANNOUNCED, EVENTS, QUIETLY, count, emit},
+    maps::{self, ANNOUNCED, EVENTS, QUIETLY, Scratch, count, emit},
     memory::{member, pointer, user, user_string},
+    tasks,
     text::{self, Text},
     wire,
 };
@@ -22,15 +23,16 @@ use crate::{
 #[inline(always)]
 pub fn current(task: &mut Task) -> Charge {
     if task.session.statement == Charge::NONE {
-        task.session.statement = Charge(identify_statement());
+        task.session.statement = Charge(identify_statement(task.number.0));
     }
     task.session.statement
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn identify_statement() -> u64 {
-    let key = maps::server().and_then(|server| identify(maps::current_task(server)?, server));
+pub extern "C" fn identify_statement(task: u32) -> u64 {
+    let key =
+        maps::server().and_then(|server| identify(tasks::numbered(TaskNumber(task))?, server));
     key.unwrap_or_else(|| {
         count(Counter::TextUnreadable);
         Charge::UNATTRIBUTED
@@ -40,7 +42,7 @@ pub extern "C" fn identify_statement() -> u64 {
 
 #[inline(always)]
 fn identify(task: &mut Task, server: &Server) -> Option<Charge> {
-    let database: u32 = member(task.session.status, server.layout.status_database)?;
+    let database = task.session.database;
     let query_id = task.session.query_id;
     let follows_early_calls = task.session.early_key != Charge::NONE;
     if (query_id == 0 || follows_early_calls) && task.session.text_key == Charge::NONE {
@@ -51,7 +53,7 @@ fn identify(task: &mut Task, server: &Server) -> Option<Charge> {
     }
     let session = &mut task.session;
     if follows_early_calls && session.early_text_key == session.text_key {
-        link(session.early_key, session.text_key, query_id);
+        link(session);
     }
     session.early_key = Charge::NONE;
     key_by_id(task, server, database)
@@ -71,7 +73,7 @@ fn key_without_id(task: &mut Task, server: &Server) -> Charge {
         session.activity_start,
     ));
     (session.early_key, session.early_text_key) = (key, session.text_key);
-    link(key, session.text_key, 0);
+    link(session);
     key
 }
 
@@ -87,12 +89,14 @@ fn computes_query_ids(server: &Server) -> bool {
 }
 
 #[inline(always)]
-fn link(key: Charge, text_key: Charge, query_id: u64) {
+fn link(session: &Session) {
     emit(&Link {
         kind: EventKind::LINK,
-        key,
-        text_key,
-        query_id,
+        key: session.early_key,
+        text_key: session.text_key,
+        query_id: session.query_id,
+        database_oid: session.database,
+        padding: 0,
     });
 }
 
@@ -101,7 +105,7 @@ fn link(key: Charge, text_key: Charge, query_id: u64) {
 fn key_by_id(task: &Task, server: &Server, database: u32) -> Option<Charge> {
     let query_id = task.session.query_id;
     let key = Charge::statement(mix(mix(1, database.into()), query_id));
-    let before = announcement(key);
+    let before = announcement(key, task);
     if before != Announcement::FINAL {
         let text = find_text(task, server)?;
         if before == Announcement::NONE || !text.has_several_statements {
@@ -120,7 +124,7 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<Charge> {
     }
     let mut name = wire::Name::NONE;
     if is_too_long_for_status(&text, server) {
-        let is_prefix = pointer(server.globals.query_string).is_none();
+        let is_prefix = message_text(task, server).is_none();
         let prefix = if is_prefix {
             text
         } else {
@@ -141,7 +145,7 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<Charge> {
     }
     let traits = u64::from(text.cut) | u64::from(task.session.state == State::UNTRACKED) << 1;
     let key = Charge::statement(mix(text.hash, u64::from(database) << 2 | traits));
-    if announcement(key) == Announcement::NONE {
+    if announcement(key, task) == Announcement::NONE {
         announce(task, server, key, 0, &text);
     }
     name.remember(key);
@@ -151,21 +155,29 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<Charge> {
 /// The whole text while a message is being processed, and else the status entry's copy.
 #[inline(always)]
 fn find_text(task: &Task, server: &Server) -> Option<Text> {
-    match pointer(server.globals.query_string) {
+    match message_text(task, server) {
         Some(whole) => text::hash_sql(whole),
         None => status_text(task, server),
     }
 }
 
 #[inline(always)]
+fn message_text(task: &Task, server: &Server) -> Option<u64> {
+    let is_between_messages = task.session.state.is_idle() && task.session.client_fd >= 0;
+    match is_between_messages {
+        true => None,
+        false => pointer(server.globals.query_string),
+    }
+}
+
+#[inline(always)]
 fn status_text(task: &Task, server: &Server) -> Option<Text> {
-    let address = member(task.session.status, server.layout.status_activity)?;
     let start = if is_sql(task, server) {
         Shape::SQL
     } else {
         Shape::VERBATIM
     };
-    let mut text = text::hash(address, start)?;
+    let mut text = text::hash(task.session.activity, start)?;
     text.cut |= is_too_long_for_status(&text, server);
     Some(text)
 }
@@ -192,10 +204,26 @@ impl Announcement {
     const FINAL: Self = Self(2);
 }
 
+/// The final keys that a CPU has looked up in about the last second, each mixed with that second.
+/// They expire so that the table behind them still sees which keys are in use.
+pub type Announced = [u64; 1024];
+
 #[inline(always)]
-fn announcement(key: Charge) -> Announcement {
+fn announcement(key: Charge, task: &Task) -> Announcement {
+    let Some(Scratch { announced, .. }) = maps::scratch() else {
+        return Announcement::NONE;
+    };
+    let recent = &mut announced[key.0 as usize % announced.len()];
+    let mark = key.0 ^ (task.returned_ns >> 30 << 10);
+    if *recent == mark {
+        return Announcement::FINAL;
+    }
     // SAFETY: entries are replaced whole and never changed in place.
-    unsafe { ANNOUNCED.get(key) }.map_or(Announcement::NONE, |told| *told)
+    let told = unsafe { ANNOUNCED.get(key) }.map_or(Announcement::NONE, |told| *told);
+    if told == Announcement::FINAL {
+        *recent = mark;
+    }
+    told
 }
 
 #[repr(C)]
@@ -249,8 +277,7 @@ fn send<const SIZE: usize>(
     statement.is_sql = Flag::new(is_sql(task, server));
     statement.untracked = Flag::new(task.session.state == State::UNTRACKED);
     statement.standard_strings = user(server.globals.standard_strings).unwrap_or(Flag::YES);
-    statement.database_oid =
-        member(task.session.status, server.layout.status_database).unwrap_or(0);
+    statement.database_oid = task.session.database;
     statement.database[0] = 0;
     let port = pointer(server.globals.port);
     if let Some(name) = port.and_then(|port| member(port, server.layout.port_database)) {

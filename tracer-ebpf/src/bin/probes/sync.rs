@@ -5,13 +5,13 @@ use pgstrace_ebpf::{
     config::{Server, SyscallTraits},
     measure::MeasureId,
     part::Part,
-    task::{Flag, RoleKey, Task},
+    task::{Flag, RoleKey, Task, TaskNumber},
 };
 
 use crate::{
     maps::{self, offset, setting, step},
-    memory::{kernel, running_task},
-    tally,
+    memory::{of_running_task, running_task},
+    tally, tasks,
 };
 
 /// The sync under way. The block layer's probes fill in its operations.
@@ -47,7 +47,7 @@ pub fn enter(task: &Task, server: &Server) -> Option<()> {
 #[inline(always)]
 pub fn leave(task: &Task, server: &Server) -> Option<()> {
     if task.call.detail.part == Part::WAL_SYNC {
-        explain_sync(task.pid);
+        explain_sync(task.number.0);
     } else if syncs_for_checkpoint(task, server) {
         step(&mut maps::cluster()?.checkpoint, task.returned_ns, -1);
     }
@@ -64,14 +64,17 @@ fn syncs_for_checkpoint(task: &Task, server: &Server) -> bool {
 fn runnable_ns() -> u64 {
     match offset(|k| &k.task_run_delay) {
         0 => 0,
-        at => kernel(running_task() + at).unwrap_or(0),
+        at => of_running_task(at).unwrap_or(0),
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn explain_sync(pid: u32) -> u64 {
-    maps::task(pid).and_then(explain).is_some().into()
+pub extern "C" fn explain_sync(task: u32) -> u64 {
+    tasks::numbered(TaskNumber(task))
+        .and_then(explain)
+        .is_some()
+        .into()
 }
 
 #[inline(always)]

@@ -3,32 +3,28 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use bytemuck::Zeroable;
 use pgstrace_ebpf::{
-    cell::WAIT_EVENT_UNREADABLE,
     charge::Charge,
     config::{Phase, Server, SyscallTraits},
-    counter::Counter,
     event::{EventKind, Moment},
     task::{CallDetail, Flag, NO_SLOT, RoleKey, Task, TaskKind},
 };
 
 use crate::{
     files, io_worker,
-    maps::{self, count, emit, offset, setting, traits_of},
+    maps::{self, emit, offset, setting, traits_of},
     measures,
-    memory::{now, pointer, user},
-    reads, role, session, tally,
+    memory::{now, typed_member, user},
+    reads, role, session, tally, tasks, wait_event,
 };
 
 /// The saved registers of the call being entered.
 #[derive(Clone, Copy)]
-struct Arguments(*const u8);
+struct Arguments(u64);
 
 impl Arguments {
     #[inline(always)]
     fn get<const INDEX: usize>(self) -> u64 {
-        let at = offset(|kernel| &kernel.arguments[INDEX]) as usize;
-        // SAFETY: the verifier knows the offset and checks it against `pt_regs`.
-        unsafe { self.0.add(at).cast::<u64>().read() }
+        typed_member(self.0, offset(|kernel| &kernel.arguments[INDEX]))
     }
 }
 
@@ -44,16 +40,20 @@ pub fn on_return(context: BtfTracePointContext) -> i32 {
     0
 }
 
+/// The benchmark attaches this, to measure what the hooks cost by themselves.
+#[btf_tracepoint(function = "sys_enter")]
+pub fn on_nothing(_: BtfTracePointContext) -> i32 {
+    0
+}
+
 #[inline(always)]
 fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
-    let server = maps::server()?;
-    let task = maps::current_task(server)?;
+    let (task, server) = (tasks::current()?, maps::server()?);
     let traits = traits_of(syscall);
     let previous = (task.call.detail.part, task.call.is(SyscallTraits::POLLS));
     task.undisturbed = Flag::NO;
     task.call.started_ns = 0;
     task.call.detail = CallDetail::zeroed();
-    task.call.for_slot = NO_SLOT;
     task.call.fills_inbox = Flag::NO;
     task.call.syscall = syscall.min(u16::MAX.into()) as u16;
     task.call.traits = traits;
@@ -68,10 +68,17 @@ fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
     } else {
         -1
     };
-    task.call.wait_event = wait_event(task, server);
 
     // Even a call that is not recorded publishes its statement and retires its descriptors.
-    task.call.charge = charge(task, server);
+    let may_drain = previous.1 && wait_event::reads_like_a_drain(&task.call);
+    if !(may_drain && task.call.fd == task.signal_fd) {
+        let event_before = core::mem::take(&mut task.call.wait_event);
+        task.call.for_slot = NO_SLOT;
+        task.call.charge = charge(task, server);
+        if may_drain && event_before != 0 && task.call.wait_event == event_before {
+            task.signal_fd = task.call.fd;
+        }
+    }
     let timed = task.call.is(SyscallTraits::TRACED)
         && (task.call.charge != Charge::IGNORED || affects_others(task, server));
     if timed {
@@ -96,25 +103,15 @@ fn affects_others(task: &Task, server: &Server) -> bool {
     task.kind == TaskKind::IO_WORKER || task.role == RoleKey(server.layout.type_checkpointer)
 }
 
-#[inline(always)]
-fn wait_event(task: &Task, server: &Server) -> u32 {
-    let address = match task.wait_event_address {
-        0 => pointer(server.globals.wait_event),
-        known => Some(known),
-    };
-    address.and_then(user).unwrap_or_else(|| {
-        // Outside shared memory, the word is on a page that may never have been written.
-        if task.wait_event_address == 0 {
-            return 0;
-        }
-        count(Counter::WaitEventUnreadable);
-        WAIT_EVENT_UNREADABLE
-    })
-}
-
+/// It also notes the call's wait event.
 #[inline(always)]
 fn charge(task: &mut Task, server: &Server) -> Charge {
-    if task.kind == TaskKind::STARTING && role::settle(task, server).is_none() {
+    let is_settled = task.kind != TaskKind::STARTING || role::settle(task, server).is_some();
+    // A session can often do without.
+    if task.kind != TaskKind::SESSION {
+        wait_event::read(task, server);
+    }
+    if !is_settled {
         return Charge::starting(task.id);
     }
     let charge = match task.kind {
@@ -145,11 +142,9 @@ fn charge_of_process(server: &Server) -> Charge {
 
 #[inline(always)]
 fn leave(result: i64) -> Option<()> {
-    let server = maps::server()?;
-    let task = maps::current_task(server)?;
-    if task.call.fills_inbox.get() && result > 0 {
-        task.session.inbox_len = result as u32;
-        task.session.receives = task.session.receives.wrapping_add(1);
+    let (task, server) = (tasks::current()?, maps::server()?);
+    if task.call.fills_inbox.get() {
+        session::note_receipt(task, result);
     }
     if task.undisturbed.get() {
         task.undisturbed = Flag::NO;

@@ -1,9 +1,9 @@
 //! Hashes strings in the traced process, a chunk at a time.
 
-use pgstrace_ebpf::{event::TEXT_LIMIT, shape::Shape};
+use pgstrace_ebpf::{event::TEXT_LIMIT, mix, shape::Shape};
 
 use crate::{
-    maps::scratch,
+    maps::{opaque, scratch},
     memory::{user, user_string},
 };
 
@@ -14,9 +14,19 @@ const UNREADABLE: u64 = u64::MAX;
 
 /// State that global functions cannot pass to each other.
 #[repr(C)]
-pub struct Scratch {
+pub struct Hasher {
     shape: Shape,
     chunk: [u8; CHUNK + 8],
+    /// Prepared statements repeat byte for byte, and those bytes can be hashed eight at a time.
+    recent: [Step; 128],
+}
+
+/// What a chunk made of a shape.
+#[repr(C)]
+struct Step {
+    /// A hash of the two.
+    input: u64,
+    output: Shape,
 }
 
 /// A string in the traced process.
@@ -42,14 +52,17 @@ pub fn hash_name(address: u64) -> Option<Text> {
 
 #[inline(always)]
 pub fn hash(address: u64, start: Shape) -> Option<Text> {
-    let scratch = scratch()?;
-    scratch.shape = start;
-    let len = hash_chunks(address);
+    let hasher = &mut scratch()?.hasher;
+    hasher.shape = start;
+    let mut len = hash_chunk(address);
+    if len == CHUNK as u64 {
+        len = hash_later_chunks(address);
+    }
     if len == UNREADABLE {
         return None;
     }
     // SAFETY: a reference is valid for a read. Volatile, as the call above changed it.
-    let shape = unsafe { core::ptr::read_volatile(&scratch.shape) };
+    let shape = unsafe { core::ptr::read_volatile(&hasher.shape) };
     Some(Text {
         address,
         len,
@@ -59,11 +72,11 @@ pub fn hash(address: u64, start: Shape) -> Option<Text> {
     })
 }
 
-/// Feeds up to `TEXT_LIMIT` bytes to the scratch shape, and returns how many.
+/// Feeds what follows the first chunk, up to `TEXT_LIMIT`, and returns the length in all.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn hash_chunks(address: u64) -> u64 {
-    for done in (0..TEXT_LIMIT as u64).step_by(CHUNK) {
+pub extern "C" fn hash_later_chunks(address: u64) -> u64 {
+    for done in (CHUNK as u64..TEXT_LIMIT as u64).step_by(CHUNK) {
         match hash_chunk(address + done) {
             UNREADABLE => return UNREADABLE,
             len if len < CHUNK as u64 => return done + len,
@@ -77,19 +90,47 @@ pub extern "C" fn hash_chunks(address: u64) -> u64 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hash_chunk(address: u64) -> u64 {
-    let Some(scratch) = scratch() else {
+    let Some(hasher) = scratch().map(|it| &mut it.hasher) else {
         return UNREADABLE;
     };
-    let Some(len) = user_string(address, &mut scratch.chunk[..=CHUNK]) else {
+    let Some(len) = user_string(address, &mut hasher.chunk[..=CHUNK]) else {
         return UNREADABLE;
     };
-    let mut shape = scratch.shape;
-    for &byte in &scratch.chunk[..CHUNK] {
-        if byte == 0 {
-            break;
+    let input = hash_exactly(len);
+    let step = &mut hasher.recent[input as usize % hasher.recent.len()];
+    if step.input != input {
+        let mut shape = hasher.shape;
+        for &byte in &hasher.chunk[..CHUNK] {
+            if byte == 0 {
+                break;
+            }
+            shape.feed(byte);
         }
-        shape.feed(byte);
+        (step.input, step.output) = (input, shape);
     }
-    scratch.shape = shape;
+    hasher.shape = step.output;
     len
+}
+
+/// A hash of the scratch shape and of every byte of the chunk.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hash_exactly(len: u64) -> u64 {
+    let Some(hasher) = scratch().map(|it| &mut it.hasher) else {
+        return 0;
+    };
+    let [before, mode, symbols]: [u64; 3] = bytemuck::must_cast(hasher.shape);
+    let mut hash = mix(before, symbols << 32 | mode << 9 | len);
+    let words = hasher.chunk.as_ptr().cast::<u64>();
+    for index in 0..CHUNK / 8 {
+        // SAFETY: the chunk follows a `Shape`, so it is aligned, and the word lies inside it.
+        let word = unsafe { words.add(index).read() };
+        let rest = opaque(len).wrapping_sub(index as u64 * 8);
+        if rest < 8 {
+            // What follows the NUL is left over from other texts.
+            return mix(hash, word & !(u64::MAX << (rest * 8)));
+        }
+        hash = mix(hash, word);
+    }
+    hash
 }

@@ -7,7 +7,7 @@ use pgstrace_ebpf::{
     task::{Flag, Lane, RoleKey, Task},
 };
 
-use crate::{maps, tally};
+use crate::{tally, tasks};
 
 /// What sets a latch.
 const SIGURG: u32 = 23;
@@ -17,7 +17,7 @@ pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
     if task.call.is(SyscallTraits::POLLS) {
         task.waker.signalled_ns = 0;
     } else if task.call.is(SyscallTraits::SIGNALS) && task.call.arguments[1] as u32 == SIGURG {
-        let sleeper = maps::task(task.call.arguments[0] as u32)?;
+        let sleeper = tasks::with_id(task.call.arguments[0] as u32)?;
         let is_worker = sleeper.role == RoleKey(server.layout.type_io_worker);
         task.call.detail.wakes_worker = Flag::new(is_worker);
         if sleeper.waker.signalled_ns == 0 {

@@ -235,7 +235,7 @@ fn compare(profiles: &[&Profile], group: &[Option<&Query>]) -> Option<Compared> 
             let quality = &sample.profile.quality;
             let trips = sample
                 .round_trips
-                .filter(|&it| it > 0 && !quality.overflowed)?;
+                .filter(|&it| it > 0 && !quality.listed_overflowed)?;
             let value = sample.value(&quantity).ok();
             let value = value.filter(|_| !(quantity.is_sum() && sample.is_mostly_unfinished()))?;
             Some(if quantity.is_sum() {

@@ -12,6 +12,7 @@ use self::explained::{Explained, FindingEntry};
 use super::{Report, escape};
 use crate::model::{
     calls::{Calls, FileClass, RowKey, Rows},
+    cost::Cost,
     profile::{Charged, ProcessCalls, Profile, Query, Subject},
     quality::Instrument,
     record::{Account, PartialCall, Pid, QueryId, SlowCall, Source},
@@ -32,6 +33,7 @@ pub struct Document<'a> {
     server: Value,
     scope: Value,
     quality: Value,
+    cost: Option<&'a Cost>,
     totals: Vec<Row>,
     processes: Vec<ProcessEntry>,
     queries: Vec<QueryEntry>,
@@ -166,6 +168,7 @@ pub fn document(report: &Report) -> Document<'_> {
             "unavailable": unavailable.into_iter().flatten().collect::<BTreeMap<_, _>>(),
             "notes": report.notes.iter().map(|note| escape::lines(note)).collect::<Vec<_>>(),
         }),
+        cost: profile.cost.as_ref(),
         totals: rows(&profile.totals()),
         processes: profile
             .processes

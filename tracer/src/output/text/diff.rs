@@ -163,8 +163,14 @@ fn line_row(line: &Line) -> Row {
 fn write_query(page: &mut Page, diff: &Diff, query: &Compared, rank: u64) {
     page.blank();
     page.paragraph(BOLD, &format!("#{rank} "), &label(&query.name), 3);
+    let mut sides = diff.sides.iter().zip(&query.present);
+    let may_be_unlisted = sides.any(|(side, &is_in)| !is_in && side.profile.quality.overflowed);
+    let absence = match may_be_unlisted {
+        true => "Not listed in",
+        false => "Not in",
+    };
     for (flags, wanted, remark) in [
-        (&query.present, false, "Not in"),
+        (&query.present, false, absence),
         (
             &query.unfinished,
             true,

@@ -2,7 +2,9 @@
 
 use super::page::{BOLD, PLAIN, Page, WARNING};
 use crate::{
+    analysis::explain::ratio,
     model::{
+        cost::Cost,
         record::{Clock, ServerInfo, Source},
         syscall::Syscall,
     },
@@ -47,6 +49,9 @@ pub fn write(page: &mut Page, report: &Report) {
         );
     }
     page.paragraph(PLAIN, "Traced   ", &scope(report), LINES);
+    if let Some(it) = &profile.cost {
+        page.paragraph(PLAIN, "Cost     ", &cost(it, profile.header.source), LINES);
+    }
 
     let lost = units::counted(quality.lost_events(), "event", "events");
     let unattributed = units::counted(quality.unattributed_calls, "call", "calls");
@@ -91,6 +96,25 @@ fn settings(server: &ServerInfo, names: &[&str]) -> String {
         Some(format!("{name}={value}"))
     });
     shown.collect::<Vec<_>>().join(" ")
+}
+
+fn cost(cost: &Cost, source: Source) -> String {
+    let share = |ns: u64, of_ns: u64| {
+        let percent = units::number(100.0 * ratio(ns, of_ns)?);
+        Some(format!("{percent}% of a CPU"))
+    };
+    let known = |text: Option<String>| text.unwrap_or_else(|| "unavailable".into());
+    let cpu = known(cost.cpu_ns.and_then(|it| share(it, cost.elapsed_ns)));
+    let memory = known(cost.peak_memory_bytes.map(units::bytes));
+    if source == Source::Strace {
+        return format!(
+            "pgstrace and strace {cpu}, and the server stops for them; memory {memory}"
+        );
+    }
+    let probes = cost.probes.and_then(|it| share(it.run_ns, it.timed_ns));
+    let probes = known(probes.map(|it| format!("about {it}")));
+    let maps = known(cost.kernel_map_bytes.map(units::bytes));
+    format!("probes {probes}, pgstrace {cpu}; memory {memory}, kernel maps {maps}")
 }
 
 fn scope(report: &Report) -> String {

@@ -16,7 +16,7 @@ use pgstrace_ebpf::{
 
 use super::{Options, config::event_part, names::RawRow, probes::Probes, translate::Translator};
 use crate::{
-    host::{process::HostPid, syscall_table},
+    host::{memory::Memory, process::HostPid, syscall_table},
     model::{
         record::{PartialCall, Pid},
         role::Role,
@@ -106,9 +106,12 @@ impl Attacher<'_> {
     /// `None` for a process that is gone, is not PostgreSQL's, or is followed already.
     fn follow(&mut self, pid: HostPid) -> Result<Option<Task>> {
         let postmaster = self.server.cluster.postmaster;
-        let (Some(own_pid), Some(activity)) = (pid.in_own_namespace(), self.activity(pid)) else {
+        let is_ours = |_: &_| pid.runs_same_program_as(postmaster);
+        let (Some(own_pid), Ok(memory)) = (pid.in_own_namespace().filter(is_ours), Memory::of(pid))
+        else {
             return Ok(None);
         };
+        let role = activity::role(self.server, &memory);
         let threads = pid.extra_threads();
         let mut task = Task::zeroed();
         task.id = TaskId::new(own_pid, 0);
@@ -120,15 +123,15 @@ impl Attacher<'_> {
         task.selected = Flag::new(is_wanted && self.options.ignored != Some(pid));
         if pid == postmaster {
             (task.kind, task.role) = (TaskKind::POSTMASTER, RoleKey::POSTMASTER);
-        } else if let Some(role) = &activity.role {
+        } else if let Some(role) = &role {
             task.role = self.translator.names.key_of(role);
         }
-        if !self.probes.follow(own_pid, task)? {
+        if !self.probes.tasks.follow(own_pid, task)? {
             return Ok(None);
         }
         // If it exited or ran another program just now, the probes did not see that.
         if !pid.runs_same_program_as(postmaster) {
-            self.probes.unfollow(own_pid);
+            self.probes.tasks.unfollow(own_pid);
             return Ok(None);
         }
         let (process, selected) = (Pid(own_pid), task.selected.get());
@@ -140,19 +143,16 @@ impl Attacher<'_> {
                 continue;
             };
             let (id, kind) = (TaskId::new(tid, 0), TaskKind::THREAD);
-            self.probes.follow(tid, Task { id, kind, ..task })?;
+            self.probes.tasks.follow(tid, Task { id, kind, ..task })?;
             self.translator.introduce(id, process, task.role, false);
             if thread.stat().is_none() {
-                self.probes.unfollow(tid);
+                self.probes.tasks.unfollow(tid);
             }
         }
-        activity::expose_statuses_to_io_worker(self.server, pid);
+        if self.translator.names.is_io_worker(task.role) {
+            activity::expose_statuses_to_io_worker(self.server, pid);
+        }
         Ok(Some(task))
-    }
-
-    fn activity(&self, pid: HostPid) -> Option<Activity> {
-        let is_ours = pid.runs_same_program_as(self.server.cluster.postmaster);
-        is_ours.then(|| Activity::read(self.server, pid))?
     }
 
     fn is_parallel_worker(&self, task: &Task) -> bool {
@@ -161,10 +161,12 @@ impl Attacher<'_> {
 
     /// Publishes a sleeping process's statement for its workers, and notes the call it is in.
     fn fill_in(&mut self, pid: HostPid, task: &Task) -> Result<Option<Sleeper>> {
-        let (Some(mut activity), blocked) = (self.activity(pid), pid.blocked_call()) else {
+        let (Some(mut activity), blocked) = (Activity::read(self.server, pid), pid.blocked_call())
+        else {
             return Ok(None);
         };
-        let Some(current) = self.probes.task(task.pid) else {
+        // The probes drop a process that has exited or run another program since.
+        let Some(current) = self.probes.tasks.get(task.pid) else {
             return Ok(None);
         };
         let slot = self.slot_for(task, &mut activity);

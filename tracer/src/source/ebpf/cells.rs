@@ -1,4 +1,4 @@
-//! Drains the kernel's sums without racing their writers, by swapping two tables.
+//! Drains the kernel's sums without racing their writers, by swapping each table for a spare.
 
 use std::{
     io,
@@ -8,20 +8,51 @@ use std::{
 use anyhow::{Context, Result};
 use aya::maps::{Array, ArrayOfMaps, HashMap, IterableMap, MapData};
 use bytemuck::Zeroable;
+use memmap2::{MmapOptions, MmapRaw};
 use nix::libc;
-use pgstrace_ebpf::cell::{Cell, CellKey};
+use pgstrace_ebpf::cell::{Cell, CellKey, Place};
 
-use super::{config::cell_budget, probes::Plain};
+use super::probes::Plain;
 
 const BPF_MAP_LOOKUP_AND_DELETE_BATCH: libc::c_int = 25;
 const BATCH: usize = 4096;
 
 type Table = HashMap<MapData, Plain<CellKey>, Plain<Cell>>;
 
+/// How the cells are divided. The whole takes the same memory however many CPUs there are.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    cpus: u32,
+    pub per_cpu: u32,
+    pub shared: u32,
+}
+
+impl Room {
+    pub fn divide(cells: u32, cpus: u32) -> Self {
+        let shared = cells.div_ceil(2);
+        Self {
+            cpus,
+            per_cpu: ((cells - shared) / cpus).max(1),
+            shared,
+        }
+    }
+
+    /// In both tables of every CPU.
+    pub fn places(self) -> u32 {
+        2 * self.cpus * self.per_cpu
+    }
+
+    /// The part of the shared table that rows naming a statement or a process may take.
+    pub fn budget(self) -> u64 {
+        u64::from(self.shared) * 3 / 4
+    }
+}
+
 pub struct Cells {
+    room: Room,
+    places: MmapRaw,
     outer: ArrayOfMaps<MapData, Table>,
     used: Array<MapData, u64>,
-    budget: u64,
     active: Table,
     spare: Table,
 }
@@ -41,16 +72,22 @@ struct BatchRequest {
 
 impl Cells {
     pub fn new(
+        room: Room,
+        places: Array<MapData, Plain<Place>>,
         mut outer: ArrayOfMaps<MapData, Table>,
         used: Array<MapData, u64>,
         [active, spare]: [Table; 2],
-        capacity: u32,
     ) -> Result<Self> {
         outer.set(0, &active, 0)?;
+        let bytes = room.places() as usize * size_of::<Place>();
+        let mapped = MmapOptions::new()
+            .len(bytes)
+            .map_raw(&places.map().fd().as_fd());
         Ok(Self {
+            room,
+            places: mapped.context("cannot map the kernel's counts")?,
             outer,
             used,
-            budget: cell_budget(capacity),
             active,
             spare,
         })
@@ -58,15 +95,31 @@ impl Cells {
 
     /// Whether it should be drained before the interval is over.
     pub fn is_filling(&self) -> Result<bool> {
-        Ok(self.used.get(&0, 0)? > self.budget / 2)
+        Ok(self.used.get(&0, 0)? > self.room.budget() / 2)
     }
 
-    pub fn drain(&mut self) -> Result<Vec<(CellKey, Cell)>> {
+    /// The probes must already have been told to leave the CPUs' tables on `side` alone.
+    pub fn drain(&mut self, side: u64) -> Result<Vec<(CellKey, Cell)>> {
         self.used.set(0, 0, 0)?;
-        // This returns only when no program can still be using the table that it replaces.
+        // This returns only when every program that was running has ended.
         self.outer.set(0, &self.spare, 0)?;
         std::mem::swap(&mut self.active, &mut self.spare);
-        empty(&self.spare).context("cannot read the kernel's counts")
+        let mut cells = empty(&self.spare).context("cannot read the kernel's counts")?;
+        let size = self.room.per_cpu as usize;
+        for cpu in 0..self.room.cpus as usize {
+            let first = (cpu * 2 + side as usize % 2) * size;
+            // SAFETY: the table lies inside the mapping, which is aligned to a page, and no
+            // program uses this side until the next drain. Every bit pattern is a `Place`.
+            let table = unsafe {
+                let places = self.places.as_mut_ptr().cast::<Place>();
+                std::slice::from_raw_parts_mut(places.add(first), size)
+            };
+            for place in table.iter_mut().filter(|it| it.claims != 0) {
+                cells.extend(place.is_in_use().then_some((place.key, place.cell)));
+                *place = Place::zeroed();
+            }
+        }
+        Ok(cells)
     }
 }
 

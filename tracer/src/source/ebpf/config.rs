@@ -1,13 +1,14 @@
 //! Describes this kernel and this server to the probes.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Zeroable;
 use pgstrace_ebpf::config::{
-    self as shared, Aio, KernelLayout, Phase, Settings, State, StructLayout, SyscallTraits,
+    self as shared, Aio, KernelLayout, Phase, READ_SETTINGS_BYTES, SNAPSHOT_BYTES, Settings, State,
+    StructLayout, SyscallTraits,
 };
 use pgstrace_ebpf::part::{EventParts, Part};
 
-use super::{Options, instruments::Instruments};
+use super::{Options, cells::Room, instruments::Instruments};
 use crate::{
     host::{btf::KernelTypes, syscall_table},
     model::{quality::Instrument, role::Role},
@@ -19,14 +20,9 @@ use crate::{
     source::classify::traits_of,
 };
 
-/// The part of the cell table that rows naming a statement or a process may take.
-pub fn cell_budget(cells: u32) -> u64 {
-    u64::from(cells) * 3 / 4
-}
-
 pub fn settings(
     options: &Options,
-    cells: u32,
+    room: Room,
     types: &KernelTypes,
     instruments: &Instruments,
 ) -> Result<Settings> {
@@ -42,7 +38,8 @@ pub fn settings(
     Ok(Settings {
         kernel: kernel_layout(types, instruments)?,
         slow_ns: options.scope.slow_ns.unwrap_or(u64::MAX),
-        cell_budget: cell_budget(cells),
+        cell_budget: room.budget(),
+        places_per_cpu: room.per_cpu.into(),
         whole_cluster: options.backends.is_empty().into(),
         measures: instruments.has(Instrument::Budgets).into(),
         wal_disks: instruments.wal_disks,
@@ -51,14 +48,14 @@ pub fn settings(
 }
 
 fn kernel_layout(types: &KernelTypes, instruments: &Instruments) -> Result<KernelLayout> {
-    let registers = match std::env::consts::ARCH {
-        "x86_64" => ["di", "si", "dx", "r10"],
-        "aarch64" => ["regs[0]", "regs[1]", "regs[2]", "regs[3]"],
+    let register = |index: usize| match std::env::consts::ARCH {
+        "x86_64" => types.offset("pt_regs", ["di", "si", "dx", "r10"][index]),
+        "aarch64" => Ok(types.offset("pt_regs", "regs")? + 8 * index as u32),
         other => bail!("pgstrace does not know how {other} passes syscall arguments"),
     };
-    let register = |index: usize| types.offset("pt_regs", registers[index]);
     Ok(KernelLayout {
         arguments: [register(0)?, register(1)?, register(2)?, register(3)?],
+        task_tid: types.offset("task_struct", "pid")?,
         task_tgid: types.offset("task_struct", "tgid")?,
         task_files: types.offset("task_struct", "files")?,
         task_thread_pid: types.offset("task_struct", "thread_pid")?,
@@ -77,6 +74,9 @@ fn kernel_layout(types: &KernelTypes, instruments: &Instruments) -> Result<Kerne
         task_flags: types.offset("task_struct", "flags")?,
         task_read_bytes: instruments.task_read_bytes,
         task_run_delay: instruments.task_run_delay,
+        has_typed_task: (types.enumerator("bpf_func_id", "BPF_FUNC_get_current_task_btf"))
+            .is_ok()
+            .into(),
         block: instruments.block,
         ring: instruments.ring,
     })
@@ -88,6 +88,7 @@ pub fn server(server: &Server) -> Result<shared::Server> {
     let globals = &server.globals;
     Ok(shared::Server {
         phase: Phase::PREPARING,
+        side: 0,
         started_ns: 0,
         namespace_device: namespace.device,
         namespace_inode: namespace.inode,
@@ -112,13 +113,25 @@ pub fn server(server: &Server) -> Result<shared::Server> {
             effective_io_concurrency: globals.effective_io_concurrency.0,
             maintenance_io_concurrency: globals.maintenance_io_concurrency.0,
             io_combine_limit: globals.io_combine_limit.map_or(0, |it| it.0),
+            read_settings: start_of_read_settings(server).unwrap_or(0),
         },
-        layout: struct_layout(server),
+        layout: struct_layout(server)?,
         aio: aio(server).unwrap_or_else(Aio::zeroed),
         event_parts: EventParts(std::array::from_fn(|class| {
             std::array::from_fn(|event| event_part(&server.layout, (class << 24 | event) as u32))
         })),
     })
+}
+
+fn start_of_read_settings(server: &Server) -> Option<u64> {
+    let globals = &server.globals;
+    let all = [
+        globals.effective_io_concurrency,
+        globals.maintenance_io_concurrency,
+    ];
+    let all = || all.into_iter().chain(globals.io_combine_limit);
+    let first = all().map(|it| it.0).min()?;
+    (all().all(|it| it.0 + 4 <= first + READ_SETTINGS_BYTES)).then_some(first)
 }
 
 pub fn event_part(layout: &Layout, wait_event: u32) -> Part {
@@ -128,10 +141,18 @@ pub fn event_part(layout: &Layout, wait_event: u32) -> Part {
     part.map_or(Part::OUTSIDE, |it| Part(it as u8))
 }
 
-fn struct_layout(server: &Server) -> StructLayout {
+fn struct_layout(server: &Server) -> Result<StructLayout> {
     let layout = &server.layout;
     let backend_type = |role: &str| layout.backend_type(role).unwrap_or(u32::MAX);
-    StructLayout {
+    let status = &layout.status;
+    let last = (status.query_id.max(status.activity)).max(status.state.max(status.database));
+    let status_needed = last.max(status.activity_start) + 8;
+    let longest = status_needed.max(layout.aio.map_or(0, |it| it.size));
+    ensure!(
+        (longest as usize) < SNAPSHOT_BYTES,
+        "this server's structs are larger than the probes can read; please report its version"
+    );
+    Ok(StructLayout {
         status_size: layout.status.size,
         status_activity_start: layout.status.activity_start,
         status_database: layout.status.database,
@@ -149,7 +170,7 @@ fn struct_layout(server: &Server) -> StructLayout {
         wal_sender_wait: layout.wal_sender_wait().unwrap_or(u32::MAX),
         type_autovacuum: backend_type(Role::AUTOVACUUM_WORKER),
         type_checkpointer: backend_type(Role::CHECKPOINTER),
-        padding: 0,
+        status_needed,
         states: std::array::from_fn(|number| match layout.states.get(&(number as u32)) {
             None => State::STARTING,
             Some(BackendState::Idle) => State::IDLE,
@@ -158,7 +179,7 @@ fn struct_layout(server: &Server) -> StructLayout {
             Some(BackendState::Fastpath) => State::FASTPATH,
             Some(BackendState::Untracked) => State::UNTRACKED,
         }),
-    }
+    })
 }
 
 fn aio(server: &Server) -> Option<Aio> {
@@ -169,12 +190,10 @@ fn aio(server: &Server) -> Option<Aio> {
         handle_count: handles.count,
         handles_per_backend: handles.per_backend,
         handle_size: offsets.size,
-        handle_owner: offsets.owner,
         handle_generation: offsets.generation,
         handle_fd: offsets.fd,
         handle_offset: offsets.offset,
         backend_in_flight: offsets.backend_in_flight,
         error_context_arg: offsets.error_context_arg,
-        padding: 0,
     })
 }

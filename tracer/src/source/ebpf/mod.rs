@@ -10,7 +10,10 @@ mod names;
 mod owners;
 mod probes;
 mod processes;
+mod programs;
 mod tail;
+mod tasks;
+mod timing;
 mod translate;
 
 use std::{fmt, time::Duration};
@@ -19,10 +22,11 @@ use anyhow::{Context, Result};
 use nix::time::{ClockId, clock_gettime};
 use pgstrace_ebpf::task::TaskId;
 
-use self::{attach::Sleeper, events::Event, probes::Probes, translate::Translator};
+use self::{attach::Sleeper, events::Event, probes::Probes, timing::Timing, translate::Translator};
 use crate::{
     host::clock,
     model::{
+        cost::Cost,
         quality::{Instrument, Note, Shortfall},
         record::{Clock, Header, Record, Source},
     },
@@ -32,7 +36,20 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-pub const DEFAULT_CELLS: u32 = 1 << 17;
+/// What bounds a trace's memory.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// In the kernel, for one interval.
+    pub cells: u32,
+    pub queries: u32,
+}
+
+impl Limits {
+    pub const DEFAULT: Self = Self {
+        cells: 1 << 17,
+        queries: 20_000,
+    };
+}
 
 /// The context of an error that is this kernel's, and not the server's.
 #[derive(Debug)]
@@ -49,6 +66,7 @@ pub struct Tracer {
     volumes: Volumes,
     probes: Probes,
     translator: Translator,
+    timing: Timing,
     /// Processes that are still in the call they were in when the trace began.
     sleepers: Vec<Sleeper>,
     postmaster: TaskId,
@@ -67,12 +85,13 @@ impl Tracer {
     pub fn start(
         server: Server,
         options: Options,
-        cells: u32,
+        limits: Limits,
         at_last_moment: impl FnOnce() -> Result<()>,
     ) -> Result<Self> {
         let mut volumes = Volumes::of(&server.cluster);
-        let mut probes = Probes::load(&server, &volumes, &options, cells).context(CannotLoad)?;
-        let mut translator = Translator::new(&server, &options.scope);
+        let mut probes =
+            Probes::load(&server, &volumes, &options, limits.cells).context(CannotLoad)?;
+        let mut translator = Translator::new(&server, &options.scope, limits.queries as usize);
         let attached = attach::follow_cluster(&server, &options, &mut probes, &mut translator)?;
 
         at_last_moment()?;
@@ -97,6 +116,7 @@ impl Tracer {
             volumes,
             probes,
             translator,
+            timing: Timing::new(),
             sleepers: attached.sleepers,
             postmaster: attached.postmaster,
             subjects: attached.subjects,
@@ -111,8 +131,18 @@ impl Tracing for Tracer {
         self.subjects.is_empty()
     }
 
+    fn cost(&self) -> Cost {
+        Cost {
+            cpu_ns: Some(0),
+            kernel_map_bytes: self.probes.map_bytes,
+            probes: self.timing.sum,
+            ..Cost::default()
+        }
+    }
+
     /// Empties the rings, and ends an interval when one is due.
     fn poll(&mut self) -> Result<Vec<Record>> {
+        self.timing.poll(&self.probes);
         self.read_events();
         let now_ns = now_ns()?;
         let due = Duration::from_nanos(now_ns - self.drained_ns) >= INTERVAL;
@@ -131,7 +161,7 @@ impl Tracing for Tracer {
         let disks = self.volumes.new_operations();
         // Draining also waits out the probes that were running, so the tasks now hold still.
         self.drain()?;
-        let tasks = self.probes.tasks()?.into_iter();
+        let tasks = self.probes.tasks.all()?.into_iter();
         let (in_calls, mut others): (Vec<_>, _) = tasks.partition(|it| it.call.started_ns != 0);
         for task in &in_calls {
             self.translator.in_flight(task, stopped_ns);
@@ -153,7 +183,7 @@ impl Tracing for Tracer {
 
 impl Tracer {
     fn drain(&mut self) -> Result<()> {
-        let cells = self.probes.cells.drain()?;
+        let cells = self.probes.drain_cells()?;
         // After the cells, so that every event that explains one of them has been seen.
         self.read_events();
         self.translator.add_cells(cells);

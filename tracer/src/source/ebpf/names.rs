@@ -10,6 +10,7 @@ use pgstrace_ebpf::{
     shape::Shape,
     task::{Call, Lane, RoleKey},
 };
+use rustc_hash::FxHashMap;
 
 use super::events::c_string;
 use crate::{
@@ -18,6 +19,7 @@ use crate::{
         calls::{FileClass, RowKey, WaitEvent},
         measure::RelationPath,
         role::Role,
+        syscall::Syscall,
     },
     postgres::{layout::Layout, server::Server, sql::decode},
     source::classify::{file_class, traits_of},
@@ -50,7 +52,7 @@ pub struct Names {
     layout: Layout,
     roles: HashMap<RoleKey, Role>,
     data_directory: String,
-    traits: HashMap<u16, SyscallTraits>,
+    syscalls: FxHashMap<u16, (Syscall, SyscallTraits)>,
     relation_paths: HashMap<FileId, RelationPath>,
 }
 
@@ -65,7 +67,7 @@ impl Names {
                 .chain([(RoleKey::POSTMASTER, Role::postmaster())])
                 .collect(),
             data_directory: directory.unwrap_or_default().display().to_string(),
-            traits: HashMap::new(),
+            syscalls: FxHashMap::default(),
             relation_paths: HashMap::new(),
         }
     }
@@ -115,9 +117,12 @@ impl Names {
         }
     }
 
-    pub fn traits(&mut self, syscall: u16) -> SyscallTraits {
-        let known = self.traits.entry(syscall);
-        *known.or_insert_with(|| traits_of(&syscall_table::name_of(syscall)))
+    pub fn syscall(&mut self, number: u16) -> &(Syscall, SyscallTraits) {
+        self.syscalls.entry(number).or_insert_with(|| {
+            let syscall = syscall_table::name_of(number);
+            let traits = traits_of(&syscall);
+            (syscall, traits)
+        })
     }
 
     pub fn learn_relation_file(&mut self, file: &event::File) {

@@ -1,15 +1,14 @@
 //! What each of the probes' charges stands for.
 
-use std::collections::HashMap;
-
 use pgstrace_ebpf::charge::Charge;
+use rustc_hash::FxHashMap;
 
 use crate::model::record::{Account, Owner};
 
 /// Each key is one way of writing a statement, so a server can have endless keys for few
 /// statements. When this many are known, the older half is forgotten. The probes remember far
 /// fewer, and announce again what they forgot.
-const KEYS_PER_GENERATION: usize = 200_000;
+const KEYS_PER_GENERATION: usize = 110_000;
 
 /// How many intervals a token is remembered, for calls that were slow to end.
 const TOKEN_LIFETIME: u64 = 120;
@@ -23,19 +22,46 @@ pub enum Lookup {
 }
 
 #[derive(Default)]
+struct Generations {
+    newer: FxHashMap<Charge, Owner>,
+    older: FxHashMap<Charge, Owner>,
+}
+
+impl Generations {
+    fn insert(&mut self, key: Charge, owner: Owner) {
+        if self.newer.len() >= KEYS_PER_GENERATION {
+            std::mem::swap(&mut self.newer, &mut self.older);
+            self.newer.clear();
+        }
+        self.newer.insert(key, owner);
+    }
+
+    fn get(&mut self, key: Charge) -> Option<Owner> {
+        self.newer.get(&key).copied().or_else(|| {
+            let owner = self.older.remove(&key)?;
+            self.insert(key, owner);
+            Some(owner)
+        })
+    }
+}
+
+#[derive(Default)]
 pub struct Owners {
-    statements: HashMap<Charge, Owner>,
-    older_statements: HashMap<Charge, Owner>,
+    statements: Generations,
+    /// Kept apart, so that they never push out a key that the probes will not announce again.
+    executions: Generations,
     /// With the interval in which each was resolved.
-    tokens: HashMap<Charge, (Charge, u64)>,
+    tokens: FxHashMap<Charge, (Charge, u64)>,
 }
 
 impl Owners {
     pub fn learn_statement(&mut self, key: Charge, owner: Owner) {
-        if self.statements.len() >= KEYS_PER_GENERATION {
-            self.older_statements = std::mem::take(&mut self.statements);
-        }
         self.statements.insert(key, owner);
+    }
+
+    /// For a key that stands for one execution.
+    pub fn learn_execution(&mut self, key: Charge, owner: Owner) {
+        self.executions.insert(key, owner);
     }
 
     pub fn learn_token(&mut self, token: Charge, charge: Charge, interval: u64) {
@@ -48,11 +74,8 @@ impl Owners {
 
     pub fn look_up(&mut self, charge: Charge) -> Lookup {
         let charge = self.tokens.get(&charge).map_or(charge, |token| token.0);
-        if let Some(&owner) = self.statements.get(&charge) {
-            return Lookup::Found(owner);
-        }
-        if let Some(owner) = self.older_statements.remove(&charge) {
-            self.learn_statement(charge, owner);
+        let known = self.statements.get(charge);
+        if let Some(owner) = known.or_else(|| self.executions.get(charge)) {
             return Lookup::Found(owner);
         }
         Lookup::Found(Owner::Account(match charge {
@@ -65,5 +88,23 @@ impl Owners {
             Charge::OVERFLOW => Account::Overflow,
             _ => Account::Unattributed,
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::record::StatementId;
+
+    #[test]
+    fn a_rare_statement_outlasts_any_number_of_executions() {
+        let (rare, busy) = (StatementId(0), StatementId(1));
+        let mut owners = Owners::default();
+        owners.learn_statement(Charge::statement(0), Owner::Statement(rare));
+        for execution in 1..=3 * KEYS_PER_GENERATION as u64 {
+            owners.learn_execution(Charge::statement(execution), Owner::Statement(busy));
+        }
+        let found = owners.look_up(Charge::statement(0));
+        assert!(matches!(found, Lookup::Found(Owner::Statement(id)) if id == rare));
     }
 }

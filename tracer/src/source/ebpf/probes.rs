@@ -1,64 +1,46 @@
 //! The loaded programs and their maps. Dropping this, or dying, removes them from the kernel.
 
-use std::os::fd::{AsFd, AsRawFd};
-
 use anyhow::{Context, Result, anyhow};
 use aya::{
-    Btf, Ebpf, EbpfLoader,
-    maps::{Array, HashMap, Map, MapData, MapError, RingBuf},
-    programs::BtfTracePoint,
+    Ebpf, EbpfLoader,
+    maps::{Array, Map, MapData, MapError, RingBuf},
 };
 use nix::{
     libc::{ENOMEM, EPERM},
     sys::resource::{RLIM_INFINITY, Resource, setrlimit},
 };
 use pgstrace_ebpf::{
+    cell::{Cell, CellKey},
     config::{self as shared, Phase},
     counter::Counter,
-    task::{Slot, Task},
+    task::Slot,
 };
 
-use super::{Options, cells::Cells, config, events::Event, instruments::Instruments};
+use super::{
+    Options,
+    cells::{Cells, Room},
+    config,
+    events::Event,
+    instruments::Instruments,
+    programs,
+    tasks::Tasks,
+};
 use crate::{
-    host::{btf::KernelTypes, privilege},
-    model::quality::{Instrument, Shortfall},
+    host::{btf::KernelTypes, privilege, usage},
+    model::{
+        cost::ProbeTime,
+        quality::{Instrument, Shortfall},
+    },
     postgres::{server::Server, volumes::Volumes},
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
 
-/// A program and its tracepoint.
-type Hook = (&'static str, &'static str);
-
-/// Exits are watched before forks, so no dead task lingers.
-const PROGRAMS: [Hook; 5] = [
-    ("on_exit", "sched_process_exit"),
-    ("on_exec", "sched_process_exec"),
-    ("on_fork", "sched_process_fork"),
-    ("on_return", "sys_exit"),
-    ("on_enter", "sys_enter"),
-];
-
-/// Each request's end is watched before its beginning, so none is left open.
-const BLOCK_PROGRAMS: [Hook; 3] = [
-    ("on_request_complete", "block_rq_complete"),
-    ("on_request_issue", "block_rq_issue"),
-    ("on_bio_queue", "block_bio_queue"),
-];
-
-fn ring_programs(instruments: &Instruments) -> [Hook; 3] {
-    [
-        ("on_switch", "sched_switch"),
-        ("on_ring_complete", "io_uring_complete"),
-        ("on_ring_submit", instruments.ring_submit_tracepoint),
-    ]
-}
-
 /// How many of io_uring's reads can be in progress at once.
 const RING_REQUESTS: u32 = 16_384;
 
 /// For threads, and for connections that are being turned away.
-const SPARE_TASKS: u32 = 2048;
+const SPARE_TASKS: u32 = 1024;
 const EVENT_RING_BYTES: u32 = 8 << 20;
 const SLOW_RING_BYTES: u32 = 4 << 20;
 
@@ -73,9 +55,10 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 pub struct Probes {
     ebpf: Ebpf,
     pub cells: Cells,
+    pub tasks: Tasks,
     pub instruments: Instruments,
+    pub map_bytes: Option<u64>,
     server: Array<MapData, Plain<shared::Server>>,
-    tasks: HashMap<MapData, u32, Plain<Task>>,
     slots: Array<MapData, Plain<Slot>>,
     counters: Array<MapData, u64>,
     events: RingBuf<MapData>,
@@ -89,17 +72,22 @@ impl Probes {
         // Only kernels before 5.11 charge maps to this limit, and there the load says if it is low.
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
         let types = KernelTypes::load()?;
-        let instruments = Instruments::survey(&types, server, volumes, &options.scope);
-        let settings = Plain(config::settings(options, cells, &types, &instruments)?);
+        let mut instruments = Instruments::survey(&types, server, volumes, &options.scope);
+        let room = Room::divide(cells, aya::util::nr_cpus().map_err(|it| it.1)?.try_into()?);
+        let settings = Plain(config::settings(options, room, &types, &instruments)?);
         drop(types);
         let follows_ring = server.info.uses_io_uring() && instruments.has(Instrument::IoUring);
         let slow_ring = options.scope.slow_ns.map_or(4096, |_| SLOW_RING_BYTES);
+        let tasks = server.slots + SPARE_TASKS;
         let mut ebpf = EbpfLoader::new()
             .override_global("SETTINGS", &settings, true)
-            .map_max_entries("TASKS", server.slots + SPARE_TASKS)
+            .map_max_entries("TASKS", tasks)
+            .map_max_entries("NUMBERS", tasks)
+            .map_max_entries("FREE_NUMBERS", tasks)
             .map_max_entries("SLOTS", server.slots)
-            .map_max_entries("CELLS_A", cells)
-            .map_max_entries("CELLS_B", cells)
+            .map_max_entries("PLACES", room.places())
+            .map_max_entries("CELLS_A", room.shared)
+            .map_max_entries("CELLS_B", room.shared)
             .map_max_entries("EVENTS", EVENT_RING_BYTES)
             .map_max_entries("SLOW_CALLS", slow_ring)
             .map_max_entries(
@@ -109,48 +97,33 @@ impl Probes {
             .load(OBJECT)
             .map_err(|error| refusal(error.into()))?;
 
+        let map_bytes = programs::map_bytes(&ebpf);
+        // Until the server is described, the programs find no task to follow.
+        programs::attach_all(&mut ebpf, &mut instruments, follows_ring).map_err(refusal)?;
+        // What that took goes back before the rings and the cells are mapped.
+        usage::release_free_memory();
+
         let (outer, used) = (take(&mut ebpf, "CELLS")?, take(&mut ebpf, "CELLS_USED")?);
         let tables = [take(&mut ebpf, "CELLS_A")?, take(&mut ebpf, "CELLS_B")?];
+        let (numbers, free) = (
+            take(&mut ebpf, "NUMBERS")?,
+            take(&mut ebpf, "FREE_NUMBERS")?,
+        );
         let mut probes = Self {
-            cells: Cells::new(outer, used, tables, cells)?,
+            cells: Cells::new(room, take(&mut ebpf, "PLACES")?, outer, used, tables)?,
             server: take(&mut ebpf, "SERVER")?,
-            tasks: take(&mut ebpf, "TASKS")?,
+            tasks: Tasks::new(take(&mut ebpf, "TASKS")?, numbers, free)?,
             slots: take(&mut ebpf, "SLOTS")?,
             counters: take(&mut ebpf, "COUNTERS")?,
             events: take(&mut ebpf, "EVENTS")?,
             slow_calls: take(&mut ebpf, "SLOW_CALLS")?,
             reported: Default::default(),
             instruments,
+            map_bytes,
             ebpf,
         };
         probes.server.set(0, Plain(config::server(server)?), 0)?;
-        let btf = Btf::from_sys_fs()?;
-        probes.attach(&btf, &PROGRAMS).map_err(refusal)?;
-        if probes.instruments.has(Instrument::BlockLayer) {
-            probes.attach_optional(&btf, &BLOCK_PROGRAMS, Instrument::BlockLayer);
-        }
-        if follows_ring {
-            let programs = ring_programs(&probes.instruments);
-            probes.attach_optional(&btf, &programs, Instrument::IoUring);
-        }
         Ok(probes)
-    }
-
-    fn attach_optional(&mut self, btf: &Btf, programs: &[Hook], instrument: Instrument) {
-        if let Err(tracepoint) = self.attach(btf, programs) {
-            let reason = format!("the kernel refused the probe for {tracepoint}");
-            self.instruments.give_up(instrument, reason);
-        }
-    }
-
-    fn attach(&mut self, btf: &Btf, programs: &[Hook]) -> Result<()> {
-        for &(name, tracepoint) in programs {
-            let program = self.ebpf.program_mut(name).context(name)?;
-            let program: &mut BtfTracePoint = program.try_into()?;
-            program.load(tracepoint, btf).context(tracepoint)?;
-            program.attach().context(tracepoint)?;
-        }
-        Ok(())
     }
 
     pub fn start_recording(&mut self, started_ns: u64) -> Result<()> {
@@ -169,27 +142,11 @@ impl Probes {
         Ok(self.server.set(0, server, 0)?)
     }
 
-    /// Returns false if the probes already follow the task, having seen its fork.
-    pub fn follow(&mut self, tid: u32, task: Task) -> Result<bool> {
-        const BPF_NOEXIST: u64 = 1;
-        match self.tasks.insert(tid, Plain(task), BPF_NOEXIST) {
-            Ok(()) => Ok(true),
-            Err(_) if self.task(tid).is_some() => Ok(false),
-            Err(error) => Err(error).context("the server has more threads than can be traced"),
-        }
-    }
-
-    pub fn unfollow(&mut self, tid: u32) {
-        // It fails only if the exit probe got there first.
-        let _ = self.tasks.remove(&tid);
-    }
-
-    pub fn task(&self, tid: u32) -> Option<Task> {
-        self.tasks.get(&tid, 0).ok().map(|task| task.0)
-    }
-
-    pub fn tasks(&self) -> Result<Vec<Task>> {
-        self.tasks.iter().map(|entry| Ok(entry?.1.0)).collect()
+    /// Takes all that has been counted since the last call.
+    pub fn drain_cells(&mut self) -> Result<Vec<(CellKey, Cell)>> {
+        let mut filled = 0;
+        self.change_server(|server| (filled, server.side) = (server.side, 1 - server.side))?;
+        self.cells.drain(filled)
     }
 
     pub fn slot(&self, number: u32) -> Option<Slot> {
@@ -209,15 +166,7 @@ impl Probes {
 
     /// How far each counter has risen since the last call.
     pub fn new_shortfalls(&mut self) -> Result<Vec<(Shortfall, u64)>> {
-        let [_, ring_complete, ring_submit] = ring_programs(&self.instruments);
-        let counting = [&PROGRAMS[..], &[ring_complete, ring_submit]].concat();
-        let mut totals = vec![
-            (Shortfall::ProbeRunsMissed, self.missed_runs(&counting)),
-            (
-                Shortfall::BlockRunsMissed,
-                self.missed_runs(&BLOCK_PROGRAMS),
-            ),
-        ];
+        let mut totals = programs::missed_runs(&self.ebpf, &self.instruments).to_vec();
         for counter in Counter::ALL {
             totals.push((meaning(counter), self.counters.get(&(counter as u32), 0)?));
         }
@@ -228,18 +177,8 @@ impl Probes {
         Ok(totals)
     }
 
-    /// The kernel skips a program that is preempted on the same CPU, and counts that.
-    fn missed_runs(&self, programs: &[Hook]) -> u64 {
-        let missed = |program: &aya::programs::Program| {
-            let fd = program.fd().ok()?.as_fd().as_raw_fd();
-            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
-            let value = info
-                .lines()
-                .find_map(|it| it.strip_prefix("recursion_misses:"));
-            value?.trim().parse::<u64>().ok()
-        };
-        let programs = programs.iter().filter_map(|it| self.ebpf.program(it.0));
-        programs.filter_map(missed).sum()
+    pub fn time_so_far(&self) -> ProbeTime {
+        programs::time_so_far(&self.ebpf)
     }
 }
 
@@ -281,4 +220,27 @@ fn refusal(error: anyhow::Error) -> anyhow::Error {
         "the kernel refused pgstrace's probes. They need Linux 5.10 or later; if this is one, \
          please report it, with `uname -r` and this:\n{tail}"
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use object::{Object, ObjectSection};
+
+    use super::*;
+
+    /// Recent kernels accept more, so no live test would notice.
+    #[test]
+    fn global_functions_have_only_the_types_that_older_kernels_accept() {
+        let object = object::File::parse(OBJECT).unwrap();
+        let btf = object.section_by_name(".BTF").unwrap().data().unwrap();
+        let functions = KernelTypes::index(btf).unwrap().global_functions();
+        assert!(functions.iter().any(|it| it.0 == "judge_task"));
+        // The loader makes memcpy and its like static.
+        for (name, is_plain) in functions {
+            assert!(
+                is_plain || name.starts_with("on_") || name.starts_with("mem"),
+                "{name}"
+            );
+        }
+    }
 }

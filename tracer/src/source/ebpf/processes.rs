@@ -1,12 +1,16 @@
 //! Which process each of the probes' tasks belongs to.
 
-use std::collections::HashMap;
+use std::{cmp::Reverse, collections::BinaryHeap};
 
 use pgstrace_ebpf::task::{RoleKey, TaskId};
+use rustc_hash::FxHashMap;
 
 use super::names::Names;
 use crate::{
-    model::record::{Pid, Process, ProcessId, Record},
+    model::{
+        record::{Pid, Process, ProcessId, Record},
+        role::Role,
+    },
     source::catalog::{Catalog, MOST_LISTED, MOST_SHORT_LIVED},
 };
 
@@ -20,13 +24,16 @@ struct Known {
     leader: TaskId,
     listed_as: Option<ProcessId>,
     exited_in: Option<u64>,
+    calls: u64,
 }
 
 #[derive(Default)]
 pub struct Processes {
-    tasks: HashMap<TaskId, Known>,
-    leaders: HashMap<Pid, TaskId>,
+    tasks: FxHashMap<TaskId, Known>,
+    leaders: FxHashMap<Pid, TaskId>,
     listed: usize,
+    /// Those that are listed and have exited, with the fewest calls first.
+    exited: BinaryHeap<Reverse<(u64, ProcessId, Role)>>,
 }
 
 impl Processes {
@@ -45,6 +52,7 @@ impl Processes {
             leader: self.leaders.get(&pid).copied().unwrap_or(task),
             listed_as: None,
             exited_in: None,
+            calls: 0,
         });
         if std::mem::replace(&mut known.role, role) != role
             && let Some(id) = known.listed_as
@@ -80,16 +88,35 @@ impl Processes {
         }
     }
 
+    pub fn count(&mut self, task: TaskId, calls: u64) {
+        if let Some(known) = self.tasks.get_mut(&task) {
+            known.calls += calls;
+        }
+    }
+
     pub fn exited(&mut self, task: TaskId, interval: u64) {
         if let Some(known) = self.tasks.get_mut(&task) {
             known.exited_in = Some(interval);
         }
     }
 
-    pub fn forget_exited(&mut self, interval: u64) {
-        let recent = |exited: u64| exited + INTERVALS_AFTER_EXIT > interval;
-        self.tasks
-            .retain(|_, known| known.exited_in.is_none_or(recent));
+    /// Call it between two intervals.
+    pub fn forget_exited(&mut self, interval: u64, names: &Names, catalog: &mut Catalog) {
+        let is_gone = |exited: u64| exited + INTERVALS_AFTER_EXIT <= interval;
+        let gone = (self.tasks).extract_if(|_, known| known.exited_in.is_some_and(is_gone));
+        for (_, known) in gone {
+            // An io worker's busy share is lost in a sum.
+            let is_worker = names.is_io_worker(known.role);
+            let weight = if is_worker { u64::MAX } else { known.calls };
+            let entry = |id| Reverse((weight, id, names.role(known.role)));
+            self.exited.extend(known.listed_as.map(entry));
+        }
+        while self.exited.len() > MOST_SHORT_LIVED
+            && let Some(Reverse((_, id, role))) = self.exited.pop()
+        {
+            catalog.retire(id, &role);
+            self.listed -= 1;
+        }
         self.leaders.retain(|_, task| self.tasks.contains_key(task));
     }
 }

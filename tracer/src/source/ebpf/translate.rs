@@ -1,7 +1,5 @@
 //! Turns the probes' cells and events into records.
 
-use std::collections::HashMap;
-
 use pgstrace_ebpf::{
     cell::{Cell, CellKey, CellKind},
     charge::Charge,
@@ -10,6 +8,7 @@ use pgstrace_ebpf::{
     file_class::FileClass,
     task::{Lane, RoleKey, Task, TaskId},
 };
+use rustc_hash::FxHashMap;
 
 use super::{
     events::{Event, c_string},
@@ -19,7 +18,6 @@ use super::{
     processes::Processes,
 };
 use crate::{
-    host::syscall_table,
     model::{
         calls::Calls,
         latency::Bucket,
@@ -27,13 +25,13 @@ use crate::{
         part::Part,
         quality::{Instrument, Shortfall},
         record::{
-            Account, Header, Owner, PartialCall, Pid, QueryId, Record, Replies, Scope, SeriesId,
+            Account, DatabaseOid, Header, Owner, PartialCall, Pid, QueryId, Record, Replies, Scope,
             SlowCall, SlowTrip, Statement,
         },
         storage::DiskOperations,
     },
     postgres::{activity::RawStatement, server::Server},
-    source::catalog::Catalog,
+    source::catalog::{Catalog, Topic, TopicId},
     source::classify,
 };
 
@@ -68,7 +66,7 @@ pub struct Translator {
     owners: Owners,
     processes: Processes,
     /// Spares each cell the building of its row's names.
-    series: HashMap<(Owner, RawRow), SeriesId>,
+    topics: FxHashMap<RawRow, TopicId>,
     /// With the interval in which each arrived.
     waiting: Vec<(Item, u64)>,
     header: Option<Header>,
@@ -80,13 +78,13 @@ pub struct Translator {
 }
 
 impl Translator {
-    pub fn new(server: &Server, scope: &Scope) -> Self {
+    pub fn new(server: &Server, scope: &Scope, most_queries: usize) -> Self {
         Self {
             names: Names::new(server),
-            catalog: Catalog::default(),
+            catalog: Catalog::for_queries(most_queries),
             owners: Owners::default(),
             processes: Processes::default(),
-            series: HashMap::new(),
+            topics: FxHashMap::default(),
             waiting: Vec::new(),
             header: None,
             scope: scope.clone(),
@@ -169,14 +167,21 @@ impl Translator {
     }
 
     fn link(&mut self, link: Link) {
-        let owner = match self.owner_of(link.text_key) {
-            Owner::Statement(id) => self.catalog.define_statement(Statement {
-                query_id: QueryId::from_server(link.query_id),
+        let query_id = QueryId::from_server(link.query_id);
+        let owner = match (self.owner_of(link.text_key), query_id) {
+            (Owner::Statement(id), _) => self.catalog.define_statement(Statement {
+                query_id,
                 ..self.catalog.statement(id).clone()
             }),
-            account => account,
+            // This spelling found no room, but its query may be listed. The calls wait for the id.
+            (Owner::Account(Account::Overflow), None) => return,
+            (overflow @ Owner::Account(Account::Overflow), Some(id)) => {
+                let listed = self.catalog.with_id(DatabaseOid(link.database_oid), id);
+                listed.map_or(overflow, Owner::Statement)
+            }
+            (account, _) => account,
         };
-        self.owners.learn_statement(link.key, owner);
+        self.owners.learn_execution(link.key, owner);
     }
 
     pub fn add_cells(&mut self, cells: Vec<(CellKey, Cell)>) {
@@ -245,7 +250,7 @@ impl Translator {
         self.catalog.close_interval(end_ns - self.started_ns, disks);
         self.interval += 1;
         self.owners.forget_old_tokens(self.interval);
-        self.processes.forget_exited(self.interval);
+        (self.processes).forget_exited(self.interval, &self.names, &mut self.catalog);
     }
 
     fn offer(&mut self, item: Item, arrived: u64) {
@@ -354,13 +359,20 @@ impl Translator {
             wait_event: key.wait_event,
             file_class: key.file_class,
         };
-        let series = self.series.entry((owner, row));
-        let series = *series.or_insert_with(|| self.catalog.row_series(owner, self.names.row(row)));
+        let topic = self.topics.entry(row);
+        let topic = *topic.or_insert_with(|| self.catalog.topic(Topic::Row(self.names.row(row))));
+        let series = self.catalog.series(owner, topic);
+        let is_unlisted = owner == Owner::Account(Account::Overflow)
+            && Charge(key.subject).is_dynamic()
+            && !self.catalog.is_full();
+        if is_unlisted {
+            self.add_shortfall(Shortfall::CallsOfUnlistedQueries, cell.count.into());
+        }
         let mut calls = self.calls(key, cell);
         calls.latency.add_to_bucket(Bucket(key.bucket), calls.count);
         self.catalog.add_calls(series, &calls);
         if self.has_budgets {
-            let traits = self.names.traits(key.syscall);
+            let traits = self.names.syscall(key.syscall).1;
             measures::of_calls((key, cell), traits, &calls, |measure, calls| {
                 self.catalog.add_measure(owner, measure, calls);
             });
@@ -369,7 +381,8 @@ impl Translator {
 
     fn add_to_process(&mut self, task: TaskId, key: &CellKey, cell: &Cell) {
         let process = (self.processes).entry(task, key.role, &self.names, &mut self.catalog);
-        let syscall = syscall_table::name_of(key.syscall);
+        self.processes.count(task, cell.count.into());
+        let syscall = &self.names.syscall(key.syscall).0;
         let series = self.catalog.process_series(process, syscall);
         let calls = self.calls(key, cell);
         self.catalog.add_calls(series, &calls);
@@ -383,7 +396,7 @@ impl Translator {
     }
 
     fn calls(&mut self, key: &CellKey, cell: &Cell) -> Calls {
-        let traits = self.names.traits(key.syscall);
+        let traits = self.names.syscall(key.syscall).1;
         let counts_bytes =
             traits.has(SyscallTraits::RETURNS_BYTES.with(SyscallTraits::TAKES_LENGTH));
         let fetches = traits.fetches(key.file_class);

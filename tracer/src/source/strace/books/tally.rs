@@ -142,7 +142,7 @@ impl ProcessSums {
 
     pub fn drain_into(&mut self, process: ProcessId, catalog: &mut Catalog) {
         for (kind, calls) in std::mem::take(&mut self.0).into_iter().flatten() {
-            let series = catalog.process_series(process, kind.syscall.clone());
+            let series = catalog.process_series(process, &kind.syscall);
             catalog.add_calls(series, &calls);
         }
     }

@@ -29,7 +29,7 @@ use crate::{
         process::{self, HostPid},
         ptrace,
     },
-    model::{quality::Note, record::Record},
+    model::{cost::Cost, quality::Note, record::Record},
     source::{Options, Tracing},
 };
 
@@ -202,6 +202,13 @@ impl Tracer {
 impl Tracing for Tracer {
     fn has_nothing_left(&self) -> bool {
         self.is_over || self.subjects.iter().all(|it| it.stat().is_none())
+    }
+
+    fn cost(&self) -> Cost {
+        Cost {
+            cpu_ns: self.program.pid().cpu_ns(),
+            ..Cost::default()
+        }
     }
 
     fn poll(&mut self) -> Result<Vec<Record>> {

@@ -91,6 +91,10 @@ impl Program {
         command.spawn().map(Self).map_err(|it| missing(&it))
     }
 
+    pub fn pid(&self) -> HostPid {
+        HostPid(self.0.id().cast_signed())
+    }
+
     pub fn has_exited(&mut self) -> bool {
         !matches!(self.0.try_wait(), Ok(None))
     }
@@ -100,7 +104,7 @@ impl Program {
         if self.has_exited() {
             return;
         }
-        let _ = signal::kill(Pid::from_raw(self.0.id().cast_signed()), Signal::SIGTERM);
+        let _ = signal::kill(Pid::from_raw(self.pid().0), Signal::SIGTERM);
         let deadline = Instant::now() + TIME_TO_DETACH;
         while !self.has_exited() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));

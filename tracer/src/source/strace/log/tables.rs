@@ -58,7 +58,7 @@ pub fn enter(pipeline: &mut Pipeline, options: &Options) {
         };
         for series in [
             catalog.row_series(Owner::Account(Account::Unattributed), key),
-            catalog.process_series(process, row.kind.syscall.clone()),
+            catalog.process_series(process, &row.kind.syscall),
         ] {
             catalog.add_calls(series, &calls(row, options.summary_time));
         }

@@ -1,0 +1,116 @@
+//! Adds to a cell: in the CPU's own table if that has a place for it, else in the shared one.
+
+use aya_ebpf::{bindings::BPF_NOEXIST, helpers::bpf_get_smp_processor_id};
+use pgstrace_ebpf::{
+    cell::{Cell, CellKey, CellKind, Place},
+    charge::Charge,
+    config::Server,
+};
+
+use crate::maps::{CELLS, CELLS_USED, PLACES, increment, setting};
+
+type Words = [u64; 4];
+
+/// `None` if there was no room.
+#[inline(always)]
+pub fn add(server: &Server, key: CellKey, addend: &Cell) -> Option<()> {
+    // SAFETY: the helper takes no arguments and cannot fail.
+    let cpu = unsafe { bpf_get_smp_processor_id() };
+    let size = setting(|s| &s.places_per_cpu);
+    let first = (u64::from(cpu) * 2 + server.side) * size;
+    let hash = hash_of_row(key);
+    let place = |hash: u32| {
+        // A row's buckets lie side by side, so they share a page.
+        let index = ((u64::from(hash) * size) >> 32) + u64::from(key.bucket % 64);
+        let index = match index < size {
+            true => index,
+            false => index.checked_rem(size)?,
+        };
+        // SAFETY: a map value outlives the program run. For sharing, see `add_at`.
+        PLACES
+            .get_ptr_mut((first + index) as u32)
+            .map(|it| unsafe { &mut *it })
+    };
+    let words = bytemuck::must_cast(key);
+    if place((hash >> 32) as u32).is_some_and(|it| add_at(it, words, addend))
+        || place(hash as u32).is_some_and(|it| add_at(it, words, addend))
+    {
+        return Some(());
+    }
+    let cpu = cpu as u16;
+    add_to_shared(CellKey { cpu, ..key }, addend)
+}
+
+#[inline(always)]
+fn hash_of_row(key: CellKey) -> u64 {
+    let [a, b, c, d]: Words = bytemuck::must_cast(CellKey { bucket: 0, ..key });
+    let sum = a ^ b.wrapping_mul(0xd6e8_feb8_6659_fd93) ^ (c << 3) ^ (d << 7) ^ (d >> 41);
+    let product = (sum ^ (sum >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ (product >> 29)
+}
+
+/// Programs can interrupt each other on one CPU, but each key is written by one program, which
+/// never interrupts itself. So only the taking of a free place needs an atomic step.
+#[inline(always)]
+fn add_at(place: &mut Place, key: Words, addend: &Cell) -> bool {
+    let held: &mut Words = bytemuck::must_cast_mut(&mut place.key);
+    if (held[0] ^ key[0]) | (held[1] ^ key[1]) | (held[2] ^ key[2]) | (held[3] ^ key[3]) != 0 {
+        if place.claims != 0 {
+            return false;
+        }
+        increment(&mut place.claims);
+        // SAFETY: both are references. Volatile keeps the order: the key's kind is in its last
+        // word, so a half-written key matches none.
+        unsafe {
+            if core::ptr::read_volatile(&place.claims) != 1 {
+                return false;
+            }
+            for (word, value) in held.iter_mut().zip(key) {
+                core::ptr::write_volatile(word, value);
+            }
+        }
+    }
+    add_to(&mut place.cell, addend);
+    true
+}
+
+#[inline(always)]
+fn add_to_shared(mut key: CellKey, addend: &Cell) -> Option<()> {
+    let cells = CELLS.get(0)?;
+    let mut found = cells.get_ptr_mut(&key);
+    if found.is_none() {
+        let used = CELLS_USED.get_ptr_mut(0)?;
+        // SAFETY: a map value outlives the program run.
+        if unsafe { *used } >= setting(|s| &s.cell_budget) {
+            // The room left is for rows that name no statement or process, so totals stay exact.
+            if key.kind == CellKind::MEASURE {
+                return None;
+            } else if key.kind == CellKind::PROCESS {
+                key.subject = 0;
+            } else if Charge(key.subject).is_dynamic() {
+                (key.subject, key.detail) = (Charge::OVERFLOW.0, 0);
+            }
+            found = cells.get_ptr_mut(&key);
+        }
+        if found.is_none() {
+            increment(used);
+            let first = *addend;
+            return cells.insert(&key, &first, BPF_NOEXIST.into()).ok();
+        }
+    }
+    // SAFETY: a map value outlives the program run. The key holds the CPU, and only one program
+    // writes it.
+    add_to(unsafe { &mut *found? }, addend);
+    Some(())
+}
+
+#[inline(always)]
+fn add_to(cell: &mut Cell, addend: &Cell) {
+    cell.count += addend.count;
+    cell.errors += addend.errors;
+    cell.bytes += addend.bytes;
+    cell.total_ns += addend.total_ns;
+    cell.max_ns = cell.max_ns.max(addend.max_ns);
+    cell.device_bytes += addend.device_bytes;
+    cell.gap_ns += addend.gap_ns;
+}
