@@ -30,7 +30,7 @@ enum Task {
     /// Run rustfmt, clippy and `cargo check` on all code, the probes included
     Lint,
     /// Measure speed and memory, on a machine that does nothing else
-    Bench { only: Option<bench::Benchmark> },
+    Bench(bench::Arguments),
     /// Fuzz the log parser, the SQL normaliser and the capture reader
     Fuzz {
         /// For each target
@@ -68,7 +68,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo => demo(&shell),
         Task::Test { arguments } => test(&shell, &arguments),
-        Task::Bench { only } => bench::run(&shell, only),
+        Task::Bench(arguments) => bench::run(&shell, &arguments),
         Task::Fuzz { seconds, targets } => fuzz::run(&shell, seconds, &targets),
         Task::Lint => lint(&shell),
         Task::BuildEbpf { check: false } => probes::rebuild(&shell),
@@ -111,7 +111,7 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo check --locked --workspace").run()?;
     cmd!(
         shell,
-        "cargo clippy --locked --workspace --all-targets --features pgstrace-fuzz/targets -- -D warnings"
+        "cargo clippy --locked --workspace --all-targets --features pgstrace-fuzz/targets,pgstrace/benchmark -- -D warnings"
     )
     .run()?;
     probes::lint(shell)

@@ -5,11 +5,11 @@ use std::{
     fs::File,
     io::{BufWriter, Write},
     path::Path,
-    process::{Command, Stdio},
-    time::{Duration, Instant},
+    process::Command,
+    time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use xshell::Shell;
 
 const SAMPLES: &str = "tracer/tests/fixtures/strace";
@@ -35,7 +35,6 @@ const RUNS: usize = 3;
 const STEP_US: u64 = 20;
 
 pub fn run(shell: &Shell, program: &Path) -> Result<()> {
-    crate::system::install_packages(shell, &["time"])?;
     let directory = tempfile::tempdir_in(crate::system::target_directory(shell))?;
     let log = directory.path().join("log");
     println!(
@@ -137,26 +136,12 @@ fn write_log(lines: &[&str], size: u64, path: &Path) -> Result<u64> {
 
 /// Returns the seconds that it took, and its peak memory in MB.
 fn import(program: &Path, log: &Path) -> Result<(f64, f64)> {
-    let (report, memory) = (log.with_extension("report"), log.with_extension("memory"));
-    // A child's own count of its peak would start from this process's.
-    let mut command = Command::new("/usr/bin/time");
-    command.args(["--format=%M", "--output"]).arg(&memory);
+    let mut command = Command::new("taskset");
+    command.args(["--cpu-list", "0"]).arg(program).arg("import");
     command
-        .args(["taskset", "--cpu-list", "0"])
-        .arg(program)
-        .arg("import")
-        .arg(log);
-    command.arg("-o").arg(log.with_extension("pgstrace"));
-    command.stdout(File::create(&report)?).stderr(Stdio::null());
-    let started = Instant::now();
-    let status = command.status().context("cannot run /usr/bin/time")?;
-    let seconds = started.elapsed().as_secs_f64();
-    let is_complete = std::fs::read_to_string(report)?.contains("Quality  complete");
-    ensure!(
-        status.success() && is_complete,
-        "the import of {} fell short",
-        log.display()
-    );
-    let kilobytes: f64 = std::fs::read_to_string(memory)?.trim().parse()?;
-    Ok((seconds, kilobytes * 1024.0 / 1e6))
+        .arg(log)
+        .arg("-o")
+        .arg(log.with_extension("pgstrace"));
+    let (time, peak_bytes) = super::time_report(&command)?;
+    Ok((time.as_secs_f64(), peak_bytes as f64 / 1e6))
 }

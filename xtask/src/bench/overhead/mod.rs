@@ -1,0 +1,115 @@
+//! What tracing costs a running workload.
+//!
+//! A shared machine's speed drifts by more than a light tracer costs. So each workload runs once,
+//! for long, while tracers come and go, and each traced slice is compared with the untraced slices
+//! on its two sides.
+
+mod estimate;
+mod tracers;
+mod workloads;
+
+use std::{path::Path, thread::sleep, time::Duration};
+
+use anyhow::Result;
+use aya::sys::{Stats, enable_stats};
+use xshell::Shell;
+
+use self::{
+    estimate::Estimate,
+    tracers::{Bench, Tracer},
+    workloads::{Slice, Workload},
+};
+use super::{Arguments, kernel, median};
+
+/// Long enough to hold one of pgstrace's drains.
+const TRACED: Duration = Duration::from_millis(1100);
+const UNTRACED: Duration = Duration::from_millis(600);
+const WARM_UP: Duration = Duration::from_secs(3);
+
+/// A heavy tracer's cost stands out from the noise in far fewer slices.
+const HEAVY_SLICES: u32 = 6;
+
+fn chosen<'a>(all: &'a [Workload], it: &'a Arguments) -> impl Iterator<Item = &'a Workload> {
+    all.iter().filter(|one| one.name.contains(&it.workload))
+}
+
+pub fn throughput(shell: &Shell, program: &Path, arguments: &Arguments) -> Result<()> {
+    crate::system::install_packages(shell, &["bpftrace", "linux-perf"])?;
+    let mut bench = Bench::new(shell, program)?;
+    println!("Throughput, traced / untraced, with the half-width of its 95% confidence interval\n");
+    let names = Tracer::ALL.map(Tracer::name);
+    println!("| workload | untraced per second | {} |", names.join(" | "));
+    println!("|---|---|{}", "---|".repeat(names.len()));
+    for workload in chosen(&workloads::all(), arguments) {
+        let load = workload.start(&mut bench.cluster)?;
+        sleep(WARM_UP);
+        let mut untraced = vec![Slice::lasting(UNTRACED)];
+        let mut traced = Vec::new();
+        let rounds = arguments.rounds * workload.weight;
+        for round in 0..rounds {
+            let mut tracers = Tracer::ALL.to_vec();
+            tracers.retain(|it| !it.is_heavy() || round * HEAVY_SLICES % rounds < HEAVY_SLICES);
+            // No tracer always follows the same other.
+            if round % 2 == 1 {
+                tracers.reverse();
+            }
+            for tracer in tracers {
+                let attached = bench.attach(tracer)?;
+                traced.push((tracer, Slice::lasting(TRACED)));
+                attached.detach(workload.keeps_server_busy())?;
+                untraced.push(Slice::lasting(UNTRACED));
+            }
+        }
+        let work = load.stop()?;
+        let rates: Vec<_> = untraced.iter().map(|it| work.rate(it)).collect();
+        let estimates = Tracer::ALL.map(|tracer| {
+            let own = traced
+                .iter()
+                .zip(rates.windows(2))
+                .filter(|it| it.0.0 == tracer);
+            let pairs =
+                own.map(|((_, slice), sides)| (work.rate(slice), sides[0].midpoint(sides[1])));
+            Estimate::of_ratio(&pairs.collect::<Vec<_>>()).to_string()
+        });
+        let (name, rate) = (workload.name, median(rates));
+        println!("| {name} | {rate:.0} | {} |", estimates.join(" | "));
+    }
+    Ok(())
+}
+
+pub fn probes(shell: &Shell, program: &Path, arguments: &Arguments) -> Result<()> {
+    const ROUNDS: usize = 5;
+    const TRACERS: [Tracer; 3] = [Tracer::EmptyHooks, Tracer::Pgstrace, Tracer::PgstraceFive];
+    let mut bench = Bench::new(shell, program)?;
+    println!("Nanoseconds in BPF programs for each syscall on the machine, entry plus exit.");
+    println!("Empty hooks show the kernel's own timing, which is taken off in brackets.\n");
+    println!("| workload | {} |", TRACERS.map(Tracer::name).join(" | "));
+    println!("|---|---|---|---|");
+    let _statistics = enable_stats(Stats::RunTime)?;
+    let all = [workloads::of_one_statement(), workloads::all()].concat();
+    for workload in chosen(&all, arguments) {
+        let load = workload.start(&mut bench.cluster)?;
+        sleep(WARM_UP);
+        let mut times = TRACERS.map(|_| Vec::new());
+        for _ in 0..ROUNDS {
+            for (tracer, times) in TRACERS.into_iter().zip(&mut times) {
+                let attached = bench.attach(tracer)?;
+                let before = kernel::runs(attached.pid())?;
+                sleep(UNTRACED);
+                let after = kernel::runs(attached.pid())?;
+                attached.detach(workload.keeps_server_busy())?;
+                let ns = (after.time - before.time).as_nanos() as f64;
+                times.push(ns / (after.syscalls - before.syscalls) as f64);
+            }
+        }
+        load.stop()?;
+        let [floor, others @ ..] = times.map(median);
+        let others = others.map(|ns| format!("{ns:.0} ({:.0})", ns - floor));
+        println!(
+            "| {} | {floor:.0} | {} |",
+            workload.name,
+            others.join(" | ")
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! Times `report` on long captures, which are real short ones with their intervals repeated.
+
+use std::{path::Path, process::Command, thread::sleep, time::Duration};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use super::{
+    footprint::megabytes, pgbench, pgbench_cluster, select_only_in_shapes, time_report,
+    trace::Running,
+};
+
+pub fn run(shell: &Shell, program: &Path) -> Result<()> {
+    let example = [
+        "--package=pgstrace",
+        "--features=benchmark",
+        "--example=prolong",
+    ];
+    cmd!(shell, "cargo build --locked --release {example...}").run()?;
+    let prolong = crate::system::target_directory(shell).join("release/examples/prolong");
+    let cluster = pgbench_cluster(shell)?;
+    let [short, long] = ["short", "long"].map(|it| cluster.home().join(it));
+    println!("| select-only, saturated | capture | `report` | peak memory |\n|---|---|---|---|");
+    for (shapes, lengths) in [(256, &[1, 10][..]), (10_000, &[1])] {
+        let mut load = pgbench(&cluster, "script", &select_only_in_shapes(shapes))?;
+        let load = Running::spawn(load.args(["-c4", "-T86400"]))?;
+        let trace = Running::pgstrace(program, &cluster, &["-o", &short.display().to_string()])?;
+        sleep(Duration::from_secs(20));
+        trace.stop()?;
+        drop(load);
+        for hours in lengths {
+            let seconds = (hours * 3600).to_string();
+            cmd!(shell, "{prolong} {short} {long} {seconds}")
+                .quiet()
+                .run()?;
+            let (time, peak_bytes) = time_report(Command::new(program).arg("report").arg(&long))?;
+            let [size, peak] = [long.metadata()?.len(), peak_bytes].map(megabytes);
+            let time = time.as_secs_f64();
+            println!("| {shapes} shapes, {hours} h | {size} | {time:.2} s | {peak} |");
+        }
+    }
+    Ok(())
+}
