@@ -21,10 +21,17 @@ const VERSION: u32 = 4;
 /// Far above any real record. It stops a damaged length from exhausting memory.
 const LARGEST_RECORD: u32 = 256 << 20;
 
-fn frame(body: &[u8], file: &mut Vec<u8>) -> anyhow::Result<()> {
-    file.extend(u32::try_from(body.len())?.to_le_bytes());
-    file.extend(crc32fast::hash(body).to_le_bytes());
-    file.extend(body);
+/// Appends the body that `encode` writes, after its length and checksum.
+fn frame(
+    file: &mut Vec<u8>,
+    encode: impl FnOnce(&mut Vec<u8>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let start = file.len();
+    file.extend([0; 8]);
+    encode(file)?;
+    let (head, body) = file[start..].split_at_mut(8);
+    head[..4].copy_from_slice(&u32::try_from(body.len())?.to_le_bytes());
+    head[4..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
     Ok(())
 }
 
@@ -38,7 +45,8 @@ pub fn reframe(file: &[u8]) -> Vec<u8> {
         if rmp_serde::from_read::<_, serde::de::IgnoredAny>(&mut rest).is_err() {
             break;
         }
-        let _ = frame(&body[..body.len() - rest.len()], &mut framed);
+        let body = &body[..body.len() - rest.len()];
+        let _ = frame(&mut framed, |it| Ok(std::io::Write::write_all(it, body)?));
     }
     framed
 }

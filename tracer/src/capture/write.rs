@@ -98,7 +98,7 @@ impl CaptureFile {
     pub fn write(&mut self, records: &[Record]) -> Result<()> {
         let mut bytes = Vec::new();
         for record in records {
-            frame(&rmp_serde::to_vec(record)?, &mut bytes)?;
+            encode(record, &mut bytes)?;
         }
         self.bytes_until_sums = self.bytes_until_sums.saturating_sub(bytes.len());
         self.file.write_all(&bytes).with_context(|| self.failure())
@@ -110,8 +110,12 @@ impl CaptureFile {
             return Ok(());
         }
         let mut bytes = Vec::new();
-        frame(&rmp_serde::to_vec(&Borrowed::Sums(sums))?, &mut bytes)?;
+        encode(&Borrowed::Sums(sums), &mut bytes)?;
         self.bytes_until_sums = BYTES_BETWEEN_SUMS.max(SHARE_OF_SUMS * bytes.len());
         self.file.write_all(&bytes).with_context(|| self.failure())
     }
+}
+
+fn encode(record: &impl serde::Serialize, file: &mut Vec<u8>) -> Result<()> {
+    frame(file, |body| Ok(rmp_serde::encode::write(body, record)?))
 }

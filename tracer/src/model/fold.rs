@@ -1,6 +1,9 @@
 //! Folds a record stream, or several, into a `Profile`.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    rc::Rc,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -15,6 +18,7 @@ use super::{
         Account, Clock, DatabaseOid, Header, Owner, PartialCall, Process, ProcessId, Record,
         Replies, Series, SlowCall, SlowTrip, Source, Statement, StatementId,
     },
+    series_table::{Entry, SeriesTable},
     statistics::IoStatistics,
     storage::{Storage, Tick},
     sums::Sums,
@@ -50,7 +54,7 @@ struct Stream {
     first_statement: usize,
     /// How much later than the first stream it began.
     delay_ns: i64,
-    series: Vec<Series>,
+    series: SeriesTable,
     sums: Sums,
     /// Those that are listed, each with its place in the list.
     processes: HashMap<ProcessId, (usize, Process)>,
@@ -231,27 +235,25 @@ impl Fold {
             .filter(|it| !stream.retired.contains(&it.0))
             .map(|(id, (place, process))| (id, (place, ProcessCalls::of(process))))
             .collect();
-        for (series, calls) in stream.series.into_iter().zip(sums.calls) {
+        for (series, calls) in stream.series.into_entries().zip(sums.calls) {
             match series {
-                Series::Measure(owner, measure) => {
-                    add_to(
-                        &mut self.measures.entry(owner).or_default().0,
-                        measure,
-                        calls,
-                    );
+                Entry::Measure(owner, measure) => {
+                    let measures = self.measures.entry(owner).or_default();
+                    add_to(&mut measures.0, Rc::unwrap_or_clone(measure), calls);
                 }
-                Series::Busy(id) => {
+                Entry::Busy(id) => {
                     if let Some((_, it)) = processes.get_mut(&id) {
                         it.busy_ns = add_known(it.busy_ns, Some(calls.latency.total_ns));
                     }
                 }
                 _ if calls.count == 0 => {}
-                Series::Row(owner, key) => {
-                    add_to(&mut self.rows.entry(owner).or_default().0, key, calls);
+                Entry::Row(owner, key) => {
+                    let rows = self.rows.entry(owner).or_default();
+                    add_to(&mut rows.0, Rc::unwrap_or_clone(key), calls);
                 }
-                Series::Process(id, syscall) => {
+                Entry::Process(id, syscall) => {
                     if let Some((_, it)) = processes.get_mut(&id) {
-                        add_to(&mut it.calls, syscall, calls);
+                        add_to(&mut it.calls, Rc::unwrap_or_clone(syscall), calls);
                     }
                 }
             }

@@ -3,27 +3,14 @@
 use pgstrace_ebpf::bucket;
 use serde::{Deserialize, Serialize};
 
-/// The number of a latency bucket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Bucket(pub u16);
-
-impl Bucket {
-    pub fn lower_ns(self) -> u64 {
-        bucket::lower_bound(self.0)
-    }
-
-    /// Exclusive.
-    pub fn upper_ns(self) -> u64 {
-        bucket::upper_bound(self.0)
-    }
-}
+use super::histogram::{Bucket, Histogram};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Latency {
     pub total_ns: u64,
     pub max_ns: u64,
-    /// Counts in ascending bucket order. Empty where no histogram was kept.
-    pub buckets: Vec<(Bucket, u64)>,
+    /// Empty where no histogram was kept.
+    pub buckets: Histogram,
     #[serde(default)]
     pub timed: Timed,
 }
@@ -55,7 +42,7 @@ impl Latency {
     /// Adds one call's duration to the sum, the maximum and the histogram.
     pub fn record(&mut self, ns: u64) {
         self.record_in_sum(ns);
-        self.add_to_bucket(Bucket(bucket::index_of(ns)), 1);
+        self.buckets.add(Bucket(bucket::index_of(ns)), 1);
     }
 
     pub fn record_in_sum(&mut self, ns: u64) {
@@ -67,32 +54,15 @@ impl Latency {
         self.timed = self.timed.max(other.timed);
         self.total_ns = self.total_ns.saturating_add(other.total_ns);
         self.max_ns = self.max_ns.max(other.max_ns);
-        for &(bucket, count) in &other.buckets {
-            self.add_to_bucket(bucket, count);
-        }
-    }
-
-    pub fn add_to_bucket(&mut self, bucket: Bucket, count: u64) {
-        // The buckets in use mostly have no gaps.
-        let guess = usize::from(
-            bucket
-                .0
-                .wrapping_sub(self.buckets.first().map_or(0, |it| it.0.0)),
-        );
-        let place = match self.buckets.get(guess) {
-            Some(entry) if entry.0 == bucket => Ok(guess),
-            _ => self.buckets.binary_search_by_key(&bucket, |entry| entry.0),
-        };
-        match place {
-            Ok(at) => self.buckets[at].1 = self.buckets[at].1.saturating_add(count),
-            Err(at) => self.buckets.insert(at, (bucket, count)),
+        for (bucket, count) in other.buckets.counts() {
+            self.buckets.add(bucket, count);
         }
     }
 
     /// Each bucket in use, as its exclusive upper bound and its count.
     pub fn histogram(&self) -> Vec<(u64, u64)> {
         self.buckets
-            .iter()
+            .counts()
             .map(|it| (it.0.upper_ns(), it.1))
             .collect()
     }
@@ -104,9 +74,9 @@ impl Latency {
 
     /// Each call stands at the middle of its bucket, except the slowest, which is known exactly.
     pub fn quantiles<const N: usize>(&self, quantiles: [f64; N]) -> Option<[u64; N]> {
-        let &(last, _) = self.max().and(self.buckets.last())?;
+        let (last, _) = self.max().and(self.buckets.counts().next_back())?;
         let mut histogram = hdrhistogram::Histogram::<u64>::new(2).ok()?;
-        for &(bucket, count) in &self.buckets {
+        for (bucket, count) in self.buckets.counts() {
             let middle = bucket.lower_ns().midpoint(bucket.upper_ns());
             let others = count.saturating_sub((bucket == last).into());
             histogram.record_n(middle.min(self.max_ns), others).ok()?;

@@ -322,14 +322,14 @@ pub struct SlowTrip {
 }
 
 impl SlowTrip {
-    /// Adds it to a list of the slowest few, and says whether it is one of them.
-    pub fn join(&self, slowest: &mut Vec<Self>) -> bool {
+    /// Adds it to a list of the slowest few, if it is one of them.
+    pub fn join(&self, slowest: &mut Vec<Self>) {
         let place = slowest.partition_point(|it| it.duration_ns >= self.duration_ns);
         if place < SLOWEST_TRIPS {
+            slowest.truncate(SLOWEST_TRIPS - 1);
+            slowest.reserve_exact(1);
             slowest.insert(place, self.clone());
-            slowest.truncate(SLOWEST_TRIPS);
         }
-        place < SLOWEST_TRIPS
     }
 }
 

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     calls::Calls,
     quality::Shortfall,
-    record::{Interval, Replies, Series, SeriesId},
+    record::{Interval, Replies, SeriesId},
+    series_table::{Entry, SeriesTable},
     storage::Tick,
 };
 
@@ -28,7 +29,7 @@ pub struct Sums {
 
 impl Sums {
     /// Returns how many syscalls the interval holds.
-    pub fn add(&mut self, interval: &Interval, series: &[Series]) -> Result<u64> {
+    pub(super) fn add(&mut self, interval: &Interval, series: &SeriesTable) -> Result<u64> {
         let mut tick = Tick {
             duration_ns: interval.end_ns.saturating_sub(self.duration_ns),
             disks: interval.disks.clone(),
@@ -38,9 +39,9 @@ impl Sums {
         let mut syscalls = 0u64;
         for (id, calls) in &interval.calls {
             self.of(*id)?.add(calls);
-            match series.get(id.0 as usize) {
-                Some(Series::Row(..)) => syscalls = syscalls.saturating_add(calls.count),
-                Some(Series::Measure(_, measure)) => tick.add(measure, calls),
+            match series.get(*id) {
+                Some(Entry::Row(..)) => syscalls = syscalls.saturating_add(calls.count),
+                Some(Entry::Measure(_, measure)) => tick.add(measure, calls),
                 _ => {}
             }
         }
@@ -92,7 +93,7 @@ mod tests {
                 },
                 ..Interval::default()
             };
-            sums.add(&interval, &[]).unwrap();
+            sums.add(&interval, &SeriesTable::default()).unwrap();
         }
         assert!(sums.ticks.len() <= MOST_TICKS);
         let whole = sums.ticks.into_iter().reduce(Tick::then).unwrap();

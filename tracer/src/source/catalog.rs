@@ -65,7 +65,8 @@ pub struct Catalog {
     replies: FxHashMap<StatementId, Replies>,
     shortfalls: BTreeMap<Shortfall, u64>,
     slow_calls: Vec<SlowCall>,
-    slowest_trips: FxHashMap<StatementId, Vec<SlowTrip>>,
+    /// How long each statement's slowest round trips took, shortest first.
+    slowest_trips: FxHashMap<StatementId, [Option<u64>; SLOWEST_TRIPS]>,
 }
 
 impl Catalog {
@@ -218,13 +219,15 @@ impl Catalog {
     /// Whether a round trip this long is among its statement's slowest so far.
     pub fn would_list_trip(&self, statement: StatementId, duration_ns: u64) -> bool {
         let slowest = self.slowest_trips.get(&statement);
-        let last = slowest.and_then(|it| it.get(SLOWEST_TRIPS - 1));
-        last.is_none_or(|it| it.duration_ns < duration_ns)
+        slowest.is_none_or(|it| it[0] < Some(duration_ns))
     }
 
     /// Many keys can stand for one statement, and each reports its own slowest.
     pub fn add_slow_trip(&mut self, trip: SlowTrip) {
-        if trip.join(self.slowest_trips.entry(trip.statement).or_default()) {
+        if self.would_list_trip(trip.statement, trip.duration_ns) {
+            let slowest = self.slowest_trips.entry(trip.statement).or_default();
+            slowest[0] = Some(trip.duration_ns);
+            slowest.sort_unstable();
             self.push(Record::SlowTrip(trip));
         }
     }

@@ -28,7 +28,7 @@ pub fn write_row(page: &mut Page, key: &RowKey, calls: &Calls) {
 
 pub fn write(page: &mut Page, title: &str, latency: &Latency) {
     let mut bars: BTreeMap<u32, u64> = BTreeMap::new();
-    for &(bucket, count) in &latency.buckets {
+    for (bucket, count) in latency.buckets.counts() {
         let bar = bars.entry(bucket.lower_ns().max(1).ilog2()).or_default();
         *bar = bar.saturating_add(count);
     }

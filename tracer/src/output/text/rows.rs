@@ -57,7 +57,7 @@ pub fn write_by_role(page: &mut Page, rows: &Rows) {
         if !minor.is_empty() {
             let mut rest = Calls::sum(minor.iter().map(|row| row.1));
             // These mean nothing across different syscalls.
-            (rest.bytes, rest.latency.buckets) = (None, Vec::new());
+            (rest.bytes, rest.latency.buckets) = Default::default();
             let labels = [
                 format!("{} others", minor.len()),
                 String::new(),

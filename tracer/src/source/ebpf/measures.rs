@@ -11,7 +11,8 @@ use pgstrace_ebpf::{
 use super::names::Names;
 use crate::model::{
     calls::Calls,
-    latency::{Bucket, Latency},
+    histogram::Bucket,
+    latency::Latency,
     measure::{
         Advice, CommitKind, FileUse, Measure, ReadKind, ReadSettings, Reader, SyncTiming, WaitCause,
     },
@@ -94,7 +95,7 @@ pub fn of_measure(
     let id = MeasureId(key.syscall);
     let mut calls = sums(cell);
     if id.has_histogram() {
-        calls.latency.add_to_bucket(Bucket(key.bucket), calls.count);
+        calls.latency.buckets.add(Bucket(key.bucket), calls.count);
     }
     let file = |usage: FileUse| Measure::File(usage, names.relation_path(FileId(key.detail)));
     let measure = match id {

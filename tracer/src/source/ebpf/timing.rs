@@ -21,7 +21,9 @@ const SHORT_MOMENT: Duration = Duration::from_millis(20);
 
 /// The kernel patches its own code at each switch, so a long trace switches seldom.
 const LONG_MOMENT: Duration = Duration::from_secs(1);
-const SHORT_MOMENTS: Duration = Duration::from_millis(500);
+
+/// Moments are short until this much has been timed.
+const ENOUGH_TO_GO_ON: Duration = Duration::from_millis(500);
 
 /// By then a command that the trace runs is under way.
 const DELAY: Duration = Duration::from_millis(90);
@@ -64,7 +66,7 @@ impl Timing {
         } else {
             let switch = enable_stats(Stats::RunTime).ok();
             self.open = switch.map(|it| (it, Instant::now(), probes.time_so_far()));
-            let is_early = Duration::from_nanos(sum.timed_ns) < SHORT_MOMENTS;
+            let is_early = Duration::from_nanos(sum.timed_ns) < ENOUGH_TO_GO_ON;
             self.due = now
                 + match self.open {
                     Some(_) if is_early => SHORT_MOMENT,

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     model::{
         calls::Calls,
-        latency::Bucket,
+        histogram::Bucket,
         measure::Measure,
         part::Part,
         quality::{Instrument, Shortfall},
@@ -369,7 +369,7 @@ impl Translator {
             self.add_shortfall(Shortfall::CallsOfUnlistedQueries, cell.count.into());
         }
         let mut calls = self.calls(key, cell);
-        calls.latency.add_to_bucket(Bucket(key.bucket), calls.count);
+        calls.latency.buckets.add(Bucket(key.bucket), calls.count);
         self.catalog.add_calls(series, &calls);
         if self.has_budgets {
             let traits = self.names.syscall(key.syscall).1;
