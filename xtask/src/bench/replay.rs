@@ -33,7 +33,11 @@ pub fn run(shell: &Shell, program: &Path) -> Result<()> {
             cmd!(shell, "{prolong} {short} {long} {seconds}")
                 .quiet()
                 .run()?;
-            let (time, peak_bytes) = time_report(Command::new(program).arg("report").arg(&long))?;
+            // The first run waits for the disk, which is still taking what was just written.
+            let report = || time_report(Command::new(program).arg("report").arg(&long));
+            let mut runs = [report()?, report()?, report()?];
+            runs.sort();
+            let [_, (time, peak_bytes), _] = runs;
             let [size, peak] = [long.metadata()?.len(), peak_bytes].map(megabytes);
             let time = time.as_secs_f64();
             println!("| {shapes} shapes, {hours} h | {size} | {time:.2} s | {peak} |");
