@@ -26,6 +26,10 @@ pub struct Settings {
     pub whole_cluster: u64,
     /// Non-zero if every syscall is traced. Without that, nothing that spans calls is measured.
     pub measures: u64,
+    /// Where each process has its title, if that is all that can be read of it. Otherwise 0.
+    pub title: u64,
+    /// How the postmaster's begins, which a child has until it knows its role.
+    pub inherited_title: [u64; 2],
     /// The kernel's `dev_t` of each disk whose requests may be a WAL sync's. The rest are 0.
     pub wal_disks: [u32; WAL_DISKS],
     pub syscalls: [SyscallTraits; SYSCALL_SLOTS],
@@ -54,6 +58,8 @@ pub struct KernelLayout {
     pub dentry_parent: u32,
     pub file_flags: u32,
     pub task_flags: u32,
+    pub task_exit_code: u32,
+    pub padding: u32,
     /// 0 in a kernel without I/O accounting.
     pub task_read_bytes: u32,
     /// 0 in a kernel without scheduler statistics.

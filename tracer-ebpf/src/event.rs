@@ -18,6 +18,9 @@ pub const NAME_SIZE: usize = 64;
 /// PostgreSQL's `BGW_MAXLEN`.
 pub const WORKER_TYPE_SIZE: usize = 96;
 
+/// Enough of a process title for a cluster's, a user's and a database's name, and an address.
+pub const TITLE_SIZE: usize = 256;
+
 /// Enough for `pg_tblspc/OID/VERSION/DATABASE/FILE`.
 pub const PATH_DEPTH: usize = 5;
 
@@ -90,8 +93,8 @@ pub struct Introduced {
     pub task: TaskId,
     pub pid: u32,
     pub role: RoleKey,
-    /// Empty unless it is a background worker.
-    pub worker_type: [u8; WORKER_TYPE_SIZE],
+    /// A background worker's type, or where roles go by titles its title. Otherwise empty.
+    pub name: [u8; TITLE_SIZE],
 }
 
 /// A task exited, or left the call that it was in when the trace began.
@@ -101,6 +104,8 @@ pub struct Moment {
     pub kind: EventKind,
     pub task: TaskId,
     pub at_ns: u64,
+    /// The signal that killed it, or 0.
+    pub signal: u64,
 }
 
 /// The first sight of a relation file.

@@ -34,7 +34,7 @@ impl TaskId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct TaskNumber(pub u32);
 
-/// A `BackendType`, the hash of a background worker's type name, or one of the constants.
+/// A `BackendType`, the hash of a background worker's type or of a title, or one of the constants.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct RoleKey(pub u32);
@@ -66,6 +66,8 @@ impl TaskKind {
     pub const PARALLEL_WORKER: Self = Self(4);
     /// A thread that an extension started: by its process's statement.
     pub const THREAD: Self = Self(5);
+    /// Not at all: only its title can be read.
+    pub const TITLED: Self = Self(6);
 }
 
 /// A boolean that is valid in every bit pattern.

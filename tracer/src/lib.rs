@@ -4,6 +4,7 @@ mod analysis;
 mod capture;
 mod command;
 mod demo;
+mod doctor;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -12,6 +13,7 @@ mod model;
 mod output;
 mod postgres;
 mod recording;
+mod serving;
 mod source;
 mod units;
 

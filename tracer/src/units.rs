@@ -73,6 +73,11 @@ pub fn timestamp(unix_ns: u64) -> String {
     humantime::format_rfc3339_micros(time).to_string()
 }
 
+/// As in `14:03:59 UTC`, to look up in a server's log.
+pub fn time_of_day(unix_ns: u64) -> String {
+    format!("{} UTC", &timestamp(unix_ns)[11..19])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,7 +3,8 @@
 //! The fixtures are real traces of PostgreSQL 18. Format 1's has a cold bitmap scan, 101 prepared
 //! INSERTs, a checkpoint, a sleep of 1.1 s, and a second sleep that outlasts the trace. Format 2's
 //! has the scan and 200 INSERTs from four clients, with `--dsn`. Format 4's has seven connections in
-//! turn, traced with limits so low that it holds sums and retired processes.
+//! turn, traced with limits so low that it holds sums and retired processes. Format 5's has 7
+//! statements, a restart of the server, and 11 more. `arm64.pgstrace` is of PostgreSQL 15 on arm64.
 
 use std::{
     fs,
@@ -88,6 +89,31 @@ fn the_diff_of_an_old_capture_and_a_new_one() {
     diff.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"));
     let output = diff.env("NO_COLOR", "1").output().unwrap();
     insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap());
+}
+
+#[test]
+fn for_a_capture_from_arm64_epoll_wait_means_epoll_pwait() {
+    let path = FIXTURE.replace("format-1", "arm64");
+    assert_eq!(json_of(&[&path])["server"]["architecture"], "aarch64");
+    for (assertion, status) in [
+        ("epoll_wait.count == 28", 0),
+        ("epoll_pwait.count == 28", 0),
+        ("unlink.count == 0", 2),
+    ] {
+        let mut check = Command::new(env!("CARGO_BIN_EXE_pgstrace"));
+        let output = check.args(["check", &path, assertion]).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{assertion}");
+    }
+}
+
+#[test]
+fn a_capture_that_spans_a_restart_opens_whole() {
+    let report = json_of(&[&FIXTURE.replace("format-1", "format-5")]);
+    assert_eq!(report["queries"][0]["round_trips"], 7 + 11);
+    assert_eq!(calls(&report["totals"]), 1092);
+    assert_eq!(report["server"]["architecture"], "x86_64");
+    assert_eq!(report["quality"]["complete"], false);
+    assert_eq!(report["quality"]["notes"].as_array().unwrap().len(), 2);
 }
 
 #[test]

@@ -9,6 +9,7 @@
 #include "libpq/libpq-be.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
+#include "storage/lwlock.h"
 #include "utils/backend_status.h"
 #include "utils/wait_event.h"
 #if PG_MAJORVERSION_NUM >= 18
@@ -86,12 +87,14 @@ is_placeholder(const char *name)
 		strcmp(name, "???") == 0 || strcmp(name, "extension") == 0;
 }
 
-/* Events in these classes are numbered at run time, or all share one name. */
+/* Later events in these classes are numbered at run time, or all share one name. */
 static uint32
 events_to_try(const char *class_name)
 {
 	if (strcmp(class_name, "InjectionPoint") == 0)
 		return 0;
+	if (strcmp(class_name, "LWLock") == 0)
+		return LWTRANCHE_FIRST_USER_DEFINED;
 	return strcmp(class_name, "Extension") == 0 || strcmp(class_name, "BufferPin") == 0 ? 1 : 256;
 }
 

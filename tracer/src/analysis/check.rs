@@ -7,7 +7,13 @@ use super::{
     quantity::{Events, Metric, Quantity, Sample},
     selection::Selection,
 };
-use crate::model::{calls::Rows, profile::Profile, role::Role, syscall::Syscall};
+use crate::model::{
+    calls::Rows,
+    profile::Profile,
+    quality::{Instrument, NEEDS_QUERIES},
+    role::Role,
+    syscall::Syscall,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -55,7 +61,10 @@ pub fn judge(
     };
     let (answers, _) = Answers::then_select(&mut profile, &by_query);
     if selection.query.is_some() && profile.queries.is_empty() {
-        let unknown = Observed::Unknown("no query in the capture matches --query".into());
+        let unknown = Observed::Unknown(match profile.header.has(Instrument::Queries) {
+            true => "no query in the capture matches --query".into(),
+            false => NEEDS_QUERIES.into(),
+        });
         return assertions.iter().map(|it| decide(it, &unknown)).collect();
     }
     let round_trips = Sample::of(&profile, &profile.queries).round_trips;
@@ -125,6 +134,7 @@ impl Judge<'_> {
             }
             _ => self.unplaced.sum().count,
         };
+        let has_queries = self.sample.profile.header.has(Instrument::Queries);
         if !self.sample.profile.quality.has_every_call() {
             return Some("the trace is incomplete");
         }
@@ -133,7 +143,7 @@ impl Judge<'_> {
                 return Some("some calls are by processes whose role is unknown");
             }
             if let Some(reason) = self.sample.profile.why_helpers_are_unseen()
-                && syscalls.iter().any(Syscall::reads)
+                && (syscalls.iter().any(Syscall::reads) || !has_queries)
             {
                 return Some(reason);
             }

@@ -9,6 +9,21 @@ use crate::model::{
 pub fn about(profile: &Profile) -> Vec<String> {
     let quality = &profile.quality;
     let mut notes: Vec<_> = quality.notes.iter().map(|it| it.text.clone()).collect();
+    if let Some(reason) = profile.header.lacks(Instrument::Queries) {
+        let extent = if profile.queries.is_empty() {
+            ""
+        } else {
+            " for a part of this report"
+        };
+        let workers = profile.header.scope.pids.as_ref().map_or(
+            "",
+            |_| " What workers did for the chosen backends is missing.",
+        );
+        notes.insert(0, format!(
+            "Query attribution is off{extent}: {reason}. Its calls are counted by role and process, without \
+             wait events.{workers} With --source strace, queries come from the clients' messages."
+        ));
+    }
     if profile.is_inflated() && (profile.totals().0.values()).any(|it| it.latency.total().is_some())
     {
         notes.push(
@@ -74,7 +89,10 @@ pub fn about(profile: &Profile) -> Vec<String> {
 fn why_empty(profile: &Profile) -> Option<String> {
     let (server, scope) = (&profile.header.server, &profile.header.scope);
     // Then queries may well have run, and other notes say why they are not known.
-    if scope.imported || profile.is_inflated() && profile.quality.unattributed_calls > 0 {
+    if scope.imported
+        || !profile.header.has(Instrument::Queries)
+        || profile.is_inflated() && profile.quality.unattributed_calls > 0
+    {
         return None;
     }
     if profile.queries.is_empty() {
@@ -82,7 +100,7 @@ fn why_empty(profile: &Profile) -> Option<String> {
         let advice = match scope.pids {
             Some(_) => "The backends chosen with -p were idle; use -D to trace them all.".into(),
             None => format!(
-                "This server{} was idle, or the client connected to another. Run the workload \
+                "This server{} was idle or down, or the client connected to another. Run the workload \
                  while tracing, or put it after `--`.",
                 port.unwrap_or_default()
             ),
@@ -114,12 +132,14 @@ fn meaning(shortfall: Shortfall) -> Option<&'static str> {
         Shortfall::ProcessesDropped => "Processes not traced because there were too many",
         Shortfall::EventsDropped => {
             "Statement texts and process events lost because they came too fast, so some calls \
-             may be unattributed"
+             may be unattributed (raise --buffer)"
         }
         Shortfall::ProbeRunsMissed => {
             "Probe runs that the kernel skipped, on any process, so counts may be too low"
         }
-        Shortfall::SlowCallsDropped => "Slow calls counted but lost from the list (raise --slow)",
+        Shortfall::SlowCallsDropped => {
+            "Slow calls counted but lost from the list (raise --slow or --buffer)"
+        }
         Shortfall::SlowCallsOmitted => {
             "Slow calls counted but not listed, in favour of slower ones (raise --slow)"
         }

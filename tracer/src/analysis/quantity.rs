@@ -12,7 +12,7 @@ use crate::{
         measure::{CommitKind, Measure, Measures, Reader},
         part::Part,
         profile::{Profile, Query, Subject},
-        quality::Instrument,
+        quality::{Instrument, NEEDS_QUERIES},
         role::Role,
         syscall::Syscall,
     },
@@ -165,6 +165,9 @@ impl<'a> Sample<'a> {
     }
 
     fn trips(&self) -> Result<u64, String> {
+        if !self.profile.header.has(Instrument::Queries) {
+            return Err(NEEDS_QUERIES.into());
+        }
         self.round_trips
             .ok_or_else(|| self.profile.why_trips_are_unseen().into())
     }

@@ -16,7 +16,7 @@ pub use write::CaptureFile;
 const MAGIC: &[u8; 12] = b"\x89pgstrace\r\n\n";
 
 /// Each version only adds to the one before, so one reader serves all.
-const VERSION: u32 = 4;
+const VERSION: u32 = 5;
 
 /// Far above any real record. It stops a damaged length from exhausting memory.
 const LARGEST_RECORD: u32 = 256 << 20;
@@ -49,4 +49,38 @@ pub fn reframe(file: &[u8]) -> Vec<u8> {
         let _ = frame(&mut framed, |it| Ok(std::io::Write::write_all(it, body)?));
     }
     framed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_version_has_a_fixture_that_opens_whole_and_the_next_is_refused() {
+        let path = |it: u32| {
+            format!(
+                "{}/tests/fixtures/format-{it}.pgstrace",
+                env!("CARGO_MANIFEST_DIR")
+            )
+        };
+        for version in 1..=VERSION {
+            let mut bytes = std::fs::read(path(version)).unwrap();
+            let place = MAGIC.len()..MAGIC.len() + 4;
+            assert_eq!(bytes[place.clone()], version.to_le_bytes());
+            let profile = read(&[path(version)]).unwrap();
+            let is_whole = |it: &str| !it.contains("damaged") && !it.contains("stops short");
+            assert!(
+                profile.totals().sum().count > 0
+                    && profile.quality.notes.iter().all(|it| is_whole(&it.text))
+            );
+
+            bytes[place].copy_from_slice(&(VERSION + 1).to_le_bytes());
+            let error = read_into(&mut Default::default(), &bytes[..], "newer")
+                .unwrap_err()
+                .to_string();
+            assert!(
+                error.contains(&format!("format {}", VERSION + 1)) && error.contains("upgrade")
+            );
+        }
+    }
 }

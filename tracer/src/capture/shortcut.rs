@@ -73,21 +73,27 @@ impl Frame {
     }
 }
 
-/// The intervals and the sums that come before the last sums that a reader would reach.
+/// In each stream, the intervals and the sums before the last sums that a reader would reach.
 fn needless(file: &File) -> Vec<Range<u64>> {
-    let mut skippable = Vec::new();
+    let (mut gaps, mut skippable) = (Vec::new(), Vec::new());
+    let mut close_stream = |skippable: &mut Vec<Frame>| {
+        let is_usable = |it: &Frame| it.start.starts_with(SUMS) && it.is_whole(file);
+        skippable.truncate(skippable.iter().rposition(is_usable).unwrap_or(0));
+        gaps.extend(skippable.drain(..).map(|it| it.place));
+    };
     let mut at = MAGIC.len() as u64 + 4;
-    while let Some(frame) = Frame::at(file, at).filter(|it| !it.start.starts_with(END)) {
+    while let Some(frame) = Frame::at(file, at) {
         at = frame.place.end;
         if frame.start.starts_with(INTERVAL) || frame.start.starts_with(SUMS) {
             skippable.push(frame);
         } else if !frame.is_whole(file) {
             break;
+        } else if frame.start.starts_with(END) {
+            close_stream(&mut skippable);
         }
     }
-    let is_usable = |it: &Frame| it.start.starts_with(SUMS) && it.is_whole(file);
-    skippable.truncate(skippable.iter().rposition(is_usable).unwrap_or(0));
-    skippable.into_iter().map(|it| it.place).collect()
+    close_stream(&mut skippable);
+    gaps
 }
 
 impl Read for Shortened {
@@ -157,6 +163,18 @@ mod tests {
         let (short_way, long_way) = (capture::read(&[&path]).unwrap(), without_sums(&path));
         assert_eq!(short_way.totals().sum().count, calls);
         assert_eq!(format!("{short_way:?}"), format!("{long_way:?}"));
+    }
+
+    #[test]
+    fn each_run_of_a_restarted_server_is_skipped_by_its_own_sums() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, calls) = long_capture(directory.path());
+        let gaps = |path: &Path| needless(&File::open(path).unwrap()).len();
+        let (once, gaps_once) = (std::fs::read(&path).unwrap(), gaps(&path));
+        std::fs::write(&path, [&once[..], &once[16..]].concat()).unwrap();
+        assert_eq!(gaps(&path), 2 * gaps_once);
+        let twice = capture::read(&[&path]).unwrap();
+        assert_eq!(twice.totals().sum().count, 2 * calls);
     }
 
     #[test]

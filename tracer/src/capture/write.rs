@@ -7,12 +7,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use pgstrace_sandbox::Account;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::{MAGIC, VERSION, frame};
-use crate::model::{record::Record, sums::Sums};
+use crate::{
+    host::directory::{Directory, Refusal},
+    model::{record::Record, sums::Sums},
+};
 
 /// Sums are written after this many bytes, which a reader decodes in well under a second.
 const BYTES_BETWEEN_SUMS: usize = 4 << 20;
@@ -29,8 +32,10 @@ enum Borrowed<'a> {
 pub struct CaptureFile {
     path: PathBuf,
     file: File,
-    /// Its name until it is published, so a trace that fails to start replaces nothing.
-    provisional: Option<TempPath>,
+    /// Its name until it is published, so a trace that fails to start replaces nothing, and after.
+    provisional: Option<(TempPath, PathBuf)>,
+    /// Both names go through it, so it is dropped after them.
+    _directory: Directory,
     bytes_until_sums: usize,
 }
 
@@ -42,22 +47,7 @@ impl CaptureFile {
             path != Path::new("-"),
             "a capture cannot go to standard output, which has the report; give -o a file name"
         );
-        ensure!(
-            !fs::symlink_metadata(path).is_ok_and(|existing| !existing.is_file()),
-            "{shown} is a directory, link or device; give -o the name of a regular file"
-        );
-        let directory = path.parent().filter(|it| !it.as_os_str().is_empty());
-        let create = || -> io::Result<(File, TempPath)> {
-            let directory = directory.unwrap_or(Path::new("."));
-            let mut file = NamedTempFile::with_prefix_in(".pgstrace-", directory)?;
-            if let Some(owner) = owner {
-                fchown(&file, Some(owner.uid.as_raw()), Some(owner.gid.as_raw()))?;
-            }
-            file.write_all(MAGIC)?;
-            file.write_all(&VERSION.to_le_bytes())?;
-            Ok(file.into_parts())
-        };
-        let (file, provisional) = create().map_err(|error| {
+        let cannot_create = |error: io::Error| {
             // The error's own text would show the provisional name.
             let cause = match error.kind() {
                 io::ErrorKind::NotFound => "no such directory".into(),
@@ -67,12 +57,41 @@ impl CaptureFile {
                 io::ErrorKind::StorageFull => "make room, or give -o another path",
                 _ => "give -o a path in a writable directory",
             };
-            anyhow::anyhow!("cannot create {shown}: {cause}; {advice}")
+            anyhow!("cannot create {shown}: {cause}; {advice}")
+        };
+        let is_other = match fs::symlink_metadata(path) {
+            Ok(existing) => !existing.is_file(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => false,
+            Err(error) => return Err(cannot_create(error)),
+        };
+        let is_file_name = !is_other && !path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let (Some(parent), Some(name), true) = (path.parent(), path.file_name(), is_file_name)
+        else {
+            bail!("{shown} is a directory, link or device; give -o the name of a regular file");
+        };
+        let directory = Directory::open(parent, owner.map(|it| it.uid)).map_err(|it| match it {
+            Refusal::Failed(error) => cannot_create(error),
+            Refusal::ForeignLink(link) => anyhow!(
+                "cannot create {shown}: {} is another user's link, which could lead anywhere; give \
+                 -o the directory's real path",
+                link.display()
+            ),
         })?;
+        let create = || -> io::Result<(File, TempPath)> {
+            let mut file = NamedTempFile::with_prefix_in(".pgstrace-", directory.path())?;
+            if let Some(owner) = owner {
+                fchown(&file, Some(owner.uid.as_raw()), Some(owner.gid.as_raw()))?;
+            }
+            file.write_all(MAGIC)?;
+            file.write_all(&VERSION.to_le_bytes())?;
+            Ok(file.into_parts())
+        };
+        let (file, provisional) = create().map_err(cannot_create)?;
         Ok(Self {
             path: path.to_owned(),
             file,
-            provisional: Some(provisional),
+            provisional: Some((provisional, directory.path().join(name))),
+            _directory: directory,
             bytes_until_sums: BYTES_BETWEEN_SUMS,
         })
     }
@@ -86,7 +105,9 @@ impl CaptureFile {
     /// Gives the file its name, in place of any other that has it.
     pub fn publish(&mut self) -> Result<()> {
         let provisional = self.provisional.take();
-        let named = provisional.map_or(Ok(()), |name| name.persist(&self.path));
+        let named = provisional.map_or(Ok(()), |(name, last)| {
+            name.persist(last).map_err(|it| it.error)
+        });
         named.with_context(|| self.failure())
     }
 

@@ -13,6 +13,7 @@ use crate::{
     },
     capture,
     host::syscall_table,
+    model::syscall::{Architecture, Syscall},
     output,
 };
 
@@ -51,11 +52,19 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         ..Selection::default()
     };
     selection.check_role(|| profile.roles())?;
-    // A capture from another architecture can hold syscalls that this one lacks.
-    let totals = profile.totals();
-    let syscall = |name: &str| match totals.0.keys().find(|key| key.syscall.0 == name) {
-        Some(key) => Ok(key.syscall.clone()),
-        None => syscall_table::parse(name),
+    let (totals, architecture) = (profile.totals(), profile.header.architecture);
+    let is_held = |syscall: &Syscall| totals.0.keys().any(|key| key.syscall == *syscall);
+    let syscall = |name: &str| {
+        let typed = Syscall(name.into());
+        // Where the capture does not name its architecture, its calls may show that it is arm64.
+        let on_arm64 = architecture
+            .is_none()
+            .then(|| typed.on(Architecture::Aarch64));
+        match [typed].into_iter().chain(on_arm64).find(is_held) {
+            Some(held) => Ok(held),
+            None if architecture.is_some() => syscall_table::parse_on(architecture, name),
+            None => syscall_table::parse_foreign(name),
+        }
     };
     let parse = |text: &String| {
         let assertion = Assertion::parse(text, syscall);

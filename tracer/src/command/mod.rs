@@ -1,16 +1,21 @@
 //! The command line. Each subcommand's file only wires other modules together.
 
 mod check;
+mod choice;
 mod demo;
 mod diff;
+mod doctor;
 mod import;
+mod reference;
 mod report;
+mod room;
+mod serve;
 mod source;
 mod trace;
 mod values;
 mod view;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{
@@ -34,8 +39,17 @@ pub enum Cli {
     Diff(diff::Arguments),
     /// Test assertions against a capture, for scripts and CI
     Check(check::Arguments),
+    /// Trace a server for as long as it runs, and serve metrics to Prometheus
+    Serve(serve::Arguments),
     /// Run the investigations on a throwaway cluster, and print their answers
     Demo(demo::Arguments),
+    /// Check the kernel, the privileges and the server, and print a fix for what is wrong
+    Doctor(choice::AnyProcess),
+    /// Print a script that completes pgstrace's commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a directory
+    #[command(hide = true)]
+    Manual { directory: PathBuf },
 }
 
 impl Cli {
@@ -63,7 +77,11 @@ impl Cli {
             Self::Import(arguments) => import::run(arguments),
             Self::Diff(arguments) => diff::run(&arguments),
             Self::Check(arguments) => check::run(&arguments),
+            Self::Serve(arguments) => serve::run(&arguments),
             Self::Demo(arguments) => demo::run(&arguments),
+            Self::Doctor(arguments) => doctor::run(&arguments),
+            Self::Completions { shell } => reference::completions(shell),
+            Self::Manual { directory } => reference::manual(&directory),
         }
     }
 }

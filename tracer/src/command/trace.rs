@@ -7,6 +7,7 @@ use clap::value_parser;
 use pgstrace_sandbox::Account;
 
 use super::{
+    room::Room,
     source::{self, Choice},
     values,
     view::View,
@@ -20,14 +21,9 @@ use crate::{
         activity,
         discovery::{self, Target},
         inquiry::Inquiry,
-        server::Server,
     },
     recording::{self, Ending, Plan, Workload},
-    source::{
-        Means, Options,
-        ebpf::{CannotLoad, Limits},
-        strace::live,
-    },
+    source::{Means, Method, Options, ebpf::CannotLoad},
 };
 
 #[derive(clap::Args)]
@@ -62,17 +58,11 @@ pub struct Arguments {
     /// Also save a capture, for `pgstrace report`
     #[arg(short, long, value_name = "CAPTURE")]
     output: Option<PathBuf>,
-    /// The size of the kernel's tables. Raise it if the report says that they were full
-    #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.cells)]
-    #[arg(value_parser = value_parser!(u32).range(1..=1 << 24))]
-    cells: u32,
-    /// With eBPF: tell this many queries apart, at about 10kB each, and sum later ones as overflow
-    #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.queries)]
-    #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
-    max_queries: u32,
     /// Run this once tracing has begun. Under sudo it runs as you
     #[arg(last = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    room: Room,
     #[command(flatten)]
     view: View,
 }
@@ -118,27 +108,20 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
     {
         command.stdout(std::io::stderr());
     }
-    let examined = Server::examine(cluster.clone());
-    let means = match choice {
-        Choice::Strace => Means::Strace(live::Subject::new(
-            cluster.clone(),
-            examined,
-            arguments.protocol_only,
-        )),
-        _ => Means::Ebpf {
-            server: examined?.into(),
-            limits: Limits {
-                cells: arguments.cells,
-                queries: arguments.max_queries,
-            },
+    let method = match choice {
+        Choice::Strace => Method::Strace {
+            protocol_only: arguments.protocol_only,
         },
+        _ => Method::Ebpf(arguments.room.limits()),
     };
+    let means = method.prepare(cluster.clone())?;
     let roles = || means.server().map(activity::roles_now).unwrap_or_default();
     arguments.view.selection().check_role(roles)?;
     let inquiry = arguments.dsn.as_ref().map(|it| Inquiry::open(it, &cluster));
     let inquiry = inquiry.transpose()?;
     let create = |path: &PathBuf| CaptureFile::create(path, Account::behind_sudo().as_ref());
     Ok(Plan {
+        method,
         means,
         options: Options {
             scope,

@@ -17,9 +17,9 @@ use crate::{
     },
     model::profile::Profile,
     output::{self, Format, progress},
-    postgres::{discovery, server::Server},
+    postgres::discovery,
     recording::{self, Ending, Plan, Signals, Workload},
-    source::{Means, Options, ebpf::Limits},
+    source::{Method, Options, ebpf::Limits},
 };
 
 /// The first version with `io_method`.
@@ -148,11 +148,10 @@ impl Demo {
 
     fn plan(&self, workload: Workload) -> Result<Plan> {
         let target = discovery::choose(Some(&self.cluster.data_directory()), &[])?;
+        let method = Method::Ebpf(Limits::DEFAULT);
         Ok(Plan {
-            means: Means::Ebpf {
-                server: Server::examine(target.cluster)?.into(),
-                limits: Limits::DEFAULT,
-            },
+            method,
+            means: method.prepare(target.cluster)?,
             options: Options::default(),
             duration: None,
             workload: Some(workload),

@@ -6,7 +6,7 @@
 use anyhow::{Context, Result, anyhow};
 use rustc_hash::FxHashMap;
 
-const PATH: &str = "/sys/kernel/btf/vmlinux";
+pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Kind(u32);

@@ -1,14 +1,20 @@
 //! A running program's exported symbols and constant strings. The binary is read, never run.
 
-use std::{collections::HashMap, fs::File};
+use std::{cell::Cell, collections::HashMap, fs::File, ops::Range};
 
-use anyhow::{Context, Result};
-use object::{Object, ObjectSection, ObjectSymbol, ReadCache, SymbolKind};
+use anyhow::{Context, Result, ensure};
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 
 use super::{memory::Address, process::HostPid};
 
 /// `AT_ENTRY` in the auxiliary vector.
 const ENTRY_POINT: u64 = 9;
+
+/// The binary's owner chooses its sizes, and a sparse file can have any. These are many times
+/// those of any PostgreSQL.
+const MOST_BYTES_READ: u64 = 256 << 20;
+const MOST_VARIABLES: usize = 100_000;
+const LONGEST_NAME: usize = 100;
 
 pub struct Executable {
     /// Where each exported variable is in the process, and in every child forked from it.
@@ -20,7 +26,17 @@ impl Executable {
     /// Goes through `/proc`, so it is right for a binary that was replaced or is in a container.
     pub fn of(pid: HostPid) -> Result<Self> {
         let cache = ReadCache::new(File::open(pid.path("exe"))?);
-        let elf = object::File::parse(&cache)?;
+        let allowance = Cell::new(Some(MOST_BYTES_READ));
+        let found = Self::read(pid, Bounded(&cache, &allowance));
+        ensure!(
+            allowance.get().is_some(),
+            "its sections are too large for a program's"
+        );
+        found
+    }
+
+    fn read(pid: HostPid, file: Bounded<'_>) -> Result<Self> {
+        let elf = object::File::parse(file)?;
         let auxiliary = pid.process()?.auxv()?;
         let entry = auxiliary.get(&ENTRY_POINT).context("no entry point")?;
         let bias = entry.wrapping_sub(elf.entry());
@@ -30,13 +46,82 @@ impl Executable {
             .filter(|symbol| symbol.kind() == SymbolKind::Data && symbol.is_definition())
             .filter_map(|symbol| {
                 let address = Address(symbol.address().wrapping_add(bias));
-                Some((symbol.name().ok()?.to_owned(), address))
+                let name = symbol.name().ok().filter(|it| it.len() <= LONGEST_NAME)?;
+                Some((name.to_owned(), address))
             })
+            .take(MOST_VARIABLES)
             .collect();
         let constants = elf.section_by_name(".rodata").context("no .rodata")?;
         Ok(Self {
             variables,
             read_only_data: constants.data()?.to_vec(),
         })
+    }
+}
+
+/// A file, and how much more may be read of it. That is `None` once too much was asked for.
+#[derive(Clone, Copy)]
+struct Bounded<'a>(&'a ReadCache<File>, &'a Cell<Option<u64>>);
+
+impl Bounded<'_> {
+    fn spend(self, bytes: u64) -> Result<(), ()> {
+        self.1
+            .set(self.1.get().and_then(|it| it.checked_sub(bytes)));
+        self.1.get().map(drop).ok_or(())
+    }
+}
+
+impl<'a> ReadRef<'a> for Bounded<'a> {
+    fn len(self) -> Result<u64, ()> {
+        self.0.len()
+    }
+
+    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
+        self.spend(size)?;
+        self.0.read_bytes_at(offset, size)
+    }
+
+    fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
+        // About what the cache takes to keep a short string.
+        self.spend(256)?;
+        let text = self.0.read_bytes_at_until(range, delimiter)?;
+        self.spend(<[u8]>::len(text) as u64).map(|()| text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{BufRead, BufReader},
+        process::{Command, Stdio},
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_variable_is_found_in_a_program_whether_it_is_position_independent_or_not() {
+        const SOURCE: &str = r#"
+            #include <stdio.h>
+            int exported = 1;
+            int main(void) { printf("%lu\n", (long) &exported); fflush(stdout); return getchar(); }"#;
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("program.c"), SOURCE).unwrap();
+        for (flags, is_low) in [(["-fPIE", "-pie"], false), (["-fno-PIE", "-no-pie"], true)] {
+            let mut compile = Command::new("cc");
+            compile.args(flags).args(["-rdynamic", "-s", "program.c"]);
+            assert!(compile.current_dir(&directory).status().unwrap().success());
+            let mut program = Command::new(directory.path().join("a.out"));
+            let mut child = program
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap();
+            let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
+            let address = Address(line.unwrap().unwrap().parse().unwrap());
+            let found = Executable::of(HostPid(child.id().cast_signed()));
+            child.wait().unwrap();
+            assert_eq!(found.unwrap().variables["exported"], address);
+            assert_eq!(address.0 < 1 << 32, is_low);
+        }
     }
 }

@@ -3,8 +3,10 @@
 pub mod btf;
 pub mod cgroup;
 pub mod clock;
+pub mod directory;
 pub mod elf;
 pub mod invocation;
+pub mod kernel;
 pub mod memory;
 pub mod privilege;
 pub mod process;

@@ -9,6 +9,9 @@ const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON: u64 = 1 << 38;
 const CAP_BPF: u64 = 1 << 39;
 
+/// What it takes to look into another user's processes.
+pub const TO_READ_OTHERS: &str = "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
+
 pub fn may_ptrace_anything() -> bool {
     let status = procfs::process::Process::myself().and_then(|it| it.status());
     status.is_ok_and(|it| it.capeff & CAP_SYS_PTRACE != 0)
@@ -27,8 +30,9 @@ pub fn require_ebpf() -> Result<()> {
 pub fn lacking(purpose: &str, capabilities: &str) -> anyhow::Error {
     if nix::unistd::Uid::effective().is_root() {
         return anyhow!(
-            "no privilege: {purpose} needs {capabilities}, which root lacks here. In a container, \
-             add them or run it with --privileged; else check for kernel lockdown."
+            "no privilege: {purpose} needs {capabilities}, which root lacks here. Check for kernel \
+             lockdown, or start the container with:\n  --cap-add BPF --cap-add PERFMON --cap-add \
+             SYS_PTRACE --cap-add DAC_READ_SEARCH"
         );
     }
     let command = invocation::as_typed();

@@ -1,12 +1,21 @@
 //! Processes, as `/proc` shows them.
 
-use std::{fmt, fs, io, os::unix::fs::MetadataExt, path::PathBuf};
+use std::{
+    fmt, fs,
+    io::{self, Read},
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    time::Duration,
+};
 
 use nix::{
     sys::resource::{Resource, getrlimit, setrlimit},
-    unistd::User,
+    time::{ClockId, clock_gettime},
+    unistd::{Uid, User},
 };
 use procfs::process::{Process, Stat};
+
+const LONGEST_TITLE: u64 = 1024;
 
 /// A process or thread id in pgstrace's own PID namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +41,23 @@ pub struct Namespace {
     pub inode: u64,
 }
 
+/// A hold on one process, which another that gets its pid later is not mistaken for.
+pub struct Handle(Process);
+
+impl Handle {
+    pub fn of(pid: HostPid) -> Option<Self> {
+        pid.process().ok().map(Self)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.0.stat().is_ok_and(|it| !has_exited(&it))
+    }
+}
+
+fn has_exited(stat: &Stat) -> bool {
+    matches!(stat.state, 'Z' | 'X')
+}
+
 /// Every process that can be seen.
 pub fn all() -> impl Iterator<Item = Stat> {
     let processes = procfs::process::all_processes().into_iter().flatten();
@@ -50,7 +76,7 @@ impl HostPid {
     /// `None` once it has exited, reaped or not.
     pub fn stat(self) -> Option<Stat> {
         let stat = self.process().ok()?.stat().ok()?;
-        (!matches!(stat.state, 'Z' | 'X')).then_some(stat)
+        (!has_exited(&stat)).then_some(stat)
     }
 
     pub fn children(self) -> Vec<Self> {
@@ -82,13 +108,32 @@ impl HostPid {
             .collect()
     }
 
+    /// What `ps` shows of it, up to its first argument.
+    pub fn title(self) -> Option<String> {
+        let mut line = Vec::new();
+        let file = fs::File::open(self.path("cmdline")).ok()?;
+        file.take(LONGEST_TITLE).read_to_end(&mut line).ok()?;
+        let title = line.split(|&it| it == 0).next().filter(|it| !it.is_empty());
+        Some(String::from_utf8_lossy(title?).into())
+    }
+
+    pub fn age(self) -> Option<Duration> {
+        let born = self.stat()?.starttime as f64 / procfs::ticks_per_second() as f64;
+        let now = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
+        now.checked_sub(Duration::from_secs_f64(born))
+    }
+
     pub fn tracer(self) -> Option<Self> {
         let tracer = self.process().ok()?.status().ok()?.tracerpid;
         (tracer != 0).then_some(Self(tracer))
     }
 
+    pub fn uid(self) -> Option<Uid> {
+        Some(self.process().ok()?.status().ok()?.euid.into())
+    }
+
     pub fn owner(self) -> Option<User> {
-        User::from_uid(self.process().ok()?.status().ok()?.euid.into()).ok()?
+        User::from_uid(self.uid()?).ok()?
     }
 
     /// The id that it knows itself by.
@@ -139,6 +184,19 @@ pub fn allow_many_open_files() {
 }
 
 pub fn same_file(a: &std::path::Path, b: &std::path::Path) -> bool {
-    let identity = |path| fs::metadata(path).map(|it| (it.dev(), it.ino())).ok();
-    identity(a).is_some_and(|a| Some(a) == identity(b))
+    FileIdentity::of(a).is_some_and(|a| Some(a) == FileIdentity::of(b))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileIdentity {
+    device: u64,
+    inode: u64,
+}
+
+impl FileIdentity {
+    pub fn of(path: &std::path::Path) -> Option<Self> {
+        let file = fs::metadata(path).ok()?;
+        let (device, inode) = (file.dev(), file.ino());
+        Some(Self { device, inode })
+    }
 }

@@ -9,6 +9,11 @@ use super::{invocation, privilege, process::HostPid};
 
 const YAMA: &str = "/proc/sys/kernel/yama/ptrace_scope";
 
+/// 0 where Yama allows what the kernel otherwise would. `None` without Yama.
+pub fn yama_scope() -> Option<u8> {
+    fs::read_to_string(YAMA).ok()?.trim().parse().ok()
+}
+
 /// A process can have only one tracer.
 pub fn require_untraced(pid: HostPid) -> Result<()> {
     if let Some(tracer) = pid.tracer() {
@@ -29,10 +34,7 @@ pub fn explain_refusal(pid: HostPid, said: &str) -> anyhow::Error {
         return error;
     }
     let is_privileged = privilege::may_ptrace_anything();
-    let scope = fs::read_to_string(YAMA)
-        .ok()
-        .and_then(|it| it.trim().parse::<u8>().ok());
-    match (scope, pid.owner()) {
+    match (yama_scope(), pid.owner()) {
         (Some(3), _) => anyhow!(
             "Yama forbids all ptrace on this machine until it reboots (kernel.yama.ptrace_scope is \
              3). Trace with eBPF, as root:\n  sudo {}",

@@ -3,10 +3,11 @@
 use std::{
     collections::HashMap,
     ffi::{OsStr, OsString},
+    os::unix::process::CommandExt,
     process::Command,
 };
 
-use nix::unistd::getppid;
+use nix::{libc, unistd::getppid};
 use pgstrace_sandbox::Account;
 
 use super::process::HostPid;
@@ -38,6 +39,20 @@ pub fn dropped_variables(prefix: &str) -> impl Iterator<Item = (OsString, OsStri
 /// Under sudo it runs as the user who typed that, with their variables that start with `prefix`.
 pub fn command_as_invoker(program: &OsStr, prefix: &str) -> Command {
     let mut command = Command::new(program);
+    // SAFETY: the closure only makes a syscall, which takes no pointer.
+    unsafe {
+        command.pre_exec(|| {
+            // Capabilities that were granted for tracing are not for it.
+            libc::prctl(
+                libc::PR_CAP_AMBIENT,
+                libc::PR_CAP_AMBIENT_CLEAR_ALL,
+                0u64,
+                0u64,
+                0u64,
+            );
+            Ok(())
+        })
+    };
     if let Some(invoker) = Account::behind_sudo() {
         invoker.impersonate(&mut command);
         command.envs(dropped_variables(prefix));

@@ -1,11 +1,11 @@
-//! This architecture's syscall numbers and names.
+//! Each architecture's syscall numbers, names and registers.
 
-use std::str::FromStr;
+use std::{collections::HashMap, str::FromStr, sync::LazyLock};
 
 use anyhow::{Result, bail};
 use syscalls::Sysno;
 
-use crate::model::syscall::Syscall;
+use crate::model::syscall::{Architecture, Syscall};
 
 /// C library functions and other near misses, with the syscall that each makes.
 const BETTER_KNOWN_AS: [(&str, &str); 4] = [
@@ -15,11 +15,40 @@ const BETTER_KNOWN_AS: [(&str, &str); 4] = [
     ("recv", "recvfrom"),
 ];
 
+/// Numbers and names, as the kernel and strace spell them. `None` is for a machine of neither kind.
+fn table(architecture: Option<Architecture>) -> Vec<(i32, &'static str)> {
+    let of_arm64 = |it: syscalls::aarch64::Sysno| match it.name() {
+        "fstatat" => Some((it.id(), "newfstatat")),
+        // Only 32-bit machines have these.
+        name if name.ends_with("time64") => None,
+        name => Some((it.id(), name)),
+    };
+    match architecture {
+        Some(Architecture::X86_64) => (syscalls::x86_64::Sysno::iter())
+            .map(|it| (it.id(), it.name()))
+            .collect(),
+        Some(Architecture::Aarch64) => (syscalls::aarch64::Sysno::iter())
+            .filter_map(of_arm64)
+            .collect(),
+        None => Sysno::iter().map(|it| (it.id(), it.name())).collect(),
+    }
+}
+
 pub fn name_of(number: u16) -> Syscall {
-    Syscall(match Sysno::new(number.into()) {
-        Some(known) => known.name().to_owned(),
+    static NAMES: LazyLock<HashMap<i32, &str>> =
+        LazyLock::new(|| table(Architecture::NATIVE).into_iter().collect());
+    Syscall(match NAMES.get(&number.into()) {
+        Some(&known) => known.to_owned(),
         None => format!("syscall_{number}"),
     })
+}
+
+/// Where a call's first four arguments are in `pt_regs`: a member, and a distance from it.
+pub fn argument_registers(architecture: Architecture) -> [(&'static str, u32); 4] {
+    match architecture {
+        Architecture::X86_64 => [("di", 0), ("si", 0), ("dx", 0), ("r10", 0)],
+        Architecture::Aarch64 => [("regs", 0), ("regs", 8), ("regs", 16), ("regs", 24)],
+    }
 }
 
 /// Whether a syscall has this name on any architecture that a log may come from.
@@ -52,14 +81,21 @@ pub fn parse_foreign(name: &str) -> Result<Syscall> {
 
 /// Accepts only a real syscall, since a typo would otherwise read as a count of zero.
 pub fn parse(name: &str) -> Result<Syscall> {
+    parse_on(Architecture::NATIVE, name)
+}
+
+pub fn parse_on(architecture: Option<Architecture>, name: &str) -> Result<Syscall> {
     let name = name.trim();
-    if let Ok(known) = name.parse::<Sysno>() {
-        return Ok(Syscall(known.name().to_owned()));
+    let typed = Syscall(name.into());
+    let meant = architecture.map_or_else(|| typed.clone(), |it| typed.on(it));
+    let names = table(architecture).into_iter().map(|it| it.1);
+    if names.clone().any(|it| it == meant.0) {
+        return Ok(meant);
     }
     let lower = name.to_lowercase();
     let alias = BETTER_KNOWN_AS.iter().find(|pair| pair.0 == lower);
     let likeness = |other: &&str| (strsim::jaro_winkler(&lower, other) * 1000.0) as u32;
-    let nearest = Sysno::iter().map(|it| it.name()).max_by_key(likeness);
+    let nearest = names.max_by_key(likeness);
     match (alias.map(|pair| pair.1)).or(nearest.filter(|it| likeness(it) > 800)) {
         Some(meant) => bail!("unknown syscall {name:?}; did you mean {meant}?"),
         None => bail!("unknown syscall {name:?}; use names from `man 2 syscalls`, such as pread64"),
@@ -84,5 +120,59 @@ mod tests {
         }
         assert!(parse("").is_err());
         assert_eq!(parse("pread64").unwrap().0, "pread64");
+    }
+
+    /// arm64 takes its numbers from this header, which every architecture installs.
+    #[test]
+    fn arm64_has_the_numbers_of_the_kernels_generic_header() {
+        let script = "echo '#include <asm-generic/unistd.h>' | cc -E -dM -D__ARCH_WANT_NEW_STAT -";
+        let output = std::process::Command::new("sh")
+            .args(["-c", script])
+            .output();
+        let macros = String::from_utf8(output.unwrap().stdout).unwrap();
+        let values: HashMap<_, _> = (macros.lines())
+            .filter_map(|it| it.strip_prefix("#define ")?.split_once(' '))
+            .collect();
+        let ours = table(Some(Architecture::Aarch64));
+        let mut compared = 0;
+        for (name, value) in &values {
+            let number = values.get(value).unwrap_or(value).parse::<i32>();
+            // A header can be newer than the table, and has a few names that are no syscall's.
+            if let (Some(name), Ok(number @ (..244 | 260..=450))) =
+                (name.strip_prefix("__NR_"), number)
+            {
+                assert!(ours.contains(&(number, name)), "{name} is {number}");
+                compared += 1;
+            }
+        }
+        assert!(compared > 280, "{compared}");
+    }
+
+    #[test]
+    fn epoll_wait_means_epoll_pwait_on_arm64_alone() {
+        let on = |architecture, name| parse_on(Some(architecture), name).map(|it| it.0);
+        assert_eq!(
+            on(Architecture::Aarch64, "epoll_wait").unwrap(),
+            "epoll_pwait"
+        );
+        assert_eq!(
+            on(Architecture::X86_64, "epoll_wait").unwrap(),
+            "epoll_wait"
+        );
+        let message = on(Architecture::Aarch64, "unlink").unwrap_err().to_string();
+        assert!(message.ends_with("did you mean unlinkat?"), "{message}");
+    }
+
+    #[test]
+    fn arguments_are_where_each_calling_convention_puts_them() {
+        // The members of the kernel's two `pt_regs`, each of eight bytes or an array of such.
+        let x86_64 = "r15 r14 r13 r12 bp bx r11 r10 r9 r8 ax cx dx si di";
+        let offsets = |architecture, members: &str| {
+            argument_registers(architecture).map(|(member, distance)| {
+                8 * members.split(' ').position(|it| it == member).unwrap() as u32 + distance
+            })
+        };
+        assert_eq!(offsets(Architecture::X86_64, x86_64), [112, 104, 96, 56]);
+        assert_eq!(offsets(Architecture::Aarch64, "regs"), [0, 8, 16, 24]);
     }
 }

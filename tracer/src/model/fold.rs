@@ -151,7 +151,8 @@ impl Fold {
         Progress {
             calls: self.calls,
             statements: self.statements.len(),
-            lost_events: self.sums().map_or(0, |it| lost_events(&it.shortfalls)),
+            lost_events: (self.sums().map_or(0, |it| lost_events(&it.shortfalls)))
+                .saturating_add(self.quality.lost_events()),
         }
     }
 
@@ -166,11 +167,14 @@ impl Fold {
         if !same_server {
             self.quality.mixed = true;
             self.quality
-                .note("The captures differ in version or settings. The first's are shown.");
+                .note("The server's version or settings were not the same throughout. The first are shown.");
         }
         if first.source != header.source {
             (first.source, self.quality.mixed) = (Source::Strace, true);
             (self.quality).note("Some of the captures were made with strace, and some not.");
+        }
+        if first.architecture != header.architecture {
+            first.architecture = None;
         }
         if first.clock != header.clock {
             first.clock = first.clock.max(header.clock).max(Clock::Elapsed);

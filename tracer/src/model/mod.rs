@@ -2,10 +2,13 @@
 
 pub mod calls;
 pub mod cost;
+pub mod counters;
+pub mod diagnosis;
 pub mod fold;
 mod grouping;
 pub mod histogram;
 pub mod latency;
+pub mod leaders;
 pub mod measure;
 pub mod part;
 pub mod profile;

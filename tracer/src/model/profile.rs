@@ -120,7 +120,8 @@ impl Profile {
     }
 
     pub fn why_helpers_are_unseen(&self) -> Option<&'static str> {
-        (self.quality.has(Shortfall::HelpersUntraced))
+        let is_blind = self.header.scope.pids.is_some() && !self.header.has(Instrument::Queries);
+        (is_blind || self.quality.has(Shortfall::HelpersUntraced))
             .then_some("queries relied on processes that were not traced")
     }
 

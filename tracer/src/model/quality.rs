@@ -50,19 +50,25 @@ pub enum Instrument {
     IoUring,
     /// What only the server's memory tells: commits, the causes of waits, a backend's settings.
     ServerState,
+    /// Which query a call is for. Without it a trace is by role and process.
+    Queries,
 }
 
 /// Why strace lacks an instrument.
 pub const NEEDS_EBPF: &str = "it takes eBPF";
 
+/// Why a trace by role and process lacks the others.
+pub const NEEDS_QUERIES: &str = "query attribution is off";
+
 impl Instrument {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Budgets,
         Self::DeviceBytes,
         Self::BlockLayer,
         Self::Scheduler,
         Self::IoUring,
         Self::ServerState,
+        Self::Queries,
     ];
 }
 

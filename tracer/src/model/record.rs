@@ -16,7 +16,7 @@ use super::{
     statistics::IoStatistics,
     storage::{DiskOperations, Storage},
     sums::Sums,
-    syscall::Syscall,
+    syscall::{Architecture, Syscall},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +50,12 @@ pub enum Record {
 }
 
 impl Record {
+    /// A note that does not make the trace incomplete.
+    pub fn remark(text: String) -> Self {
+        let incomplete = false;
+        Self::Note(Note { text, incomplete })
+    }
+
     /// The file of a table or an index that it mentions.
     pub fn relation_file(&self) -> Option<RelationPath> {
         match self {
@@ -122,13 +128,17 @@ pub struct Header {
     pub storage: Box<Storage>,
     #[serde(default)]
     pub clock: Clock,
+    /// `None` for a log, before format 5, and for a sum of different ones.
+    #[serde(default)]
+    pub architecture: Option<Architecture>,
 }
 
 impl Header {
     /// Why an instrument's numbers are missing, if they are.
     pub fn lacks(&self, instrument: Instrument) -> Option<&str> {
         let Some(unavailable) = &self.unavailable else {
-            return Some("the capture is in format 1, which does not hold this; trace again");
+            let reason = "the capture is in format 1, which does not hold this; trace again";
+            return (instrument != Instrument::Queries).then_some(reason);
         };
         let found = unavailable.iter().find(|entry| entry.0 == instrument);
         found.map(|entry| entry.1.as_str())
@@ -160,6 +170,12 @@ impl ServerInfo {
 
     pub fn uses_io_uring(&self) -> bool {
         self.setting("io_method") == Some("io_uring")
+    }
+
+    /// The setting that bounds the pool of io workers, and its value. From 19 the pool grows to it.
+    pub fn io_worker_limit(&self) -> Option<(&'static str, u64)> {
+        let mut names = ["io_workers", "io_max_workers"].into_iter();
+        names.find_map(|name| Some((name, self.setting(name)?.parse().ok()?)))
     }
 
     pub fn setting(&self, name: &str) -> Option<&str> {
@@ -197,7 +213,11 @@ impl Scope {
     }
 
     pub fn includes(&self, syscall: &Syscall) -> bool {
-        self.syscalls.as_ref().is_none_or(|it| it.contains(syscall))
+        // A log does not say whether it is from arm64.
+        let stands_for_it = |it: &Syscall| {
+            it == syscall || self.imported && it.on(Architecture::Aarch64) == *syscall
+        };
+        (self.syscalls.as_ref()).is_none_or(|it| it.iter().any(stands_for_it))
     }
 }
 

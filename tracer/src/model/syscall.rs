@@ -5,6 +5,24 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Syscall(pub String);
 
+/// Those whose syscalls the probes can follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Architecture {
+    X86_64,
+    Aarch64,
+}
+
+impl Architecture {
+    pub const NATIVE: Option<Self> = if cfg!(target_arch = "x86_64") {
+        Some(Self::X86_64)
+    } else if cfg!(target_arch = "aarch64") {
+        Some(Self::Aarch64)
+    } else {
+        None
+    };
+}
+
 /// Their absence is an answer too, so a report says when one was never called.
 pub const FIRST_CLASS: [&str; 5] = [
     "pread64",
@@ -20,6 +38,15 @@ const WRITES: &str = "write pwrite64 writev pwritev pwritev2 send sendto sendmsg
 const POLLS: &str = "epoll_wait epoll_pwait epoll_pwait2 poll ppoll select pselect6";
 
 impl Syscall {
+    /// The syscall that the C function of this name makes there.
+    #[must_use]
+    pub fn on(&self, architecture: Architecture) -> Self {
+        match (architecture, self.0.as_str()) {
+            (Architecture::Aarch64, "epoll_wait") => Self("epoll_pwait".into()),
+            _ => self.clone(),
+        }
+    }
+
     /// Whether it is in a list of names separated by spaces.
     pub fn is_among(&self, names: &str) -> bool {
         names.split_whitespace().any(|name| name == self.0)

@@ -3,6 +3,7 @@
 pub mod escape;
 mod json;
 pub mod progress_bar;
+pub mod prometheus;
 pub mod status_line;
 mod text;
 
@@ -12,7 +13,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     analysis::{answers::Answers, check::Outcome, diff::Diff, notes, selection::Selection},
-    model::profile::Profile,
+    model::{diagnosis::Diagnosis, profile::Profile},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -79,13 +80,17 @@ pub fn print_checks(checks: &[(&str, Outcome)]) -> Result<()> {
     print_text(&text::checks::render(checks))
 }
 
+pub fn print_diagnoses(found: &[Diagnosis]) -> Result<()> {
+    print_text(&text::doctor::render(found))
+}
+
 /// A titled list.
 pub fn print_answer(title: &str, answer: &[String]) -> Result<()> {
     print_text(&text::answer(title, answer))
 }
 
 /// anstream drops the colours under NO_COLOR, and when this is no terminal.
-fn print_text(text: &str) -> Result<()> {
+pub fn print_text(text: &str) -> Result<()> {
     finish(anstream::stdout().write_all(text.as_bytes()))
 }
 

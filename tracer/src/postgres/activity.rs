@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use pgstrace_ebpf::event::{NAME_SIZE, TEXT_LIMIT, WORKER_TYPE_SIZE};
 
 use super::{
+    internals::Internals,
     layout::BackendState,
     server::Server,
     sql::{self, Backslash},
+    title::Titles,
 };
 use crate::{
     host::{
@@ -20,6 +22,7 @@ use crate::{
     },
 };
 
+#[derive(Default)]
 pub struct Activity {
     /// `None` until a new process has set it.
     pub role: Option<Role>,
@@ -77,7 +80,7 @@ impl RawStatement {
 }
 
 impl Activity {
-    pub fn read(server: &Server, pid: HostPid) -> Option<Self> {
+    pub fn read(server: &Internals, pid: HostPid) -> Option<Self> {
         let (memory, globals) = (Memory::of(pid).ok()?, &server.globals);
         let number = |address: Address| u32::try_from(memory.read::<i32>(address)?).ok();
         let wait_event = memory.pointer(globals.wait_event);
@@ -93,14 +96,24 @@ impl Activity {
 }
 
 pub fn roles_now(server: &Server) -> BTreeSet<Role> {
-    let children = server.cluster.postmaster.children().into_iter();
-    let roles = children.filter_map(|child| role(server, &Memory::of(child).ok()?));
+    let (children, titles) = (server.cluster.postmaster.children(), Titles::default());
+    let roles = children
+        .into_iter()
+        .filter_map(|it| role_of(server, it, &titles));
     roles.collect()
+}
+
+/// `None` until a new process has one.
+pub fn role_of(server: &Server, process: HostPid, titles: &Titles) -> Option<Role> {
+    match server.internals() {
+        Some(internals) => role(internals, &Memory::of(process).ok()?),
+        None => Some(titles.of(process)?.role),
+    }
 }
 
 /// Maps the status array into an io worker, where the probes cannot fault its pages in.
 /// Does nothing to any other process.
-pub fn expose_statuses_to_io_worker(server: &Server, pid: HostPid) -> Option<()> {
+pub fn expose_statuses_to_io_worker(server: &Internals, pid: HostPid) -> Option<()> {
     let memory = Memory::of(pid).ok()?;
     role(server, &memory).filter(|role| role.0 == Role::IO_WORKER)?;
     let size = u64::from(server.layout.status.size);
@@ -111,7 +124,7 @@ pub fn expose_statuses_to_io_worker(server: &Server, pid: HostPid) -> Option<()>
     Some(())
 }
 
-pub fn role(server: &Server, memory: &Memory) -> Option<Role> {
+pub fn role(server: &Internals, memory: &Memory) -> Option<Role> {
     let backend_type: u32 = memory.read(server.globals.backend_type)?;
     let role = server.layout.backend_types.get(&backend_type)?;
     if role.0 != Role::BACKGROUND_WORKER {
@@ -122,7 +135,7 @@ pub fn role(server: &Server, memory: &Memory) -> Option<Role> {
     Some(Role(sql::decode(&name)))
 }
 
-fn status(server: &Server, memory: &Memory) -> Option<Status> {
+fn status(server: &Internals, memory: &Memory) -> Option<Status> {
     let (globals, offsets) = (&server.globals, &server.layout.status);
     let entry = memory.pointer(globals.status)?;
     if memory.read::<u32>(entry.plus(offsets.pid))? != memory.read::<u32>(globals.pid)? {
@@ -151,7 +164,7 @@ fn status(server: &Server, memory: &Memory) -> Option<Status> {
 }
 
 pub(super) fn statement(
-    server: &Server,
+    server: &Internals,
     memory: &Memory,
     entry: Address,
     (state, query_id): (Option<BackendState>, u64),
@@ -178,7 +191,10 @@ pub(super) fn statement(
         is_sql: role(server, memory)?.0 != Role::AUTOVACUUM_WORKER,
         cut: text.len() == limit,
         text,
-        backslash: Backslash::for_setting(memory.read::<u8>(globals.standard_strings)? != 0),
+        backslash: Backslash::for_setting(match globals.standard_strings {
+            Some(setting) => memory.read::<u8>(setting)? != 0,
+            None => true,
+        }),
         untracked: state == Some(BackendState::Untracked),
     })
 }

@@ -7,11 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use nix::unistd::Uid;
+use anyhow::{Result, anyhow, bail};
+use nix::unistd::{Uid, User};
 
 use crate::host::{
-    invocation,
+    invocation, privilege,
     process::{self, HostPid, same_file},
     sudo,
 };
@@ -35,10 +35,7 @@ pub struct Target {
 pub fn choose(directory: Option<&Path>, pids: &[HostPid]) -> Result<Target> {
     let running = running();
     choose_among(&running, directory, pids).map_err(|error| match hidden_owner(pids) {
-        Some(owner) if running.is_empty() || !pids.is_empty() => anyhow!(
-            "a PostgreSQL server is running as {owner}, and only its owner or root can look into it. Run:\n  sudo -u {owner} {}",
-            invocation::as_typed()
-        ),
+        Some(owner) if running.is_empty() || !pids.is_empty() => hidden(&owner),
         _ => error,
     })
 }
@@ -46,12 +43,28 @@ pub fn choose(directory: Option<&Path>, pids: &[HostPid]) -> Result<Target> {
 /// The owner of a server process that this user may not look into, if there is one.
 fn hidden_owner(pids: &[HostPid]) -> Option<String> {
     let is_denied = |it: &HostPid| {
-        fs::read_link(it.path("cwd")).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied)
+        let lock = fs::metadata(it.path("cwd/postmaster.pid"));
+        lock.is_err_and(|it| it.kind() == ErrorKind::PermissionDenied)
     };
-    let hidden = candidates()
-        .filter(|it| pids.is_empty() || pids.contains(it))
-        .find(is_denied)?;
-    Some(hidden.owner().filter(|it| it.uid != Uid::effective())?.name)
+    let mut hidden = candidates().filter(|it| pids.is_empty() || pids.contains(it));
+    let uid = hidden
+        .find(is_denied)?
+        .uid()
+        .filter(|&it| it != Uid::effective())?;
+    // A container's user may have no name here.
+    let user = User::from_uid(uid).ok().flatten();
+    Some(user.map_or_else(|| format!("'#{uid}'"), |it| it.name))
+}
+
+fn hidden(owner: &str) -> anyhow::Error {
+    if Uid::effective().is_root() || privilege::require_ebpf().is_ok() {
+        let purpose = format!("looking into the server that runs as {owner}");
+        return privilege::lacking(&purpose, privilege::TO_READ_OTHERS);
+    }
+    anyhow!(
+        "a PostgreSQL server is running as {owner}, and only its owner or root can look into it. Run:\n  sudo -u {owner} {}",
+        invocation::as_typed()
+    )
 }
 
 fn candidates() -> impl Iterator<Item = HostPid> {
@@ -68,40 +81,76 @@ fn choose_among(running: &[Cluster], directory: Option<&Path>, pids: &[HostPid])
         (None, None, Some(directory)) => in_directory(running, Path::new(&directory), "$PGDATA")?,
         (None, None, None) => only(running)?,
     };
-    for &pid in pids {
-        ensure!(
-            owning(running, pid)?.postmaster == cluster.postmaster,
+    let member = |&pid: &HostPid| match cluster.member(pid).or_else(|| cluster.known_inside_as(pid))
+    {
+        Some(member) => Ok(member),
+        None => owning(running, pid).and(Err(anyhow!(
             "process {pid} is not in the cluster at {}; trace one cluster at a time",
             cluster.data_directory.display()
-        );
+        ))),
+    };
+    let mut backends: Vec<_> = pids.iter().map(member).collect::<Result<_>>()?;
+    if backends.contains(&cluster.postmaster) {
+        backends.clear();
     }
-    let whole = pids.contains(&cluster.postmaster);
-    Ok(Target {
-        cluster: cluster.clone(),
-        backends: if whole { Vec::new() } else { pids.to_vec() },
-    })
+    let cluster = cluster.clone();
+    Ok(Target { cluster, backends })
 }
 
-fn running() -> Vec<Cluster> {
-    candidates().filter_map(cluster_of).collect()
+pub fn running() -> Vec<Cluster> {
+    candidates().filter_map(Cluster::of).collect()
 }
 
-/// A postmaster works in its data directory, where the lock file holds its pid.
-fn cluster_of(pid: HostPid) -> Option<Cluster> {
-    // The server's owner controls this file, so it may be a link, a FIFO or huge.
+impl Cluster {
+    /// A postmaster works in its data directory, where the lock file holds its pid.
+    fn of(pid: HostPid) -> Option<Self> {
+        let lock = small_file(&pid.path("cwd/postmaster.pid"))?;
+        let lines: Vec<_> = lock.lines().collect();
+        (lines.first()?.parse() == Ok(pid.in_own_namespace()?)).then_some(Self {
+            postmaster: pid,
+            data_directory: fs::read_link(pid.path("cwd")).ok()?,
+            port: lines.get(3).and_then(|port| port.parse().ok()),
+        })
+    }
+
+    pub fn major_on_disk(&self) -> Option<String> {
+        let text = small_file(&self.postmaster.path("cwd/PG_VERSION"))?;
+        Some(text.trim().chars().take(16).collect())
+    }
+
+    /// Whether its data directory has the same path for this process, as it may not in a container.
+    pub fn is_at_its_path(&self) -> bool {
+        same_file(&self.data_directory, &self.postmaster.path("cwd"))
+    }
+
+    fn member(&self, pid: HostPid) -> Option<HostPid> {
+        let stat = pid.stat()?;
+        [pid.0, stat.ppid]
+            .contains(&self.postmaster.0)
+            .then_some(pid)
+    }
+
+    /// The process that has this pid in `pg_stat_activity`.
+    fn known_inside_as(&self, pid: HostPid) -> Option<HostPid> {
+        let mut members = self
+            .postmaster
+            .children()
+            .into_iter()
+            .chain([self.postmaster]);
+        members.find(|it| it.in_own_namespace() == Some(pid.0.cast_unsigned()))
+    }
+}
+
+/// The server's owner controls its files, so one may be a link, a FIFO, a device or huge.
+fn small_file(path: &Path) -> Option<String> {
+    fs::symlink_metadata(path)
+        .ok()
+        .filter(fs::Metadata::is_file)?;
     let flags = nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK;
-    let mut options = File::options();
-    let file = options.read(true).custom_flags(flags);
-    let mut lock = Vec::new();
-    let file = file.open(pid.path("cwd/postmaster.pid")).ok()?;
-    file.take(8192).read_to_end(&mut lock).ok()?;
-    let lock = String::from_utf8_lossy(&lock);
-    let lines: Vec<_> = lock.lines().collect();
-    (lines.first()?.parse() == Ok(pid.in_own_namespace()?)).then_some(Cluster {
-        postmaster: pid,
-        data_directory: fs::read_link(pid.path("cwd")).ok()?,
-        port: lines.get(3).and_then(|port| port.parse().ok()),
-    })
+    let file = File::options().read(true).custom_flags(flags).open(path);
+    let mut text = Vec::new();
+    file.ok()?.take(8192).read_to_end(&mut text).ok()?;
+    Some(String::from_utf8_lossy(&text).into())
 }
 
 fn only(running: &[Cluster]) -> Result<&Cluster> {
@@ -123,19 +172,31 @@ fn in_directory<'a>(running: &'a [Cluster], directory: &Path, origin: &str) -> R
         same_file(directory, &cluster.postmaster.path("cwd"))
             || is_configured_in(cluster.postmaster, directory)
     };
-    running.iter().find(uses_it).ok_or_else(|| {
-        let shown = directory.display();
-        let cause = match fs::metadata(directory) {
-            Err(error) => format!("cannot use {shown} ({origin}): {error}."),
-            Ok(_) if directory.join("PG_VERSION").exists() => {
-                format!("no server is running in {shown} ({origin}). Start it first.")
-            }
-            Ok(_) => format!(
-                "{shown} ({origin}) is not a PostgreSQL data directory: it has no PG_VERSION."
-            ),
-        };
-        anyhow!("{cause} {}", alternatives(running))
-    })
+    if let Some(cluster) = running.iter().find(uses_it) {
+        return Ok(cluster);
+    }
+    let (shown, is_cluster) = (directory.display(), directory.join("PG_VERSION").exists());
+    // A container's path means nothing here, unless a cluster of this machine has it too.
+    let has_it_inside = |it: &&Cluster| !is_cluster && it.data_directory == directory;
+    let cause = match (
+        &Vec::from_iter(running.iter().filter(has_it_inside))[..],
+        fs::metadata(directory),
+    ) {
+        (&[cluster], _) => return Ok(cluster),
+        ([_, ..], _) => format!("several containers have a server in {shown} ({origin})."),
+        (_, Err(error)) => format!("cannot use {shown} ({origin}): {error}."),
+        _ if is_cluster || directory.join("postgresql.conf").exists() => {
+            let stale = small_file(&directory.join("postmaster.pid")).map_or("", |_| {
+                ", and its postmaster.pid is stale: the server crashed or was killed, or runs \
+                 where this process cannot see it, as in another container"
+            });
+            format!("no server is running in {shown} ({origin}){stale}. Start it first.")
+        }
+        _ => {
+            format!("{shown} ({origin}) is not a PostgreSQL data directory: it has no PG_VERSION.")
+        }
+    };
+    bail!("{cause} {}", alternatives(running))
 }
 
 /// Debian keeps the configuration apart from the data, and `postgres -D` takes either.
@@ -143,7 +204,7 @@ fn is_configured_in(postmaster: HostPid, directory: &Path) -> bool {
     let arguments = postmaster.process().and_then(|process| process.cmdline());
     let arguments = arguments.unwrap_or_default();
     arguments.windows(2).any(|pair| {
-        let named = match pair[1].strip_prefix("config_file=") {
+        let named = match pair[1].trim_start_matches('-').strip_prefix("config_file=") {
             Some(file) => Path::new(file).parent(),
             None => (pair[0] == "-D").then(|| Path::new(&pair[1])),
         };
@@ -153,18 +214,35 @@ fn is_configured_in(postmaster: HostPid, directory: &Path) -> bool {
     })
 }
 
+/// A pid is this machine's if it can be, and else a container's.
 fn owning(running: &[Cluster], pid: HostPid) -> Result<&Cluster> {
-    let stat = pid.stat().with_context(|| {
-        format!("there is no process {pid}; take a pid from pg_stat_activity, or use -D")
-    })?;
-    let owns = |cluster: &&Cluster| [pid.0, stat.ppid].contains(&cluster.postmaster.0);
-    running.iter().find(owns).with_context(|| {
-        let others = alternatives(running);
-        format!(
-            "process {pid} ({}) is not part of a PostgreSQL server. {others}",
-            stat.comm
-        )
-    })
+    if let Some(cluster) = running.iter().find(|it| it.member(pid).is_some()) {
+        return Ok(cluster);
+    }
+    let inside: Vec<_> = (running.iter())
+        .filter_map(|it| Some((it, it.known_inside_as(pid)?)))
+        .collect();
+    match (&inside[..], pid.stat()) {
+        (&[(cluster, _)], _) => Ok(cluster),
+        ([_, ..], _) => {
+            let line = |(cluster, outside): &(&Cluster, HostPid)| {
+                format!(
+                    "\n  -p {outside}    (in {})",
+                    cluster.data_directory.display()
+                )
+            };
+            let lines: String = inside.iter().map(line).collect();
+            bail!("several containers have a process {pid}. Choose one by its pid here:{lines}")
+        }
+        (_, None) => {
+            bail!("there is no process {pid}; take a pid from pg_stat_activity, or use -D")
+        }
+        (_, Some(stat)) => bail!(
+            "process {pid} ({}) is not part of a PostgreSQL server. {}",
+            stat.comm,
+            alternatives(running)
+        ),
+    }
 }
 
 fn alternatives(running: &[Cluster]) -> String {
@@ -179,7 +257,7 @@ fn choices(running: &[Cluster]) -> String {
         let (pid, directory) = (cluster.postmaster, &cluster.data_directory);
         let port = cluster.port.map(|port| format!(", port {port}"));
         let port = port.unwrap_or_default();
-        if same_file(directory, &pid.path("cwd")) {
+        if cluster.is_at_its_path() {
             format!("\n  -D {}    (pid {pid}{port})", directory.display())
         } else {
             format!(

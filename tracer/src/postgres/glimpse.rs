@@ -2,8 +2,8 @@
 
 use super::{
     activity::{self, RawStatement},
+    internals::Internals,
     layout::BackendState,
-    server::Server,
 };
 use crate::{
     host::{
@@ -81,17 +81,17 @@ impl Lens {
         })
     }
 
-    pub fn role(&self, server: &Server) -> Option<Role> {
+    pub fn role(&self, server: &Internals) -> Option<Role> {
         activity::role(server, &self.memory)
     }
 
-    pub fn wait_event(&self, server: &Server) -> Option<u32> {
+    pub fn wait_event(&self, server: &Internals) -> Option<u32> {
         self.memory
             .read(self.memory.pointer(server.globals.wait_event)?)
     }
 
     /// `None` while it has no row of its own.
-    pub fn stage(&mut self, server: &Server) -> Option<Stage> {
+    pub fn stage(&mut self, server: &Internals) -> Option<Stage> {
         let (memory, offsets) = (&self.memory, &server.layout.status);
         let (entry, pid) = match self.status {
             Some(known) => known,
@@ -120,7 +120,7 @@ impl Lens {
 
     /// The one that it runs, or ran last. `None` if that changed under the read, as it can for a
     /// process that is not held.
-    pub fn statement(&mut self, server: &Server, stage: Stage) -> Option<RawStatement> {
+    pub fn statement(&mut self, server: &Internals, stage: Stage) -> Option<RawStatement> {
         let found = activity::statement(
             server,
             &self.memory,
@@ -130,18 +130,18 @@ impl Lens {
         found.filter(|_| stage.change_count.is_multiple_of(2) && self.stage(server) == Some(stage))
     }
 
-    pub fn is_exiting(&self, server: &Server) -> bool {
+    pub fn is_exiting(&self, server: &Internals) -> bool {
         self.memory
             .read::<u8>(server.globals.exiting)
             .is_some_and(|it| it != 0)
     }
 
-    pub fn client_socket(&self, server: &Server) -> Option<u32> {
+    pub fn client_socket(&self, server: &Internals) -> Option<u32> {
         let port = self.memory.pointer(server.globals.port)?;
         self.memory.read(port.plus(server.layout.port_socket))
     }
 
-    pub fn wal(&self, server: &Server) -> Option<WalProgress> {
+    pub fn wal(&self, server: &Internals) -> Option<WalProgress> {
         let (memory, globals) = (&self.memory, &server.globals);
         Some(WalProgress {
             record_end: memory.read(globals.last_record_end)?,
@@ -151,7 +151,7 @@ impl Lens {
         })
     }
 
-    pub fn read_settings(&self, server: &Server) -> ReadSettings {
+    pub fn read_settings(&self, server: &Internals) -> ReadSettings {
         let value = |address: Address| self.memory.read::<u32>(address)?.try_into().ok();
         ReadSettings {
             effective_io_concurrency: value(server.globals.effective_io_concurrency),
@@ -162,7 +162,7 @@ impl Lens {
 
     /// The request that an io worker serves, and the process that made it. A worker keeps the handle
     /// in its error context, to name that process in errors.
-    pub fn served_request(&self, server: &Server) -> Option<(IoRequest, Pid)> {
+    pub fn served_request(&self, server: &Internals) -> Option<(IoRequest, Pid)> {
         let (memory, aio, handles) = (&self.memory, server.layout.aio?, server.io_handles?);
         let context = memory.pointer(server.globals.error_context)?;
         let handle = memory.pointer(context.plus(aio.error_context_arg))?;
@@ -191,7 +191,7 @@ impl Lens {
     }
 
     /// Those of its own that have not been reclaimed, as a cursor's read-ahead may not be.
-    pub fn requests_in_flight(&self, server: &Server) -> Option<Vec<IoRequest>> {
+    pub fn requests_in_flight(&self, server: &Internals) -> Option<Vec<IoRequest>> {
         let (memory, aio, handles) = (&self.memory, server.layout.aio?, server.io_handles?);
         let backend = memory.pointer(handles.my_backend)?;
         memory

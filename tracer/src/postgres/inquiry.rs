@@ -1,13 +1,17 @@
 //! What `--dsn` asks the server: its own I/O counters, and the names of the files that were used.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
 
 use anyhow::{Context, Result, anyhow};
+use serde_json::Value;
 
 use super::{discovery::Cluster, psql::Psql};
 use crate::{
     host::process::HostPid,
-    model::{measure::RelationPath, quality::Note, record::Record, statistics::IoStatistics},
+    model::{measure::RelationPath, record::Record, statistics::IoStatistics},
 };
 
 /// `pg_stat_io` is new in 16, and counts blocks there and in 17.
@@ -22,6 +26,9 @@ const BY_CALLS: &str = "\
     'wal_writes', sum(writes) filter (where object = 'wal' and context = 'normal'), \
     'wal_fsyncs', sum(fsyncs) filter (where object = 'wal' and context = 'normal')) \
     from pg_stat_io";
+
+/// From a backend's fork until it reads the clock, on a busy machine.
+const AGE_SLACK_S: f64 = 0.25;
 
 /// Shared catalogs have this for their database, and any database can name them.
 const SHARED: u32 = 0;
@@ -41,8 +48,16 @@ impl Inquiry {
         let postmaster = cluster.postmaster;
         let mut psql = Psql::start(conninfo, postmaster)?;
         let identity = "select jsonb_build_array(pg_backend_pid(), \
-                        current_setting('server_version_num')::int / 10000)";
-        let (pid, major): (u32, u32) = psql.ask(identity).map_err(|error| {
+                        current_setting('server_version_num')::int / 10000, \
+                        extract(epoch from clock_timestamp() - backend_start)) \
+                        from pg_stat_get_activity(pg_backend_pid())";
+        // Once it is connected, so that the next answer comes promptly.
+        let mut asked = Instant::now();
+        let answer = psql.ask::<Value>(identity).and_then(|_| {
+            asked = Instant::now();
+            psql.ask(identity)
+        });
+        let (pid, major, age_s): (u32, u32, f64) = answer.map_err(|error| {
             let advice = match error.to_string().contains("password") {
                 true => "It asks for no password: use PGPASSWORD or ~/.pgpass.",
                 false => "Try the same string with psql.",
@@ -50,8 +65,17 @@ impl Inquiry {
             anyhow!("--dsn cannot connect: {error}\n{advice}")
         })?;
         let mut children = postmaster.children().into_iter();
+        // Servers in containers have the same pids, but not of the same ages. A pooler's backend
+        // may be old enough for the clock to have been adjusted.
+        let is_that_old = |it: &HostPid| {
+            it.age().is_some_and(|age| {
+                let slack_s = AGE_SLACK_S + asked.elapsed().as_secs_f64() + age_s / 100.0;
+                (age.as_secs_f64() - age_s).abs() <= slack_s
+            })
+        };
         let backend = children
             .find(|it| it.in_own_namespace() == Some(pid))
+            .filter(is_that_old)
             .with_context(|| {
                 let port = cluster.port.map(|it| format!(" (port {it})"));
                 format!(
@@ -95,12 +119,7 @@ impl Inquiry {
 
     /// The trace is worth keeping without these, so what fails becomes a note.
     pub fn finish(mut self, files: &BTreeSet<RelationPath>) -> Vec<Record> {
-        let note = |text: String| {
-            Record::Note(Note {
-                text,
-                incomplete: false,
-            })
-        };
+        let note = Record::remark;
         let mut records = vec![match self.read_counters().map(|it| it.zip(self.before)) {
             Ok(Some((after, before))) => Record::Statistics(after.since(before)),
             Ok(None) => note("The comparison with pg_stat_io needs PostgreSQL 16 or later.".into()),

@@ -1,18 +1,18 @@
 //! Each major version's offsets and names. `cargo xtask layouts` generates the tables.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use crate::model::{calls::WaitEvent, role::Role};
 
-const TABLES: [(u32, &str); 5] = [
+const TABLES: [(u32, &str); 6] = [
     (14, include_str!("layouts/14.json")),
     (15, include_str!("layouts/15.json")),
     (16, include_str!("layouts/16.json")),
     (17, include_str!("layouts/17.json")),
     (18, include_str!("layouts/18.json")),
+    (19, include_str!("layouts/19.json")),
 ];
 
 #[derive(Clone, Debug, Deserialize)]
@@ -73,18 +73,26 @@ struct WaitClass {
 }
 
 impl Layout {
-    pub fn of(major: u32) -> Result<Self> {
-        let table = TABLES.iter().find(|table| table.0 == major);
-        let (oldest, newest) = (TABLES[0].0, TABLES[TABLES.len() - 1].0);
-        let (_, json) = table.with_context(|| {
-            format!("this is PostgreSQL {major}, and pgstrace can trace {oldest} to {newest}")
-        })?;
-        Ok(serde_json::from_str(json)?)
+    pub fn of(major: u32) -> Option<Self> {
+        let (_, json) = TABLES.iter().find(|table| table.0 == major)?;
+        serde_json::from_str(json).ok()
+    }
+
+    pub fn majors() -> RangeInclusive<u32> {
+        TABLES[0].0..=TABLES[TABLES.len() - 1].0
+    }
+
+    /// For a server that may number its wait events otherwise. Classes have kept their numbers in
+    /// every version, and so has `ClientRead`.
+    pub fn forget_event_names(&mut self) {
+        for class in self.wait_classes.values_mut() {
+            class.events.retain(|_, name| name == "ClientRead");
+        }
     }
 
     /// The built-in roles of every version.
     pub fn all_roles() -> Vec<Role> {
-        let layouts = TABLES.iter().filter_map(|table| Self::of(table.0).ok());
+        let layouts = Self::majors().filter_map(Self::of);
         let types = layouts.flat_map(|layout| layout.backend_types.into_values());
         let more = [Role::postmaster(), Role::unknown()];
         let parallel = Role(Role::PARALLEL_WORKER.into());

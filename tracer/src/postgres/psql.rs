@@ -17,7 +17,8 @@ const CONNECT_TIMEOUT_S: &str = "10";
 
 /// The search path keeps a database's owner from lending the queries functions of their own.
 const PREAMBLE: &str = "set search_path = pg_catalog; set statement_timeout = '10s'; \
-    set idle_session_timeout = 0; set client_encoding = 'UTF8';";
+    set client_encoding = 'UTF8'; select count(set_config(name, '0', false)) from pg_settings \
+    where name = 'idle_session_timeout' \\gset";
 
 pub struct Psql {
     child: Child,

@@ -1,16 +1,15 @@
-//! A running server, examined: its version, where its globals are, and its shared memory.
+//! A running server, examined: its version, its settings, and whether its queries can be read.
 
-use std::io;
+use std::{fmt, io, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{discovery::Cluster, layout::Layout, settings, validate};
+use super::{
+    discovery::Cluster, internals::Internals, layout::Layout, settings, validate,
+    variables::Variables,
+};
 use crate::{
-    host::{
-        elf::Executable,
-        memory::{Address, Memory},
-        privilege,
-    },
+    host::{elf::Executable, memory::Memory, privilege, ptrace},
     model::record::ServerInfo,
 };
 
@@ -20,164 +19,154 @@ const AUXILIARY_SLOTS: u32 = 64;
 /// PostgreSQL's own `MAX_BACKENDS`.
 const MOST_BACKENDS: u32 = (1 << 18) - 1;
 
+/// For a server that does not export `MaxBackends`.
+const LIKELY_BACKENDS: u32 = 4096;
+
+/// A process that is starting or exiting can fail a check, so only a lasting failure counts.
+const ATTEMPTS: u32 = 5;
+const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(30);
+
 pub struct Server {
     pub cluster: Cluster,
     pub info: ServerInfo,
-    pub layout: Layout,
-    pub globals: Globals,
-    /// `track_activity_query_size`.
-    pub activity_size: u32,
-    /// No process number reaches this.
+    /// It has no more processes than this, and no process number reaches it.
     pub slots: u32,
-    /// `None` without io workers.
-    pub io_handles: Option<IoHandles>,
+    /// Or why its queries cannot be read, which leaves roles and processes.
+    pub internals: Result<Arc<Internals>, String>,
 }
 
-/// Exported variables of which each process has its own copy, at the same address.
-#[derive(Clone, Copy, Debug)]
-pub struct Globals {
-    pub pid: Address,
-    pub backend_type: Address,
-    pub status: Address,
-    pub port: Address,
-    pub slot: Address,
-    pub leader_slot: Address,
-    pub bgworker: Address,
-    pub wait_event: Address,
-    pub query_string: Address,
-    pub error_context: Address,
-    pub exiting: Address,
-    pub standard_strings: Address,
-    pub compute_query_id: Address,
-    pub query_id_enabled: Address,
-    pub last_record_end: Address,
-    pub last_commit_end: Address,
-    pub synchronous_commit: Address,
-    pub commit_delay: Address,
-    pub effective_io_concurrency: Address,
-    pub maintenance_io_concurrency: Address,
-    /// From 17.
-    pub io_combine_limit: Option<Address>,
-}
+/// The error for a server that may be fit to trace in a moment.
+#[derive(Debug)]
+pub struct NotUp;
 
-/// The shared array of asynchronous I/O handles.
-#[derive(Clone, Copy, Debug)]
-pub struct IoHandles {
-    pub first: Address,
-    pub count: u32,
-    pub per_backend: u32,
-    /// The variable `pgaio_my_backend`.
-    pub my_backend: Address,
-}
-
-/// The postmaster's exported variables, by name.
-pub(super) struct Variables<'a> {
-    executable: &'a Executable,
-    pub memory: &'a Memory,
-}
-
-impl Variables<'_> {
-    /// The first of `names` that the server has, as some were renamed.
-    fn address(&self, names: &[&str]) -> Result<Address> {
-        let found = names
-            .iter()
-            .find_map(|&it| self.executable.variables.get(it));
-        let missing = || format!("this postgres binary does not export {}", names[0]);
-        found.copied().with_context(missing)
+impl fmt::Display for NotUp {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("the server is starting or stopping; try again when it is up")
     }
+}
 
-    pub fn value<T: bytemuck::Pod>(&self, name: &str) -> Option<T> {
-        self.memory.read(self.address(&[name]).ok()?)
-    }
+/// The error for a process that neither source could trace truthfully.
+#[derive(Debug)]
+pub struct Untraceable(String);
 
-    fn required(&self, name: &str) -> Result<u32> {
-        let value = self.value(name);
-        value.with_context(|| format!("cannot read the server's {name}"))
+impl fmt::Display for Untraceable {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
     }
 }
 
 impl Server {
     pub fn examine(cluster: Cluster) -> Result<Self> {
         let pid = cluster.postmaster;
+        let is_own = pid.uid() == Some(nix::unistd::Uid::effective());
         let memory = Memory::of(pid).map_err(|error| match error.kind() {
-            io::ErrorKind::PermissionDenied => privilege::lacking(
-                "reading the server's memory",
-                "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
-            ),
+            io::ErrorKind::PermissionDenied if is_own && ptrace::yama_scope() > Some(0) => {
+                privilege::lacking("under Yama, reading the server's memory", "CAP_SYS_PTRACE")
+            }
+            io::ErrorKind::PermissionDenied => {
+                privilege::lacking("reading the server's memory", privilege::TO_READ_OTHERS)
+            }
             _ => anyhow!("cannot open the memory of postmaster {pid}: {error}"),
         })?;
         let executable = Executable::of(pid);
         let executable = executable.with_context(|| format!("cannot read /proc/{pid}/exe"))?;
-        let (version, major) = version_in(&executable.read_only_data)
-            .with_context(|| format!("process {pid} has no PostgreSQL version in its binary"))?;
-        let layout = Layout::of(major)?;
+        let version = version_in(&executable.read_only_data);
         let variables = Variables {
-            executable: &executable,
-            memory: &memory,
+            addresses: executable.variables,
+            memory,
         };
-        let info = ServerInfo {
-            version: Some(version),
-            data_directory: Some(cluster.data_directory.display().to_string()),
-            port: cluster.port,
-            settings: settings::read(&variables),
-        };
-        let has_io_workers = info.setting("io_method") == Some("worker");
-        let server = Self {
-            globals: globals(&variables)?,
-            activity_size: variables.required("pgstat_track_activity_query_size")?,
-            slots: variables.required("MaxBackends")?.min(MOST_BACKENDS) + AUXILIARY_SLOTS,
-            io_handles: has_io_workers
-                .then(|| io_handles(&variables, &layout))
-                .transpose()?,
+        ensure!(
+            version.is_some() || variables.address(&["PostmasterPid"]).is_ok(),
+            Untraceable(format!(
+                "process {pid} is not PostgreSQL, so the postmaster.pid in {} is stale. Start the server.",
+                cluster.data_directory.display()
+            ))
+        );
+        ensure!(
+            variables.address(&["postgres_exec_path"]).is_err(),
+            Untraceable(
+                "this server is built with EXEC_BACKEND, so its new processes cannot be followed. \
+                 Build it without, or run `strace -f` yourself and give its log to `pgstrace import`."
+                    .into()
+            )
+        );
+        // By then its settings and its shared memory are in place.
+        ensure!(validate::is_up(pid), NotUp);
+        let (version, major) = version.unzip();
+        let backends = variables.value::<u32>("MaxBackends");
+        let mut server = Self {
+            info: ServerInfo {
+                version: version.or_else(|| cluster.major_on_disk()),
+                data_directory: Some(cluster.data_directory.display().to_string()),
+                port: cluster.port,
+                settings: settings::read(&variables),
+            },
+            slots: backends.map_or(LIKELY_BACKENDS, |it| it.min(MOST_BACKENDS)) + AUXILIARY_SLOTS,
+            internals: Err(String::new()),
             cluster,
-            info,
-            layout,
         };
-        validate::layout_fits(&server, &memory)?;
+        let mut found = server.look_inside(major, &variables);
+        for _ in 1..ATTEMPTS {
+            if found.is_err() {
+                std::thread::sleep(BETWEEN_ATTEMPTS);
+                found = server.look_inside(major, &variables);
+            }
+        }
+        ensure!(found.is_ok() || validate::is_up(pid), NotUp);
+        server.internals = found.map(Arc::new).map_err(|it| it.to_string());
         Ok(server)
     }
-}
 
-fn globals(variables: &Variables<'_>) -> Result<Globals> {
-    let address = |names: &[&str]| variables.address(names);
-    Ok(Globals {
-        pid: address(&["MyProcPid"])?,
-        backend_type: address(&["MyBackendType"])?,
-        status: address(&["MyBEEntry"])?,
-        port: address(&["MyProcPort"])?,
-        slot: address(&["MyProcNumber", "MyBackendId"])?,
-        leader_slot: address(&["ParallelLeaderProcNumber", "ParallelLeaderBackendId"])?,
-        bgworker: address(&["MyBgworkerEntry"])?,
-        wait_event: address(&["my_wait_event_info"])?,
-        query_string: address(&["debug_query_string"])?,
-        error_context: address(&["error_context_stack"])?,
-        exiting: address(&["proc_exit_inprogress"])?,
-        standard_strings: address(&["standard_conforming_strings"])?,
-        compute_query_id: address(&["compute_query_id"])?,
-        query_id_enabled: address(&["query_id_enabled"])?,
-        last_record_end: address(&["XactLastRecEnd"])?,
-        last_commit_end: address(&["XactLastCommitEnd"])?,
-        synchronous_commit: address(&["synchronous_commit"])?,
-        commit_delay: address(&["CommitDelay"])?,
-        effective_io_concurrency: address(&["effective_io_concurrency"])?,
-        maintenance_io_concurrency: address(&["maintenance_io_concurrency"])?,
-        io_combine_limit: address(&["io_combine_limit"]).ok(),
-    })
-}
+    pub fn internals(&self) -> Option<&Internals> {
+        self.internals.as_deref().ok()
+    }
 
-fn io_handles(variables: &Variables<'_>, layout: &Layout) -> Result<IoHandles> {
-    let find = || {
-        let offsets = layout.aio?;
-        let control = Address(variables.value("pgaio_ctl")?);
-        let memory = variables.memory;
-        Some(IoHandles {
-            first: memory.pointer(control.plus(offsets.control_handles))?,
-            count: memory.read(control.plus(offsets.control_handle_count))?,
-            per_backend: variables.value("io_max_concurrency")?,
-            my_backend: variables.address(&["pgaio_my_backend"]).ok()?,
-        })
-    };
-    find().context("cannot find the server's I/O handles; if it is still starting, try again")
+    fn look_inside(&self, major: Option<u32>, variables: &Variables) -> Result<Internals> {
+        let postmaster = self.cluster.postmaster;
+        let has_io_workers = self.info.setting("io_method") == Some("worker");
+        let with = |layout| {
+            let internals = Internals::assume(layout, variables, self.slots, has_io_workers)?;
+            validate::structures(&internals, postmaster, &variables.memory)?;
+            anyhow::Ok(internals)
+        };
+        let known = Layout::majors();
+        let (mut internals, doubt) = match major.map(|it| (it, Layout::of(it))) {
+            Some((major, Some(layout))) => {
+                let internals = with(layout)
+                    .map_err(|error| anyhow!("this is no standard PostgreSQL {major}: {error}"))?;
+                let differ = !validate::wait_events(&internals, postmaster);
+                let doubt =
+                    format!("its wait events are not those of a standard PostgreSQL {major}");
+                (internals, differ.then_some(doubt))
+            }
+            Some((major, None)) if major < *known.start() => bail!(
+                "this is PostgreSQL {major}, and reading queries takes {} or later",
+                known.start()
+            ),
+            _ => {
+                let fitting = |major| Some((major, with(Layout::of(major)?).ok()?));
+                let unknown = format!(
+                    "this version is not among those that pgstrace knows, {} to {}",
+                    known.start(),
+                    known.end()
+                );
+                let Some((like, internals)) = known.rev().find_map(fitting) else {
+                    bail!("{unknown}, and its structures are like none of theirs");
+                };
+                (
+                    internals,
+                    Some(format!(
+                        "{unknown}, although it passed the checks for {like}"
+                    )),
+                )
+            }
+        };
+        if doubt.is_some() {
+            internals.layout.forget_event_names();
+            internals.why_events_are_unnamed = doubt;
+        }
+        Ok(internals)
+    }
 }
 
 /// Finds what `select version()` returns, and takes the version and its major from it.

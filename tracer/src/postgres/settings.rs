@@ -1,6 +1,6 @@
 //! The settings that shape a server's I/O, read from the postmaster's variables.
 
-use super::server::Variables;
+use super::variables::Variables;
 
 const BLOCK_KB: u64 = 8;
 
@@ -34,9 +34,11 @@ const DIRECT_IO: Kind = Kind::Choice(&[
 
 /// Setting, variable and kind. A version that lacks the variable lacks the setting.
 #[rustfmt::skip]
-const SETTINGS: [(&str, &str, Kind); 16] = [
+const SETTINGS: [(&str, &str, Kind); 18] = [
     ("io_method", "io_method", Kind::Choice(&["sync", "worker", "io_uring"])),
     ("io_workers", "io_workers", Kind::Number),
+    ("io_min_workers", "io_min_workers", Kind::Number),
+    ("io_max_workers", "io_max_workers", Kind::Number),
     ("effective_io_concurrency", "effective_io_concurrency", Kind::Number),
     ("maintenance_io_concurrency", "maintenance_io_concurrency", Kind::Number),
     ("io_combine_limit", "io_combine_limit", Kind::Blocks),
@@ -53,7 +55,7 @@ const SETTINGS: [(&str, &str, Kind); 16] = [
     ("max_connections", "MaxConnections", Kind::Number),
 ];
 
-pub(super) fn read(variables: &Variables<'_>) -> Vec<(String, String)> {
+pub(super) fn read(variables: &Variables) -> Vec<(String, String)> {
     let show = |variable: &str, kind: Kind| {
         let number = || variables.value::<u32>(variable);
         Some(match kind {

@@ -1,7 +1,7 @@
 //! What a server process's title says of it, as in `postgres: alice shop [local] SELECT`.
 
 use super::layout::Layout;
-use crate::model::role::Role;
+use crate::{host::process::HostPid, model::role::Role};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Title {
@@ -34,23 +34,33 @@ impl Default for Titles {
 }
 
 impl Titles {
+    pub fn of(&self, process: HostPid) -> Option<Title> {
+        self.parse(&process.title()?)
+    }
+
     /// `None` for a process that still has the postmaster's.
-    pub fn parse(&self, title: &str) -> Option<Title> {
-        let rest = title.strip_prefix("postgres: ")?.trim_end();
-        // With `cluster_name` set, that comes first.
-        let rest = rest.split_once(": ").map_or(rest, |it| it.1);
+    pub fn parse<'a>(&self, title: &'a str) -> Option<Title> {
+        let whole = title.strip_prefix("postgres: ")?.trim_end();
+        // With `cluster_name` set, that comes first. It may hold the separator itself.
+        let after_separators = whole.match_indices(": ").map(|it| &whole[it.0 + 2..]);
+        let has_client = address_among(&Vec::from_iter(whole.split(' '))).is_some();
+        let built_in = |rest: &'a str| {
+            let starts = |role: &&Role| {
+                (rest.strip_prefix(&role.0)).is_some_and(|it| it.is_empty() || it.starts_with(' '))
+            };
+            let role = self.roles.iter().find(starts)?;
+            (!has_client || role.0 == Role::WAL_SENDER).then(|| (rest, role.clone()))
+        };
+        let last = after_separators.clone().last().unwrap_or(whole);
+        let (rest, role) = after_separators
+            .chain([whole])
+            .find_map(built_in)
+            .unwrap_or(match has_client {
+                true => (last, Role::named(Role::CLIENT_BACKEND)),
+                false => (last, Role::named(Role::BACKGROUND_WORKER)),
+            });
         let words: Vec<_> = rest.split(' ').collect();
-        let is_client = |it: &&str| *it == "[local]" || it.ends_with(')') && it.contains('(');
-        let host = words.iter().skip(2).position(is_client).map(|it| it + 2);
-        let starts = |role: &&Role| {
-            rest.strip_prefix(&role.0)
-                .is_some_and(|it| it.is_empty() || it.starts_with(' '))
-        };
-        let role = match self.roles.iter().find(starts) {
-            Some(role) if host.is_none() || role.0 == Role::WAL_SENDER => role.clone(),
-            _ if host.is_some() => Role::named(Role::CLIENT_BACKEND),
-            _ => Role::named(Role::BACKGROUND_WORKER),
-        };
+        let host = address_among(&words);
         Some(Title {
             // With a space in either name, there is no telling where the user's ends.
             database: (host == Some(2) && role.0 == Role::CLIENT_BACKEND).then(|| words[1].into()),
@@ -60,6 +70,15 @@ impl Titles {
             role,
         })
     }
+}
+
+/// Where a client's address is, after its user and its database.
+fn address_among(words: &[&str]) -> Option<usize> {
+    let is_address = |word: &&str| {
+        let port = word.strip_suffix(')').and_then(|it| it.rsplit_once('('));
+        *word == "[local]" || port.is_some_and(|it| !it.0.is_empty() && it.1.parse::<u16>().is_ok())
+    };
+    words.iter().skip(2).position(is_address).map(|it| it + 2)
 }
 
 #[cfg(test)]
@@ -101,6 +120,26 @@ mod tests {
             (
                 "logical replication launcher ",
                 "logical replication launcher",
+                None,
+                None,
+            ),
+            ("a: b: checkpointer ", "checkpointer", None, None),
+            ("startup eu (2): walwriter ", "walwriter", None, None),
+            (
+                "a: b: walsender rep [local] streaming",
+                "walsender",
+                None,
+                None,
+            ),
+            (
+                "a: b: alice shop [local] idle",
+                "client backend",
+                Some("shop"),
+                None,
+            ),
+            (
+                "alice x: checkpointer [local] idle",
+                "client backend",
                 None,
                 None,
             ),

@@ -1,36 +1,99 @@
 //! Checks a layout table against the live server, since wrong offsets would give wrong numbers.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
-use super::server::Server;
-use crate::host::memory::{Address, Memory};
+use super::{internals::Internals, title::Titles};
+use crate::{
+    host::{
+        memory::{Address, Memory},
+        process::HostPid,
+    },
+    model::role::Role,
+};
 
-pub(super) fn layout_fits(server: &Server, postmaster: &Memory) -> Result<()> {
-    let children = server.cluster.postmaster.children();
-    let mut verdicts = children
-        .iter()
-        .filter_map(|&child| status_fits(server, &Memory::of(child).ok()?))
-        .peekable();
-    if verdicts.peek().is_none() {
-        bail!("the server has no running processes yet, or is stopping; try again when it is up");
-    }
+/// Processes whose titles leave no doubt: each one's title, its `BackendType`, and how the name
+/// begins of the event under which it waits for work.
+const LANDMARKS: [(&str, &str, &str); 7] = [
+    (Role::CHECKPOINTER, Role::CHECKPOINTER, "checkpointer"),
+    ("background writer", "background writer", "bgwriter"),
+    (Role::WAL_WRITER, Role::WAL_WRITER, "walwriter"),
+    (Role::IO_WORKER, Role::IO_WORKER, "ioworker"),
+    ("startup", "startup", "recovery"),
+    ("autovacuum launcher", "autovacuum launcher", "autovacuum"),
+    (
+        "logical replication launcher",
+        Role::BACKGROUND_WORKER,
+        "logicallauncher",
+    ),
+];
+
+/// A thousand connections would add nothing but time.
+const MOST_CHECKED: usize = 64;
+
+/// Whether it has got as far as starting a process that uses its shared memory. Titles that are
+/// not understood are no reason to wait.
+pub(super) fn is_up(postmaster: HostPid) -> bool {
+    let inherited = postmaster.title();
+    let mut titles = postmaster.children().into_iter().filter_map(HostPid::title);
+    titles.any(|it| Some(&it) != inherited.as_ref() && !it.trim_end().ends_with("logger"))
+}
+
+pub(super) fn structures(server: &Internals, postmaster: HostPid, memory: &Memory) -> Result<()> {
+    let children = postmaster.children();
+    let fits = |&child: &HostPid| status_fits(server, &Memory::of(child).ok()?);
     // One is enough, as a process that is starting or exiting fails for other reasons.
-    let structure = if !verdicts.any(|fits| fits) {
-        "PgBackendStatus"
-    } else if handles_fit(server, postmaster) != Some(true) {
-        "PgAioHandle"
-    } else {
-        return Ok(());
+    ensure!(
+        children.iter().any(|it| fits(it) == Some(true)),
+        "its PgBackendStatus is laid out otherwise"
+    );
+    ensure!(
+        handles_fit(server, memory) == Some(true),
+        "its PgAioHandle is laid out otherwise"
+    );
+    let has_its_type = |(memory, role, _): (Memory, &str, &str)| {
+        let number = memory.read::<u32>(server.globals.backend_type);
+        number.is_none_or(|it| server.layout.backend_type(role) == Some(it))
     };
-    bail!(
-        "this server's {structure} differs from that of PostgreSQL {}, so its queries cannot be \
-         read. For a patched server, rebuild pgstrace after `cargo xtask layouts BINDIR`.",
-        server.info.version.as_deref().unwrap_or_default()
-    )
+    ensure!(
+        landmarks(server, children).all(has_its_type),
+        "its kinds of process are numbered otherwise"
+    );
+    Ok(())
+}
+
+/// Whether the processes that now wait for work do so under the events that the table expects.
+pub(super) fn wait_events(server: &Internals, postmaster: HostPid) -> bool {
+    landmarks(server, postmaster.children()).all(|(memory, _, expected)| {
+        let info = memory
+            .pointer(server.globals.wait_event)
+            .and_then(|it| memory.read(it));
+        let event = info.and_then(|it| server.layout.wait_event(it));
+        let name = event.as_ref().and_then(|it| it.0.strip_prefix("Activity:"));
+        name.is_none_or(|it| it.to_ascii_lowercase().starts_with(expected))
+    })
+}
+
+fn landmarks(
+    server: &Internals,
+    children: Vec<HostPid>,
+) -> impl Iterator<Item = (Memory, &'static str, &'static str)> {
+    let titles = Titles::default();
+    children
+        .into_iter()
+        .take(MOST_CHECKED)
+        .filter_map(move |child| {
+            let (title, memory) = (titles.of(child)?.role, Memory::of(child).ok()?);
+            let &(_, role, event) = LANDMARKS.iter().find(|it| it.0 == title.0)?;
+            // A user or an extension can choose a name that looks like one of them.
+            let is_worker = memory.pointer(server.globals.bgworker).is_some();
+            let is_genuine = memory.pointer(server.globals.port).is_none()
+                && is_worker == (role == Role::BACKGROUND_WORKER);
+            is_genuine.then_some((memory, role, event))
+        })
 }
 
 /// `None` for a process with no status entry.
-fn status_fits(server: &Server, memory: &Memory) -> Option<bool> {
+fn status_fits(server: &Internals, memory: &Memory) -> Option<bool> {
     let (globals, offsets) = (&server.globals, &server.layout.status);
     let status = memory.pointer(globals.status)?;
     let agree = |offset: u32, global: Address| {
@@ -48,7 +111,7 @@ fn status_fits(server: &Server, memory: &Memory) -> Option<bool> {
     Some(check() == Some(true))
 }
 
-fn handles_fit(server: &Server, memory: &Memory) -> Option<bool> {
+fn handles_fit(server: &Internals, memory: &Memory) -> Option<bool> {
     let Some(handles) = server.io_handles else {
         return Some(true);
     };

@@ -6,6 +6,9 @@ use crate::{
     model::storage::{DiskOperations, Storage},
 };
 
+/// The server's owner can fill that directory, and each entry is asked about every second.
+const MOST_TABLESPACES: usize = 1024;
+
 pub struct Volumes {
     pub storage: Storage,
     pub wal_disks: Vec<Disk>,
@@ -18,7 +21,7 @@ impl Volumes {
         let pid = cluster.postmaster;
         let under = |name: &str| volume::under(pid, &cluster.data_directory.join(name));
         let links = std::fs::read_dir(pid.path("cwd/pg_tblspc"));
-        let links = links.into_iter().flatten().flatten();
+        let links = links.into_iter().flatten().flatten().take(MOST_TABLESPACES);
         let tablespaces: Vec<_> = links
             .filter_map(|link| under(&format!("pg_tblspc/{}", link.file_name().display())))
             .collect();

@@ -3,11 +3,12 @@
 use crate::model::{calls::WaitEvent, part::Part};
 
 /// The first match holds. Names are prefixes, in lower case, since 17 changed the case of many.
-const PARTS: [(Part, &str); 9] = [
+const PARTS: [(Part, &str); 10] = [
     (Part::WalWait, "lwlock:walwrite"),
     (Part::WalWrite, "io:walwrite"),
     (Part::WalSync, "io:walsync"),
     (Part::WalSegment, "io:walinit"),
+    (Part::CommitDelay, "timeout:commitdelay"),
     (Part::SyncReplication, "ipc:syncrep"),
     (
         Part::IoWait,
@@ -35,13 +36,14 @@ mod tests {
 
     #[test]
     fn every_version_has_an_event_for_every_part() {
-        for major in 14..=18 {
+        for major in 14..=19 {
             let layout = Layout::of(major).unwrap();
             let infos = (1..16).flat_map(|class| (0..128).map(move |it| class << 24 | it));
             let events = infos.filter_map(|info| layout.wait_event(info));
             let parts: Vec<_> = events.filter_map(|it| part_of(&it)).collect();
             for (part, _) in PARTS {
-                assert!(parts.contains(&part), "{major} has no event for {part:?}");
+                let is_expected = part != Part::CommitDelay || major >= 19;
+                assert_eq!(parts.contains(&part), is_expected, "{part:?} in {major}");
             }
         }
     }

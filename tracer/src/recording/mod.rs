@@ -1,22 +1,23 @@
 //! Runs a trace from start to end, feeding its records to the capture and to the profile.
 
 mod child;
+mod follower;
 mod meter;
 mod signals;
 
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
-use tokio::time::{Instant, MissedTickBehavior, sleep_until};
+use tokio::time::{Instant, Interval, MissedTickBehavior, sleep_until};
 
-use self::{child::Child, meter::Meter};
-pub use self::{child::Workload, signals::Signals};
+use self::child::Child;
+pub use self::{child::Workload, follower::Follower, signals::Signals};
 use crate::{
     capture::CaptureFile,
-    model::{fold::Fold, measure::RelationPath, profile::Profile, quality::Note, record::Record},
+    model::{fold::Fold, measure::RelationPath, profile::Profile, record::Record},
     output::{self, status_line::StatusLine},
     postgres::inquiry::Inquiry,
-    source::{Means, Options},
+    source::{Means, Method, Options},
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(50);
@@ -25,6 +26,7 @@ const POLL_EVERY: Duration = Duration::from_millis(50);
 const GRACE: Duration = Duration::from_millis(50);
 
 pub struct Plan {
+    pub method: Method,
     pub means: Means,
     pub options: Options,
     pub duration: Option<Duration>,
@@ -90,9 +92,8 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
     }
     let mut inquiry = plan.inquiry;
     let begin_inquiry = || inquiry.as_mut().map_or(Ok(()), Inquiry::begin);
-    let mut tracer = plan.means.start(plan.options, begin_inquiry)?;
+    let mut tracer = Follower::start(plan.method, plan.means, plan.options, begin_inquiry)?;
     let started = Instant::now();
-    let mut meter = Meter::start(&*tracer);
     let deadline = plan.duration.and_then(|it| started.checked_add(it));
     let mut status = StatusLine::announce(&info, plan.duration, plan.workload.is_some());
     let mut child = plan.workload.map(Child::spawn).transpose()?;
@@ -103,8 +104,7 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
         files: BTreeSet::new(),
     };
 
-    let mut ticks = tokio::time::interval(POLL_EVERY);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut ticks = ticks();
     let mut ending = loop {
         tokio::select! {
             // Ctrl-C reaches the workload too, whose status is then no failure of its own.
@@ -119,21 +119,15 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
             }
             _ = ticks.tick() => {}
         }
-        let mut records = tracer.poll()?;
-        if records.iter().any(|it| matches!(it, Record::Interval(_))) {
-            records.push(meter.read(&*tracer));
-        }
-        sinks.accept(records)?;
+        sinks.accept(tracer.poll()?)?;
         status.update(started.elapsed(), sinks.fold.progress());
         if sinks.capture_error.is_some() || child.is_none() && tracer.has_nothing_left() {
             break Ending::Done;
         }
     };
 
-    let cost = meter.read(&*tracer);
     sinks.accept(tracer.finish()?)?;
     let mut last_records = inquiry.map_or(Vec::new(), |it| it.finish(&sinks.files));
-    last_records.push(cost);
     let was_running = match child {
         Some(child) => child.stop().await,
         None => false,
@@ -143,10 +137,7 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
         _ if was_running => Some("The trace ended first, so the command was stopped.".into()),
         _ => None,
     };
-    if let Some(text) = remark {
-        let incomplete = false;
-        last_records.push(Record::Note(Note { text, incomplete }));
-    }
+    last_records.extend(remark.map(Record::remark));
     last_records.push(Record::End);
     drop(status);
     sinks.accept(last_records)?;
@@ -154,6 +145,13 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
         ending = Ending::CaptureFailed(error);
     }
     Ok((sinks.fold.finish()?, ending))
+}
+
+/// When to poll a tracer.
+pub fn ticks() -> Interval {
+    let mut ticks = tokio::time::interval(POLL_EVERY);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
 }
 
 /// Runs a command's asynchronous part, with the signals that end a trace caught.

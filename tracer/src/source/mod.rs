@@ -15,11 +15,14 @@ use crate::{
         record::{Record, Scope, ServerInfo},
         role::Role,
     },
-    postgres::server::Server,
+    postgres::{
+        discovery::Cluster,
+        server::{NotUp, Server, Untraceable},
+    },
 };
 
 /// What to trace in a running server.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     pub scope: Scope,
     /// Empty for the whole cluster.
@@ -40,6 +43,30 @@ fn require_own_work(process: HostPid, role: &Role) -> Result<()> {
 }
 
 /// How to trace it.
+#[derive(Clone, Copy)]
+pub enum Method {
+    Ebpf(ebpf::Limits),
+    Strace { protocol_only: bool },
+}
+
+impl Method {
+    pub fn prepare(self, cluster: Cluster) -> Result<Means> {
+        Ok(match (self, Server::examine(cluster.clone())) {
+            (_, Err(error)) if error.is::<NotUp>() || error.is::<Untraceable>() => {
+                return Err(error);
+            }
+            (Self::Ebpf(limits), examined) => Means::Ebpf {
+                server: examined?.into(),
+                limits,
+            },
+            (Self::Strace { protocol_only }, examined) => {
+                Means::Strace(strace::live::Subject::new(cluster, examined, protocol_only))
+            }
+        })
+    }
+}
+
+/// A `Method`, with what it needs to know of one run of the server.
 pub enum Means {
     Ebpf {
         server: Box<Server>,
@@ -60,11 +87,18 @@ pub trait Tracing {
 }
 
 impl Means {
-    /// `None` where its memory is not read.
+    pub fn cluster(&self) -> &Cluster {
+        match self {
+            Self::Ebpf { server, .. } => &server.cluster,
+            Self::Strace(subject) => &subject.cluster,
+        }
+    }
+
+    /// `None` if it could not be examined.
     pub fn server(&self) -> Option<&Server> {
         match self {
             Self::Ebpf { server, .. } => Some(server),
-            Self::Strace(subject) => subject.server(),
+            Self::Strace(subject) => subject.server.as_deref(),
         }
     }
 

@@ -2,14 +2,11 @@
 
 use std::process::Command;
 
-use pgstrace_sandbox::Cluster;
 use serde_json::Value;
 
 use crate::{
     INSERT, insert, server_for_inserts,
-    support::{
-        Report, Server, Trace, Volume, assert_near, installation, number, succeed, wait_until,
-    },
+    support::{Report, Server, Trace, Volume, assert_near, number, succeed, wait_until},
     trace_session, turn,
 };
 
@@ -135,15 +132,7 @@ fn commit_delay_and_new_segments_have_parts_of_their_own() {
 fn a_synchronous_standby_is_waited_for_and_an_asynchronous_one_is_not() {
     let _turn = turn();
     let server = server_for_inserts();
-    let mut standby = Cluster::create(&installation()).unwrap();
-    std::fs::remove_dir_all(standby.data_directory()).unwrap();
-    let mut backup = server.client("pg_basebackup");
-    succeed(
-        backup
-            .args(["-R", "--no-sync", "-cfast", "-D"])
-            .arg(standby.data_directory()),
-    );
-    standby.start(&[]).unwrap();
+    let _standby = server.standby();
     let mut session = server.connect();
     let mut wait_for = |state: &str| {
         let sql = "select sync_state from pg_stat_replication where state = 'streaming'";

@@ -120,6 +120,9 @@ fn a_trace_that_cannot_start_destroys_nothing() {
         &mut to(&directory.path().join("a/b")),
         &["cannot create", "writable"],
     );
+    for impossible in [directory.path().join("x".repeat(300)), existing.join(".")] {
+        refused(&mut to(&impossible), &["cannot create"]);
+    }
     assert_eq!(fs::read_to_string(&existing).unwrap(), "precious");
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 2);
 

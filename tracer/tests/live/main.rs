@@ -15,6 +15,7 @@ mod pipelines;
 mod privacy;
 mod processes;
 mod protocols;
+mod serving;
 mod strace_attaching;
 mod strace_counts;
 #[path = "../support/mod.rs"]

@@ -14,14 +14,16 @@ fn send_secrets(server: &Server) {
         "do $$ begin perform 'hunter'; end $$",
         &long,
         "set app.token = hunter2",
-        "set standard_conforming_strings = off",
-        r"select 'it\'s hunter' as old_style",
     ] {
         session.column(sql);
     }
     let file = server.home().join("hunter.csv");
     session.column(&format!("copy (select 1) to '{}'", file.display()));
-    session.column(r"select 'it\'s hunter'; reset standard_conforming_strings");
+    if server.major() < 19 {
+        session.column("set standard_conforming_strings = off");
+        session.column(r"select 'it\'s hunter' as old_style");
+        session.column(r"select 'it\'s hunter'; reset standard_conforming_strings");
+    }
     for mistake in ["select 'hunter, never closed", "select 'O'Brien', 'hunter'"] {
         assert!(session.client.simple_query(mistake).is_err());
     }

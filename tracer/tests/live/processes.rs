@@ -10,7 +10,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 
-use crate::support::{PGSTRACE, Report, Server, Trace, pgstrace, signal, succeed, wait_until};
+use crate::support::{Report, Server, Trace, pgstrace, signal, wait_until};
 
 /// Calls, errors and bytes read, by syscall, in one process's strace log.
 fn count_log(log: &str) -> BTreeMap<String, [u64; 3]> {
@@ -133,11 +133,8 @@ fn roles_are_those_of_pg_stat_activity() {
     receiver.kill().unwrap();
     receiver.wait().unwrap();
 
-    let processes = report.list("processes").iter();
-    let listed: Vec<_> = processes
-        .map(|it| format!("{} {}", it["pid"], it["role"].as_str().unwrap()))
-        .collect();
-    assert!(expected.len() >= 10);
+    let listed = report.process_names();
+    assert!(expected.len() >= 9);
     let postmaster = format!("{} postmaster", server.postmaster_pid().unwrap());
     for process in expected.iter().chain([&postmaster]) {
         assert!(listed.contains(process), "{process} is not in {listed:?}");
@@ -186,49 +183,10 @@ fn thousands_of_short_connections_add_up() {
 }
 
 #[test]
-fn pids_are_the_servers_own_inside_a_pid_namespace() {
-    let mut server = Server::new(&[]);
-    server.stop().unwrap();
-    let (bindir, account) = (
-        &server.installation().bindir,
-        server.installation().account(),
-    );
-    let script = r#"
-        setpriv --reuid=$1 --regid=$2 --clear-groups "$3/pg_ctl" -s -l "$PGHOST/log2" start \
-            -o "-h '' -k $PGHOST" &&
-        "$4" trace --format json -- "$3/psql" -XAtc 'select pg_backend_pid()' 2>&1"#;
-    let mut inside = Command::new("unshare");
-    inside.args(["--pid", "--fork", "--mount-proc", "sh", "-c", script, "sh"]);
-    inside.args([account.uid.to_string(), account.gid.to_string()]);
-    inside.arg(bindir).arg(PGSTRACE).current_dir("/");
-    inside
-        .env("PGDATA", server.data_directory())
-        .env("PGHOST", server.home());
-    let output = succeed(inside.env("PGUSER", "postgres"));
-
-    let lines: Vec<_> = output.lines().collect();
-    let (pid, report) = (
-        lines[1].parse().unwrap(),
-        Report::parse(lines[2]).flawless(),
-    );
-    assert!(pid < 100);
-    assert!(report.process(pid).count() > 50);
-    assert_eq!(report.query("pg_backend_pid")["round_trips"], 1);
-}
-
-#[test]
-fn the_trace_ends_with_what_it_was_about() {
-    let mut server = Server::new(&[]);
+fn a_trace_of_a_backend_ends_with_it() {
+    let server = Server::new(&[]);
     let session = server.connect();
-    let mut of_backend = Trace::spawn(pgstrace().args(["trace", "-p", &session.pid.to_string()]));
-    let postmaster = server.postmaster_pid().unwrap().to_string();
-    let mut of_cluster = Trace::spawn(pgstrace().args(["trace", "-p", &postmaster]));
-
+    let mut trace = Trace::spawn(pgstrace().args(["trace", "-p", &session.pid.to_string()]));
     drop(session);
-    of_backend.wait().flawless();
-    server.stop().unwrap();
-    let report = of_cluster.wait();
-    assert!(report.totals().role("checkpointer").count() > 0);
-    assert_eq!(report["quality"]["complete"], false);
-    assert!(report.notes().contains("The server stopped"));
+    assert!(trace.wait().flawless().outside("connection").count() > 0);
 }

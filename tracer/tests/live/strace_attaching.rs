@@ -25,7 +25,7 @@ fn is_free(server: &Server) -> bool {
 
 #[test]
 fn the_command_starts_after_the_warning_and_with_every_process_attached() {
-    let server = Server::new(&["io_method=worker", "cluster_name=a: b"]);
+    let server = Server::new(&["io_workers=3", "cluster_name=a: b"]);
     let _session = server.connect();
     let statuses = processes_of(&server)
         .into_iter()
@@ -128,7 +128,7 @@ fn a_command_that_outlives_a_killed_pgstrace_does_not_hold_the_server() {
 #[test]
 fn auto_uses_strace_for_a_backend_and_leaves_the_others_alone() {
     let mut server = Server::with_tables(&["a", "b"]);
-    server.restart(&["io_method=worker"]);
+    server.restart(&["io_workers=3"]);
     let (mut chosen, mut other) = (server.connect(), server.connect());
     chosen.warm_up("a");
     let mut trace = Trace::spawn(&mut server.trace_as_owner(&["-p", &chosen.pid.to_string()]));
@@ -143,6 +143,36 @@ fn auto_uses_strace_for_a_backend_and_leaves_the_others_alone() {
     let report = trace.finish().flawless();
     assert_eq!(report.totals().relation_reads().sum("bytes"), blocks * 8192);
     assert_eq!(report.texts().len(), 1);
+}
+
+#[test]
+fn under_p_an_io_worker_that_starts_later_makes_the_trace_incomplete() {
+    let server = Server::new(&[]);
+    let mut session = server.connect();
+    let mut trace = Trace::start(
+        &server,
+        &["--source", "strace", "-p", &session.pid.to_string()],
+    );
+    let setting = if server.major() >= 19 {
+        "io_min_workers"
+    } else {
+        "io_workers"
+    };
+    server.run(&[
+        &format!("alter system set {setting} = 5"),
+        "select pg_reload_conf()",
+    ]);
+    wait_until("the pool has grown", || {
+        session.number("select count(*) from pg_stat_activity where backend_type = 'io worker'")
+            == 5
+    });
+    assert!(
+        trace
+            .finish()
+            .notes()
+            .contains("An io worker that started during the trace")
+    );
+    assert_eq!(trace.check(&["reads.count < 9999"]), 3);
 }
 
 #[test]

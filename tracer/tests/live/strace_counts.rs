@@ -1,6 +1,6 @@
 //! The strace source, against `pg_stat_io`, EXPLAIN and the eBPF source.
 
-use std::{collections::BTreeMap, net::TcpListener, process::Command};
+use std::{collections::BTreeMap, process::Command};
 
 use serde_json::json;
 
@@ -282,27 +282,10 @@ fn memory_shows_what_was_prepared_or_running_before_the_trace() {
 #[test]
 fn memory_covers_tls_and_without_it_the_calls_are_unattributed() {
     let mut server = Server::with_tables(&["a"]);
-    let mut openssl = Command::new("openssl");
-    server.installation().account().impersonate(&mut openssl);
-    openssl.args(
-        "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout server.key -out server.crt"
-            .split(' '),
-    );
-    succeed(openssl.current_dir(server.data_directory()));
-    let port = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
     for flags in [WITH_MEMORY, PROTOCOL_ONLY] {
-        server.restart(&[
-            "ssl=on",
-            "listen_addresses=127.0.0.1",
-            &format!("port={port}"),
-            "io_method=sync",
-        ]);
+        let conninfo = server.restart_with_tls(&["io_method=sync"]);
         let mut psql = server.psql(&[&scan("a"), "select 1", "select 2"]);
-        psql.arg(format!("host=127.0.0.1 port={port} sslmode=require"));
+        psql.arg(conninfo);
         let report = strace(&server, flags, || drop(succeed(&mut psql)));
         if flags == WITH_MEMORY {
             let report = report.flawless();

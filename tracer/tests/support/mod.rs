@@ -5,6 +5,7 @@
 
 mod report;
 mod server;
+mod service;
 mod trace;
 mod volume;
 mod wire;
@@ -15,7 +16,8 @@ use std::{
 };
 
 pub use report::{Report, Rows};
-pub use server::{Server, Session, installation};
+pub use server::{Server, Session, debians, installation, of_major};
+pub use service::{Samples, Service};
 pub use trace::Trace;
 pub use volume::{IopsCap, Volume};
 pub use wire::{Message, Wire};
@@ -29,6 +31,21 @@ pub fn pgstrace() -> Command {
         command.env_remove(name);
     }
     command
+}
+
+/// The program that started the tests.
+pub fn xtask() -> Command {
+    Command::new(std::env::var_os("PGSTRACE_TEST_XTASK").expect("run `cargo xtask test`"))
+}
+
+/// A child that does not outlive a failed test.
+pub struct Background(pub std::process::Child);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }
 
 pub fn text(bytes: &[u8]) -> String {

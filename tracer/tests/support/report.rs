@@ -81,6 +81,20 @@ impl Report {
         Rows::in_lists(processes.map(|it| &it["syscalls"]))
     }
 
+    /// Each as its pid and its role.
+    pub fn process_names(&self) -> Vec<String> {
+        let name = |it: &Value| format!("{} {}", it["pid"], it["role"].as_str().unwrap());
+        self.list("processes").iter().map(name).collect()
+    }
+
+    /// The blocks of tables and indexes that were read for a query.
+    #[track_caller]
+    pub fn blocks(&self, part: &str) -> u64 {
+        let bytes = self.rows(part).relation_reads().sum("bytes");
+        assert_eq!(bytes % 8192, 0);
+        bytes / 8192
+    }
+
     pub fn finding_ids(&self) -> Vec<&str> {
         let findings = self.list("findings").iter();
         findings.map(|it| it["id"].as_str().unwrap()).collect()

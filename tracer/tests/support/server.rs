@@ -1,11 +1,12 @@
 use std::{
     io::Write,
+    net::TcpListener,
     ops::{Deref, DerefMut},
     path::{Path, PathBuf},
     process::Command,
 };
 
-use pgstrace_sandbox::{Cluster, Installation};
+use pgstrace_sandbox::{Cluster, Installation, TOOLS_DIRECTORY};
 use postgres::{Client, NoTls, SimpleQueryMessage};
 
 use super::{pgstrace, succeed, wait_until};
@@ -26,11 +27,27 @@ const NO_ENDLESS_WAITS: [&str; 1] = ["lock_timeout=2min"];
 /// They make a range of `k` a plain bitmap scan.
 const BITMAP_SCANS: [&str; 2] = ["enable_seqscan=off", "enable_indexscan=off"];
 
+/// A beta's libpq first asks for a protocol that does not exist, which PgBouncer refuses.
+const OLDEST_PROTOCOL: (&str, &str) = ("PGMAXPROTOCOLVERSION", "3.0");
+
 pub fn installation() -> Installation {
     match std::env::var_os("PGSTRACE_TEST_BINDIR") {
         Some(bindir) => Installation::at(Path::new(&bindir)).unwrap(),
         None => Installation::find(18).expect("no PostgreSQL 18: run `cargo xtask test`"),
     }
+}
+
+/// conda-forge's build where `cargo xtask test` could get it, and else any.
+pub fn of_major(major: u32) -> Installation {
+    let conda = Path::new(TOOLS_DIRECTORY).join(format!("postgresql-{major}/bin"));
+    let found = Installation::at(&conda)
+        .ok()
+        .or_else(|| Installation::find(major));
+    found.unwrap_or_else(|| panic!("no PostgreSQL {major}: run `cargo xtask test`"))
+}
+
+pub fn debians() -> Installation {
+    Installation::at("/usr/lib/postgresql/15/bin".as_ref()).expect("run `cargo xtask test`")
 }
 
 pub struct Server(Cluster);
@@ -51,14 +68,22 @@ impl DerefMut for Server {
 
 impl Server {
     pub fn new(settings: &[&str]) -> Self {
-        let mut server = Self(Cluster::create(&installation()).unwrap());
+        Self::on(&installation(), settings)
+    }
+
+    pub fn on(installation: &Installation, settings: &[&str]) -> Self {
+        let mut server = Self(Cluster::create(installation).unwrap());
         server.restart(settings);
         server
     }
 
     /// With tables of about 3,500 blocks, whose keys `k` are scattered over them.
     pub fn with_tables(names: &[&str]) -> Self {
-        let server = Self::new(&["fsync=off"]);
+        Self::on_with_tables(&installation(), names)
+    }
+
+    pub fn on_with_tables(installation: &Installation, names: &[&str]) -> Self {
+        let server = Self::on(installation, &["fsync=off"]);
         for name in names {
             server.run(&[
                 &format!(
@@ -74,14 +99,83 @@ impl Server {
 
     /// Leaves every table cold.
     pub fn restart(&mut self, settings: &[&str]) {
-        let settings = [&QUIET[..], &NO_ENDLESS_WAITS, &BITMAP_SCANS, settings].concat();
-        self.0.start_cold(&settings).unwrap();
+        let settings = self.all_settings(settings);
+        (self
+            .0
+            .start_cold(&Vec::from_iter(settings.iter().map(String::as_str))))
+        .unwrap();
     }
 
     /// Empties shared buffers, and leaves the page cache as it is.
     pub fn restart_warm(&mut self, settings: &[&str]) {
-        let settings = [&QUIET[..], &NO_ENDLESS_WAITS, &BITMAP_SCANS, settings].concat();
-        self.0.start(&settings).unwrap();
+        let settings = self.all_settings(settings);
+        (self
+            .0
+            .start(&Vec::from_iter(settings.iter().map(String::as_str))))
+        .unwrap();
+    }
+
+    fn all_settings(&self, settings: &[&str]) -> Vec<String> {
+        let all = [&QUIET[..], &NO_ENDLESS_WAITS, &BITMAP_SCANS, settings].concat();
+        let spelled = |setting: &str| match setting.strip_prefix("io_workers=") {
+            Some(count) if self.major() >= 19 => {
+                vec![
+                    format!("io_min_workers={count}"),
+                    format!("io_max_workers={count}"),
+                ]
+            }
+            _ => vec![setting.to_owned()],
+        };
+        all.into_iter().flat_map(spelled).collect()
+    }
+
+    pub fn major(&self) -> u32 {
+        self.installation().major
+    }
+
+    /// One of the machine's programs, run as the server's owner in its home.
+    pub fn as_owner(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        self.installation().account().impersonate(&mut command);
+        command
+            .current_dir(self.home())
+            .env_remove("SUDO_UID")
+            .env_remove("PGDATA");
+        command.env("PGHOST", self.home()).env("PGUSER", "postgres");
+        command
+    }
+
+    /// Restarts it with TLS on a port of the loopback address, and returns how to connect there.
+    pub fn restart_with_tls(&mut self, settings: &[&str]) -> String {
+        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes \
+                       -subj /CN=test -keyout data/server.key -out data/server.crt";
+        succeed(self.as_owner("openssl").args(request.split_whitespace()));
+        let port = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
+        let own = [
+            "ssl=on",
+            "listen_addresses=127.0.0.1",
+            &format!("port={port}"),
+        ];
+        self.restart(&[&own, settings].concat());
+        format!("host=127.0.0.1 port={port} sslmode=require")
+    }
+
+    /// A standby that streams from it.
+    pub fn standby(&self) -> Self {
+        let mut standby = Self(Cluster::create(self.installation()).unwrap());
+        std::fs::remove_dir_all(standby.data_directory()).unwrap();
+        let mut backup = self.client("pg_basebackup");
+        succeed(
+            backup
+                .args(["-R", "--no-sync", "-cfast", "-D"])
+                .arg(standby.data_directory()),
+        );
+        standby.restart(&[]);
+        standby
     }
 
     /// Runs statements in a new connection, and returns when its backend has exited.
@@ -110,6 +204,7 @@ impl Server {
         writer.write_all(script.as_bytes()).unwrap();
         drop(writer);
         let mut pgbench = self.client("pgbench");
+        pgbench.env(OLDEST_PROTOCOL.0, OLDEST_PROTOCOL.1);
         succeed(pgbench.args(["-n", "-f-"]).args(arguments).stdin(reader));
     }
 
@@ -125,12 +220,7 @@ impl Server {
 
     /// `pgstrace trace` on this server, as its owner, who has no privilege.
     pub fn trace_as_owner(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(self.shared_program());
-        self.installation().account().impersonate(&mut command);
-        command
-            .env_remove("SUDO_UID")
-            .env("PGHOST", self.home())
-            .env("PGUSER", "postgres");
+        let mut command = self.as_owner(self.shared_program());
         command
             .args(["trace", "-D"])
             .arg(self.data_directory())

@@ -16,7 +16,7 @@ use super::{Report, Server, pgstrace, signal, succeed, text};
 pub struct Trace {
     child: Option<Child>,
     directory: TempDir,
-    /// On standard error, until the trace began.
+    /// On standard error, as far as it has been read.
     pub said: String,
 }
 
@@ -33,16 +33,28 @@ impl Trace {
         command.args(["--format", "json", "-o"]);
         command.arg(directory.path().join("capture"));
         let command = command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().unwrap();
-        let mut said = String::new();
-        let mut stderr = BufReader::new(child.stderr.as_mut().unwrap());
-        while !said.contains("Tracing PostgreSQL") {
-            assert!(stderr.read_line(&mut said).unwrap() > 0, "{said}");
-        }
-        Self {
+        let child = command.spawn().unwrap();
+        let mut trace = Self {
             child: Some(child),
             directory,
-            said,
+            said: String::new(),
+        };
+        trace.hear("Tracing PostgreSQL");
+        trace
+    }
+
+    /// Returns once it has said this on standard error.
+    pub fn hear(&mut self, words: &str) {
+        let stderr = self.child.as_mut().unwrap().stderr.as_mut().unwrap();
+        // Nothing is read ahead, which the next call would miss.
+        let mut stderr = BufReader::with_capacity(1, stderr);
+        let start = self.said.len();
+        while !self.said[start..].contains(words) {
+            assert!(
+                stderr.read_line(&mut self.said).unwrap() > 0,
+                "{}",
+                self.said
+            );
         }
     }
 

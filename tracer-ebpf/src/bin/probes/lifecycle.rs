@@ -10,9 +10,12 @@ use pgstrace_ebpf::{
 
 use crate::{
     maps::{self, count, emit, offset, setting},
-    memory::{kernel, now},
+    memory::{kernel, now, of_running_task},
     role, tasks,
 };
+
+/// Of a status as `wait` returns it.
+const SIGNAL_BITS: u32 = 0x7f;
 
 #[btf_tracepoint(function = "sched_process_fork")]
 pub fn on_fork(context: BtfTracePointContext) -> i32 {
@@ -80,10 +83,12 @@ fn forget(early_calls: Charge) -> Option<()> {
     if task.kind == TaskKind::STARTING {
         role::settle_early_calls(task, early_calls);
     }
+    let status: u32 = of_running_task(offset(|k| &k.task_exit_code)).unwrap_or(0);
     emit(&Moment {
         kind: EventKind::EXITED,
         task: task.id,
         at_ns: now(),
+        signal: (status & SIGNAL_BITS).into(),
     });
     tasks::remove(task)
 }

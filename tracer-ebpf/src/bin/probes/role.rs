@@ -1,16 +1,17 @@
-//! Learns what a process is, from the server's own `MyBackendType`.
+//! Learns what a process is, from the server's own `MyBackendType` or else from its title.
 
 use pgstrace_ebpf::{
     charge::Charge,
-    config::{Phase, Server},
+    config::{Phase, SNAPSHOT_BYTES, Server},
     counter::Counter,
-    event::{EventKind, Introduced, Resolved},
+    event::{EventKind, Introduced, Resolved, TITLE_SIZE},
+    mix,
     shape::Shape,
     task::{Flag, RoleKey, Task, TaskKind},
 };
 
 use crate::{
-    maps::{self, EVENTS, QUIETLY, count, emit},
+    maps::{self, EVENTS, QUIETLY, count, emit, opaque, setting},
     memory::{pointer, user, user_string},
     text,
 };
@@ -52,6 +53,42 @@ pub fn settle(task: &mut Task, server: &Server) -> Option<()> {
     Some(())
 }
 
+/// Does the same once the process has a title of its own.
+#[inline(always)]
+pub fn settle_by_title(task: &mut Task) -> Option<()> {
+    let title = setting(|s| &s.title);
+    let [first, second] = user::<[u64; 2]>(title)?;
+    if first == setting(|s| &s.inherited_title[0]) && second == setting(|s| &s.inherited_title[1]) {
+        return None;
+    }
+    task.role = RoleKey::named(hash_title(title));
+    task.kind = TaskKind::TITLED;
+    introduce(task, title);
+    settle_early_calls(task, Charge::UNATTRIBUTED);
+    Some(())
+}
+
+/// Titles that differ only in digits, as in a client's port, get one hash.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hash_title(address: u64) -> u64 {
+    let Some(scratch) = maps::scratch() else {
+        return 0;
+    };
+    let title = &mut bytemuck::must_cast_mut::<_, [u8; SNAPSHOT_BYTES]>(&mut scratch.snapshot)
+        [..TITLE_SIZE];
+    user_string(address, title);
+    let mut hash = 0;
+    for &byte in title.iter().take_while(|&&it| it != 0) {
+        // All ones unless it is a digit. A branch would double the verifier's paths at each byte.
+        let counts = (opaque(9u64.wrapping_sub(byte.wrapping_sub(b'0').into())).cast_signed()
+            >> 63)
+            .cast_unsigned();
+        hash = mix(hash, byte.into()) & counts | hash & !counts;
+    }
+    hash
+}
+
 #[inline(always)]
 fn publish_for_io_workers(task: &mut Task, server: &Server, statement: Charge) -> Option<()> {
     task.session.statement = statement;
@@ -75,9 +112,9 @@ pub fn follow_change(task: &mut Task, server: &Server) {
     }
 }
 
-/// Tells user space a task's role. `worker_type` is the address of a name, or 0.
+/// Tells user space a task's role. `name` is the address of a name for it, or 0.
 #[inline(always)]
-pub fn introduce(task: &Task, worker_type: u64) {
+pub fn introduce(task: &Task, name: u64) {
     let Some(mut entry) = EVENTS.reserve::<Introduced>(0) else {
         count(Counter::EventDropped);
         return;
@@ -88,9 +125,9 @@ pub fn introduce(task: &Task, worker_type: u64) {
     event.task = task.id;
     event.pid = task.pid;
     event.role = task.role;
-    event.worker_type[0] = 0;
-    if worker_type != 0 {
-        user_string(worker_type, &mut event.worker_type);
+    event.name[0] = 0;
+    if name != 0 {
+        user_string(name, &mut event.name);
     }
     entry.submit(QUIETLY);
 }

@@ -106,6 +106,9 @@ fn affects_others(task: &Task, server: &Server) -> bool {
 /// It also notes the call's wait event.
 #[inline(always)]
 fn charge(task: &mut Task, server: &Server) -> Charge {
+    if setting(|s| &s.title) != 0 {
+        return charge_by_title(task);
+    }
     let is_settled = task.kind != TaskKind::STARTING || role::settle(task, server).is_some();
     // A session can often do without.
     if task.kind != TaskKind::SESSION {
@@ -126,6 +129,18 @@ fn charge(task: &mut Task, server: &Server) -> Charge {
     };
     if task.selected.get() {
         charge
+    } else {
+        Charge::IGNORED
+    }
+}
+
+/// User space tells a background process's calls from the rest, as it alone knows the roles.
+#[inline(always)]
+fn charge_by_title(task: &mut Task) -> Charge {
+    if task.kind == TaskKind::STARTING && role::settle_by_title(task).is_none() {
+        Charge::starting(task.id)
+    } else if task.selected.get() {
+        Charge::UNATTRIBUTED
     } else {
         Charge::IGNORED
     }
@@ -153,6 +168,7 @@ fn leave(result: i64) -> Option<()> {
             kind: EventKind::WOKE,
             task: task.id,
             at_ns: task.returned_ns,
+            signal: 0,
         });
     }
     if task.call.started_ns == 0 {

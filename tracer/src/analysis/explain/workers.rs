@@ -28,6 +28,7 @@ pub struct Workers {
     /// `None` under strace, where it counts as queued.
     pub shared_read_ns: Option<u64>,
     pub handoff_ns: u64,
+    /// The most workers that it can have.
     pub pool_size: Option<u64>,
     /// Of the whole pool, while this query depended on it.
     pub busy_fraction: Option<f64>,
@@ -50,11 +51,7 @@ impl Workers {
         let sent = measures.get(Measure::WakeupSent);
         let received = measures.get(Measure::WakeupReceived);
         let pool = measures.get(Measure::Pool);
-        let pool_size = profile
-            .header
-            .server
-            .setting("io_workers")
-            .and_then(|it| it.parse().ok());
+        let pool_size = profile.header.server.io_worker_limit().map(|it| it.1);
         let capacity_ns = pool_size.map(|size: u64| size.saturating_mul(pool.latency.total_ns));
         Some(Self {
             wakeups_per_read: ratio(total([sent.count, received.count]), reads),

@@ -26,6 +26,7 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
     if reads.by_workers.count < FEWEST_READS || reads.is_cached()? || !is_saturated {
         return None;
     }
+    let (setting, _) = case.profile.header.server.io_worker_limit()?;
     let is_parallel = case
         .measured
         .budget
@@ -58,7 +59,7 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
         advice: match size {
             MOST_WORKERS.. => "The pool cannot grow further: try io_method=io_uring.".into(),
             _ => format!(
-                "More workers would help, if the storage can take more: try io_workers={}.",
+                "More workers would help, if the storage can take more: try {setting}={}.",
                 (size * 2).clamp(8, MOST_WORKERS)
             ),
         },

@@ -148,6 +148,7 @@ pub fn document(report: &Report) -> Document<'_> {
             "version": header.server.version.as_deref().map(escape::line),
             "io_method": header.server.setting("io_method"),
             "data_directory": header.server.data_directory.as_deref().map(escape::line),
+            "architecture": header.architecture,
             "port": header.server.port,
             "settings": header.server.settings.iter().cloned().collect::<BTreeMap<_, _>>(),
             "storage": header.storage,

@@ -7,9 +7,10 @@ use super::{
 };
 use crate::{
     analysis::{
-        diff::{Compared, Diff, Line, Setting},
+        diff::{Compared, Diff, Line, Setting, Side},
         quantity::{Events, Metric, Quantity},
     },
+    model::quality::Instrument,
     units,
 };
 
@@ -164,7 +165,9 @@ fn write_query(page: &mut Page, diff: &Diff, query: &Compared, rank: u64) {
     page.blank();
     page.paragraph(BOLD, &format!("#{rank} "), &label(&query.name), 3);
     let mut sides = diff.sides.iter().zip(&query.present);
-    let may_be_unlisted = sides.any(|(side, &is_in)| !is_in && side.profile.quality.overflowed);
+    let may_be_unlisted = sides.any(|(Side { profile, .. }, &is_in)| {
+        !is_in && (profile.quality.overflowed || !profile.header.has(Instrument::Queries))
+    });
     let absence = match may_be_unlisted {
         true => "Not listed in",
         false => "Not in",

@@ -5,6 +5,7 @@ pub mod checks;
 mod cluster;
 mod commits;
 pub mod diff;
+pub mod doctor;
 mod findings;
 mod histogram;
 mod moment;

@@ -14,9 +14,11 @@ use crate::{
 
 const LINES: usize = 8;
 
-const READ_SETTINGS: [&str; 6] = [
+const READ_SETTINGS: [&str; 8] = [
     "io_method",
     "io_workers",
+    "io_min_workers",
+    "io_max_workers",
     "effective_io_concurrency",
     "io_combine_limit",
     "shared_buffers",
@@ -87,7 +89,9 @@ pub fn write_note(page: &mut Page, label: &str, note: &str) {
 
 fn settings(server: &ServerInfo, names: &[&str]) -> String {
     let matters = |name: &str, value: &str| match name {
-        "io_workers" => server.setting("io_method") == Some("worker"),
+        "io_workers" | "io_min_workers" | "io_max_workers" => {
+            server.setting("io_method") == Some("worker")
+        }
         "debug_io_direct" => value != "off",
         _ => true,
     };

@@ -30,6 +30,12 @@ impl Page {
         self.0.push_str(&format!("{style}{text}{style:#}\n"));
     }
 
+    /// One line, whole however long, since it is to be pasted.
+    pub fn command(&mut self, text: &str) {
+        self.0
+            .push_str(&format!("{BOLD}{}{BOLD:#}\n", escape::line(text)));
+    }
+
     pub fn heading(&mut self, title: &str) {
         self.blank();
         self.line(BOLD, title);

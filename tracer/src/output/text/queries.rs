@@ -196,12 +196,16 @@ fn write_detail(
         .keys()
         .chain(uncounted.iter().map(|it| &it.row));
     let called: Vec<_> = keys.map(|key| &key.syscall).collect();
-    let absent = FIRST_CLASS.into_iter().filter(|&name| {
-        let syscall = Syscall(name.into());
+    let absent = FIRST_CLASS.into_iter().filter_map(|name| {
+        let mut syscall = Syscall(name.into());
+        if let Some(architecture) = header.architecture {
+            syscall = syscall.on(architecture);
+        }
         let possible = name != "io_uring_enter" || report.profile.uses_io_uring;
-        // arm64 has only epoll_pwait.
+        // Some C libraries have epoll_wait make another call.
         let is_replaced = syscall.polls() && called.iter().any(|it| it.polls());
-        possible && !is_replaced && header.scope.includes(&syscall) && !called.contains(&&syscall)
+        let is_absent = header.scope.includes(&syscall) && !called.contains(&&syscall);
+        (possible && !is_replaced && is_absent).then_some(syscall.0)
     });
     let absent: Vec<_> = absent.collect();
     if !absent.is_empty() {

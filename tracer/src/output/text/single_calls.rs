@@ -11,6 +11,7 @@ use crate::{
     model::{
         calls::FileClass,
         profile::{Charged, Profile, Subject},
+        quality::Instrument,
         record::PartialCall,
     },
     units,
@@ -24,9 +25,11 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
     };
     let shown = units::duration(threshold);
     let zone = profile.unix_ns_at(0).map_or("", |_| " (times in UTC)");
-    page.heading(&format!(
-        "SLOW CALLS of {shown} or more, idle waits aside{zone}"
-    ));
+    let idle = match profile.header.has(Instrument::Queries) {
+        true => "idle waits aside",
+        false => "idle clients' waits among them",
+    };
+    page.heading(&format!("SLOW CALLS of {shown} or more, {idle}{zone}"));
     let mut partial = profile.partial_calls.iter().map(|it| &it.call);
     if partial.any(|call| call.observed_ns >= threshold && !call.is_resting()) {
         page.line(

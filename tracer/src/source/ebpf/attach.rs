@@ -16,7 +16,7 @@ use pgstrace_ebpf::{
 
 use super::{Options, config::event_part, names::RawRow, probes::Probes, translate::Translator};
 use crate::{
-    host::{memory::Memory, process::HostPid, syscall_table},
+    host::{process::HostPid, syscall_table},
     model::{
         record::{PartialCall, Pid},
         role::Role,
@@ -43,7 +43,6 @@ pub struct Sleeper {
 
 pub struct Attached {
     pub sleepers: Vec<Sleeper>,
-    pub postmaster: TaskId,
     /// The chosen backends, or else the postmaster.
     pub subjects: Vec<TaskId>,
 }
@@ -95,11 +94,7 @@ pub fn follow_cluster(
     for (pid, task) in processes {
         sleepers.extend(attacher.fill_in(pid, &task)?);
     }
-    Ok(Attached {
-        sleepers,
-        postmaster: postmaster.id,
-        subjects,
-    })
+    Ok(Attached { sleepers, subjects })
 }
 
 impl Attacher<'_> {
@@ -107,11 +102,10 @@ impl Attacher<'_> {
     fn follow(&mut self, pid: HostPid) -> Result<Option<Task>> {
         let postmaster = self.server.cluster.postmaster;
         let is_ours = |_: &_| pid.runs_same_program_as(postmaster);
-        let (Some(own_pid), Ok(memory)) = (pid.in_own_namespace().filter(is_ours), Memory::of(pid))
-        else {
+        let Some(own_pid) = pid.in_own_namespace().filter(is_ours) else {
             return Ok(None);
         };
-        let role = activity::role(self.server, &memory);
+        let role = activity::role_of(self.server, pid, &self.translator.names.titles);
         let threads = pid.extra_threads();
         let mut task = Task::zeroed();
         task.id = TaskId::new(own_pid, 0);
@@ -149,8 +143,10 @@ impl Attacher<'_> {
                 self.probes.tasks.unfollow(tid);
             }
         }
-        if self.translator.names.is_io_worker(task.role) {
-            activity::expose_statuses_to_io_worker(self.server, pid);
+        if let Some(internals) = self.server.internals()
+            && self.translator.names.is_io_worker(task.role)
+        {
+            activity::expose_statuses_to_io_worker(internals, pid);
         }
         Ok(Some(task))
     }
@@ -161,8 +157,9 @@ impl Attacher<'_> {
 
     /// Publishes a sleeping process's statement for its workers, and notes the call it is in.
     fn fill_in(&mut self, pid: HostPid, task: &Task) -> Result<Option<Sleeper>> {
-        let (Some(mut activity), blocked) = (Activity::read(self.server, pid), pid.blocked_call())
-        else {
+        let internals = self.server.internals();
+        let activity = internals.map_or(Some(Activity::default()), |it| Activity::read(it, pid));
+        let (Some(mut activity), blocked) = (activity, pid.blocked_call()) else {
             return Ok(None);
         };
         // The probes drop a process that has exited or run another program since.
@@ -195,8 +192,11 @@ impl Attacher<'_> {
             wait_event: activity.wait_event,
             file_class,
         });
-        let charge = if row.waits_for_work() {
+        let names = &self.translator.names;
+        let charge = if row.waits_for_work() || names.is_background_by_title(task.role) {
             Charge::BACKGROUND
+        } else if internals.is_none() {
+            Charge::UNATTRIBUTED
         } else {
             self.idle_account(&activity).unwrap_or(slot.charge)
         };
@@ -211,7 +211,9 @@ impl Attacher<'_> {
         let part = Part::of(Clues {
             traits: traits_of(&syscall),
             file_class,
-            by_event: event_part(&self.server.layout, activity.wait_event),
+            by_event: internals.map_or(Part::OUTSIDE, |it| {
+                event_part(&it.layout, activity.wait_event)
+            }),
             has_event: activity.wait_event != 0,
             submits: false,
             previous: Part::OTHER,
@@ -259,7 +261,8 @@ impl Attacher<'_> {
     /// The idle account, for a backend that waits for its client's next message.
     fn idle_account(&self, activity: &Activity) -> Option<Charge> {
         let status = activity.status.as_ref().filter(|it| !it.in_message)?;
-        let awaits_client = Some(activity.wait_event) == self.server.layout.client_read();
+        let awaits_client =
+            Some(activity.wait_event) == self.server.internals()?.layout.client_read();
         awaits_client.then_some(match status.state {
             Some(BackendState::IdleInTransaction) => Charge::IDLE_IN_TRANSACTION,
             _ => Charge::IDLE,

@@ -10,9 +10,15 @@ use pgstrace_ebpf::part::{EventParts, Part};
 
 use super::{Options, cells::Room, instruments::Instruments};
 use crate::{
-    host::{btf::KernelTypes, syscall_table},
-    model::{quality::Instrument, role::Role},
+    host::{
+        btf::KernelTypes,
+        memory::{Address, Memory},
+        process::HostPid,
+        syscall_table,
+    },
+    model::{quality::Instrument, role::Role, syscall::Architecture},
     postgres::{
+        internals::Internals,
         layout::{BackendState, Layout},
         server::Server,
         waits,
@@ -21,6 +27,7 @@ use crate::{
 };
 
 pub fn settings(
+    server: &Server,
     options: &Options,
     room: Room,
     types: &KernelTypes,
@@ -35,7 +42,13 @@ pub fn settings(
             traits
         }
     };
+    let (title, inherited_title) = match server.internals() {
+        Some(_) => Default::default(),
+        None => title_of(server.cluster.postmaster).context("cannot read the server's title")?,
+    };
     Ok(Settings {
+        title: title.0,
+        inherited_title,
         kernel: kernel_layout(types, instruments)?,
         slow_ns: options.scope.slow_ns.unwrap_or(u64::MAX),
         cell_budget: room.budget(),
@@ -47,11 +60,22 @@ pub fn settings(
     })
 }
 
+/// Where a process and its children have their titles, and how its own begins.
+fn title_of(process: HostPid) -> Option<(Address, [u64; 2])> {
+    let address = Address(process.stat()?.arg_start?);
+    Some((address, Memory::of(process).ok()?.read(address)?))
+}
+
 fn kernel_layout(types: &KernelTypes, instruments: &Instruments) -> Result<KernelLayout> {
-    let register = |index: usize| match std::env::consts::ARCH {
-        "x86_64" => types.offset("pt_regs", ["di", "si", "dx", "r10"][index]),
-        "aarch64" => Ok(types.offset("pt_regs", "regs")? + 8 * index as u32),
-        other => bail!("pgstrace does not know how {other} passes syscall arguments"),
+    let Some(architecture) = Architecture::NATIVE else {
+        bail!(
+            "the probes are for x86-64 and arm64, and this is {}",
+            std::env::consts::ARCH
+        );
+    };
+    let register = |index: usize| {
+        let (member, distance) = syscall_table::argument_registers(architecture)[index];
+        anyhow::Ok(types.offset("pt_regs", member)? + distance)
     };
     Ok(KernelLayout {
         arguments: [register(0)?, register(1)?, register(2)?, register(3)?],
@@ -72,6 +96,8 @@ fn kernel_layout(types: &KernelTypes, instruments: &Instruments) -> Result<Kerne
         dentry_parent: types.offset("dentry", "d_parent")?,
         file_flags: types.offset("file", "f_flags")?,
         task_flags: types.offset("task_struct", "flags")?,
+        task_exit_code: types.offset("task_struct", "exit_code")?,
+        padding: 0,
         task_read_bytes: instruments.task_read_bytes,
         task_run_delay: instruments.task_run_delay,
         has_typed_task: (types.enumerator("bpf_func_id", "BPF_FUNC_get_current_task_btf"))
@@ -85,13 +111,22 @@ fn kernel_layout(types: &KernelTypes, instruments: &Instruments) -> Result<Kerne
 pub fn server(server: &Server) -> Result<shared::Server> {
     let namespace = server.cluster.postmaster.namespace();
     let namespace = namespace.context("cannot read the server's PID namespace")?;
-    let globals = &server.globals;
-    Ok(shared::Server {
+    let mut bare = shared::Server {
         phase: Phase::PREPARING,
-        side: 0,
-        started_ns: 0,
         namespace_device: namespace.device,
         namespace_inode: namespace.inode,
+        ..Zeroable::zeroed()
+    };
+    // 0 would match a call with no event, and a process with no role.
+    (bare.layout.wal_sender_wait, bare.layout.type_checkpointer) = (u32::MAX, u32::MAX);
+    server
+        .internals()
+        .map_or(Ok(bare), |it| with_internals(bare, it))
+}
+
+fn with_internals(bare: shared::Server, server: &Internals) -> Result<shared::Server> {
+    let globals = &server.globals;
+    Ok(shared::Server {
         globals: shared::Globals {
             backend_type: globals.backend_type.0,
             status: globals.status.0,
@@ -103,7 +138,7 @@ pub fn server(server: &Server) -> Result<shared::Server> {
             query_string: globals.query_string.0,
             error_context: globals.error_context.0,
             exiting: globals.exiting.0,
-            standard_strings: globals.standard_strings.0,
+            standard_strings: globals.standard_strings.map_or(0, |it| it.0),
             compute_query_id: globals.compute_query_id.0,
             query_id_enabled: globals.query_id_enabled.0,
             last_record_end: globals.last_record_end.0,
@@ -120,10 +155,11 @@ pub fn server(server: &Server) -> Result<shared::Server> {
         event_parts: EventParts(std::array::from_fn(|class| {
             std::array::from_fn(|event| event_part(&server.layout, (class << 24 | event) as u32))
         })),
+        ..bare
     })
 }
 
-fn start_of_read_settings(server: &Server) -> Option<u64> {
+fn start_of_read_settings(server: &Internals) -> Option<u64> {
     let globals = &server.globals;
     let all = [
         globals.effective_io_concurrency,
@@ -141,7 +177,7 @@ pub fn event_part(layout: &Layout, wait_event: u32) -> Part {
     part.map_or(Part::OUTSIDE, |it| Part(it as u8))
 }
 
-fn struct_layout(server: &Server) -> Result<StructLayout> {
+fn struct_layout(server: &Internals) -> Result<StructLayout> {
     let layout = &server.layout;
     let backend_type = |role: &str| layout.backend_type(role).unwrap_or(u32::MAX);
     let status = &layout.status;
@@ -182,7 +218,7 @@ fn struct_layout(server: &Server) -> Result<StructLayout> {
     })
 }
 
-fn aio(server: &Server) -> Option<Aio> {
+fn aio(server: &Internals) -> Option<Aio> {
     let (handles, offsets) = (server.io_handles?, server.layout.aio?);
     Some(Aio {
         handles: handles.first.0,

@@ -6,7 +6,10 @@ use pgstrace_ebpf::config::{BlockLayout, RingLayout, WAL_DISKS};
 
 use crate::{
     host::btf::KernelTypes,
-    model::{quality::Instrument, record::Scope},
+    model::{
+        quality::{Instrument, NEEDS_QUERIES},
+        record::Scope,
+    },
     postgres::{server::Server, volumes::Volumes},
 };
 
@@ -42,13 +45,14 @@ impl Instruments {
             },
         };
         found.task_read_bytes = found.take(Instrument::DeviceBytes, read_bytes(types, volumes));
-        if scope.syscalls.is_some() {
-            let others = Instrument::ALL.into_iter();
-            for instrument in others.filter(|&it| it != Instrument::DeviceBytes) {
-                found.give_up(
-                    instrument,
-                    "it needs every syscall, so trace without -e".into(),
-                );
+        if let Err(reason) = &server.internals {
+            found.give_up(Instrument::Queries, reason.clone());
+        }
+        if let Some(reason) = why_only_counts(server, scope) {
+            for instrument in Instrument::ALL {
+                if ![Instrument::DeviceBytes, Instrument::Queries].contains(&instrument) {
+                    found.give_up(instrument, reason.into());
+                }
             }
             return found;
         }
@@ -80,6 +84,19 @@ impl Instruments {
             self.give_up(instrument, error.to_string());
             T::zeroed()
         })
+    }
+}
+
+/// Why nothing that spans calls can be measured, if so.
+fn why_only_counts(server: &Server, scope: &Scope) -> Option<&'static str> {
+    match server.internals() {
+        None => Some(NEEDS_QUERIES),
+        Some(it) if it.why_events_are_unnamed.is_some() => {
+            Some("this server's wait events are not known")
+        }
+        Some(_) => {
+            (scope.syscalls.as_ref()).and(Some("it needs every syscall, so trace without -e"))
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod cells;
 mod config;
 mod events;
 mod instruments;
+mod item;
 mod measures;
 mod names;
 mod owners;
@@ -19,22 +20,30 @@ mod translate;
 use std::{fmt, time::Duration};
 
 use anyhow::{Context, Result};
-use nix::time::{ClockId, clock_gettime};
-use pgstrace_ebpf::task::TaskId;
+use nix::{
+    sys::signal::Signal,
+    time::{ClockId, clock_gettime},
+};
+use pgstrace_ebpf::{event::Moment, task::TaskId};
 
 use self::{attach::Sleeper, events::Event, probes::Probes, timing::Timing, translate::Translator};
 use crate::{
-    host::clock,
+    host::{clock, memory::Memory},
     model::{
         cost::Cost,
-        quality::{Instrument, Note, Shortfall},
+        quality::{Instrument, Shortfall},
         record::{Clock, Header, Record, Source},
+        syscall::Architecture,
     },
     postgres::{activity, server::Server, volumes::Volumes},
     source::{Options, Tracing, classify},
+    units,
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
+
+/// A server that crashes again and again would otherwise fill the report with them.
+const MOST_KILLS_NOTED: u32 = 10;
 
 /// What bounds a trace's memory.
 #[derive(Clone, Copy)]
@@ -42,12 +51,21 @@ pub struct Limits {
     /// In the kernel, for one interval.
     pub cells: u32,
     pub queries: u32,
+    /// The ring for events. That for slow calls is half as large.
+    pub buffer_kb: u32,
+    /// `None` for as many as the server can have.
+    pub tasks: Option<u32>,
+    /// How many of io_uring's reads can be in progress at once.
+    pub ring_requests: u32,
 }
 
 impl Limits {
     pub const DEFAULT: Self = Self {
         cells: 1 << 17,
         queries: 20_000,
+        buffer_kb: 8192,
+        tasks: None,
+        ring_requests: 16_384,
     };
 }
 
@@ -69,7 +87,8 @@ pub struct Tracer {
     timing: Timing,
     /// Processes that are still in the call they were in when the trace began.
     sleepers: Vec<Sleeper>,
-    postmaster: TaskId,
+    /// How many processes a signal has killed.
+    kills: u32,
     /// Whose exit leaves nothing to trace: the chosen backends, or else the postmaster.
     subjects: Vec<TaskId>,
     started_ns: u64,
@@ -89,8 +108,7 @@ impl Tracer {
         at_last_moment: impl FnOnce() -> Result<()>,
     ) -> Result<Self> {
         let mut volumes = Volumes::of(&server.cluster);
-        let mut probes =
-            Probes::load(&server, &volumes, &options, limits.cells).context(CannotLoad)?;
+        let mut probes = Probes::load(&server, &volumes, &options, limits).context(CannotLoad)?;
         let mut translator = Translator::new(&server, &options.scope, limits.queries as usize);
         let attached = attach::follow_cluster(&server, &options, &mut probes, &mut translator)?;
 
@@ -109,8 +127,17 @@ impl Tracer {
                 scope: options.scope,
                 unavailable: Some(probes.instruments.unavailable.clone()),
                 storage: volumes.storage.clone().into(),
+                architecture: Architecture::NATIVE,
             },
         );
+        if let Some(reason) = server
+            .internals()
+            .and_then(|it| it.why_events_are_unnamed.as_ref())
+        {
+            translator.push(Record::remark(format!(
+                "Wait events go by number, and time budgets and findings are off: {reason}."
+            )));
+        }
         Ok(Self {
             server,
             volumes,
@@ -118,7 +145,7 @@ impl Tracer {
             translator,
             timing: Timing::new(),
             sleepers: attached.sleepers,
-            postmaster: attached.postmaster,
+            kills: 0,
             subjects: attached.subjects,
             started_ns,
             drained_ns: started_ns,
@@ -143,7 +170,7 @@ impl Tracing for Tracer {
     /// Empties the rings, and ends an interval when one is due.
     fn poll(&mut self) -> Result<Vec<Record>> {
         self.timing.poll(&self.probes);
-        self.read_events();
+        self.read_events()?;
         let now_ns = now_ns()?;
         let due = Duration::from_nanos(now_ns - self.drained_ns) >= INTERVAL;
         if due || self.probes.cells.is_filling()? {
@@ -185,37 +212,48 @@ impl Tracer {
     fn drain(&mut self) -> Result<()> {
         let cells = self.probes.drain_cells()?;
         // After the cells, so that every event that explains one of them has been seen.
-        self.read_events();
+        self.read_events()?;
         self.translator.add_cells(cells);
         for (shortfall, count) in self.probes.new_shortfalls()? {
             if shortfall == Shortfall::OwnerUnreadable && count > 0 {
-                self.prepare_io_workers();
+                self.prepare_io_workers()?;
             }
             self.translator.add_shortfall(shortfall, count);
         }
         Ok(())
     }
 
-    fn read_events(&mut self) {
+    fn read_events(&mut self) -> Result<()> {
         let mut new_io_worker = false;
         while let Some(event) = self.probes.next_event() {
             match &event {
                 Event::Woke(moment) => self.wake(moment.task, moment.at_ns),
-                Event::Exited(moment) => self.bury(moment.task, moment.at_ns),
+                Event::Exited(moment) => self.bury(moment),
                 Event::Introduced(it) => new_io_worker |= self.translator.is_new_io_worker(it),
                 _ => {}
             }
             self.translator.add_event(event);
         }
         if new_io_worker {
-            self.prepare_io_workers();
+            self.prepare_io_workers()?;
         }
+        Ok(())
     }
 
-    fn prepare_io_workers(&self) {
+    fn prepare_io_workers(&mut self) -> Result<()> {
+        let Some(internals) = self.server.internals() else {
+            return Ok(());
+        };
+        let mut first_handle = None;
         for child in self.server.cluster.postmaster.children() {
-            activity::expose_statuses_to_io_worker(&self.server, child);
+            if activity::expose_statuses_to_io_worker(internals, child).is_some() {
+                let memory = Memory::of(child).ok();
+                first_handle = memory
+                    .and_then(|it| internals.first_io_handle_now(&it))
+                    .or(first_handle);
+            }
         }
+        first_handle.map_or(Ok(()), |it| self.probes.move_io_handles(it))
     }
 
     fn wake(&mut self, task: TaskId, at_ns: u64) {
@@ -228,19 +266,23 @@ impl Tracer {
         }
     }
 
-    fn bury(&mut self, task: TaskId, at_ns: u64) {
-        self.wake(task, at_ns);
-        self.subjects.retain(|&subject| subject != task);
-        if task == self.postmaster {
-            let after = Duration::from_nanos(at_ns.saturating_sub(self.started_ns));
-            self.translator.push(Record::Note(Note {
-                text: format!(
-                    "The server stopped {:.1} s into the trace. A restarted server is not traced.",
-                    after.as_secs_f64()
-                ),
-                incomplete: true,
-            }));
-        }
+    fn bury(&mut self, exit: &Moment) {
+        self.wake(exit.task, exit.at_ns);
+        self.subjects.retain(|&subject| subject != exit.task);
+        let killed = (exit.signal != 0).then(|| self.translator.process(exit.task));
+        let Some((pid, role)) = killed.flatten().filter(|_| self.kills <= MOST_KILLS_NOTED) else {
+            return;
+        };
+        self.kills += 1;
+        let signal = Signal::try_from(exit.signal as i32).map_or("a signal", Signal::as_str);
+        let when = units::time_of_day(clock::unix_ns());
+        self.translator.push(Record::remark(match self.kills {
+            ..=MOST_KILLS_NOTED => format!(
+                "Process {} ({}) was killed by {signal} at {when}.",
+                pid.0, role.0
+            ),
+            _ => "More processes were killed by signals.".into(),
+        }));
     }
 
     fn report(&mut self, mut sleeper: Sleeper, until_ns: u64, in_flight_at_end: bool) {

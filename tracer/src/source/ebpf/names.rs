@@ -1,6 +1,6 @@
 //! Turns the probes' numbers into the model's names.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use pgstrace_ebpf::{
     cell::WAIT_EVENT_UNREADABLE,
@@ -21,7 +21,7 @@ use crate::{
         role::Role,
         syscall::Syscall,
     },
-    postgres::{layout::Layout, server::Server, sql::decode},
+    postgres::{internals::Internals, server::Server, sql::decode, title::Titles},
     source::classify::{file_class, traits_of},
 };
 
@@ -48,8 +48,13 @@ impl RawRow {
     }
 }
 
+/// A server's titles can name endless users and databases, and its extensions endless workers.
+const MOST_ROLE_KEYS: usize = 100_000;
+
 pub struct Names {
-    layout: Layout,
+    internals: Option<Arc<Internals>>,
+    /// What names the roles without `internals`.
+    pub titles: Titles,
     roles: HashMap<RoleKey, Role>,
     data_directory: String,
     syscalls: FxHashMap<u16, (Syscall, SyscallTraits)>,
@@ -58,11 +63,13 @@ pub struct Names {
 
 impl Names {
     pub fn new(server: &Server) -> Self {
-        let built_in = server.layout.backend_types.iter();
+        let built_in = server.internals().into_iter();
+        let built_in = built_in.flat_map(|it| &it.layout.backend_types);
         let built_in = built_in.map(|(&number, role)| (RoleKey(number), role.clone()));
         let directory = server.cluster.data_directory.file_name();
         Self {
-            layout: server.layout.clone(),
+            internals: server.internals.clone().ok(),
+            titles: Titles::default(),
             roles: built_in
                 .chain([(RoleKey::POSTMASTER, Role::postmaster())])
                 .collect(),
@@ -72,8 +79,27 @@ impl Names {
         }
     }
 
-    pub fn learn_worker_type(&mut self, key: RoleKey, name: &[u8]) {
-        self.roles.entry(key).or_insert_with(|| Role(decode(name)));
+    /// From a background worker's type, or from a title.
+    pub fn learn_role(&mut self, key: RoleKey, name: &[u8]) {
+        if self.roles.len() >= MOST_ROLE_KEYS || self.roles.contains_key(&key) {
+            return;
+        }
+        let role = match self.internals {
+            Some(_) => Some(Role(decode(
+                &name[..name.len().min(event::WORKER_TYPE_SIZE)],
+            ))),
+            None => self.titles.parse(&decode(name)).map(|it| it.role),
+        };
+        self.roles.extend(role.map(|it| (key, it)));
+    }
+
+    /// Whether calls of this role are the server's own work, which the probes could not tell.
+    pub fn is_background_by_title(&self, key: RoleKey) -> bool {
+        self.internals.is_none() && {
+            let role = self.role(key);
+            role.runs_no_queries()
+                && ![Role::IO_WORKER, Role::BACKGROUND_WORKER].contains(&role.0.as_str())
+        }
     }
 
     /// The key that the probes give a process of this role.
@@ -111,7 +137,7 @@ impl Names {
             syscall: syscall_table::name_of(raw.syscall),
             wait_event: match raw.wait_event {
                 WAIT_EVENT_UNREADABLE => Some(WaitEvent("unavailable".into())),
-                info => self.layout.wait_event(info),
+                info => (self.internals.as_ref()).and_then(|it| it.layout.wait_event(info)),
             },
             file_class: file_class(raw.file_class),
         }

@@ -5,10 +5,7 @@ use aya::{
     Ebpf, EbpfLoader,
     maps::{Array, Map, MapData, MapError, RingBuf},
 };
-use nix::{
-    libc::{ENOMEM, EPERM},
-    sys::resource::{RLIM_INFINITY, Resource, setrlimit},
-};
+use nix::libc::{ENOMEM, EPERM};
 use pgstrace_ebpf::{
     cell::{Cell, CellKey},
     config::{self as shared, Phase},
@@ -17,7 +14,7 @@ use pgstrace_ebpf::{
 };
 
 use super::{
-    Options,
+    Limits, Options,
     cells::{Cells, Room},
     config,
     events::Event,
@@ -26,23 +23,19 @@ use super::{
     tasks::Tasks,
 };
 use crate::{
-    host::{btf::KernelTypes, privilege, usage},
+    host::{btf::KernelTypes, kernel, memory::Address, privilege, usage},
     model::{
         cost::ProbeTime,
         quality::{Instrument, Shortfall},
     },
     postgres::{server::Server, volumes::Volumes},
+    units,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
 
-/// How many of io_uring's reads can be in progress at once.
-const RING_REQUESTS: u32 = 16_384;
-
 /// For threads, and for connections that are being turned away.
 const SPARE_TASKS: u32 = 1024;
-const EVENT_RING_BYTES: u32 = 8 << 20;
-const SLOW_RING_BYTES: u32 = 4 << 20;
 
 /// Lets aya's maps hold the contract's types.
 #[repr(transparent)]
@@ -68,17 +61,31 @@ pub struct Probes {
 
 impl Probes {
     /// Loads and attaches the programs. They follow no process yet.
-    pub fn load(server: &Server, volumes: &Volumes, options: &Options, cells: u32) -> Result<Self> {
-        // Only kernels before 5.11 charge maps to this limit, and there the load says if it is low.
-        let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
+    pub fn load(
+        server: &Server,
+        volumes: &Volumes,
+        options: &Options,
+        limits: Limits,
+    ) -> Result<Self> {
+        kernel::raise_memlock_limit();
         let types = KernelTypes::load()?;
         let mut instruments = Instruments::survey(&types, server, volumes, &options.scope);
-        let room = Room::divide(cells, aya::util::nr_cpus().map_err(|it| it.1)?.try_into()?);
-        let settings = Plain(config::settings(options, room, &types, &instruments)?);
+        let room = Room::divide(
+            limits.cells,
+            aya::util::nr_cpus().map_err(|it| it.1)?.try_into()?,
+        );
+        let settings = Plain(config::settings(
+            server,
+            options,
+            room,
+            &types,
+            &instruments,
+        )?);
         drop(types);
         let follows_ring = server.info.uses_io_uring() && instruments.has(Instrument::IoUring);
-        let slow_ring = options.scope.slow_ns.map_or(4096, |_| SLOW_RING_BYTES);
-        let tasks = server.slots + SPARE_TASKS;
+        let event_ring = limits.buffer_kb * 1024;
+        let slow_ring = options.scope.slow_ns.map_or(4096, |_| event_ring / 2);
+        let tasks = limits.tasks.unwrap_or(server.slots + SPARE_TASKS);
         let mut ebpf = EbpfLoader::new()
             .override_global("SETTINGS", &settings, true)
             .map_max_entries("TASKS", tasks)
@@ -88,11 +95,15 @@ impl Probes {
             .map_max_entries("PLACES", room.places())
             .map_max_entries("CELLS_A", room.shared)
             .map_max_entries("CELLS_B", room.shared)
-            .map_max_entries("EVENTS", EVENT_RING_BYTES)
+            .map_max_entries("EVENTS", event_ring)
             .map_max_entries("SLOW_CALLS", slow_ring)
             .map_max_entries(
                 "RING_REQUESTS",
-                if follows_ring { RING_REQUESTS } else { 1 },
+                if follows_ring {
+                    limits.ring_requests
+                } else {
+                    1
+                },
             )
             .load(OBJECT)
             .map_err(|error| refusal(error.into()))?;
@@ -134,6 +145,11 @@ impl Probes {
 
     pub fn stop_recording(&mut self) -> Result<()> {
         self.change_server(|server| server.phase = Phase::STOPPED)
+    }
+
+    /// For a server whose shared memory was made anew. No read is in flight across that.
+    pub fn move_io_handles(&mut self, first: Address) -> Result<()> {
+        self.change_server(|server| server.aio.handles = first.0)
     }
 
     fn change_server(&mut self, change: impl FnOnce(&mut shared::Server)) -> Result<()> {
@@ -208,6 +224,13 @@ fn refusal(error: anyhow::Error) -> anyhow::Error {
         .chain()
         .find_map(|it| it.downcast_ref::<std::io::Error>());
     match cause.and_then(std::io::Error::raw_os_error) {
+        Some(EPERM) if let Some(limit) = kernel::binding_memlock_limit() => {
+            return anyhow!(
+                "this kernel charges the probes to the limit on locked memory, which is {}. Raise it:\n  {}",
+                units::bytes(limit),
+                kernel::RAISE_MEMLOCK
+            );
+        }
         Some(EPERM) => return privilege::lacking("the bpf syscall", "CAP_BPF and CAP_PERFMON"),
         Some(ENOMEM) => return anyhow!("the kernel has no memory for the probes; lower --cells"),
         _ => {}

@@ -65,6 +65,10 @@ impl Processes {
         self.tasks.get(&task).map(|known| known.role)
     }
 
+    pub fn is_leader(&self, task: TaskId) -> bool {
+        self.tasks.get(&task).is_some_and(|it| it.leader == task)
+    }
+
     /// The process that a task's calls are listed under. `role` is used if the task is unknown.
     pub fn entry(
         &mut self,

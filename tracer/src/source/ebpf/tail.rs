@@ -37,16 +37,16 @@ pub fn add(server: &Server, translator: &mut Translator, tasks: &[Task], trace_n
             unexplained.insert(task.pid, (task, tail_ns));
         }
     }
-    if unexplained.is_empty() {
+    let Some(internals) = server.internals().filter(|_| !unexplained.is_empty()) else {
         return;
-    }
+    };
     // These have made no call since their statement began, so the probes have not seen it.
     for child in server.cluster.postmaster.children() {
         let Some(&(task, tail_ns)) = child.in_own_namespace().and_then(|it| unexplained.get(&it))
         else {
             continue;
         };
-        if let Some(status) = Activity::read(server, child).and_then(|it| it.status)
+        if let Some(status) = Activity::read(internals, child).and_then(|it| it.status)
             && let Some(statement) = status.statement
         {
             let key = mix(task.id.0, stamp(status.activity_start, status.query_id));

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     events::{Event, c_string},
+    item::Item,
     measures,
     names::{Names, RawRow},
     owners::{Lookup, Owners},
@@ -28,6 +29,7 @@ use crate::{
             Account, DatabaseOid, Header, Owner, PartialCall, Pid, QueryId, Record, Replies, Scope,
             SlowCall, SlowTrip, Statement,
         },
+        role::Role,
         storage::DiskOperations,
     },
     postgres::{activity::RawStatement, server::Server},
@@ -37,28 +39,6 @@ use crate::{
 
 /// How many intervals calls wait for an event that names their owner.
 const PATIENCE: u64 = 60;
-
-/// Calls that the probes have charged, perhaps to something that is not named yet.
-enum Item {
-    Cell(CellKey, Cell),
-    Slow(Box<event::SlowCall>),
-    InFlight(Box<Task>, u64),
-    SlowTrip(Box<event::SlowTrip>),
-    /// Time that an edge of the trace cut off from any whole call.
-    Time(Charge, Measure, u64),
-}
-
-impl Item {
-    fn charge(&self) -> Charge {
-        match self {
-            Self::Cell(key, _) => Charge(key.subject),
-            Self::Slow(slow) => slow.call.charge,
-            Self::InFlight(task, _) => task.call.charge,
-            Self::SlowTrip(trip) => trip.charge,
-            Self::Time(charge, ..) => *charge,
-        }
-    }
-}
 
 pub struct Translator {
     pub names: Names,
@@ -141,6 +121,14 @@ impl Translator {
         }
     }
 
+    /// The pid and role of a process. `None` for one of its other threads.
+    pub fn process(&self, task: TaskId) -> Option<(Pid, Role)> {
+        let role = self.names.role(self.processes.role(task)?);
+        self.processes
+            .is_leader(task)
+            .then_some((Pid(task.tid()), role))
+    }
+
     pub fn is_new_io_worker(&self, it: &Introduced) -> bool {
         self.processes.role(it.task).is_none() && self.names.is_io_worker(it.role)
     }
@@ -151,8 +139,8 @@ impl Translator {
             Event::Link(link) => self.link(link),
             Event::Resolved(it) => self.owners.learn_token(it.token, it.charge, self.interval),
             Event::Introduced(it) => {
-                if let name @ [_, ..] = c_string(&it.worker_type) {
-                    self.names.learn_worker_type(it.role, name);
+                if let name @ [_, ..] = c_string(&it.name) {
+                    self.names.learn_role(it.role, name);
                 }
                 self.introduce(it.task, Pid(it.pid), it.role, false);
             }
@@ -272,6 +260,15 @@ impl Translator {
     fn record(&mut self, item: Item, owner: Owner) {
         let starting = item.charge().starting_task();
         let later_role = starting.and_then(|task| self.processes.role(task));
+        let owner = match later_role.or(item.role()) {
+            Some(role) if self.names.is_background_by_title(role) => {
+                if matches!(&item, Item::Slow(it) if it.call.is(SyscallTraits::POLLS)) {
+                    return;
+                }
+                Owner::Account(Account::Background)
+            }
+            _ => owner,
+        };
         match item {
             Item::Cell(mut key, cell) => {
                 key.role = later_role.unwrap_or(key.role);

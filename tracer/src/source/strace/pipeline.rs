@@ -14,6 +14,7 @@ use crate::{
         quality::{Instrument, NEEDS_EBPF, Note},
         record::{Clock, Header, Pid, Record, Scope, ServerInfo, Source},
         role::Role,
+        syscall::Architecture,
     },
     source::catalog::Catalog,
 };
@@ -55,6 +56,7 @@ pub fn header(server: ServerInfo, scope: Scope, why_no_state: Option<&str>) -> H
     let mut unavailable = Vec::from(of_kernel.map(|it| (it, NEEDS_EBPF.to_owned())));
     unavailable.extend(why_no_state.map(|it| (Instrument::ServerState, it.to_owned())));
     Header {
+        architecture: Architecture::NATIVE.filter(|_| !scope.imported),
         source: Source::Strace,
         started_ns: 0,
         server,

@@ -30,7 +30,7 @@ pub struct Habits {
     pub replicates: bool,
     /// It did some work before it first listened to a client.
     pub began_busy: bool,
-    /// It has sent SIGUSR1, as a parallel worker does and an io worker does not.
+    /// It has sent SIGUSR1 to another child, as a parallel worker does and an io worker does not.
     pub notifies: bool,
     /// It has sent SIGUSR2, as an autovacuum worker does to its launcher.
     pub reports_to_launcher: bool,

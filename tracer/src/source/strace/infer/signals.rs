@@ -40,7 +40,8 @@ impl Signals {
             return;
         }
         let (mut sender, mut receiver) = (from.habits.borrow_mut(), to.habits.borrow_mut());
-        sender.notifies |= signal == Signal::First;
+        // From 19 an io worker asks the postmaster for another.
+        sender.notifies |= signal == Signal::First && !receiver.leads_cluster;
         match signal {
             Signal::Urgent => {
                 receiver.is_woken_by_client |= sender.has_client;

@@ -17,7 +17,7 @@ use crate::{
         record::{Header, Pid, Record},
         role::Role,
     },
-    postgres::{server::Server, title::Titles},
+    postgres::{internals::Internals, title::Titles},
     source::strace::{
         parse::{Context, Verdict, speakers::Tracee},
         pipeline::Pipeline,
@@ -39,7 +39,7 @@ pub struct Setup {
     pub header: Header,
     pub postmaster: HostPid,
     /// With it, the channel is in lockstep.
-    pub server: Option<Arc<Server>>,
+    pub server: Option<Arc<Internals>>,
     pub channel: Channel,
     pub messages: Sender<Message>,
 }

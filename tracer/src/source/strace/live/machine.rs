@@ -5,7 +5,7 @@ use std::{fs, os::unix::ffi::OsStrExt, sync::Arc};
 use crate::{
     host::{clock, process::HostPid},
     model::{calls::FileClass, record::Pid, role::Role},
-    postgres::{glimpse::Lens, server::Server, title::Titles},
+    postgres::{glimpse::Lens, internals::Internals, title::Titles},
     source::strace::infer::{Identity, Machine, files::File},
 };
 
@@ -13,7 +13,7 @@ pub struct Proc {
     pub postmaster: HostPid,
     pub titles: Titles,
     /// It knows what a title leaves out: the type of an extension's worker.
-    pub server: Option<Arc<Server>>,
+    pub server: Option<Arc<Internals>>,
 }
 
 impl Machine for Proc {
@@ -35,10 +35,7 @@ impl Machine for Proc {
                 leader: None,
             });
         }
-        let title = fs::read(process.path("cmdline")).ok()?;
-        let title = self
-            .titles
-            .parse(&String::from_utf8_lossy(title.split(|&it| it == 0).next()?))?;
+        let title = self.titles.of(process)?;
         let in_memory = || Lens::on(process)?.role(self.server.as_deref()?);
         Some(Identity {
             role: (title.role.0 == Role::BACKGROUND_WORKER)

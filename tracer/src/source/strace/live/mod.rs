@@ -16,17 +16,17 @@ use std::{
 
 use anyhow::{Result, anyhow, ensure};
 
-pub use self::subject::Subject;
 use self::{
     channel::Channel,
     listener::{Message, Setup},
     program::{Arguments, Program},
 };
+pub use self::{program::version, subject::Subject};
 use super::pipeline;
 use crate::{
     host::{
         clock,
-        process::{self, HostPid},
+        process::{self, Handle, HostPid},
         ptrace,
     },
     model::{cost::Cost, quality::Note, record::Record},
@@ -40,6 +40,8 @@ pub const SLOWDOWN: &str =
 const TIME_TO_ATTACH: Duration = Duration::from_secs(60);
 /// For a process that slipped by to end by itself, as a short connection does.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(300);
+/// Far less than the time for which an idle io worker stays, by default.
+const BETWEEN_LOOKS_AT_POOL: Duration = Duration::from_secs(1);
 const ATTEMPTS: u32 = 5;
 
 pub struct Tracer {
@@ -51,11 +53,12 @@ pub struct Tracer {
     /// `None` once the trace has begun.
     attached: Option<HashSet<HostPid>>,
     complaints: Vec<String>,
-    postmaster: HostPid,
     /// Whose exit leaves nothing to trace: the chosen backends, or else the postmaster.
-    subjects: Vec<HostPid>,
+    subjects: Vec<Handle>,
     /// strace has exited, and all that it wrote has been read.
     is_over: bool,
+    /// Where forks are not followed: the server, and when to look next for a new io worker.
+    pool_watch: Option<(Subject, Instant)>,
 }
 
 impl Tracer {
@@ -99,6 +102,7 @@ impl Tracer {
                 );
             }
             (tracer.attached, tracer.complaints) = (None, Vec::new());
+            tracer.pool_watch = (!options.backends.is_empty()).then(|| (subject, Instant::now()));
             return Ok(tracer);
         }
     }
@@ -132,13 +136,12 @@ impl Tracer {
             notes: Vec::new(),
             attached: Some(HashSet::new()),
             complaints: Vec::new(),
-            postmaster,
-            subjects: if options.backends.is_empty() {
-                vec![postmaster]
-            } else {
-                options.backends.clone()
+            subjects: match &options.backends[..] {
+                [] => Vec::from_iter(Handle::of(postmaster)),
+                chosen => chosen.iter().copied().filter_map(Handle::of).collect(),
             },
             is_over: false,
+            pool_watch: None,
         })
     }
 
@@ -194,6 +197,18 @@ impl Tracer {
         }
     }
 
+    fn look_at_pool(&mut self) {
+        // Once strace has let go, no worker is traced.
+        let has_grown = (self.pool_watch.as_ref()).is_some_and(|it| it.0.has_untraced_io_worker());
+        if has_grown && !self.program.has_exited() {
+            self.pool_watch = None;
+            let text = "An io worker that started during the trace was not traced, so reads are \
+                        missing. Trace the whole cluster; or, from 19, fix the pool's size with \
+                        io_min_workers.";
+            self.note(text.into(), true);
+        }
+    }
+
     fn note(&mut self, text: String, incomplete: bool) {
         self.notes.push(Record::Note(Note { text, incomplete }));
     }
@@ -201,7 +216,7 @@ impl Tracer {
 
 impl Tracing for Tracer {
     fn has_nothing_left(&self) -> bool {
-        self.is_over || self.subjects.iter().all(|it| it.stat().is_none())
+        self.is_over || !self.subjects.iter().any(Handle::is_running)
     }
 
     fn cost(&self) -> Cost {
@@ -212,18 +227,18 @@ impl Tracing for Tracer {
     }
 
     fn poll(&mut self) -> Result<Vec<Record>> {
+        if let Some((_, due)) = self.pool_watch.as_mut().filter(|it| Instant::now() >= it.1) {
+            *due = Instant::now() + BETWEEN_LOOKS_AT_POOL;
+            self.look_at_pool();
+        }
         self.receive(Duration::ZERO);
         Ok(std::mem::take(&mut self.records))
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<Record>> {
-        let has_subjects = self.subjects.iter().any(|it| it.stat().is_some());
-        if self.postmaster.stat().is_none() {
-            self.note(
-                "The server stopped during the trace. A restarted server is not traced.".into(),
-                true,
-            );
-        } else if self.program.has_exited() && has_subjects {
+        self.look_at_pool();
+        let has_subjects = self.subjects.iter().any(Handle::is_running);
+        if self.program.has_exited() && has_subjects {
             let said = self
                 .complaints
                 .last()

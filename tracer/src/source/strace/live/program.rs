@@ -42,15 +42,16 @@ fn missing(error: &io::Error) -> anyhow::Error {
     }
 }
 
-impl Program {
-    pub fn require_installed() -> Result<()> {
-        let version = Command::new("strace")
-            .arg("-V")
-            .stdin(Stdio::null())
-            .output();
-        version.map(drop).map_err(|it| missing(&it))
-    }
+/// Fails if it is not installed.
+pub fn version() -> Result<String> {
+    let mut command = Command::new("strace");
+    let output = command.arg("-V").stdin(Stdio::null()).output();
+    let text = String::from_utf8_lossy(&output.map_err(|it| missing(&it))?.stdout).into_owned();
+    let last_word = text.lines().next().and_then(|it| it.rsplit(' ').next());
+    Ok(last_word.unwrap_or_default().into())
+}
 
+impl Program {
     /// Only from the main thread, since the kernel signals strace when the spawning thread ends.
     pub fn spawn(arguments: &Arguments<'_>, output: OwnedFd) -> Result<Self> {
         let mut command = Command::new("strace");

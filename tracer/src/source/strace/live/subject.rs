@@ -1,14 +1,14 @@
 //! The server that strace is to attach to, and which of its processes that takes.
 
-use std::{fs, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{SLOWDOWN, machine::Proc, program::Program};
+use super::{SLOWDOWN, machine::Proc, program};
 use crate::{
     host::{process::HostPid, ptrace},
     model::{record::ServerInfo, role::Role},
-    postgres::{discovery::Cluster, server::Server, title::Titles},
+    postgres::{discovery::Cluster, internals::Internals, server::Server, title::Titles},
     source::{
         Options, require_own_work,
         strace::infer::{Identity, Machine},
@@ -18,32 +18,37 @@ use crate::{
 pub struct Subject {
     pub cluster: Cluster,
     pub info: ServerInfo,
+    /// `None` if it could not be examined.
+    pub server: Option<Box<Server>>,
     machine: Proc,
     /// Or why its memory is not read.
-    pub(super) memory: Result<Arc<Server>, String>,
+    pub(super) memory: Result<Arc<Internals>, String>,
 }
 
 impl Subject {
     /// A server that cannot be examined, as one of an unknown version, can still be traced.
     pub fn new(cluster: Cluster, examined: Result<Server>, protocol_only: bool) -> Self {
-        let major = || fs::read_to_string(cluster.postmaster.path("cwd/PG_VERSION")).ok();
         let info = examined.as_ref().map_or_else(
             |_| ServerInfo {
-                version: major().map(|it| it.trim().chars().take(16).collect()),
+                version: cluster.major_on_disk(),
                 data_directory: Some(cluster.data_directory.display().to_string()),
                 port: cluster.port,
                 settings: Vec::new(),
             },
             |server| server.info.clone(),
         );
-        let memory = match examined {
+        let unusable = |cause: &str| {
+            let cause = cause.split(". ").next().unwrap_or_default();
+            Err(format!("the server's memory cannot be used ({cause})"))
+        };
+        let memory = match examined.as_ref().map(|it| &it.internals) {
             _ if protocol_only => Err("--protocol-only leaves the server's memory unread".into()),
-            Ok(server) => Ok(Arc::new(server)),
-            Err(error) => {
-                let cause = error.to_string();
-                let cause = cause.split(". ").next().unwrap_or_default();
-                Err(format!("the server's memory cannot be used ({cause})"))
-            }
+            Ok(Ok(internals)) => match &internals.why_events_are_unnamed {
+                None => Ok(internals.clone()),
+                Some(cause) => unusable(cause),
+            },
+            Ok(Err(cause)) => unusable(cause),
+            Err(error) => unusable(&error.to_string()),
         };
         Self {
             machine: Proc {
@@ -53,12 +58,9 @@ impl Subject {
             },
             cluster,
             info,
+            server: examined.ok().map(Box::new),
             memory,
         }
-    }
-
-    pub fn server(&self) -> Option<&Server> {
-        self.memory.as_deref().ok()
     }
 
     /// As they are now. The postmaster comes first, so that few of its children can slip by.
@@ -84,6 +86,16 @@ impl Subject {
         children
     }
 
+    /// Whether the pool has a worker that strace is not attached to.
+    pub(super) fn has_untraced_io_worker(&self) -> bool {
+        let is_worker = |it: HostPid| {
+            self.identity(it)
+                .is_some_and(|it| it.role.0 == Role::IO_WORKER)
+        };
+        let mut children = self.cluster.postmaster.children().into_iter();
+        children.any(|it| is_worker(it) && it.tracer().is_none() && it.stat().is_some())
+    }
+
     fn identity(&self, process: HostPid) -> Option<Identity> {
         self.machine.identity(process.0.cast_unsigned())
     }
@@ -94,7 +106,7 @@ impl Subject {
             let role = self.identity(pid).map_or_else(Role::unknown, |it| it.role);
             require_own_work(pid, &role)?;
         }
-        Program::require_installed()?;
+        program::version()?;
         self.processes(options)
             .into_iter()
             .try_for_each(ptrace::require_untraced)

@@ -15,8 +15,8 @@ use crate::{
     },
     postgres::{
         glimpse::{IoRequest, Lens, Stage},
+        internals::Internals,
         layout::BackendState,
-        server::Server,
         waits,
     },
     source::strace::{
@@ -60,14 +60,14 @@ pub struct Entering<'a> {
 }
 
 pub struct Witness {
-    server: Arc<Server>,
+    server: Arc<Internals>,
     is_whole_cluster: bool,
     observed: FxHashMap<Pid, Observed>,
     waits: FxHashMap<u32, Option<Rc<Wait>>>,
 }
 
 impl Witness {
-    pub fn new(server: Arc<Server>, is_whole_cluster: bool) -> Self {
+    pub fn new(server: Arc<Internals>, is_whole_cluster: bool) -> Self {
         Self {
             server,
             is_whole_cluster,
@@ -184,7 +184,7 @@ impl Observed {
     fn name(
         &mut self,
         stage: Stage,
-        server: &Server,
+        server: &Internals,
         statements: &mut Statements,
     ) -> Option<Named> {
         if let Some((_, named)) = self.named.filter(|it| stage.continues(it.0)) {
@@ -204,7 +204,7 @@ impl Observed {
         &mut self,
         kind: &Kind,
         execution: u64,
-        server: &Server,
+        server: &Internals,
     ) -> Option<ReadSettings> {
         let reads = matches!(
             kind.verb,
@@ -219,7 +219,7 @@ impl Observed {
         &mut self,
         call: &Entering<'_>,
         sighting: &mut Sighting,
-        server: &Server,
+        server: &Internals,
         statements: &mut Statements,
     ) -> Option<()> {
         self.socket = self.socket.or_else(|| self.lens.client_socket(server));
@@ -286,7 +286,7 @@ impl Observed {
         Some(())
     }
 
-    fn account(&self, stage: Stage, listens: bool, server: &Server) -> Account {
+    fn account(&self, stage: Stage, listens: bool, server: &Internals) -> Account {
         match stage.state {
             None => Account::Connection,
             _ if !listens

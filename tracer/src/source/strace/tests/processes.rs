@@ -64,6 +64,15 @@ fn a_parallel_worker_is_known_by_its_report_to_its_leader() {
 }
 
 #[test]
+fn an_io_worker_that_asks_for_another_is_still_one() {
+    let mut log = Log::new(32);
+    log.call(5, "accept(6, NULL, NULL) = 8");
+    log.receive(1, &query("table a")).serve(1);
+    log.call(9, "kill(5, SIGUSR1) = 0").serve(1).reply(1);
+    assert_eq!(owners(&log.profile(), "pread64"), "table a: 2");
+}
+
+#[test]
 fn attribution_holds_beyond_the_look_ahead() {
     let mut log = Log::new(32);
     for _ in 0..900 {

@@ -1,0 +1,36 @@
+//! What `doctor` found, one subject to a paragraph.
+
+use super::page::{BOLD, PLAIN, Page, WARNING};
+use crate::model::diagnosis::{Diagnosis, Health};
+
+pub fn render(found: &[Diagnosis]) -> String {
+    let mut page = Page::default();
+    for diagnosis in found {
+        let (style, word) = match diagnosis.health {
+            Health::Good => (PLAIN, "ok"),
+            Health::Limited => (PLAIN, "warning"),
+            Health::Broken => (WARNING, "FAILED"),
+            Health::Unknown => (PLAIN, "-"),
+        };
+        let mut label = format!("{word:<9}{:<12}", diagnosis.subject);
+        let indent = " ".repeat(label.len());
+        for line in diagnosis.text.lines() {
+            let label = std::mem::replace(&mut label, indent.clone());
+            match line.starts_with("  ") {
+                true => page.command(&format!("{label}{line}")),
+                false => page.paragraph(style, &label, line, usize::MAX),
+            }
+        }
+    }
+    let has = |health| found.iter().any(|it| it.health == health);
+    page.blank();
+    page.line(
+        BOLD,
+        match (has(Health::Broken), has(Health::Limited)) {
+            (true, _) => "pgstrace cannot trace with eBPF yet. Mend what failed, from the top.",
+            (_, true) => "pgstrace can trace, with the limits above.",
+            _ => "pgstrace can trace.",
+        },
+    );
+    page.into_text()
+}
