@@ -1,7 +1,9 @@
 //! `cargo xtask`: set-up, builds and checks. Each task installs what it needs and can be repeated.
 
 mod bench;
+mod dist;
 mod fuzz;
+mod kernel;
 mod layouts;
 mod postgres;
 mod probes;
@@ -31,6 +33,8 @@ enum Task {
     Lint,
     /// Measure speed and memory, on a machine that does nothing else
     Bench(bench::Arguments),
+    /// Build a tarball and a Debian package
+    Dist(dist::Arguments),
     /// Fuzz the log parser, the SQL normaliser and the capture reader
     Fuzz {
         /// For each target
@@ -50,6 +54,9 @@ enum Task {
         /// The directory that `pg_config --bindir` prints
         #[arg(required = true)]
         bindirs: Vec<PathBuf>,
+        /// Change nothing, and fail if a committed table differs
+        #[arg(long)]
+        check: bool,
     },
 }
 
@@ -70,10 +77,18 @@ fn run(task: Task) -> Result<()> {
         Task::Test { arguments } => test(&shell, &arguments),
         Task::Bench(arguments) => bench::run(&shell, &arguments),
         Task::Fuzz { seconds, targets } => fuzz::run(&shell, seconds, &targets),
+        Task::Dist(arguments) => dist::build(&shell, &arguments),
         Task::Lint => lint(&shell),
         Task::BuildEbpf { check: false } => probes::rebuild(&shell),
         Task::BuildEbpf { check: true } => probes::check_is_current(&shell),
-        Task::Layouts { bindirs } => bindirs.iter().try_for_each(|it| layouts::write(&shell, it)),
+        Task::Layouts {
+            bindirs,
+            check: false,
+        } => bindirs.iter().try_for_each(|it| layouts::write(&shell, it)),
+        Task::Layouts {
+            bindirs,
+            check: true,
+        } => bindirs.iter().try_for_each(|it| layouts::check(&shell, it)),
     }
 }
 
@@ -95,13 +110,21 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     system::install_packages(shell, &["strace", "procps", "sudo", "tmux", "openssl"])?;
     // They also put the WAL on a loop device, under each of three filesystems.
     system::install_packages(shell, &["mount", "e2fsprogs", "xfsprogs", "btrfs-progs"])?;
+    // They put a pooler before a server, grant capabilities, and install and read the package.
+    system::install_packages(
+        shell,
+        &["pgbouncer", "libcap2-bin", "dpkg-dev", "man-db", "systemd"],
+    )?;
     let bindir = postgres::for_tests(shell)?.bindir;
+    postgres::install_every_version(shell)?;
+    kernel::install_for_guest(shell)?;
     let as_root = system::cargo_runs_as_root();
     cmd!(
         shell,
         "cargo test {as_root...} --locked --workspace {arguments...}"
     )
     .env(postgres::TEST_BINDIR, bindir)
+    .env("PGSTRACE_TEST_XTASK", std::env::current_exe()?)
     .run()?;
     Ok(())
 }

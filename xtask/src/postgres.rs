@@ -11,6 +11,12 @@ use crate::system;
 /// The first major version with io workers.
 const WANTED: u32 = 18;
 
+/// The oldest that the tests run, which is traced by role alone.
+const OLDEST: u32 = 13;
+
+/// That of Debian 12.
+const DEBIANS: u32 = 15;
+
 /// Names the installation that the live tests use.
 pub const TEST_BINDIR: &str = "PGSTRACE_TEST_BINDIR";
 
@@ -34,15 +40,7 @@ pub fn for_tests(shell: &Shell) -> Result<Installation> {
     if let Some(installation) = installed_or_from_conda(shell)? {
         return Ok(installation);
     }
-    let package = format!("postgresql-{WANTED}");
-    if system::install_packages(shell, &[&package]).is_err() {
-        eprintln!("Adding the PostgreSQL project's apt repository, which has {package}.");
-        system::install_packages(shell, &["postgresql-common", "ca-certificates", "gnupg"])?;
-        let script = "/usr/share/postgresql-common/pgdg/apt.postgresql.org.sh";
-        let added = system::as_root(shell, script).stdin("\n").run();
-        added.with_context(advice)?;
-        system::install_packages(shell, &[&package]).with_context(advice)?;
-    }
+    from_apt(shell, WANTED).with_context(advice)?;
     Installation::find(WANTED).with_context(advice)
 }
 
@@ -60,10 +58,44 @@ fn installed_or_from_conda(shell: &Shell) -> Result<Option<Installation>> {
     if system::conda_client().is_none() {
         return Ok(None);
     }
-    let (name, package) = (
-        format!("postgresql-{WANTED}"),
-        format!("postgresql={WANTED}"),
-    );
+    from_conda(shell, WANTED).map(Some)
+}
+
+fn from_conda(shell: &Shell, major: u32) -> Result<Installation> {
+    let (name, package) = (format!("postgresql-{major}"), format!("postgresql={major}"));
     let prefix = system::conda_install(shell, &name, &[&package])?;
-    Installation::at(&prefix.join("bin")).map(Some)
+    Installation::at(&prefix.join("bin"))
+}
+
+/// conda-forge's build of each major that the tests run, and Debian's stripped one.
+pub fn install_every_version(shell: &Shell) -> Result<()> {
+    if system::conda_client().is_some() {
+        (OLDEST..=WANTED).try_for_each(|major| from_conda(shell, major).map(drop))?;
+    } else {
+        for major in (OLDEST..=WANTED).filter(|&it| Installation::find(it).is_none()) {
+            from_apt(shell, major)?;
+            system::install_packages(shell, &[&format!("postgresql-server-dev-{major}")])?;
+        }
+    }
+    from_apt(shell, DEBIANS)?;
+    system::install_packages(
+        shell,
+        &[
+            &format!("postgresql-server-dev-{DEBIANS}"),
+            "libkrb5-dev",
+            "libssl-dev",
+        ],
+    )
+}
+
+fn from_apt(shell: &Shell, major: u32) -> Result<()> {
+    let package = format!("postgresql-{major}");
+    if system::install_packages(shell, &[&package]).is_ok() {
+        return Ok(());
+    }
+    eprintln!("Adding the PostgreSQL project's apt repository, which has {package}.");
+    system::install_packages(shell, &["postgresql-common", "ca-certificates", "gnupg"])?;
+    let script = "/usr/share/postgresql-common/pgdg/apt.postgresql.org.sh";
+    system::as_root(shell, script).stdin("\n").run()?;
+    system::install_packages(shell, &[&package])
 }

@@ -1,0 +1,46 @@
+//! Gets Debian's kernel, and what it takes to boot it in a virtual machine.
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::system;
+
+/// It depends on the current build, which on Debian 12 is a 6.1. Its NVMe and ext4 drivers are
+/// built in, so the guest needs no modules.
+const META_PACKAGE: &str = "linux-image-cloud-amd64";
+
+/// Where the tests look, under the tools directory.
+const IMAGE: &str = "debian-kernel/vmlinuz";
+
+/// The package is only unpacked: installing it would change how this machine boots.
+pub fn install_for_guest(shell: &Shell) -> Result<()> {
+    let packages = ["qemu-system-x86", "busybox-static", "e2fsprogs"];
+    system::install_packages(shell, &packages)?;
+    let image = system::tool_path(shell, IMAGE)?;
+    if image.exists() {
+        return Ok(());
+    }
+    // A build leaves the archive when a newer one comes, so old lists will not do.
+    let update = system::as_root(shell, "apt-get").args(["-qq", "update"]);
+    update.run()?;
+    let package = current_package(shell)?;
+    let scratch = shell.create_temp_dir()?;
+    let _inside = shell.push_dir(scratch.path());
+    cmd!(shell, "apt-get -qq download {package}").run()?;
+    let archive = shell.read_dir(".")?;
+    cmd!(shell, "dpkg-deb --extract {archive...} .").run()?;
+    let release = package.trim_start_matches("linux-image-");
+    // An interrupted copy must not pass for the kernel.
+    let partial = image.with_extension("partial");
+    cmd!(shell, "install -D -m644 boot/vmlinuz-{release} {partial}").run()?;
+    Ok(std::fs::rename(partial, image)?)
+}
+
+fn current_package(shell: &Shell) -> Result<String> {
+    let failure = || format!("apt has no {META_PACKAGE}; the tests need Debian 12 on x86-64");
+    let query = cmd!(shell, "apt-cache depends {META_PACKAGE}").env("LC_ALL", "C");
+    let listing = query.read().with_context(failure)?;
+    let mut lines = listing.lines();
+    let package = lines.find_map(|it| it.trim().strip_prefix("Depends: "));
+    package.map(str::to_owned).with_context(failure)
+}
