@@ -1,0 +1,66 @@
+//! The committed offsets and names, against each server's own.
+
+use std::collections::BTreeSet;
+
+use pgstrace_sandbox::Installation;
+use serde_json::Value;
+
+use crate::support::{Server, Trace, succeed, xtask};
+
+pub fn the_table_is_that_of_the_headers_and_of_the_server(installation: &Installation) {
+    succeed(
+        xtask()
+            .args(["layouts", "--check"])
+            .arg(&installation.bindir),
+    );
+
+    let server = Server::on(
+        installation,
+        &["autovacuum=on", "max_logical_replication_workers=1"],
+    );
+    let mut session = server.connect();
+    let mut trace = Trace::start(&server, &[]);
+    let expected = session.column("select pid || ' ' || backend_type from pg_stat_activity");
+    let report = trace.finish().flawless();
+    let listed = report.process_names();
+    assert!(
+        expected.len() >= 6 && expected.iter().all(|it| listed.contains(it)),
+        "{expected:?} {listed:?}"
+    );
+    assert_eq!(report["quality"]["unavailable"]["budgets"], Value::Null);
+
+    if installation.major >= 17 {
+        let theirs = session.column("select type || ':' || name from pg_wait_events");
+        let (ours, theirs) = (events(installation.major), BTreeSet::from_iter(theirs));
+        let differences = Vec::from_iter(ours.symmetric_difference(&theirs));
+        // A minor release now and then adds one.
+        assert!(
+            ours.is_subset(&theirs) || theirs.is_subset(&ours),
+            "{differences:?}"
+        );
+        assert!(
+            ours.len() > 200 && differences.len() <= 2,
+            "{differences:?}"
+        );
+    }
+}
+
+fn events(major: u32) -> BTreeSet<String> {
+    let path = format!(
+        "{}/src/postgres/layouts/{major}.json",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    let table: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let classes = table["wait_classes"].as_object().unwrap().values();
+    let of_class = |class: &Value| {
+        let name = |event: &Value| {
+            format!(
+                "{}:{}",
+                class["name"].as_str().unwrap(),
+                event.as_str().unwrap()
+            )
+        };
+        Vec::from_iter(class["events"].as_object().unwrap().values().map(name))
+    };
+    classes.flat_map(of_class).collect()
+}
