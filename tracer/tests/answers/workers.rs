@@ -22,7 +22,11 @@ fn one_worker_is_saturated_and_eight_are_not() {
     assert_eq!(one.evidence("worker-pool-saturated")["workers"], 1);
     assert!(
         one.summary("worker-pool-saturated")
-            .contains("io_workers=8")
+            .contains(if server.major() >= 19 {
+                "io_max_workers=8"
+            } else {
+                "io_workers=8"
+            })
     );
     one.assert_lacks("worker-handoff");
     assert_eq!(one.query("sum")["reads"]["in_flight_max"], 1);
