@@ -18,6 +18,8 @@ pub struct Settings {
     pub kernel: KernelLayout,
     /// Calls this long are reported one by one.
     pub slow_ns: u64,
+    /// Non-zero if every call is reported too.
+    pub lists_calls: u64,
     /// Past this many cells in the shared table, new ones fold into overflow rows.
     pub cell_budget: u64,
     /// The size of each CPU's own table.

@@ -23,10 +23,12 @@ pub enum Counter {
     MeasureDropped,
     /// An io_uring request could not be followed to its completion.
     RingRequestDropped,
+    /// The ring for single calls was full.
+    SingleCallDropped,
 }
 
 impl Counter {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::CellDropped,
         Self::TaskDropped,
         Self::EventDropped,
@@ -39,5 +41,6 @@ impl Counter {
         Self::OwnerUnreadable,
         Self::MeasureDropped,
         Self::RingRequestDropped,
+        Self::SingleCallDropped,
     ];
 }

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     charge::Charge,
-    file_class::FileId,
+    file_class::{FileClass, FileId},
     part::Part,
     task::{Call, Flag, RoleKey, TaskId},
 };
@@ -139,4 +139,22 @@ pub struct SlowCall {
     pub pid: u32,
     pub role: RoleKey,
     pub path: Path,
+}
+
+/// Any call, for a timeline. These too have a ring of their own.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct SingleCall {
+    pub charge: Charge,
+    pub started_ns: u64,
+    pub duration_ns: u64,
+    pub result: i64,
+    pub tid: u32,
+    /// The process whose latch it sets, or 0.
+    pub woken: u32,
+    pub role: RoleKey,
+    pub wait_event: u32,
+    pub syscall: u16,
+    pub file_class: FileClass,
+    pub padding: [u8; 5],
 }

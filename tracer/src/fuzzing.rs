@@ -82,6 +82,7 @@ pub fn capture(bytes: &[u8]) {
 pub(crate) fn records_of_log(bytes: &[u8]) -> Result<Vec<Record>> {
     let scope = Scope {
         slow_ns: Some(1_000_000),
+        most_events: Some(100),
         ..Scope::default()
     };
     let (options, mut records) = (

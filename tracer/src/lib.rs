@@ -16,6 +16,7 @@ mod recording;
 mod serving;
 mod source;
 mod units;
+mod watching;
 
 use std::{io::Write, process::ExitCode};
 

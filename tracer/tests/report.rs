@@ -4,7 +4,8 @@
 //! INSERTs, a checkpoint, a sleep of 1.1 s, and a second sleep that outlasts the trace. Format 2's
 //! has the scan and 200 INSERTs from four clients, with `--dsn`. Format 4's has seven connections in
 //! turn, traced with limits so low that it holds sums and retired processes. Format 5's has 7
-//! statements, a restart of the server, and 11 more. `arm64.pgstrace` is of PostgreSQL 15 on arm64.
+//! statements, a restart of the server, and 11 more. Format 6's has a small scan, with `--events`.
+//! `arm64.pgstrace` is of PostgreSQL 15 on arm64.
 
 use std::{
     fs,
@@ -104,6 +105,18 @@ fn for_a_capture_from_arm64_epoll_wait_means_epoll_pwait() {
         let output = check.args(["check", &path, assertion]).output().unwrap();
         assert_eq!(output.status.code(), Some(status), "{assertion}");
     }
+}
+
+#[test]
+fn a_capture_with_single_calls_opens_whole() {
+    let path = FIXTURE.replace("format-1", "format-6");
+    let lines = report(&[&path, "--events"]).output().unwrap().stdout;
+    let lines = String::from_utf8(lines).unwrap();
+    assert_eq!(
+        lines.lines().count() as u64,
+        calls(&json_of(&[&path])["totals"])
+    );
+    assert!(lines.contains("pread64(relation) = 8192"));
 }
 
 #[test]

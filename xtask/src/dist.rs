@@ -82,6 +82,13 @@ fn lay_out(shell: &Shell, program: &Path, prefix: &Path) -> Result<()> {
     )
     .quiet()
     .run()?;
+    let examples = [
+        "packaging/grafana-dashboard.json",
+        "packaging/prometheus-alerts.yml",
+    ];
+    cmd!(shell, "cp --parents {examples...} {documents}")
+        .quiet()
+        .run()?;
     let notice = shell.read_file("packaging/copyright")? + &libraries(shell)?;
     Ok(shell.write_file(documents.join("copyright"), notice)?)
 }

@@ -115,6 +115,8 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
         shell,
         &["pgbouncer", "libcap2-bin", "dpkg-dev", "man-db", "systemd"],
     )?;
+    // They open the HTML report, and have metrics scraped.
+    system::install_packages(shell, &["chromium", "prometheus"])?;
     let bindir = postgres::for_tests(shell)?.bindir;
     postgres::install_every_version(shell)?;
     kernel::install_for_guest(shell)?;

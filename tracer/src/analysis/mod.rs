@@ -6,6 +6,7 @@ pub mod check;
 pub mod diff;
 pub mod explain;
 pub mod findings;
+pub mod handoffs;
 pub mod notes;
 pub mod quantity;
 pub mod selection;

@@ -81,6 +81,16 @@ pub fn about(profile: &Profile) -> Vec<String> {
                 .into(),
         );
     }
+    let cut_calls = profile
+        .partial_calls
+        .iter()
+        .filter(|it| !it.call.is_resting())
+        .count();
+    if cut_calls > 0 && profile.header.scope.most_events.is_some() {
+        notes.push(format!(
+            "Calls that an edge of the trace cut, which the report lists and the timeline lacks: {cut_calls}."
+        ));
+    }
     // Where something is missing, that is the likelier cause.
     notes.extend(why_empty(profile).filter(|_| quality.is_complete()));
     notes
@@ -185,6 +195,15 @@ fn meaning(shortfall: Shortfall) -> Option<&'static str> {
         Shortfall::CallsOfUnlistedQueries => {
             "There were more distinct queries than --max-queries, so the later ones are not listed. \
              The totals include them. Their calls, summed under \"overflow\""
+        }
+        Shortfall::SingleCallsDropped => {
+            "Calls counted but lost from the timeline because they came too fast (raise --buffer)"
+        }
+        Shortfall::SingleCallsOmitted => {
+            "Calls counted but not in the timeline, which was full by then (raise --max-events)"
+        }
+        Shortfall::SingleCallsUntimed => {
+            "Calls counted but not in the timeline, which takes strace's -ttt and -T"
         }
         Shortfall::RequestsPipelined => {
             "Requests unattributed because they may hold several statements"

@@ -105,6 +105,7 @@ impl Selection {
         profile.accounts.retain(|_, rows| narrow(rows));
         (profile.processes).retain(|it| self.keeps_role(&it.process.role));
         (profile.slow_calls).retain(|it| self.keeps_role(&it.call.row.role));
+        (profile.events).retain(|it| self.keeps_role(&it.call.0.role));
         (profile.partial_calls).retain(|it| self.keeps_role(&it.call.row.role));
     }
 
@@ -149,6 +150,7 @@ fn narrow_to_query(profile: &mut Profile, typed: &str) {
     (profile.queries).retain(|query| in_order.next_if(|name| **name == query.name).is_some());
     profile.slow_calls.retain(|it| is_kept(&it.subject));
     profile.partial_calls.retain(|it| is_kept(&it.subject));
+    profile.events.retain(|it| is_kept(&it.subject));
     profile.accounts.clear();
     // A process's sums are not kept by query.
     profile.processes.clear();

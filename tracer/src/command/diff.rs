@@ -10,7 +10,7 @@ use crate::{
         selection::Selection,
     },
     capture,
-    output::{self, Format},
+    output::{self, DiffFormat},
 };
 
 #[derive(clap::Args)]
@@ -19,11 +19,11 @@ pub struct Arguments {
     #[arg(value_name = "CAPTURE", required = true, num_args = 2..)]
     captures: Vec<PathBuf>,
     #[arg(long, value_enum, default_value_t, help = "The comparison's format")]
-    format: Format,
+    format: DiffFormat,
     /// Compare only the query with this id, or those that contain this text
     #[arg(long, value_name = "TEXT_OR_ID", allow_hyphen_values = true)]
     query: Option<String>,
-    /// Show the N queries that changed most [default: 5 in text, and all in JSON]
+    /// Show the N queries that changed most [default: 5 in text, 20 in HTML, and all in JSON]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     top: Option<u32>,
 }

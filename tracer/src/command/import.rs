@@ -67,6 +67,8 @@ pub struct Arguments {
     #[arg(long)]
     raw_text: bool,
     #[command(flatten)]
+    events: values::Events,
+    #[command(flatten)]
     layout: Layout,
 }
 
@@ -81,7 +83,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         layout: arguments.layout,
         role: shown.pop(),
     };
-    let options = Options {
+    let mut options = Options {
         scope: values::scope(
             &arguments.syscalls,
             syscall_table::parse_foreign,
@@ -94,6 +96,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             .collect::<Result<_>>()?,
         summary_time: arguments.summary_time,
     };
+    options.scope.most_events = arguments.events.most(view.layout.format);
     let reads_input = arguments.logs.iter().any(|it| it.as_os_str() == "-");
     if reads_input && std::io::stdin().is_terminal() {
         output::progress("Paste strace's output, and end it with Ctrl-D.");

@@ -11,6 +11,7 @@ mod report;
 mod room;
 mod serve;
 mod source;
+mod top;
 mod trace;
 mod values;
 mod view;
@@ -39,6 +40,8 @@ pub enum Cli {
     Diff(diff::Arguments),
     /// Test assertions against a capture, for scripts and CI
     Check(check::Arguments),
+    /// Watch a running server on a live screen, or browse a capture there
+    Top(top::Arguments),
     /// Trace a server for as long as it runs, and serve metrics to Prometheus
     Serve(serve::Arguments),
     /// Run the investigations on a throwaway cluster, and print their answers
@@ -77,6 +80,7 @@ impl Cli {
             Self::Import(arguments) => import::run(arguments),
             Self::Diff(arguments) => diff::run(&arguments),
             Self::Check(arguments) => check::run(&arguments),
+            Self::Top(arguments) => top::run(&arguments),
             Self::Serve(arguments) => serve::run(&arguments),
             Self::Demo(arguments) => demo::run(&arguments),
             Self::Doctor(arguments) => doctor::run(&arguments),

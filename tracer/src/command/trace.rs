@@ -52,6 +52,8 @@ pub struct Arguments {
     /// Keep one example of each query as it was sent, literals and comments included
     #[arg(long)]
     raw_text: bool,
+    #[command(flatten)]
+    events: values::Events,
     /// Connect, to name tables and to compare with pg_stat_io. '' uses the PG* variables alone
     #[arg(long, value_name = "CONNINFO")]
     dsn: Option<String>,
@@ -94,6 +96,7 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
         arguments.slow,
         arguments.raw_text,
     )?;
+    scope.most_events = arguments.events.most(arguments.view.layout.format);
     let pids: Vec<_> = arguments.pid.iter().map(|&pid| HostPid(pid)).collect();
     let find = || discovery::choose(arguments.pgdata.as_deref(), &pids);
     let (choice, Target { cluster, backends }) = source::resolve(arguments.source, find)?;

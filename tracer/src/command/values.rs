@@ -4,7 +4,33 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 
-use crate::model::{record::Scope, syscall::Syscall};
+use crate::{
+    model::{record::Scope, syscall::Syscall},
+    output::Format,
+};
+
+#[derive(clap::Args)]
+pub struct Events {
+    /// Also keep every call, for `report --events` and --format perfetto
+    #[arg(long)]
+    events: bool,
+    /// Keep only the first N, to bound the memory and the capture
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 1_000_000,
+        requires = "events"
+    )]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    max_events: u64,
+}
+
+impl Events {
+    /// How many to keep. A timeline needs some, asked for or not.
+    pub fn most(&self, format: Format) -> Option<u64> {
+        (self.events || format == Format::Perfetto).then_some(self.max_events)
+    }
+}
 
 /// From `-e`, `--slow` and `--raw-text`.
 pub fn scope(

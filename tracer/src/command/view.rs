@@ -30,7 +30,7 @@ pub struct Layout {
     /// What ranks the queries
     #[arg(long, value_name = "KEY", value_enum, default_value_t)]
     pub sort: SortKey,
-    /// Show the first N queries, each in full [default: text lists 10 and details 3; JSON has all]
+    /// Show the first N queries, each in full [default: 3 in text, 20 in HTML, all in JSON]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub top: Option<u32>,
 }
@@ -44,11 +44,15 @@ impl View {
         }
     }
 
-    pub fn print(&self, profile: Profile) -> Result<()> {
-        let top = self.layout.top.map(|top| top as usize);
-        output::print(
-            &Report::of(profile, self.selection(), top),
-            self.layout.format,
+    pub fn report(&self, profile: Profile) -> Report {
+        Report::of(
+            profile,
+            self.selection(),
+            self.layout.top.map(|top| top as usize),
         )
+    }
+
+    pub fn print(&self, profile: Profile) -> Result<()> {
+        output::print(&self.report(profile), self.layout.format)
     }
 }

@@ -16,7 +16,7 @@ use crate::{
         selection::Selection,
     },
     model::profile::Profile,
-    output::{self, Format, progress},
+    output::{self, DiffFormat, progress},
     postgres::discovery,
     recording::{self, Ending, Plan, Signals, Workload},
     source::{Method, Options, ebpf::Limits},
@@ -58,7 +58,7 @@ impl Demo {
             };
             answers.push((answer::question(topic), answer::of(topic, &sides)));
             if sides.len() > 1 && announce("Side by side") {
-                output::print_diff(&Diff::of(sides), None, Format::Text)?;
+                output::print_diff(&Diff::of(sides), None, DiffFormat::Text)?;
             }
         }
         // They come last, where a terminal leaves the reader.

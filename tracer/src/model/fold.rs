@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    calls::{Calls, Rows, add_known, add_to, merge},
+    calls::{Calls, RowKey, Rows, add_known, add_to, merge},
     cost::Cost,
     grouping,
     measure::{Measure, Measures, RelationPath},
@@ -16,7 +16,7 @@ use super::{
     quality::{Instrument, Note, Quality, Shortfall, lost_events},
     record::{
         Account, Clock, DatabaseOid, Header, Owner, PartialCall, Process, ProcessId, Record,
-        Replies, Series, SlowCall, SlowTrip, Source, Statement, StatementId,
+        Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement, StatementId,
     },
     series_table::{Entry, SeriesTable},
     statistics::IoStatistics,
@@ -40,6 +40,7 @@ pub struct Fold {
     processes: Vec<ProcessCalls>,
     slow_calls: Vec<SlowCall>,
     partial_calls: Vec<PartialCall>,
+    events: Vec<(Owner, Rc<RowKey>, SingleCall)>,
     measures: HashMap<Owner, Measures>,
     slowest_trips: BTreeMap<StatementId, Vec<SlowTrip>>,
     ticks: Vec<Tick>,
@@ -124,6 +125,15 @@ impl Fold {
                     self.keep_slowest();
                 }
             }
+            Record::SingleCalls(calls) => {
+                for mut call in calls {
+                    let Some(Entry::Row(owner, row)) = stream.series.get(call.series) else {
+                        bail!("a series is undefined");
+                    };
+                    call.start_ns = call.start_ns.saturating_add(stream.delay_ns);
+                    self.events.push((*owner, row.clone(), call));
+                }
+            }
             Record::Partial(mut call) => {
                 stream.renumber(&mut call.owner, known)?;
                 self.partial_calls.push(call);
@@ -181,7 +191,7 @@ impl Fold {
         }
         if first.scope != header.scope {
             self.quality
-                .note("The captures were made with different -p, --slow or --raw-text.");
+                .note("The captures were made with different -p, --slow, --events or --raw-text.");
             first.scope.widen(&header.scope);
         }
         // A sum is unknown if any of its terms is.
@@ -310,6 +320,13 @@ impl Fold {
         let slow_calls = charge(self.slow_calls, |call| subject(call.owner));
         let partial_calls = charge(self.partial_calls, |call| subject(call.owner));
 
+        self.events.sort_by_key(|it| it.2.start_ns);
+        let events = self.events.into_iter().map(|(owner, row, call)| Charged {
+            subject: subject(owner),
+            call: (row, call),
+        });
+        let events = events.collect();
+
         let mut profile = Profile {
             header: self.header.context("it has no header")?,
             duration_ns: self.earlier_duration_ns,
@@ -319,6 +336,7 @@ impl Fold {
             processes: self.processes,
             slow_calls,
             partial_calls,
+            events,
             measures,
             ticks: self.ticks,
             relations: self.relations,

@@ -12,8 +12,8 @@ use super::{
     part::Part,
     quality::{Instrument, Quality, Shortfall},
     record::{
-        Account, Clock, DatabaseOid, Header, PartialCall, Process, QueryId, Replies, SlowCall,
-        SlowTrip, Source,
+        Account, Clock, DatabaseOid, Header, PartialCall, Process, QueryId, Replies, SingleCall,
+        SlowCall, SlowTrip, Source,
     },
     role::Role,
     statistics::IoStatistics,
@@ -33,6 +33,8 @@ pub struct Profile {
     pub processes: Vec<ProcessCalls>,
     pub slow_calls: Vec<Charged<SlowCall>>,
     pub partial_calls: Vec<Charged<PartialCall>>,
+    /// In the order in which they began. Empty without `--events`.
+    pub events: Vec<Charged<(Rc<RowKey>, SingleCall)>>,
     /// Of all queries and accounts together, files aside. No selection narrows it.
     pub measures: Measures,
     pub ticks: Vec<Tick>,

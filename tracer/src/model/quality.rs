@@ -34,6 +34,9 @@ pub enum Shortfall {
     RequestsPipelined,
     /// In the overflow account, but not at the expense of any query that is listed.
     CallsOfUnlistedQueries,
+    SingleCallsDropped,
+    SingleCallsOmitted,
+    SingleCallsUntimed,
 }
 
 /// A kind of measurement that a trace may have to do without.
@@ -82,6 +85,7 @@ impl Shortfall {
                 | Self::EventsDropped
                 | Self::ProbeRunsMissed
                 | Self::SlowCallsDropped
+                | Self::SingleCallsDropped
                 | Self::RingRequestsDropped
                 | Self::LinesDamaged
         )
@@ -132,9 +136,12 @@ impl Quality {
         self.count_of(shortfall) > 0
     }
 
-    /// Whether every call that was made is in the counts, which a dropped slow call still is.
+    /// Whether every call that was made is in the counts, as one that only a list lost is.
     pub fn has_every_call(&self) -> bool {
-        self.lost_events() == self.count_of(Shortfall::SlowCallsDropped)
+        self.lost_events()
+            == self
+                .count_of(Shortfall::SlowCallsDropped)
+                .saturating_add(self.count_of(Shortfall::SingleCallsDropped))
             && !self.notes.iter().any(|note| note.incomplete)
     }
 

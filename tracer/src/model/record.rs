@@ -47,6 +47,7 @@ pub enum Record {
     Retired(ProcessId, Vec<(SeriesId, SeriesId)>),
     /// The sum of all the intervals before it, which a reader can therefore skip.
     Sums(Sums),
+    SingleCalls(Vec<SingleCall>),
 }
 
 impl Record {
@@ -196,6 +197,9 @@ pub struct Scope {
     /// It is a log's, which does not say what processes it leaves out.
     #[serde(default)]
     pub imported: bool,
+    /// How many calls to list one by one. `None` without `--events`.
+    #[serde(default)]
+    pub most_events: Option<u64>,
 }
 
 impl Scope {
@@ -209,6 +213,8 @@ impl Scope {
         self.pids = both.map(|(ours, theirs)| [ours, theirs].concat());
         self.slow_ns = self.slow_ns.into_iter().chain(other.slow_ns).min();
         self.raw_text |= other.raw_text;
+        // A timeline of some captures would read as that of all.
+        self.most_events = self.most_events.min(other.most_events);
         self.imported |= other.imported;
     }
 
@@ -363,6 +369,19 @@ pub struct SlowCall {
     pub row: RowKey,
     pub file: Option<String>,
     pub result: i64,
+}
+
+/// One call of a timeline.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SingleCall {
+    /// The row that counts it.
+    pub series: SeriesId,
+    pub pid: Option<Pid>,
+    pub start_ns: i64,
+    pub duration_ns: u64,
+    pub result: i64,
+    /// The process whose latch it sets.
+    pub woken: Option<Pid>,
 }
 
 /// A call that an edge of the trace cut. It is in no count or histogram.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{calls::Calls, measure::Measure};
+use super::{calls::Calls, heat::Heat, measure::Measure};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Storage {
@@ -47,7 +47,7 @@ pub struct DiskOperations {
     pub relation_reads: Vec<Option<u64>>,
 }
 
-/// One interval, as far as rates need it.
+/// One interval, as far as rates and heat maps need it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tick {
     pub duration_ns: u64,
@@ -56,6 +56,9 @@ pub struct Tick {
     /// Time in reads and prefetches of relations, summed over processes.
     pub fetch_ns: u64,
     pub disks: DiskOperations,
+    /// `None` where the sums of an earlier format stand for the interval.
+    #[serde(default)]
+    pub heat: Option<Heat>,
 }
 
 impl Tick {
@@ -70,6 +73,7 @@ impl Tick {
             wal_syncs: self.wal_syncs.saturating_add(next.wal_syncs),
             wal_sync_ns: self.wal_sync_ns.saturating_add(next.wal_sync_ns),
             fetch_ns: self.fetch_ns.saturating_add(next.fetch_ns),
+            heat: self.heat.zip(next.heat).map(|it| it.0.plus(&it.1)),
             disks: DiskOperations {
                 wal_writes: sum(self.disks.wal_writes, next.disks.wal_writes),
                 relation_reads: reads.map(|it| sum(it.0, it.1)).collect(),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     calls::Calls,
+    heat::Heat,
     quality::Shortfall,
     record::{Interval, Replies, SeriesId},
     series_table::{Entry, SeriesTable},
@@ -36,15 +37,22 @@ impl Sums {
             ..Tick::default()
         };
         self.duration_ns = interval.end_ns;
-        let mut syscalls = 0u64;
+        let (mut syscalls, mut heat) = (0u64, Heat::default());
         for (id, calls) in &interval.calls {
             self.of(*id)?.add(calls);
             match series.get(*id) {
-                Some(Entry::Row(..)) => syscalls = syscalls.saturating_add(calls.count),
-                Some(Entry::Measure(_, measure)) => tick.add(measure, calls),
+                Some(Entry::Row(_, row)) => {
+                    syscalls = syscalls.saturating_add(calls.count);
+                    heat.add_row(row);
+                }
+                Some(Entry::Measure(_, measure)) => {
+                    tick.add(measure, calls);
+                    heat.add_measure(measure, calls);
+                }
                 _ => {}
             }
         }
+        tick.heat = Some(heat);
         if self.ticks.len() >= MOST_TICKS {
             let pairs = self.ticks.chunks(2);
             self.ticks = pairs

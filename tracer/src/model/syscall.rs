@@ -38,6 +38,15 @@ const WRITES: &str = "write pwrite64 writev pwritev pwritev2 send sendto sendmsg
 const POLLS: &str = "epoll_wait epoll_pwait epoll_pwait2 poll ppoll select pselect6";
 
 impl Syscall {
+    /// What a live view shows a process to be in while it computes. No capture holds it.
+    pub fn none() -> Self {
+        Self(String::new())
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The syscall that the C function of this name makes there.
     #[must_use]
     pub fn on(&self, architecture: Architecture) -> Self {

@@ -1,15 +1,18 @@
 //! Shows a profile. Reports go to standard output, and progress to standard error.
 
 pub mod escape;
+mod html;
 mod json;
+mod perfetto;
 pub mod progress_bar;
 pub mod prometheus;
 pub mod status_line;
 mod text;
+pub mod tui;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::{
     analysis::{answers::Answers, check::Outcome, diff::Diff, notes, selection::Selection},
@@ -21,6 +24,19 @@ pub enum Format {
     #[default]
     Text,
     Json,
+    /// One file, to open in a browser or attach to a ticket
+    Html,
+    /// The timeline of --events, for ui.perfetto.dev
+    Perfetto,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum DiffFormat {
+    #[default]
+    Text,
+    Json,
+    /// One file, to open in a browser or attach to a ticket
+    Html,
 }
 
 pub struct Report {
@@ -52,8 +68,15 @@ impl Report {
 }
 
 #[cfg(any(test, feature = "fuzzing"))]
-pub fn in_every_format(report: &Report, diff: &Diff) -> [String; 4] {
+pub fn in_every_format(report: &Report, diff: &Diff) -> [String; 8] {
+    let (mut timeline, mut lines) = (Vec::new(), Vec::new());
+    perfetto::write(&mut timeline, report).expect("memory");
+    text::events::write(&mut lines, report).expect("memory");
     [
+        String::from_utf8(timeline).expect("text"),
+        String::from_utf8(lines).expect("text"),
+        html::report(report),
+        html::diff(diff, None),
         text::render(report),
         text::diff::render(diff, None),
         serde_json::to_string(&json::document(report)).expect("JSON"),
@@ -65,13 +88,31 @@ pub fn print(report: &Report, format: Format) -> Result<()> {
     match format {
         Format::Text => print_text(&text::render(report)),
         Format::Json => print_json(&json::document(report)),
+        Format::Html => print_with(|out| out.write_all(html::report(report).as_bytes())),
+        Format::Perfetto => {
+            require_events(report).and_then(|()| print_with(|out| perfetto::write(out, report)))
+        }
     }
 }
 
-pub fn print_diff(diff: &Diff, top: Option<usize>, format: Format) -> Result<()> {
+pub fn print_events(report: &Report) -> Result<()> {
+    require_events(report)?;
+    print_with(|out| text::events::write(out, report))
+}
+
+fn require_events(report: &Report) -> Result<()> {
+    ensure!(
+        report.profile.header.scope.most_events.is_some(),
+        "a timeline takes single calls, which only `pgstrace trace --events` and `pgstrace import --events` keep"
+    );
+    Ok(())
+}
+
+pub fn print_diff(diff: &Diff, top: Option<usize>, format: DiffFormat) -> Result<()> {
     match format {
-        Format::Text => print_text(&text::diff::render(diff, top)),
-        Format::Json => print_json(&json::diff::document(diff, top)),
+        DiffFormat::Text => print_text(&text::diff::render(diff, top)),
+        DiffFormat::Json => print_json(&json::diff::document(diff, top)),
+        DiffFormat::Html => print_with(|out| out.write_all(html::diff(diff, top).as_bytes())),
     }
 }
 
@@ -95,13 +136,15 @@ pub fn print_text(text: &str) -> Result<()> {
 }
 
 fn print_json(document: &impl serde::Serialize) -> Result<()> {
+    print_with(|out| {
+        serde_json::to_writer(&mut *out, document)?;
+        writeln!(out)
+    })
+}
+
+fn print_with(write: impl FnOnce(&mut BufWriter<StdoutLock<'_>>) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    let written = serde_json::to_writer(&mut out, document).map_err(io::Error::from);
-    finish(
-        written
-            .and_then(|()| writeln!(out))
-            .and_then(|()| out.flush()),
-    )
+    finish(write(&mut out).and_then(|()| out.flush()))
 }
 
 fn finish(written: io::Result<()>) -> Result<()> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::meter::Meter;
 use crate::{
     host::clock,
-    model::{quality::Note, record::Record},
+    model::{ongoing::Ongoing, quality::Note, record::Record},
     output,
     postgres::{
         discovery::Cluster,
@@ -62,6 +62,8 @@ pub struct Follower {
     method: Method,
     options: Options,
     notes: u32,
+    /// Tells the user at once what the notes will say.
+    pub say: fn(&str),
     /// Why a restarted server is not traced yet, and when to try again.
     obstacle: Option<(anyhow::Error, Instant)>,
 }
@@ -82,6 +84,7 @@ impl Follower {
                 ..options
             },
             notes: 0,
+            say: output::progress,
             obstacle: None,
         })
     }
@@ -100,11 +103,16 @@ impl Follower {
         self.run.tracer.has_nothing_left() && !may_come_back
     }
 
-    pub fn poll(&mut self) -> Result<Vec<Record>> {
+    fn poll_run(&mut self) -> Result<Vec<Record>> {
         let mut records = self.run.tracer.poll()?;
         if records.iter().any(|it| matches!(it, Record::Interval(_))) {
             records.push(self.run.meter.read(&*self.run.tracer));
         }
+        Ok(records)
+    }
+
+    pub fn poll(&mut self) -> Result<Vec<Record>> {
+        let mut records = self.poll_run()?;
         records.extend(self.incident());
         let is_due = self
             .obstacle
@@ -114,6 +122,12 @@ impl Follower {
             records.extend(self.move_to(cluster)?);
         }
         Ok(records)
+    }
+
+    /// Also returns the records that define their owners.
+    pub fn ongoing(&mut self) -> Result<(Vec<Record>, Vec<Ongoing>)> {
+        let calls = self.run.tracer.ongoing()?;
+        Ok((self.poll_run()?, calls))
     }
 
     /// It leaves the last stream open.
@@ -166,7 +180,7 @@ impl Follower {
                 };
                 let was_said = self.obstacle.as_ref().is_some_and(|it| !it.0.is::<NotUp>());
                 if !(error.is::<NotUp>() || was_said) {
-                    output::progress(&format!("{NOT_TRACED}: {error:#}"));
+                    (self.say)(&format!("{NOT_TRACED}: {error:#}"));
                 }
                 self.obstacle = Some((error, Instant::now() + pause));
                 return Ok(Vec::new());
@@ -187,7 +201,7 @@ impl Follower {
     }
 
     fn note(&mut self, mut text: String, incomplete: bool) -> Record {
-        output::progress(&text);
+        (self.say)(&text);
         self.notes = self.notes.saturating_add(1);
         if self.notes > MOST_NOTES {
             text = match incomplete {

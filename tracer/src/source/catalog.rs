@@ -12,8 +12,8 @@ use crate::model::{
     measure::{Measure, RelationPath},
     quality::Shortfall,
     record::{
-        Account, DatabaseOid, Interval, Owner, Process, ProcessId, QueryId, Record, Replies,
-        Series, SeriesId, SlowCall, SlowTrip, Statement, StatementId,
+        Account, DatabaseOid, Interval, Owner, Process, ProcessId, QueryId, Record, Replies, Scope,
+        Series, SeriesId, SingleCall, SlowCall, SlowTrip, Statement, StatementId,
     },
     role::Role,
     storage::DiskOperations,
@@ -24,6 +24,7 @@ use crate::model::{
 const MOST_STATEMENTS: usize = 200_000;
 const MOST_TEXT_BYTES: usize = 64 << 20;
 const MOST_SLOW_CALLS_PER_INTERVAL: usize = 1_000;
+const SINGLE_CALLS_PER_RECORD: usize = 50_000;
 /// Past this many series, a query's further files are summed as one.
 const MOST_SERIES_FOR_FILES: usize = 200_000;
 
@@ -65,6 +66,9 @@ pub struct Catalog {
     replies: FxHashMap<StatementId, Replies>,
     shortfalls: BTreeMap<Shortfall, u64>,
     slow_calls: Vec<SlowCall>,
+    single_calls: Vec<SingleCall>,
+    /// In all intervals together.
+    calls_listed: u64,
     /// How long each statement's slowest round trips took, shortest first.
     slowest_trips: FxHashMap<StatementId, [Option<u64>; SLOWEST_TRIPS]>,
 }
@@ -264,6 +268,15 @@ impl Catalog {
         }
     }
 
+    pub fn add_single_call(&mut self, call: SingleCall, scope: &Scope) {
+        if Some(self.calls_listed) < scope.most_events {
+            self.calls_listed += 1;
+            self.single_calls.push(call);
+        } else {
+            self.add_shortfall(Shortfall::SingleCallsOmitted, 1);
+        }
+    }
+
     fn keep_slowest(&mut self) {
         let omitted = keep_slowest(&mut self.slow_calls, MOST_SLOW_CALLS_PER_INTERVAL);
         self.add_shortfall(Shortfall::SlowCallsOmitted, omitted);
@@ -273,6 +286,9 @@ impl Catalog {
         self.keep_slowest();
         self.records
             .extend(self.slow_calls.drain(..).map(Record::Slow));
+        let listed = self.single_calls.chunks(SINGLE_CALLS_PER_RECORD);
+        (self.records).extend(listed.map(|it| Record::SingleCalls(it.to_vec())));
+        self.single_calls = Vec::new();
         // In this order, a reader passes through its sums once.
         self.calls.sort_by_cached_key(|it| it.0);
         (self.calls.iter()).for_each(|it| self.places[it.0.0 as usize] = None);

@@ -12,6 +12,7 @@ use crate::{
     host::process::HostPid,
     model::{
         cost::Cost,
+        ongoing::Ongoing,
         record::{Record, Scope, ServerInfo},
         role::Role,
     },
@@ -83,6 +84,10 @@ pub trait Tracing {
     fn cost(&self) -> Cost;
     /// Call it many times a second.
     fn poll(&mut self) -> Result<Vec<Record>>;
+    /// What has been going on for a while, and so is in no interval yet. `poll` defines its owners.
+    fn ongoing(&mut self) -> Result<Vec<Ongoing>> {
+        Ok(Vec::new())
+    }
     fn finish(self: Box<Self>) -> Result<Vec<Record>>;
 }
 

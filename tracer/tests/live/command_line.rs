@@ -4,9 +4,7 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{
-    PGSTRACE, Report, Server, Trace, pgstrace, refused, succeed, text, wait_until,
-};
+use crate::support::{PGSTRACE, Report, Server, Terminal, Trace, pgstrace, refused, succeed, text};
 
 #[test]
 fn no_server() {
@@ -134,28 +132,17 @@ fn an_empty_trace_says_why() {
 #[test]
 fn a_terminal_gets_a_status_line_below_the_commands_output() {
     let server = Server::new(&[]);
-    let tmux = |arguments: &[&str]| {
-        let mut command = Command::new("tmux");
-        command
-            .args(["-f", "/dev/null", "-S"])
-            .arg(server.home().join("tmux"));
-        succeed(command.env_remove("SUDO_UID").args(arguments))
-    };
     let directory = server.data_directory();
     let script = format!(
-        "{PGSTRACE} trace -d 2m -D {} -- sh -c 'seq 100; read line'; sleep 120",
+        "{PGSTRACE} trace -d 2m -D {} -- sh -c 'seq 100; read line'",
         directory.display()
     );
-    tmux(&["new-session", "-d", "-x", "100", "-y", "50", &script]);
-    let screen = || tmux(&["capture-pane", "-p"]);
-    wait_until("the status line is live", || {
-        screen().contains(" lost | Ctrl-C")
-    });
-    let during = screen();
-    tmux(&["send-keys", "Enter"]);
-    wait_until("the report is printed", || screen().contains("Quality"));
-    let after = screen();
-    tmux(&["kill-server"]);
+    let terminal = Terminal::run(&script, (100, 50));
+    terminal.shows(&[" lost | Ctrl-C"]);
+    let during = terminal.screen();
+    terminal.press(&["Enter"]);
+    terminal.shows(&["Quality"]);
+    let after = terminal.screen();
 
     assert!(
         during.lines().last().unwrap().starts_with("tracing "),

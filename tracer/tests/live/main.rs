@@ -8,6 +8,7 @@ mod command_line;
 mod cost;
 mod demo;
 mod files;
+mod fleet;
 mod identities;
 mod latency;
 mod long_traces;
@@ -20,3 +21,5 @@ mod strace_attaching;
 mod strace_counts;
 #[path = "../support/mod.rs"]
 mod support;
+mod timeline;
+mod top;

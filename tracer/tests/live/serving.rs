@@ -158,7 +158,7 @@ fn it_answers_despite_idle_clients_and_ends_at_a_signal() {
             service
                 .request(method, path)
                 .0
-                .starts_with(&format!("HTTP/1.1 {status}"))
+                .starts_with(&format!("HTTP/1.0 {status}"))
         );
     }
     let mut second = pgstrace();

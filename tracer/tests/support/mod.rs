@@ -6,6 +6,7 @@
 mod report;
 mod server;
 mod service;
+mod terminal;
 mod trace;
 mod volume;
 mod wire;
@@ -17,7 +18,8 @@ use std::{
 
 pub use report::{Report, Rows};
 pub use server::{Server, Session, debians, installation, of_major};
-pub use service::{Samples, Service};
+pub use service::{Samples, Service, request};
+pub use terminal::Terminal;
 pub use trace::Trace;
 pub use volume::{IopsCap, Volume};
 pub use wire::{Message, Wire};

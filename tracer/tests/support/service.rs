@@ -68,11 +68,7 @@ impl Service {
 
     /// Returns the head and the body.
     pub fn request(&self, method: &str, path: &str) -> (String, String) {
-        let (mut stream, mut reply) = (TcpStream::connect(&self.address).unwrap(), String::new());
-        write!(stream, "{method} {path} HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
-        stream.read_to_string(&mut reply).unwrap();
-        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
-        (head.into(), body.into())
+        request(&self.address, method, path)
     }
 
     /// Checks that no counter has fallen since the last scrape that had it.
@@ -115,4 +111,13 @@ impl Service {
         );
         samples
     }
+}
+
+/// Returns the head and the body.
+pub fn request(address: &str, method: &str, path: &str) -> (String, String) {
+    let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+    write!(stream, "{method} {path} HTTP/1.0\r\nHost: test\r\n\r\n").unwrap();
+    stream.read_to_string(&mut reply).unwrap();
+    let (head, body) = reply.split_once("\r\n\r\n").unwrap();
+    (head.into(), body.into())
 }

@@ -149,6 +149,9 @@ pub static EVENTS: RingBuf = RingBuf::with_byte_size(1, 0);
 #[map]
 pub static SLOW_CALLS: RingBuf = RingBuf::with_byte_size(1, 0);
 
+#[map]
+pub static SINGLE_CALLS: RingBuf = RingBuf::with_byte_size(1, 0);
+
 /// User space polls the rings, so a backend never pays for waking it.
 pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
 

@@ -1,4 +1,4 @@
-//! Sums finished calls and measures into cells, and reports the slow calls singly.
+//! Sums finished calls and measures into cells, and reports singly those that were asked for.
 
 use bytemuck::Zeroable;
 use pgstrace_ebpf::{
@@ -7,15 +7,15 @@ use pgstrace_ebpf::{
     charge::Charge,
     config::{Phase, Server, SyscallTraits},
     counter::Counter,
-    event::SlowCall,
+    event::{SingleCall, SlowCall},
     measure::MeasureId,
     task::{Task, TaskKind},
 };
 
 use crate::{
     cells, files,
-    maps::{self, QUIETLY, SLOW_CALLS, count, setting},
-    reads,
+    maps::{self, QUIETLY, SINGLE_CALLS, SLOW_CALLS, count, setting},
+    reads, wakeup,
 };
 
 /// Results from -1 down to this are error numbers.
@@ -67,6 +67,9 @@ pub fn call(task: &Task, server: &Server, result: i64) {
         add(server, key, &cell);
     }
 
+    if setting(|s| &s.lists_calls) != 0 {
+        report(task, duration_ns, result);
+    }
     if duration_ns >= setting(|s| &s.slow_ns) {
         report_slow(task, server, duration_ns, result);
     }
@@ -130,6 +133,31 @@ fn add(server: &Server, key: CellKey, addend: &Cell) {
     if cells::add(server, key, addend).is_none() {
         count(Counter::CellDropped);
     }
+}
+
+#[inline(always)]
+fn report(task: &Task, duration_ns: u64, result: i64) {
+    let Some(mut entry) = SINGLE_CALLS.reserve::<SingleCall>(0) else {
+        count(Counter::SingleCallDropped);
+        return;
+    };
+    // SAFETY: the ring's memory is initialised, and every bit pattern is a `SingleCall`.
+    let (event, call) = (unsafe { entry.assume_init_mut() }, &task.call);
+    event.charge = call.charge;
+    event.started_ns = call.started_ns;
+    event.duration_ns = duration_ns;
+    event.result = result;
+    event.tid = task.id.tid();
+    event.woken = if wakeup::sets_latch(call) {
+        call.arguments[0] as u32
+    } else {
+        0
+    };
+    event.role = task.role;
+    event.wait_event = call.wait_event;
+    event.syscall = call.syscall;
+    event.file_class = call.file_class;
+    entry.submit(QUIETLY);
 }
 
 #[inline(always)]

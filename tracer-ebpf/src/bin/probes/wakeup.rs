@@ -4,7 +4,7 @@ use pgstrace_ebpf::{
     config::{Server, SyscallTraits},
     measure::MeasureId,
     part::Part,
-    task::{Flag, Lane, RoleKey, Task},
+    task::{Call, Flag, Lane, RoleKey, Task},
 };
 
 use crate::{tally, tasks};
@@ -13,10 +13,15 @@ use crate::{tally, tasks};
 const SIGURG: u32 = 23;
 
 #[inline(always)]
+pub fn sets_latch(call: &Call) -> bool {
+    call.is(SyscallTraits::SIGNALS) && call.arguments[1] as u32 == SIGURG
+}
+
+#[inline(always)]
 pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
     if task.call.is(SyscallTraits::POLLS) {
         task.waker.signalled_ns = 0;
-    } else if task.call.is(SyscallTraits::SIGNALS) && task.call.arguments[1] as u32 == SIGURG {
+    } else if sets_latch(&task.call) {
         let sleeper = tasks::with_id(task.call.arguments[0] as u32)?;
         let is_worker = sleeper.role == RoleKey(server.layout.type_io_worker);
         task.call.detail.wakes_worker = Flag::new(is_worker);

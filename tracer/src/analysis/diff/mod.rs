@@ -6,7 +6,10 @@ use std::{cmp::Ordering, collections::BTreeSet, rc::Rc, slice};
 
 use super::{
     answers::Answers,
-    explain::reads::{Reads, blocks_as_size},
+    explain::{
+        latencies::Latencies,
+        reads::{Reads, blocks_as_size},
+    },
     notes,
     quantity::{Events, Metric, Quantity, Sample, Unit},
     selection::Selection,
@@ -54,6 +57,8 @@ pub struct Compared {
     pub settings: Vec<Setting>,
     /// Sums are divided by the round trips.
     pub lines: Vec<Line>,
+    /// For histograms. `None` where a side lacks the query.
+    pub latencies: Vec<Option<Latencies>>,
 }
 
 pub struct Line {
@@ -286,6 +291,9 @@ fn compare(profiles: &[&Profile], group: &[Option<&Query>]) -> Option<Compared> 
             .collect(),
         change_ns,
         settings: differing(&settings),
+        latencies: sides()
+            .map(|it| Some(Latencies::of(it?.0, it?.1)))
+            .collect(),
         lines,
     })
 }

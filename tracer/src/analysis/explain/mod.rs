@@ -5,6 +5,7 @@
 pub mod budget;
 pub mod commits;
 pub mod files;
+pub mod latencies;
 pub mod prefetch;
 pub mod reads;
 pub mod statistics;

@@ -157,6 +157,7 @@ pub fn document(report: &Report) -> Document<'_> {
             "syscalls": header.scope.syscalls,
             "pids": header.scope.pids,
             "slow_ns": header.scope.slow_ns,
+            "max_events": header.scope.most_events,
             "raw_text": header.scope.raw_text,
             "imported": header.scope.imported,
         }),

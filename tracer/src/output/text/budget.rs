@@ -19,7 +19,7 @@ use crate::{
     units,
 };
 
-const LONGEST_BAR: f64 = 40.0;
+const LONGEST_BAR: usize = 40;
 
 /// How many parts a one-line budget names.
 const PARTS_IN_A_LINE: usize = 3;
@@ -79,11 +79,12 @@ fn write_parts(page: &mut Page, budget: &Budget, round_trips: u64) {
         ("share", Align::Right),
         ("", Align::Left),
     ]);
+    let longest_bar = page.scale(LONGEST_BAR) as f64;
     let mut row = |name: &str, time_ns: u64, with_bar: bool| {
         let share = ratio(time_ns, budget.wall_ns).unwrap_or(0.0);
         let per_trip = (round_trips > 1).then(|| units::duration(time_ns / round_trips));
         let length = if with_bar {
-            (share * LONGEST_BAR).round()
+            (share * longest_bar).round()
         } else {
             0.0
         };

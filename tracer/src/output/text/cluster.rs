@@ -25,7 +25,7 @@ pub fn write(page: &mut Page, report: &Report) {
     }
 }
 
-fn write_wal(page: &mut Page, profile: &Profile, wal: &Wal) {
+pub fn write_wal(page: &mut Page, profile: &Profile, wal: &Wal) {
     page.heading(match profile.header.scope.pids {
         None if profile.header.scope.imported => "WAL SYNCS in the log",
         None => "WAL SYNCS of the whole cluster",

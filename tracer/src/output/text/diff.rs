@@ -107,21 +107,24 @@ fn write_totals(page: &mut Page, totals: &[Line]) {
     }
 }
 
-fn letter(index: usize) -> String {
+pub fn letter(index: usize) -> String {
     ('A'..='Z')
         .nth(index)
         .map_or_else(|| (index + 1).to_string(), String::from)
 }
 
-struct Row {
-    name: String,
-    cells: Vec<String>,
-    change: String,
+pub struct Row {
+    pub name: String,
+    pub cells: Vec<String>,
+    /// What the cells show, where that is a number.
+    pub values: Vec<Option<f64>>,
+    pub change: String,
 }
 
-fn setting_row(setting: &Setting) -> Row {
+pub fn setting_row(setting: &Setting) -> Row {
     Row {
         name: setting.name.clone(),
+        values: Vec::new(),
         cells: setting
             .values
             .iter()
@@ -131,7 +134,7 @@ fn setting_row(setting: &Setting) -> Row {
     }
 }
 
-fn line_row(line: &Line) -> Row {
+pub fn line_row(line: &Line) -> Row {
     let unit = line.quantity.unit();
     let name = match &line.quantity {
         Quantity::Budget(None) => "wall time".into(),
@@ -157,6 +160,7 @@ fn line_row(line: &Line) -> Row {
     Row {
         name,
         cells: cells.collect(),
+        values: line.values.clone(),
         change,
     }
 }
@@ -164,6 +168,15 @@ fn line_row(line: &Line) -> Row {
 fn write_query(page: &mut Page, diff: &Diff, query: &Compared, rank: u64) {
     page.blank();
     page.paragraph(BOLD, &format!("#{rank} "), &label(&query.name), 3);
+    for remark in remarks(diff, query) {
+        page.paragraph(PLAIN, "  ", &remark, 2);
+    }
+    write_table(page, "per round trip", query_rows(diff, query));
+}
+
+/// Why some captures have no figures for it.
+pub fn remarks(diff: &Diff, query: &Compared) -> Vec<String> {
+    let mut remarks = Vec::new();
     let mut sides = diff.sides.iter().zip(&query.present);
     let may_be_unlisted = sides.any(|(Side { profile, .. }, &is_in)| {
         !is_in && (profile.quality.overflowed || !profile.header.has(Instrument::Queries))
@@ -183,11 +196,20 @@ fn write_query(page: &mut Page, diff: &Diff, query: &Compared, rank: u64) {
         let sides = flags.iter().enumerate().filter(|it| *it.1 == wanted);
         let sides: Vec<_> = sides.map(|it| letter(it.0)).collect();
         if !sides.is_empty() {
-            page.paragraph(PLAIN, "  ", &format!("{remark} {}.", sides.join(", ")), 2);
+            remarks.push(format!("{remark} {}.", sides.join(", ")));
         }
     }
+    remarks
+}
+
+pub fn query_rows(diff: &Diff, query: &Compared) -> Vec<Row> {
     let mut rows = vec![Row {
         name: "(round trips)".into(),
+        values: query
+            .round_trips
+            .iter()
+            .map(|it| Some((*it)? as f64))
+            .collect(),
         cells: query
             .round_trips
             .iter()
@@ -208,7 +230,7 @@ fn write_query(page: &mut Page, diff: &Diff, query: &Compared, rank: u64) {
             .chain(syscalls.into_iter().take(SYSCALL_LINES))
             .map(line_row),
     );
-    write_table(page, "per round trip", rows);
+    rows
 }
 
 fn write_table(page: &mut Page, corner: &str, rows: Vec<Row>) {

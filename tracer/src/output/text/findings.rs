@@ -56,7 +56,7 @@ pub fn write_list(page: &mut Page, profile: &Profile, answers: &Answers, most: u
 }
 
 /// With no finding, the reader still wants to know where the time went.
-fn instead(profile: &Profile) -> String {
+pub fn instead(profile: &Profile) -> String {
     let Some(first) = profile.queries.first() else {
         return match profile.quality.unattributed_calls {
             0 => "None, as there is no query to judge.".into(),

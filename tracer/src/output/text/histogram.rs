@@ -14,7 +14,7 @@ use crate::{
 /// With fewer, a histogram has no shape.
 pub const FEWEST_CALLS: u64 = 5;
 
-const LONGEST_BAR: u64 = 50;
+const LONGEST_BAR: usize = 50;
 
 /// A longer run of empty bars is shown as one line.
 const MOST_EMPTY_BARS: u32 = 2;
@@ -42,7 +42,7 @@ pub fn write(page: &mut Page, title: &str, latency: &Latency) {
     let draw = |page: &mut Page, power: u32, count: u64| {
         let from = units::duration(1 << power);
         let to = units::duration((1u64 << power).saturating_mul(2));
-        let length = (u128::from(count) * u128::from(LONGEST_BAR)).div_ceil(tallest.into());
+        let length = (u128::from(count) * page.scale(LONGEST_BAR) as u128).div_ceil(tallest.into());
         let (count, bar) = (units::count(count), "#".repeat(length as usize));
         page.line(
             PLAIN,

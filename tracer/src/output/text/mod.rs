@@ -6,18 +6,26 @@ mod cluster;
 mod commits;
 pub mod diff;
 pub mod doctor;
+pub mod events;
+pub mod excerpts;
 mod findings;
 mod histogram;
 mod moment;
 mod outside;
 mod overview;
-mod page;
+pub mod page;
 mod queries;
 mod reads;
 mod rows;
 mod single_calls;
 
 use self::page::{BOLD, PLAIN, Page};
+pub use self::{
+    findings::instead as without_findings,
+    outside::name as account,
+    queries::{bytes_read, facts, label},
+    single_calls::label as subject,
+};
 use super::Report;
 
 pub fn render(report: &Report) -> String {

@@ -33,6 +33,13 @@ const COMMIT_SETTINGS: [&str; 4] = [
 ];
 
 pub fn write(page: &mut Page, report: &Report) {
+    write_facts(page, report);
+    for note in &report.notes {
+        write_note(page, "Note     ", note);
+    }
+}
+
+pub fn write_facts(page: &mut Page, report: &Report) {
     let profile = &report.profile;
     let (server, quality) = (&profile.header.server, &profile.quality);
     let port = server.port.map(|port| format!(", port {port}"));
@@ -69,9 +76,6 @@ pub fn write(page: &mut Page, report: &Report) {
         &summary,
         LINES,
     );
-    for note in &report.notes {
-        write_note(page, "Note     ", note);
-    }
 }
 
 /// A note's later lines, such as a command to paste, stand alone.

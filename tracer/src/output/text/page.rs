@@ -5,35 +5,64 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::output::escape;
 
-pub const WIDTH: usize = 100;
+const WIDTH: usize = 100;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 
-#[derive(Default)]
-pub struct Page(String);
+/// Below this, labels would leave no room for their text.
+const NARROWEST: usize = 40;
+
+pub struct Page {
+    width: usize,
+    lines: Vec<(Style, String)>,
+}
+
+impl Default for Page {
+    fn default() -> Self {
+        Self::of_width(WIDTH)
+    }
+}
 
 impl Page {
+    pub fn of_width(width: usize) -> Self {
+        let (width, lines) = (width.max(NARROWEST), Vec::new());
+        Self { width, lines }
+    }
+
+    /// A length that is meant for the report's own width, shortened to suit a narrower page.
+    pub fn scale(&self, length: usize) -> usize {
+        length
+            .saturating_sub(WIDTH.saturating_sub(self.width))
+            .max(length / 4)
+    }
+
+    pub fn into_lines(self) -> Vec<(Style, String)> {
+        self.lines
+    }
+
     pub fn into_text(self) -> String {
-        self.0
+        let lines = self.lines.iter();
+        lines
+            .map(|(style, text)| format!("{style}{text}{style:#}\n"))
+            .collect()
     }
 
     pub fn blank(&mut self) {
-        self.0.push('\n');
+        self.lines.push((PLAIN, String::new()));
     }
 
     /// One line, cut to fit.
     pub fn line(&mut self, style: Style, text: &str) {
-        let text = fit(escape::line(text).trim_end(), WIDTH);
-        self.0.push_str(&format!("{style}{text}{style:#}\n"));
+        self.lines
+            .push((style, fit(escape::line(text).trim_end(), self.width)));
     }
 
     /// One line, whole however long, since it is to be pasted.
     pub fn command(&mut self, text: &str) {
-        self.0
-            .push_str(&format!("{BOLD}{}{BOLD:#}\n", escape::line(text)));
+        self.lines.push((BOLD, escape::line(text)));
     }
 
     pub fn heading(&mut self, title: &str) {
@@ -48,7 +77,7 @@ impl Page {
 
     /// Wraps text after a label, indenting further lines under it, for at most `most_lines`.
     pub fn paragraph(&mut self, style: Style, label: &str, text: &str, most_lines: usize) {
-        let room = WIDTH - label.len();
+        let room = self.width - label.len();
         let text = escape::line(text);
         let mut rest = text.as_str();
         let mut label = label.to_owned();
@@ -140,12 +169,12 @@ impl Table {
         };
         let shrinkable = |index: &usize| self.columns[*index].1 == Align::Shrink;
         let ends_in_text = shrinkable(&(widths.len() - 1));
-        let gap = if ends_in_text || total(&widths, 2) <= WIDTH {
+        let gap = if ends_in_text || total(&widths, 2) <= page.width {
             2
         } else {
             1
         };
-        while total(&widths, gap) > WIDTH
+        while total(&widths, gap) > page.width
             && let Some(widest) = (0..widths.len())
                 .filter(shrinkable)
                 .max_by_key(|&it| widths[it])

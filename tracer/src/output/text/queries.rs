@@ -150,7 +150,7 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
 }
 
 /// Reads through io_uring are not syscalls, so they are added, or else the sum is unknown.
-fn bytes_read(profile: &Profile, query: &Query) -> Option<String> {
+pub fn bytes_read(profile: &Profile, query: &Query) -> Option<String> {
     let by_ring = query.measures.reads_where(|it| it.reader == Reader::Ring);
     let bytes = add_known(query.storage_bytes(Syscall::reads), by_ring.bytes).map(units::bytes);
     let may_hide_reads = |key: &RowKey| {
@@ -164,7 +164,7 @@ fn bytes_read(profile: &Profile, query: &Query) -> Option<String> {
     }
 }
 
-fn write_detail(
+pub fn write_detail(
     page: &mut Page,
     report: &Report,
     query: &Query,
@@ -223,7 +223,7 @@ fn write_detail(
     }
 }
 
-fn facts(query: &Query) -> String {
+pub fn facts(query: &Query) -> String {
     let name = &query.name;
     let mut facts = vec![match (&name.database, name.database_oid) {
         (Some(database), _) => format!("database {database}"),

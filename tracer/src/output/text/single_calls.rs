@@ -144,7 +144,7 @@ fn write_rest(page: &mut Page, all: usize, what: &str) {
     }
 }
 
-fn label(subject: &Subject) -> String {
+pub fn label(subject: &Subject) -> String {
     match subject {
         Subject::Query(name) => queries::label(name),
         Subject::Account(account) => format!("({})", outside::name(*account)),

@@ -51,6 +51,7 @@ pub fn settings(
         inherited_title,
         kernel: kernel_layout(types, instruments)?,
         slow_ns: options.scope.slow_ns.unwrap_or(u64::MAX),
+        lists_calls: options.scope.most_events.is_some().into(),
         cell_budget: room.budget(),
         places_per_cpu: room.per_cpu.into(),
         whole_cluster: options.backends.is_empty().into(),

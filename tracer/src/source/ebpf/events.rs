@@ -3,7 +3,10 @@
 use bytemuck::Pod;
 use pgstrace_ebpf::{
     charge::Charge,
-    event::{EventKind, File, Introduced, Link, Moment, Resolved, SlowCall, SlowTrip, Statement},
+    event::{
+        EventKind, File, Introduced, Link, Moment, Resolved, SingleCall, SlowCall, SlowTrip,
+        Statement,
+    },
 };
 
 use crate::{
@@ -19,6 +22,7 @@ pub enum Event {
     Exited(Moment),
     Woke(Moment),
     Slow(Box<SlowCall>),
+    Single(SingleCall),
     File(Box<File>),
     SlowTrip(Box<SlowTrip>),
     /// Only a mismatch between the probes and this program could cause it.
@@ -39,6 +43,10 @@ impl Event {
             _ => None,
         });
         decoded.unwrap_or(Self::Garbled)
+    }
+
+    pub fn decode_single_call(bytes: &[u8]) -> Self {
+        read(bytes).map_or(Self::Garbled, Self::Single)
     }
 
     pub fn decode_slow_call(bytes: &[u8]) -> Self {

@@ -13,6 +13,7 @@ use crate::model::measure::Measure;
 pub enum Item {
     Cell(CellKey, Cell),
     Slow(Box<event::SlowCall>),
+    Single(event::SingleCall),
     InFlight(Box<Task>, u64),
     SlowTrip(Box<event::SlowTrip>),
     /// Time that an edge of the trace cut off from any whole call.
@@ -24,6 +25,7 @@ impl Item {
         match self {
             Self::Cell(key, _) => Some(key.role),
             Self::Slow(slow) => Some(slow.role),
+            Self::Single(call) => Some(call.role),
             Self::InFlight(task, _) => Some(task.role),
             Self::SlowTrip(_) | Self::Time(..) => None,
         }
@@ -33,6 +35,7 @@ impl Item {
         match self {
             Self::Cell(key, _) => Charge(key.subject),
             Self::Slow(slow) => slow.call.charge,
+            Self::Single(call) => call.charge,
             Self::InFlight(task, _) => task.call.charge,
             Self::SlowTrip(trip) => trip.charge,
             Self::Time(charge, ..) => *charge,

@@ -8,6 +8,7 @@ mod instruments;
 mod item;
 mod measures;
 mod names;
+mod ongoing;
 mod owners;
 mod probes;
 mod processes;
@@ -31,6 +32,7 @@ use crate::{
     host::{clock, memory::Memory},
     model::{
         cost::Cost,
+        ongoing::Ongoing,
         quality::{Instrument, Shortfall},
         record::{Clock, Header, Record, Source},
         syscall::Architecture,
@@ -45,13 +47,16 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// A server that crashes again and again would otherwise fill the report with them.
 const MOST_KILLS_NOTED: u32 = 10;
 
+/// More than the default ring holds.
+const MOST_SINGLE_CALLS_AT_ONCE: u32 = 1 << 20;
+
 /// What bounds a trace's memory.
 #[derive(Clone, Copy)]
 pub struct Limits {
     /// In the kernel, for one interval.
     pub cells: u32,
     pub queries: u32,
-    /// The ring for events. That for slow calls is half as large.
+    /// The ring for events. That for slow calls is half as large, and that for all calls twice.
     pub buffer_kb: u32,
     /// `None` for as many as the server can have.
     pub tasks: Option<u32>,
@@ -182,12 +187,37 @@ impl Tracing for Tracer {
         Ok(self.translator.take_records())
     }
 
+    fn ongoing(&mut self) -> Result<Vec<Ongoing>> {
+        let mut tasks = self.probes.tasks.all()?;
+        // A table that changes under a listing can give an entry twice.
+        tasks.sort_by_key(|it| it.id.0);
+        tasks.dedup_by_key(|it| it.id);
+        // After the tasks, so that their statements are known.
+        self.read_events()?;
+        let trace_ns = (self.started_ns, now_ns()?);
+        tasks.retain(|task| self.sleepers.iter().all(|it| it.task != task.id));
+        let asleep = self.sleepers.iter().map(|it| {
+            let (mut call, part) = (it.call.clone(), classify::part(it.part));
+            (call.observed_ns, call.in_flight_at_end) = (trace_ns.1 - trace_ns.0, true);
+            Ongoing { call, part }
+        });
+        let awake = ongoing::of(&self.server, &mut self.translator, &tasks, trace_ns);
+        Ok(asleep
+            .chain(awake)
+            .filter(|it| !it.call.is_resting())
+            .collect())
+    }
+
     fn finish(mut self: Box<Self>) -> Result<Vec<Record>> {
         self.probes.stop_recording()?;
         let stopped_ns = now_ns()?;
         let disks = self.volumes.new_operations();
         // Draining also waits out the probes that were running, so the tasks now hold still.
         self.drain()?;
+        while let Some(call) = self.probes.next_single_call() {
+            self.translator.add_event(call);
+        }
+        self.translator.add_cells(Vec::new());
         let tasks = self.probes.tasks.all()?.into_iter();
         let (in_calls, mut others): (Vec<_>, _) = tasks.partition(|it| it.call.started_ns != 0);
         for task in &in_calls {
@@ -233,6 +263,13 @@ impl Tracer {
                 _ => {}
             }
             self.translator.add_event(event);
+        }
+        // The server can make calls faster than they are taken, so this must end by itself.
+        for _ in 0..MOST_SINGLE_CALLS_AT_ONCE {
+            let Some(call) = self.probes.next_single_call() else {
+                break;
+            };
+            self.translator.add_event(call);
         }
         if new_io_worker {
             self.prepare_io_workers()?;

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use pgstrace_ebpf::{
-    cell::WAIT_EVENT_UNREADABLE,
+    cell::{CellKey, WAIT_EVENT_UNREADABLE},
     config::SyscallTraits,
     event,
     file_class::{self as shared, FileId},
@@ -38,6 +38,24 @@ pub struct RawRow {
 }
 
 impl RawRow {
+    pub fn of_cell(key: &CellKey) -> Self {
+        Self {
+            role: key.role,
+            syscall: key.syscall,
+            wait_event: key.wait_event,
+            file_class: key.file_class,
+        }
+    }
+
+    pub fn of_single(call: &event::SingleCall, role: RoleKey) -> Self {
+        Self {
+            role,
+            syscall: call.syscall,
+            wait_event: call.wait_event,
+            file_class: call.file_class,
+        }
+    }
+
     pub fn of(call: &Call, role: RoleKey) -> Self {
         Self {
             role,

@@ -56,6 +56,7 @@ pub struct Probes {
     counters: Array<MapData, u64>,
     events: RingBuf<MapData>,
     slow_calls: RingBuf<MapData>,
+    single_calls: RingBuf<MapData>,
     reported: std::collections::BTreeMap<Shortfall, u64>,
 }
 
@@ -85,6 +86,7 @@ impl Probes {
         let follows_ring = server.info.uses_io_uring() && instruments.has(Instrument::IoUring);
         let event_ring = limits.buffer_kb * 1024;
         let slow_ring = options.scope.slow_ns.map_or(4096, |_| event_ring / 2);
+        let call_ring = options.scope.most_events.map_or(4096, |_| event_ring * 2);
         let tasks = limits.tasks.unwrap_or(server.slots + SPARE_TASKS);
         let mut ebpf = EbpfLoader::new()
             .override_global("SETTINGS", &settings, true)
@@ -97,6 +99,7 @@ impl Probes {
             .map_max_entries("CELLS_B", room.shared)
             .map_max_entries("EVENTS", event_ring)
             .map_max_entries("SLOW_CALLS", slow_ring)
+            .map_max_entries("SINGLE_CALLS", call_ring)
             .map_max_entries(
                 "RING_REQUESTS",
                 if follows_ring {
@@ -128,6 +131,7 @@ impl Probes {
             counters: take(&mut ebpf, "COUNTERS")?,
             events: take(&mut ebpf, "EVENTS")?,
             slow_calls: take(&mut ebpf, "SLOW_CALLS")?,
+            single_calls: take(&mut ebpf, "SINGLE_CALLS")?,
             reported: Default::default(),
             instruments,
             map_bytes,
@@ -180,6 +184,10 @@ impl Probes {
         Some(Event::decode_slow_call(&self.slow_calls.next()?))
     }
 
+    pub fn next_single_call(&mut self) -> Option<Event> {
+        Some(Event::decode_single_call(&self.single_calls.next()?))
+    }
+
     /// How far each counter has risen since the last call.
     pub fn new_shortfalls(&mut self) -> Result<Vec<(Shortfall, u64)>> {
         let mut totals = programs::missed_runs(&self.ebpf, &self.instruments).to_vec();
@@ -216,6 +224,7 @@ fn meaning(counter: Counter) -> Shortfall {
         Counter::OwnerUnreadable => Shortfall::OwnerUnreadable,
         Counter::MeasureDropped => Shortfall::MeasuresDropped,
         Counter::RingRequestDropped => Shortfall::RingRequestsDropped,
+        Counter::SingleCallDropped => Shortfall::SingleCallsDropped,
     }
 }
 

@@ -27,7 +27,7 @@ use crate::{
         quality::{Instrument, Shortfall},
         record::{
             Account, DatabaseOid, Header, Owner, PartialCall, Pid, QueryId, Record, Replies, Scope,
-            SlowCall, SlowTrip, Statement,
+            SeriesId, SingleCall, SlowCall, SlowTrip, Statement,
         },
         role::Role,
         storage::DiskOperations,
@@ -149,6 +149,7 @@ impl Translator {
             // It waits for the drain, by when its statement may have been linked to an id.
             Event::Slow(slow) => self.waiting.push((Item::Slow(slow), self.interval)),
             Event::SlowTrip(trip) => self.waiting.push((Item::SlowTrip(trip), self.interval)),
+            Event::Single(call) => self.waiting.push((Item::Single(call), self.interval)),
             Event::File(file) => self.names.learn_relation_file(&file),
             Event::Garbled => self.add_shortfall(Shortfall::EventsDropped, 1),
         }
@@ -293,6 +294,7 @@ impl Translator {
                     .filter(|_| self.may_name_file(&slow, owner)),
                 result: slow.result,
             }),
+            Item::Single(call) => self.list(owner, later_role.unwrap_or(call.role), &call),
             Item::InFlight(task, stopped_ns) => self.push(Record::Partial(PartialCall {
                 pid: Some(Pid(task.pid)),
                 owner,
@@ -308,6 +310,24 @@ impl Translator {
                 self.catalog.add_measure(owner, measure, &calls);
             }
         }
+    }
+
+    fn series(&mut self, owner: Owner, row: RawRow) -> SeriesId {
+        let topic = self.topics.entry(row);
+        let topic = *topic.or_insert_with(|| self.catalog.topic(Topic::Row(self.names.row(row))));
+        self.catalog.series(owner, topic)
+    }
+
+    fn list(&mut self, owner: Owner, role: RoleKey, call: &event::SingleCall) {
+        let listed = SingleCall {
+            series: self.series(owner, RawRow::of_single(call, role)),
+            pid: Some(Pid(call.tid)),
+            start_ns: call.started_ns.wrapping_sub(self.started_ns).cast_signed(),
+            duration_ns: call.duration_ns,
+            result: call.result,
+            woken: (call.woken != 0).then_some(Pid(call.woken)),
+        };
+        self.catalog.add_single_call(listed, &self.scope);
     }
 
     fn add_slow_trip(&mut self, owner: Owner, trip: &event::SlowTrip) {
@@ -350,15 +370,7 @@ impl Translator {
             }
             return;
         }
-        let row = RawRow {
-            role: key.role,
-            syscall: key.syscall,
-            wait_event: key.wait_event,
-            file_class: key.file_class,
-        };
-        let topic = self.topics.entry(row);
-        let topic = *topic.or_insert_with(|| self.catalog.topic(Topic::Row(self.names.row(row))));
-        let series = self.catalog.series(owner, topic);
+        let series = self.series(owner, RawRow::of_cell(key));
         let is_unlisted = owner == Owner::Account(Account::Overflow)
             && Charge(key.subject).is_dynamic()
             && !self.catalog.is_full();

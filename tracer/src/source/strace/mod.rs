@@ -8,7 +8,7 @@ mod infer;
 pub mod live;
 pub mod log;
 mod parse;
-mod pipeline;
+pub mod pipeline;
 mod syntax;
 #[cfg(test)]
 mod tests;

@@ -33,7 +33,9 @@ use crate::{
         calls::FileClass,
         part::Part,
         quality::{Instrument, Shortfall},
-        record::{Account, Header, Owner, PartialCall, Process, Record, Scope, SlowCall},
+        record::{
+            Account, Header, Owner, PartialCall, Process, Record, Scope, SingleCall, SlowCall,
+        },
         storage::DiskOperations,
     },
     source::catalog::{Catalog, MOST_LISTED, MOST_SHORT_LIVED},
@@ -196,7 +198,28 @@ impl Books {
             timeline.sums.count(call);
             self.meters.tally.count(call, owner, entry.role, catalog);
             self.list_if_slow(call, owner, result, catalog);
+            if self.scope.most_events.is_some() {
+                self.list(call, owner, result, catalog);
+            }
         }
+    }
+
+    fn list(&self, call: &Call, owner: Owner, result: i64, catalog: &mut Catalog) {
+        let Some((started, duration_ns)) = call.started.zip(call.duration_ns) else {
+            return catalog.add_shortfall(Shortfall::SingleCallsUntimed, 1);
+        };
+        let listed = SingleCall {
+            series: catalog.row_series(owner, tally::row_of(call)),
+            pid: call.process.pid.get(),
+            start_ns: started.ns.wrapping_sub(self.origin_ns).cast_signed(),
+            duration_ns,
+            result,
+            woken: match &call.detail {
+                Detail::Wakes(target) => target.pid.get(),
+                _ => None,
+            },
+        };
+        catalog.add_single_call(listed, &self.scope);
     }
 
     fn list_if_slow(

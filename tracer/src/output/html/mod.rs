@@ -1,0 +1,165 @@
+//! `--format html`: one file that needs no network. maud escapes all that goes into it.
+
+mod budget;
+mod charts;
+mod diff;
+mod flow;
+mod report;
+mod tables;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+pub use self::{diff::render as diff, report::render as report};
+use super::{
+    escape,
+    text::{self, page::Page},
+};
+use crate::{
+    analysis::{answers::Answers, findings::Severity},
+    model::profile::Profile,
+    units,
+};
+
+/// Even a fault in this program could then make no request.
+const POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
+
+/// These keep a report on thousands of long queries small enough to mail.
+const DETAILED: usize = 20;
+const MOST_FINDINGS: usize = 30;
+const LONGEST_SQL: usize = 4000;
+const LONGEST_LABEL: usize = 200;
+
+fn document(title: &str, body: Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                link rel="icon" href="data:,";
+                title { (escape::line(title)) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                h1 { (escape::line(title)) }
+                (body)
+                footer { "pgstrace " (env!("CARGO_PKG_VERSION")) }
+                script { (PreEscaped(include_str!("sort.js"))) }
+            }
+        }
+    };
+    page.into_string() + "\n"
+}
+
+fn cut(text: &str, longest: usize) -> String {
+    match text.char_indices().nth(longest) {
+        Some((at, _)) => escape::line(&text[..at]) + "...",
+        None => escape::line(text),
+    }
+}
+
+/// A part of the text report, as it is.
+fn excerpt(write: impl FnOnce(&mut Page)) -> Markup {
+    let mut page = Page::of_width(120);
+    write(&mut page);
+    let lines = page
+        .into_lines()
+        .into_iter()
+        .skip_while(|it| it.1.is_empty());
+    let lines = Vec::from_iter(lines);
+    html! {
+        @if !lines.is_empty() {
+            pre { @for (style, line) in lines {
+                span.warning[style == text::page::WARNING].strong[style == text::page::BOLD] { (line) } "\n"
+            } }
+        }
+    }
+}
+
+/// What the reader must know before anything else.
+fn caveats(profile: &Profile, notes: &[String]) -> Markup {
+    let quality = &profile.quality;
+    html! {
+        @if !quality.is_complete() || !notes.is_empty() || quality.unattributed_calls > 0 {
+            div.card.caution {
+                @if !quality.is_complete() {
+                    p { strong { "INCOMPLETE. " } (units::counted(quality.lost_events(), "event was", "events were")) " lost." }
+                }
+                @if quality.unattributed_calls > 0 {
+                    p { (units::counted(quality.unattributed_calls, "call is", "calls are")) " unattributed." }
+                }
+                @for note in notes.iter().flat_map(|it| it.lines()) { p { (escape::line(note)) } }
+            }
+        }
+    }
+}
+
+fn findings(profile: &Profile, answers: &Answers) -> Markup {
+    html! {
+        @if let Some(reason) = &answers.withheld {
+            p.warning { "Unavailable: " (escape::line(reason)) "." }
+        } @else if answers.findings.is_empty() {
+            p { (text::without_findings(profile)) }
+        }
+        @for finding in answers.findings.iter().take(MOST_FINDINGS) {
+            div.card.caution[finding.severity == Severity::Warning] {
+                h3 { (finding.id.name()) }
+                @if let Some(name) = &finding.query { p { code { (cut(&text::label(name), LONGEST_LABEL)) } } }
+                p { (escape::line(&finding.observation)) }
+                p { strong { (escape::line(&finding.advice)) } }
+            }
+        }
+        @if let more @ 1.. = answers.findings.len().saturating_sub(MOST_FINDINGS) {
+            p.quiet { "And " (units::count(more as u64)) " more: see --query." }
+        }
+        @if !answers.unavailable.is_empty() {
+            details {
+                summary.warning { (units::counted(answers.unavailable.len() as u64, "finding", "findings")) " could not be looked for" }
+                ul { @for (id, reason) in &answers.unavailable { li { (id) ": " (escape::line(reason)) } } }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{capture, model::histogram::Histogram, output::Report};
+
+    #[test]
+    fn an_hour_of_many_long_queries_takes_under_5_mb_and_its_heat_maps_miss_no_call() {
+        let directory = tempfile::tempdir().unwrap();
+        let short = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/fixtures/format-2.pgstrace"
+        );
+        let long = directory.path().join("long");
+        capture::prolong::prolong(short.as_ref(), &long, 3_600_000_000_000).unwrap();
+        let mut profile = capture::read(&[long]).unwrap();
+
+        let count = |it: &Histogram| it.counts().map(|it| it.1).sum::<u64>();
+        let columns = charts::columns(&profile.ticks);
+        let heats = || columns.iter().map(|it| it.1.as_ref().unwrap());
+        assert_eq!(
+            heats().map(|it| count(&it.wal_syncs)).sum::<u64>(),
+            profile.measures.wal_syncs().count
+        );
+        assert_eq!(
+            heats().map(|it| count(&it.reads)).sum::<u64>(),
+            profile.measures.reads_where(|_| true).count
+        );
+
+        let mut query = profile
+            .queries
+            .iter()
+            .max_by_key(|it| it.rows.0.len())
+            .unwrap()
+            .clone();
+        std::rc::Rc::make_mut(&mut query.name).text = "<".repeat(10_000);
+        profile.queries = vec![query; 250];
+        let page = report(&Report::of(profile, Default::default(), None));
+        assert!(page.len() < 5_000_000, "{}", page.len());
+    }
+}

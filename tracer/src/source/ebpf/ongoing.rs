@@ -1,0 +1,62 @@
+//! What processes are in the middle of. Without it a live view would miss the query that is stuck.
+
+use pgstrace_ebpf::task::Task;
+
+use super::{
+    names::RawRow,
+    tail::{self, WORTH_ASKING_NS},
+    translate::Translator,
+};
+use crate::{
+    model::{
+        calls::RowKey,
+        ongoing::Ongoing,
+        part::Part,
+        record::{PartialCall, Pid},
+        syscall::Syscall,
+    },
+    postgres::server::Server,
+    source::classify,
+};
+
+/// The probes are running, so an entry may be torn. One that has stood still for a while is not.
+pub fn of(
+    server: &Server,
+    translator: &mut Translator,
+    tasks: &[Task],
+    trace_ns: (u64, u64),
+) -> Vec<Ongoing> {
+    let (in_calls, others): (Vec<_>, Vec<_>) = tasks.iter().partition(|it| it.call.started_ns != 0);
+    let computing = tail::computing(server, translator, others.into_iter(), trace_ns);
+    let blocked = in_calls.into_iter().map(|task| {
+        let since_ns = task.call.started_ns.max(trace_ns.0);
+        (task, task.call.charge, trace_ns.1.saturating_sub(since_ns))
+    });
+    let lasting = blocked
+        .chain(computing)
+        .filter(|it| it.2 >= WORTH_ASKING_NS);
+    let describe = |(task, charge, observed_ns): (&Task, _, _)| {
+        let mut row = translator.names.row(RawRow::of(&task.call, task.role));
+        let (mut part, mut since_ns) =
+            (classify::part(task.call.detail.part), task.call.started_ns);
+        if since_ns == 0 {
+            (part, since_ns) = (Part::OutsideSyscalls, task.returned_ns);
+            row = RowKey {
+                syscall: Syscall::none(),
+                wait_event: None,
+                file_class: None,
+                ..row
+            };
+        }
+        let call = PartialCall {
+            pid: Some(Pid(task.pid)),
+            owner: translator.owner_of(charge),
+            row,
+            observed_ns,
+            began_before_trace: since_ns < trace_ns.0,
+            in_flight_at_end: true,
+        };
+        Ongoing { call, part }
+    };
+    lasting.map(describe).collect()
+}
