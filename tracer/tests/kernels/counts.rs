@@ -101,6 +101,8 @@ fn wal_syncs_are_the_servers_and_their_operations_the_disks() {
 #[test]
 fn a_slow_call_is_listed() {
     let report = flawless("worker");
+    // That too is a branch that the verifier follows only when it is asked for.
+    assert!(report["scope"]["max_events"].is_u64());
     let slow = report.list("slow_calls").iter();
     let sleeps: Vec<_> = slow
         .filter(|it| it["wait_event"] == "Timeout:PgSleep")

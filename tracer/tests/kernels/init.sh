@@ -106,7 +106,7 @@ echo "$(cat /sys/block/nvme0n1/dev) riops=70001 wiops=50021" > /sys/fs/cgroup/li
 echo $$ > /sys/fs/cgroup/limited/cgroup.procs
 
 start /current '-c io_method=worker'
-step worker $trace --slow 1s -- sh /tmp/workloads
+step worker $trace --slow 1s --events -- sh /tmp/workloads
 with_little_memlock() (
     ulimit -l 64
     /usr/bin/setpriv --bounding-set=-sys_resource "$@"

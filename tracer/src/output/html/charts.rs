@@ -129,11 +129,12 @@ pub fn columns(ticks: &[Tick]) -> Vec<(Range<f64>, Option<Heat>)> {
     joined.map(column).filter(|it| !it.0.is_empty()).collect()
 }
 
-/// Returns it with the highest rate in any cell. `None` if there was nothing to time.
+/// Cells are shaded by the time spent in them: by their counts, the few slow calls that an IOPS cap
+/// makes would fade away. `None` if there was nothing to time.
 pub fn heat_map(
     columns: &[(Range<f64>, Option<Heat>)],
     pick: fn(&Heat) -> &Histogram,
-) -> Option<(Markup, f64)> {
+) -> Option<Markup> {
     let known = || {
         columns
             .iter()
@@ -146,7 +147,7 @@ pub fn heat_map(
             (
                 time,
                 place(bucket.lower_ns())..place(upper.lower_ns()),
-                count as f64 / (time.end - time.start).max(0.5),
+                count as f64 * bucket.upper_ns() as f64 / (time.end - time.start).max(0.5),
             )
         })
     });
@@ -185,9 +186,8 @@ pub fn heat_map(
         .y_label_formatter(&duration_label)
         .label_style(("sans-serif", 14))
         .draw()?;
-        chart.draw_series(cells.iter().map(|(time, latency, rate)| {
-            // The root keeps the rare slow calls in sight.
-            let strength = 0.12 + 0.88 * (rate / highest).sqrt();
+        chart.draw_series(cells.iter().map(|(time, latency, weight)| {
+            let strength = 0.15 + 0.85 * (weight / highest).sqrt();
             block(
                 time,
                 latency.start,
@@ -203,7 +203,7 @@ pub fn heat_map(
         chart.draw_series(unknown.map(|it| block(&it.0, span.start, span.end, GREY.mix(0.4))))?;
         Ok(())
     });
-    Some((drawn, highest))
+    Some(drawn)
 }
 
 pub fn swatch(colour: RGBColor) -> Markup {

@@ -139,12 +139,12 @@ fn over_time(report: &Report) -> Markup {
                 p.warning { "The trace is incomplete, so a blank may be time that was not seen." }
             }
             p.legend {
-                span { (charts::swatch(COLOURS[0])) "stronger for more of them, in all that was traced" } " "
+                span { (charts::swatch(COLOURS[0])) "stronger where more of the time went, in all that was traced" } " "
                 span { (charts::swatch(COLOURS[1])) "the checkpointer is writing" } " "
                 @if columns.iter().any(|it| it.1.is_none()) { span { (charts::swatch(COLOURS[5])) "not in a capture of this format" } }
             }
-            @for (title, (map, highest)) in drawn {
-                figure.wide { figcaption { (title) span.quiet { ", up to " (units::number(highest)) " a second in a cell" } } (map) }
+            @for (title, map) in drawn {
+                figure.wide { figcaption { (title) } (map) }
             }
         }
     }
