@@ -10,11 +10,18 @@ use std::collections::BTreeMap;
 
 use crate::{
     fuzzing,
-    model::{profile::Profile, record::Account},
+    model::{profile::Profile, quality::Shortfall, record::Account},
 };
 
 fn import(log: &str) -> Profile {
-    fuzzing::fold(fuzzing::records_of_log(log.as_bytes()).unwrap())
+    let mut profile = fuzzing::fold(fuzzing::records_of_log(log.as_bytes()).unwrap());
+    // A timeline is asked for too, and holds each call or counts it.
+    let shortfalls = &mut profile.quality.shortfalls;
+    let unlisted = [Shortfall::SingleCallsUntimed, Shortfall::SingleCallsOmitted];
+    let unlisted: u64 = unlisted.iter().filter_map(|it| shortfalls.remove(it)).sum();
+    let single = profile.totals().sum();
+    assert!(single.summary_ns.is_some() || profile.events.len() as u64 + unlisted == single.count);
+    profile
 }
 
 /// The count, errors and bytes of each syscall.
