@@ -24,6 +24,8 @@ fn of_the_processes_that_have_exited_the_thousand_busiest_stay_listed() {
     let server = Server::new(&[]);
     let mut trace = Trace::start(&server, &["-e", "sendto"]);
     server.pgbench("select 1", &["-C", "-t1009"]);
+    // In one interval with those, the next ones would take some of their places.
+    wait_for_intervals(&trace, 2);
     let mut leaving: Vec<_> = (0..31).map(|_| server.connect()).collect();
     for session in &mut leaving {
         (0..11).for_each(|_| drop(session.column("select 2")));
