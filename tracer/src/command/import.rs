@@ -28,7 +28,6 @@ use crate::{
     host::syscall_table,
     model::{
         fold::Fold,
-        quality::Note,
         record::{Pid, Record},
         role::Role,
     },
@@ -119,13 +118,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
                 );
                 if records.last() == Some(&Record::End) {
                     let text = "The input was ended by a signal, such as Ctrl-C.".into();
-                    records.insert(
-                        0,
-                        Record::Note(Note {
-                            text,
-                            incomplete: false,
-                        }),
-                    );
+                    records.insert(0, Record::remark(text));
                 }
             }
             capture.iter_mut().try_for_each(|it| it.write(&records))?;

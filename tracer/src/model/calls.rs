@@ -52,6 +52,13 @@ impl Calls {
         all.into_iter().for_each(|calls| sum.add(calls));
         sum
     }
+
+    /// Without bytes or percentiles, which mean nothing across different syscalls.
+    pub fn sum_of_unlike<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::sum(all);
+        (sum.bytes, sum.latency.buckets) = Default::default();
+        sum
+    }
 }
 
 /// It moves the calls in where it can, since their histograms are most of a trace's memory.

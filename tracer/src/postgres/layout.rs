@@ -1,6 +1,6 @@
 //! Each major version's offsets and names. `cargo xtask layouts` generates the tables.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::LazyLock};
 
 use serde::Deserialize;
 
@@ -92,11 +92,15 @@ impl Layout {
 
     /// The built-in roles of every version.
     pub fn all_roles() -> Vec<Role> {
-        let layouts = Self::majors().filter_map(Self::of);
-        let types = layouts.flat_map(|layout| layout.backend_types.into_values());
-        let more = [Role::postmaster(), Role::unknown()];
-        let parallel = Role(Role::PARALLEL_WORKER.into());
-        types.chain(more).chain([parallel]).collect()
+        // It takes every table, and each reader of titles asks.
+        static ALL: LazyLock<Vec<Role>> = LazyLock::new(|| {
+            let layouts = Layout::majors().filter_map(Layout::of);
+            let types = layouts.flat_map(|layout| layout.backend_types.into_values());
+            let more = [Role::postmaster(), Role::unknown()];
+            let parallel = Role(Role::PARALLEL_WORKER.into());
+            types.chain(more).chain([parallel]).collect()
+        });
+        ALL.clone()
     }
 
     pub fn backend_type(&self, role: &str) -> Option<u32> {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::{
     privileges::Public,
-    support::{PGSTRACE, Server, pgstrace, succeed, text},
+    support::{PGSTRACE, Server, passed_checks, pgstrace, succeed, text},
 };
 
 /// Checks its status and one subject's verdict, and returns the commands under that subject.
@@ -50,9 +50,6 @@ fn a_fit_machine_passes_every_check() {
             .args(["doctor", "-D"])
             .arg(server.data_directory()),
     );
-    let passed = page
-        .lines()
-        .filter_map(|it| it.strip_prefix("ok ")?.split_whitespace().next());
     let all = [
         "kernel",
         "BTF",
@@ -63,7 +60,7 @@ fn a_fit_machine_passes_every_check() {
         "queries",
         "probes",
     ];
-    assert_eq!(Vec::from_iter(passed), all, "{page}");
+    assert_eq!(passed_checks(&page), all, "{page}");
     assert!(page.contains("pgstrace can trace"));
 }
 

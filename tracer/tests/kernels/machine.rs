@@ -2,7 +2,10 @@
 
 use serde_json::json;
 
-use crate::guest::{file, output, report};
+use crate::{
+    guest::{file, output, report},
+    support::passed_checks,
+};
 
 #[test]
 fn the_kernel_is_6_1() {
@@ -13,9 +16,6 @@ fn the_kernel_is_6_1() {
 #[test]
 fn doctor_passes_it_even_with_little_locked_memory() {
     let page = output("doctor", 0);
-    let passed = page
-        .lines()
-        .filter_map(|it| it.strip_prefix("ok ")?.split_whitespace().next());
     // The guest has no strace.
     let all = [
         "kernel",
@@ -26,7 +26,7 @@ fn doctor_passes_it_even_with_little_locked_memory() {
         "queries",
         "probes",
     ];
-    assert_eq!(Vec::from_iter(passed), all, "{page}");
+    assert_eq!(passed_checks(page), all, "{page}");
 }
 
 #[test]

@@ -3,14 +3,15 @@
 use std::{
     collections::BTreeMap,
     fs,
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
     process::{Command, Stdio},
 };
 
 use serde_json::{Value, json};
 
 use crate::support::{
-    Background, Report, Server, Service, Trace, of_major, pgstrace, request, succeed, wait_until,
+    Background, Report, Server, Service, Trace, free_address, of_major, pgstrace, request, succeed,
+    wait_until,
 };
 
 const ALERTS: &str = concat!(
@@ -50,11 +51,7 @@ fn prometheus_scrapes_it_and_every_panel_and_alert_has_data() {
         scraping.to_string(),
     )
     .unwrap();
-    let address = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .to_string();
+    let address = free_address().to_string();
     let mut prometheus = Command::new("prometheus");
     prometheus.args([
         "--config.file=prometheus.yml",

@@ -12,6 +12,7 @@ mod volume;
 mod wire;
 
 use std::{
+    net::{SocketAddr, TcpListener},
     process::{Command, Output},
     time::{Duration, Instant},
 };
@@ -52,6 +53,21 @@ impl Drop for Background {
 
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// An address on this machine that nothing listens on just now.
+pub fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+}
+
+/// The subjects that a page of `doctor` marks as ok.
+pub fn passed_checks(page: &str) -> Vec<&str> {
+    page.lines()
+        .filter_map(|it| it.strip_prefix("ok ")?.split_whitespace().next())
+        .collect()
 }
 
 /// Runs a command that must succeed, and returns its standard output.

@@ -1,6 +1,5 @@
 use std::{
     io::Write,
-    net::TcpListener,
     ops::{Deref, DerefMut},
     path::{Path, PathBuf},
     process::Command,
@@ -9,7 +8,7 @@ use std::{
 use pgstrace_sandbox::{Cluster, Installation, TOOLS_DIRECTORY};
 use postgres::{Client, NoTls, SimpleQueryMessage};
 
-use super::{pgstrace, succeed, wait_until};
+use super::{free_address, pgstrace, succeed, wait_until};
 
 /// They keep the server from doing I/O that a test did not ask for.
 const QUIET: [&str; 6] = [
@@ -150,11 +149,7 @@ impl Server {
         let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes \
                        -subj /CN=test -keyout data/server.key -out data/server.crt";
         succeed(self.as_owner("openssl").args(request.split_whitespace()));
-        let port = TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap()
-            .port();
+        let port = free_address().port();
         let own = [
             "ssl=on",
             "listen_addresses=127.0.0.1",

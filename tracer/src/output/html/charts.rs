@@ -35,6 +35,16 @@ fn svg(size: (u32, u32), draw: impl FnOnce(&Area<'_>) -> Drawn) -> Markup {
     html! { @if drawn.is_ok() { (PreEscaped(text)) } @else { p { "This could not be drawn." } } }
 }
 
+fn frame<'a, 'b>(area: &'a Area<'b>, labels_width: u32) -> ChartBuilder<'a, 'a, SVGBackend<'b>> {
+    let mut chart = ChartBuilder::on(area);
+    chart
+        .margin(8)
+        .margin_right(22)
+        .x_label_area_size(22)
+        .y_label_area_size(labels_width);
+    chart
+}
+
 /// Durations are plotted as their logarithms to base ten.
 fn place(ns: u64) -> f64 {
     (ns.max(1) as f64).log10()
@@ -90,12 +100,7 @@ pub fn histograms(series: &[(RGBColor, &Histogram)]) -> Markup {
     };
     let tallest = points().map(|it| it.1).fold(1.0, f64::max);
     svg((350, 170), |area| {
-        let mut chart = ChartBuilder::on(area);
-        let chart = chart
-            .margin(8)
-            .margin_right(22)
-            .x_label_area_size(22)
-            .y_label_area_size(36);
+        let mut chart = frame(area, 36);
         let mut chart = chart.build_cartesian_2d(span.clone(), 0.0..tallest * 1.05)?;
         (chart
             .configure_mesh()
@@ -168,12 +173,7 @@ pub fn heat_map(
         )
     };
     let drawn = svg((1080, 220), |area| {
-        let mut chart = ChartBuilder::on(area);
-        let chart = chart
-            .margin(8)
-            .margin_right(22)
-            .x_label_area_size(22)
-            .y_label_area_size(52);
+        let mut chart = frame(area, 52);
         let mut chart =
             chart.build_cartesian_2d(0.0..length_s / unit_s, span.start..span.end + strip)?;
         (chart

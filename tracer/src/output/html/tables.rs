@@ -45,9 +45,7 @@ pub fn calls(rows: &Rows) -> Markup {
     };
     let all = rows.by_time();
     let (shown, minor) = all.split_at(all.len().min(MOST_ROWS));
-    let mut rest = Calls::sum(minor.iter().map(|it| it.1));
-    // These mean nothing across different syscalls.
-    (rest.bytes, rest.latency.buckets) = Default::default();
+    let rest = Calls::sum_of_unlike(minor.iter().map(|it| it.1));
     let body = html! {
         @for (key, calls) in shown { tr {
             td { (escape::line(&key.role.0)) }

@@ -55,9 +55,7 @@ pub fn write_by_role(page: &mut Page, rows: &Rows) {
             table.row(labels(key).into_iter().chain(figures(calls)));
         }
         if !minor.is_empty() {
-            let mut rest = Calls::sum(minor.iter().map(|row| row.1));
-            // These mean nothing across different syscalls.
-            (rest.bytes, rest.latency.buckets) = Default::default();
+            let rest = Calls::sum_of_unlike(minor.iter().map(|row| row.1));
             let labels = [
                 format!("{} others", minor.len()),
                 String::new(),
