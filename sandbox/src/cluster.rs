@@ -36,8 +36,8 @@ impl Cluster {
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .tempdir_in(PARENT)
             .with_context(|| format!("cannot make a directory in {PARENT}"))?;
-        let account = installation.account();
-        chown(home.path(), Some(account.uid), Some(account.gid))?;
+        let owner = installation.owner();
+        chown(home.path(), Some(owner.uid), Some(owner.gid))?;
         let cluster = Self {
             installation: installation.clone(),
             postmaster: None,

@@ -6,8 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-
-use crate::Account;
+use nix::unistd::Uid;
+use pgstrace_user::UnixUser;
 
 /// Where `cargo xtask` installs things. It is outside the checkout because the server's
 /// unprivileged user must be able to read it.
@@ -20,7 +20,7 @@ const PREFIX_PARENTS: [&str; 4] = [TOOLS_DIRECTORY, "/usr/lib/postgresql", "/usr
 pub struct Installation {
     pub bindir: PathBuf,
     pub major: u32,
-    account: Account,
+    owner: UnixUser,
 }
 
 impl Installation {
@@ -35,13 +35,13 @@ impl Installation {
         let mut installation = Self {
             bindir: bindir.canonicalize()?,
             major: 0,
-            account: Account::for_server()?,
+            owner: server_owner()?,
         };
         let output = installation.command("postgres").arg("--version").output();
         let output = output.with_context(|| {
             format!(
                 "user {} cannot run {}/postgres; install it where that user can read it",
-                installation.account.uid,
+                installation.owner.uid,
                 bindir.display()
             )
         })?;
@@ -71,8 +71,8 @@ impl Installation {
         Self::find_all().into_iter().find(|it| it.major == major)
     }
 
-    pub fn account(&self) -> &Account {
-        &self.account
+    pub fn owner(&self) -> &UnixUser {
+        &self.owner
     }
 
     /// One of its programs, run unprivileged and unaffected by the caller's `PG*` variables.
@@ -82,9 +82,18 @@ impl Installation {
         command.env("PATH", "/usr/bin:/bin");
         command.envs(std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH"));
         command.current_dir("/").stdin(Stdio::null());
-        self.account.impersonate(&mut command);
+        self.owner.impersonate(&mut command);
         command
     }
+}
+
+/// This user, or for root the user behind sudo or else `nobody`.
+fn server_owner() -> Result<UnixUser> {
+    let owner = UnixUser::behind_sudo().or_else(|| match Uid::effective().is_root() {
+        true => UnixUser::named("nobody"),
+        false => UnixUser::effective(),
+    });
+    owner.context("there is no unprivileged user to run PostgreSQL as")
 }
 
 fn major_of(version_line: &str) -> Option<u32> {

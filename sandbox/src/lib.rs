@@ -1,9 +1,7 @@
 //! Throwaway PostgreSQL clusters for pgstrace's demo and tests. Internal: it changes with them.
 
-mod account;
 mod cluster;
 mod installation;
 
-pub use account::Account;
 pub use cluster::Cluster;
 pub use installation::{Installation, TOOLS_DIRECTORY};

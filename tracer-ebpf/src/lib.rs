@@ -3,18 +3,8 @@
 //! Everything here is plain data or a pure function, so both sides compile the same definition.
 #![cfg_attr(not(test), no_std)]
 
-pub mod bucket;
-pub mod cell;
-pub mod charge;
-pub mod clock;
-pub mod config;
-pub mod counter;
-pub mod event;
-pub mod file_class;
-pub mod measure;
-pub mod part;
-pub mod shape;
-pub mod task;
+pub mod abi;
+pub mod rules;
 
 /// Folds `value` into `hash` so that every input bit reaches every output bit.
 #[inline(always)]

@@ -6,18 +6,16 @@ use std::io::Cursor;
 use anyhow::Result;
 
 use crate::{
+    aggregate::{fold::Fold, profile::Profile},
     analysis::{
         diff::{Diff, Side},
         selection::Selection,
     },
     capture,
-    model::{
-        fold::Fold,
-        profile::Profile,
-        record::{Record, Scope},
-    },
-    output::{self, Report},
-    postgres::sql::{self, Backslash},
+    model::record::{Record, Scope},
+    output,
+    output::Report,
+    pg::{sql, sql::Backslash},
     source::strace::log::{Import, Lines, Options},
 };
 
@@ -71,7 +69,7 @@ pub fn sql(bytes: &[u8]) {
 pub fn capture(bytes: &[u8]) {
     for file in [bytes.to_vec(), capture::reframe(bytes)] {
         let mut fold = Fold::default();
-        if capture::read_into(&mut fold, &file[..], "input").is_ok()
+        if capture::read_from(&file[..], "input", |record| fold.push(record)).is_ok()
             && let Ok(profile) = fold.finish()
         {
             render(profile);

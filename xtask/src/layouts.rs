@@ -66,7 +66,7 @@ fn generate(shell: &Shell, bindir: &Path) -> Result<(String, Vec<u8>)> {
         "postgres did not print its layout: {}",
         String::from_utf8_lossy(&output.stderr)
     );
-    let table = format!("tracer/src/postgres/layouts/{}.json", installation.major);
+    let table = format!("tracer/src/pg/layouts/{}.json", installation.major);
     Ok((table, output.stdout))
 }
 

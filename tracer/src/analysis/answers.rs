@@ -10,7 +10,7 @@ use super::{
     findings::{self, Finding, by_counts, limits},
     selection::Selection,
 };
-use crate::model::{profile::Profile, record::Source};
+use crate::{aggregate::profile::Profile, model::record::Source};
 
 pub struct Answers {
     /// Most pressing first.

@@ -7,12 +7,14 @@ use super::{
     quantity::{Events, Metric, Quantity, Sample},
     selection::Selection,
 };
-use crate::model::{
-    calls::Rows,
-    profile::Profile,
-    quality::{Instrument, NEEDS_QUERIES},
-    role::Role,
-    syscall::Syscall,
+use crate::{
+    aggregate::profile::Profile,
+    model::{
+        calls::Rows,
+        quality::{Instrument, NEEDS_QUERIES},
+        role::Role,
+        syscall::Syscall,
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

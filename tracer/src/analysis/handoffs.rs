@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
-use crate::model::{
-    calls::FileClass,
-    profile::Profile,
-    record::{Pid, SingleCall},
-    role::Role,
+use crate::{
+    aggregate::profile::Profile,
+    model::{
+        calls::FileClass,
+        record::{Pid, SingleCall},
+        role::Role,
+    },
 };
 
 /// A worker that has slept again within this many calls found nothing to read.

@@ -1,9 +1,11 @@
 //! Says in sentences what a reader must know before trusting the numbers.
 
-use crate::model::{
-    profile::Profile,
-    quality::{Instrument, Shortfall},
-    record::{Account, Source},
+use crate::{
+    aggregate::profile::Profile,
+    model::{
+        quality::{Instrument, Shortfall},
+        record::{NonQuery, Source},
+    },
 };
 
 pub fn about(profile: &Profile) -> Vec<String> {
@@ -35,9 +37,9 @@ pub fn about(profile: &Profile) -> Vec<String> {
     let shortfalls = quality.shortfalls.iter();
     notes.extend(shortfalls.filter_map(|(&it, count)| Some(format!("{}: {count}.", meaning(it)?))));
 
-    let calls_in = |account: Account| profile.accounts.get(&account).map(|rows| rows.sum().count);
+    let calls_in = |account: NonQuery| profile.non_query.get(&account).map(|rows| rows.sum().count);
     let unlisted = quality.count_of(Shortfall::CallsOfUnlistedQueries);
-    if let Some(count) = calls_in(Account::Overflow).filter(|_| quality.listed_overflowed) {
+    if let Some(count) = calls_in(NonQuery::Overflow).filter(|_| quality.listed_overflowed) {
         let fix = match profile.header.source {
             Source::Ebpf => "Raise --cells; or, past",
             Source::Strace => "Past",

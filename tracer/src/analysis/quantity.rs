@@ -6,17 +6,17 @@ use serde::Serialize;
 
 use super::explain::{budget::Budget, ratio, reads::Reads};
 use crate::{
+    aggregate::profile::{NamedOwner, Profile, Query},
     model::{
         calls::{Calls, FileClass, RowKey, Rows},
         latency::Timed,
         measure::{CommitKind, Measure, Measures, Reader},
         part::Part,
-        profile::{Profile, Query, Subject},
         quality::{Instrument, NEEDS_QUERIES},
         role::Role,
         syscall::Syscall,
     },
-    postgres::waits,
+    pg::waits,
     units,
 };
 
@@ -149,7 +149,7 @@ impl<'a> Sample<'a> {
             && match quantity {
                 Quantity::Of(events, Metric::Max) => self.longest_cut_ns(events).is_some(),
                 Quantity::Of(..) => false,
-                _ => calls.any(|it| matches!(it.subject, Subject::Query(_))),
+                _ => calls.any(|it| matches!(it.owner, NamedOwner::Query(_))),
             }
     }
 

@@ -5,17 +5,14 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use anyhow::{Result, ensure};
 
 use crate::{
+    aggregate::profile::{NamedOwner, Profile, Query, QueryName},
     model::{
         calls::Rows,
-        profile::{Profile, Query, QueryName, Subject},
         record::{PartialCall, QueryId},
         role::Role,
         syscall::Syscall,
     },
-    postgres::{
-        layout::Layout,
-        sql::{self, Backslash},
-    },
+    pg::{layout::Layout, sql, sql::Backslash},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -102,7 +99,7 @@ impl Selection {
             !rows.0.is_empty()
         };
         profile.queries.retain_mut(|query| narrow(&mut query.rows));
-        profile.accounts.retain(|_, rows| narrow(rows));
+        profile.non_query.retain(|_, rows| narrow(rows));
         (profile.processes).retain(|it| self.keeps_role(&it.process.role));
         (profile.slow_calls).retain(|it| self.keeps_role(&it.call.row.role));
         (profile.events).retain(|it| self.keeps_role(&it.call.0.role));
@@ -145,13 +142,13 @@ fn narrow_to_query(profile: &mut Profile, typed: &str) {
     let names = profile.queries.iter().map(|query| &query.name);
     let kept: Vec<_> = names.filter(|name| matches(name)).cloned().collect();
 
-    let is_kept = |subject: &Subject| matches!(subject, Subject::Query(it) if kept.contains(it));
+    let is_kept = |owner: &NamedOwner| matches!(owner, NamedOwner::Query(it) if kept.contains(it));
     let mut in_order = kept.iter().peekable();
     (profile.queries).retain(|query| in_order.next_if(|name| **name == query.name).is_some());
-    profile.slow_calls.retain(|it| is_kept(&it.subject));
-    profile.partial_calls.retain(|it| is_kept(&it.subject));
-    profile.events.retain(|it| is_kept(&it.subject));
-    profile.accounts.clear();
+    profile.slow_calls.retain(|it| is_kept(&it.owner));
+    profile.partial_calls.retain(|it| is_kept(&it.owner));
+    profile.events.retain(|it| is_kept(&it.owner));
+    profile.non_query.clear();
     // A process's sums are not kept by query.
     profile.processes.clear();
 }

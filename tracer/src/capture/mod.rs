@@ -1,14 +1,12 @@
 //! Capture files: a magic number, a format version, then checksummed records.
 //! `docs/capture-format.md` describes them.
 
-#[cfg(any(test, feature = "benchmark"))]
-pub mod prolong;
 mod read;
-mod shortcut;
+mod seek;
 mod write;
 
-#[cfg(any(test, feature = "fuzzing"))]
-pub use read::read_into;
+#[cfg(any(test, feature = "fuzzing", feature = "benchmark"))]
+pub use read::read_from;
 pub use read::{is_capture, read};
 pub use write::CaptureFile;
 
@@ -54,6 +52,7 @@ pub fn reframe(file: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::aggregate;
 
     #[test]
     fn every_version_has_a_fixture_that_opens_whole_and_the_next_is_refused() {
@@ -67,7 +66,7 @@ mod tests {
             let mut bytes = std::fs::read(path(version)).unwrap();
             let place = MAGIC.len()..MAGIC.len() + 4;
             assert_eq!(bytes[place.clone()], version.to_le_bytes());
-            let profile = read(&[path(version)]).unwrap();
+            let profile = aggregate::read(&[path(version)]).unwrap();
             let is_whole = |it: &str| !it.contains("damaged") && !it.contains("stops short");
             assert!(
                 profile.totals().sum().count > 0
@@ -75,7 +74,7 @@ mod tests {
             );
 
             bytes[place].copy_from_slice(&(VERSION + 1).to_le_bytes());
-            let error = read_into(&mut Default::default(), &bytes[..], "newer")
+            let error = read_from(&bytes[..], "newer", |_| Ok(()))
                 .unwrap_err()
                 .to_string();
             assert!(

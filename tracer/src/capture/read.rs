@@ -8,31 +8,29 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{LARGEST_RECORD, MAGIC, VERSION, shortcut};
-use crate::model::{fold::Fold, profile::Profile, quality::Note, record::Record};
+use super::{LARGEST_RECORD, MAGIC, VERSION, seek};
+use crate::model::{quality::Note, record::Record};
 
-pub(super) enum Next {
+enum Next {
     Record(Box<Record>),
     /// The file ends here, or inside a record.
     End,
     Damaged,
 }
 
-/// The sum of one or more captures.
-pub fn read(paths: &[impl AsRef<Path>]) -> Result<Profile> {
-    let mut fold = Fold::default();
-    for path in paths {
-        let shown = path.as_ref().display().to_string();
-        let file = File::open(path).map_err(|error| unreadable(&shown, &error))?;
-        read_into(&mut fold, shortcut::open(file), &shown)?;
-    }
-    fold.finish()
+/// Gives `sink` the records of a capture, but for the intervals that a later total replaces.
+pub fn read(path: &Path, sink: impl FnMut(Record) -> Result<()>) -> Result<()> {
+    let shown = path.display().to_string();
+    let file = File::open(path).map_err(|error| unreadable(&shown, &error))?;
+    read_from(seek::open(file), &shown, sink)
 }
 
 pub fn is_capture(path: &Path) -> bool {
-    File::open(path)
-        .and_then(|mut it| take(&mut it, MAGIC.len()))
-        .is_ok_and(|it| it == MAGIC)
+    // Opening a pipe would wait for its writer.
+    path.is_file()
+        && File::open(path)
+            .and_then(|mut it| take(&mut it, MAGIC.len()))
+            .is_ok_and(|it| it == MAGIC)
 }
 
 fn unreadable(shown: &str, error: &io::Error) -> anyhow::Error {
@@ -43,7 +41,11 @@ fn unreadable(shown: &str, error: &io::Error) -> anyhow::Error {
     anyhow!("cannot read {shown}: {error}; {advice}")
 }
 
-pub fn read_into(fold: &mut Fold, mut input: impl Read, shown: &str) -> Result<()> {
+pub fn read_from(
+    mut input: impl Read,
+    shown: &str,
+    mut sink: impl FnMut(Record) -> Result<()>,
+) -> Result<()> {
     let unreadable = |error: io::Error| unreadable(shown, &error);
     let preamble = take(&mut input, MAGIC.len() + 4).map_err(unreadable)?;
     let version = preamble.strip_prefix(MAGIC).and_then(|it| it.as_array());
@@ -63,13 +65,12 @@ pub fn read_into(fold: &mut Fold, mut input: impl Read, shown: &str) -> Result<(
         match next(&mut input).map_err(unreadable)? {
             Next::Record(record) if is_between_streams == matches!(*record, Record::Header(_)) => {
                 is_between_streams = *record == Record::End;
-                let pushed = fold.push(*record);
-                pushed.with_context(|| format!("cannot use {shown}"))?;
+                sink(*record).with_context(|| format!("cannot use {shown}"))?;
             }
             _ if index == 0 => bail!("{shown} is cut or damaged in its header; copy it again"),
             Next::End => break,
             Next::Record(_) | Next::Damaged => {
-                return fold.push(Record::Note(Note {
+                return sink(Record::Note(Note {
                     text: format!("{shown} is damaged part of the way. The rest was not read."),
                     incomplete: true,
                 }));
@@ -79,7 +80,7 @@ pub fn read_into(fold: &mut Fold, mut input: impl Read, shown: &str) -> Result<(
     Ok(())
 }
 
-pub(super) fn next(input: &mut impl Read) -> io::Result<Next> {
+fn next(input: &mut impl Read) -> io::Result<Next> {
     let head = take(input, 8)?;
     let &[length, checksum] = head.as_chunks().0 else {
         return Ok(Next::End);

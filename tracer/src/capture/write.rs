@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use pgstrace_sandbox::Account;
+use pgstrace_user::UnixUser;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::{MAGIC, VERSION, frame};
@@ -41,7 +41,7 @@ pub struct CaptureFile {
 
 impl CaptureFile {
     /// Makes a file that only `owner`, or else this user, can read.
-    pub fn create(path: &Path, owner: Option<&Account>) -> Result<Self> {
+    pub fn create(path: &Path, owner: Option<&UnixUser>) -> Result<Self> {
         let shown = path.display();
         ensure!(
             path != Path::new("-"),

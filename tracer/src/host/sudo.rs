@@ -8,7 +8,7 @@ use std::{
 };
 
 use nix::{libc, unistd::getppid};
-use pgstrace_sandbox::Account;
+use pgstrace_user::UnixUser;
 
 use super::process::HostPid;
 
@@ -53,7 +53,7 @@ pub fn command_as_invoker(program: &OsStr, prefix: &str) -> Command {
             Ok(())
         })
     };
-    if let Some(invoker) = Account::behind_sudo() {
+    if let Some(invoker) = UnixUser::behind_sudo() {
         invoker.impersonate(&mut command);
         command.envs(dropped_variables(prefix));
     }

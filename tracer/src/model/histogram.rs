@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pgstrace_ebpf::bucket;
+use pgstrace_ebpf::rules::bucket;
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
     de::{SeqAccess, Visitor},

@@ -1,6 +1,6 @@
 //! How long calls took: an exact sum and maximum, and a histogram for percentiles.
 
-use pgstrace_ebpf::bucket;
+use pgstrace_ebpf::rules::bucket;
 use serde::{Deserialize, Serialize};
 
 use super::histogram::{Bucket, Histogram};

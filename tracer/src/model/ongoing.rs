@@ -1,58 +1,9 @@
-//! What processes are in the middle of, and how that ends a stream that is cut from a live trace.
+//! Calls that are still blocked, so that a snapshot of a live trace can include them.
 
-use super::{
-    calls::Calls,
-    measure::Measure,
-    part::Part,
-    quality::Instrument,
-    record::{Owner, PartialCall, Record, Series, SeriesId},
-    role::Role,
-};
+use super::{part::Part, record::PartialCall};
 
 /// A call that has not returned, or a stretch of computing.
 pub struct Ongoing {
     pub call: PartialCall,
     pub part: Part,
-}
-
-impl Ongoing {
-    fn measures(&self) -> Vec<Measure> {
-        match (self.call.owner, self.call.row.role.0.as_str()) {
-            (Owner::Account(_), _) | (_, Role::IO_WORKER) => Vec::new(),
-            (_, Role::PARALLEL_WORKER) => vec![Measure::Parallel(self.part)],
-            _ => vec![Measure::Spent(self.part), Measure::UnfinishedTrip],
-        }
-    }
-}
-
-/// Adds their time to the budgets, as the end of a trace does. Only `length_ns` of it counts, or a
-/// session that has been stuck for an hour would outweigh all else in any ten seconds.
-pub fn add(stream: &mut Vec<Record>, all: Vec<Ongoing>, length_ns: u64) {
-    let has_budgets =
-        matches!(stream.first(), Some(Record::Header(it)) if it.has(Instrument::Budgets));
-    let last = stream
-        .iter()
-        .rposition(|it| matches!(it, Record::Interval(_)));
-    // It moves behind the series that it gains.
-    if let Some(Record::Interval(mut interval)) =
-        last.filter(|_| has_budgets).map(|it| stream.remove(it))
-    {
-        let defined = stream
-            .iter()
-            .filter(|it| matches!(it, Record::Series(_)))
-            .count() as u32;
-        let each = all.iter().flat_map(|it| {
-            it.measures()
-                .into_iter()
-                .map(move |measure| (&it.call, measure))
-        });
-        for ((call, measure), number) in each.zip(defined..) {
-            stream.push(Record::Series(Series::Measure(call.owner, measure)));
-            let mut time = Calls::default();
-            time.latency.record_in_sum(call.observed_ns.min(length_ns));
-            interval.calls.push((SeriesId(number), time));
-        }
-        stream.push(Record::Interval(interval));
-    }
-    stream.extend(all.into_iter().map(|it| Record::Partial(it.call)));
 }

@@ -3,7 +3,7 @@
 //! Captures encode these types by position (see `docs/capture-format.md`), so a released field
 //! never moves, and a new one goes last with `#[serde(default)]`.
 
-use pgstrace_ebpf::event::SLOWEST_TRIPS;
+use pgstrace_ebpf::abi::event::SLOWEST_TRIPS;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -253,7 +253,7 @@ pub struct Process {
 /// Where calls go that are not one query's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Account {
+pub enum NonQuery {
     /// A process's own work.
     Background,
     /// Opening and closing client connections.
@@ -265,7 +265,7 @@ pub enum Account {
     Unattributed,
 }
 
-impl Account {
+impl NonQuery {
     pub const ALL: [Self; 6] = [
         Self::Background,
         Self::Connection,
@@ -284,7 +284,8 @@ impl Account {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Owner {
     Statement(StatementId),
-    Account(Account),
+    #[serde(rename = "Account")]
+    NonQuery(NonQuery),
 }
 
 impl Owner {
@@ -292,10 +293,10 @@ impl Owner {
     pub fn is_resting_in(self, row: &RowKey) -> bool {
         match self {
             _ if row.waits_for_work() => true,
-            Self::Account(Account::Background) => {
+            Self::NonQuery(NonQuery::Background) => {
                 row.role.0 == Role::UNKNOWN && row.syscall.polls()
             }
-            Self::Account(account) => account.is_idle(),
+            Self::NonQuery(account) => account.is_idle(),
             Self::Statement(_) => false,
         }
     }
@@ -369,6 +370,16 @@ pub struct SlowCall {
     pub row: RowKey,
     pub file: Option<String>,
     pub result: i64,
+}
+
+/// Returns how many calls it dropped.
+pub fn keep_slowest(calls: &mut Vec<SlowCall>, most: usize) -> u64 {
+    let omitted = calls.len().saturating_sub(most);
+    if omitted > 0 {
+        calls.sort_by_key(|call| std::cmp::Reverse(call.duration_ns));
+        calls.truncate(most);
+    }
+    omitted as u64
 }
 
 /// One call of a timeline.

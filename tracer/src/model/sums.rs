@@ -2,20 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    calls::Calls,
-    heat::Heat,
-    quality::Shortfall,
-    record::{Interval, Replies, SeriesId},
-    series_table::{Entry, SeriesTable},
-    storage::Tick,
-};
-
-/// More than a day of seconds. Beyond it neighbours are joined, so memory stops growing.
-const MOST_TICKS: usize = 100_000;
+use super::{calls::Calls, quality::Shortfall, record::Replies, storage::Tick};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sums {
@@ -26,87 +15,4 @@ pub struct Sums {
     pub replies: Vec<Replies>,
     pub shortfalls: BTreeMap<Shortfall, u64>,
     pub ticks: Vec<Tick>,
-}
-
-impl Sums {
-    /// Returns how many syscalls the interval holds.
-    pub(super) fn add(&mut self, interval: &Interval, series: &SeriesTable) -> Result<u64> {
-        let mut tick = Tick {
-            duration_ns: interval.end_ns.saturating_sub(self.duration_ns),
-            disks: interval.disks.clone(),
-            ..Tick::default()
-        };
-        self.duration_ns = interval.end_ns;
-        let (mut syscalls, mut heat) = (0u64, Heat::default());
-        for (id, calls) in &interval.calls {
-            self.of(*id)?.add(calls);
-            match series.get(*id) {
-                Some(Entry::Row(_, row)) => {
-                    syscalls = syscalls.saturating_add(calls.count);
-                    heat.add_row(row);
-                }
-                Some(Entry::Measure(_, measure)) => {
-                    tick.add(measure, calls);
-                    heat.add_measure(measure, calls);
-                }
-                _ => {}
-            }
-        }
-        tick.heat = Some(heat);
-        if self.ticks.len() >= MOST_TICKS {
-            let pairs = self.ticks.chunks(2);
-            self.ticks = pairs
-                .filter_map(|it| it.iter().cloned().reduce(Tick::then))
-                .collect();
-        }
-        self.ticks.push(tick);
-        for &(id, replies) in &interval.replies {
-            let sum = self.replies.get_mut(id.0 as usize);
-            sum.context("a statement is undefined")?.add(replies);
-        }
-        for &(shortfall, count) in &interval.shortfalls {
-            let sum = self.shortfalls.entry(shortfall).or_default();
-            *sum = sum.saturating_add(count);
-        }
-        Ok(syscalls)
-    }
-
-    pub fn transfer(&mut self, from: SeriesId, to: SeriesId) -> Result<()> {
-        let calls = std::mem::take(self.of(from)?);
-        self.of(to)?.add(&calls);
-        Ok(())
-    }
-
-    fn of(&mut self, id: SeriesId) -> Result<&mut Calls> {
-        let sum = self.calls.get_mut(id.0 as usize);
-        sum.context("a series is undefined")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::storage::DiskOperations;
-
-    #[test]
-    fn weeks_of_intervals_take_bounded_memory_and_lose_no_time() {
-        const SECONDS: u64 = 3 * MOST_TICKS as u64 + 7;
-        let mut sums = Sums::default();
-        for second in 1..=SECONDS {
-            let interval = Interval {
-                end_ns: second * 1_000_000_000,
-                disks: DiskOperations {
-                    wal_writes: Some(3),
-                    relation_reads: vec![None, Some(5)],
-                },
-                ..Interval::default()
-            };
-            sums.add(&interval, &SeriesTable::default()).unwrap();
-        }
-        assert!(sums.ticks.len() <= MOST_TICKS);
-        let whole = sums.ticks.into_iter().reduce(Tick::then).unwrap();
-        assert_eq!(whole.duration_ns, SECONDS * 1_000_000_000);
-        assert_eq!(whole.disks.wal_writes, Some(3 * SECONDS));
-        assert_eq!(whole.disks.relation_reads, [None, Some(5 * SECONDS)]);
-    }
 }

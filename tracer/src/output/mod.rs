@@ -1,5 +1,6 @@
 //! Shows a profile. Reports go to standard output, and progress to standard error.
 
+pub mod diagnosis;
 pub mod escape;
 mod html;
 mod json;
@@ -14,9 +15,10 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 
 use anyhow::{Context, Result, ensure};
 
+use self::diagnosis::Diagnosis;
 use crate::{
+    aggregate::profile::Profile,
     analysis::{answers::Answers, check::Outcome, diff::Diff, notes, selection::Selection},
-    model::{diagnosis::Diagnosis, profile::Profile},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

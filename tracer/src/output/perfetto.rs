@@ -9,12 +9,9 @@ use serde_json::{Value, json};
 
 use super::{Report, escape, text};
 use crate::{
-    analysis::handoffs::{self, end_ns},
-    model::{
-        profile::{Profile, Subject},
-        record::SingleCall,
-        role::Role,
-    },
+    aggregate::profile::{NamedOwner, Profile},
+    analysis::{handoffs, handoffs::end_ns},
+    model::{record::SingleCall, role::Role},
 };
 
 const LONGEST_NAME: usize = 120;
@@ -24,9 +21,9 @@ fn time(ns: i64) -> f64 {
     ns as f64 / 1e3
 }
 
-fn name(subject: &Subject) -> String {
+fn name(owner: &NamedOwner) -> String {
     escape::line(&String::from_iter(
-        text::subject(subject).chars().take(LONGEST_NAME),
+        text::owner(owner).chars().take(LONGEST_NAME),
     ))
 }
 
@@ -92,12 +89,18 @@ impl Timeline<'_> {
     fn queries(&self) -> impl Iterator<Item = Value> {
         let mut ordered = Vec::from_iter(&self.profile.events);
         ordered.sort_by_key(|it| it.call.1.pid);
-        let runs = ordered.chunk_by(|a, b| a.call.1.pid == b.call.1.pid && a.subject == b.subject);
-        let slices = runs.filter(|it| matches!(it[0].subject, Subject::Query(_))).map(|run| {
-            let (first, last) = (&run[0].call.1, &run[run.len() - 1].call.1);
-            let length = time(end_ns(last).saturating_sub(first.start_ns));
-            self.at(first, first.start_ns, json!({"ph": "X", "cat": "query", "name": name(&run[0].subject), "dur": length}))
-        });
+        let runs = ordered.chunk_by(|a, b| a.call.1.pid == b.call.1.pid && a.owner == b.owner);
+        let slices = runs
+            .filter(|it| matches!(it[0].owner, NamedOwner::Query(_)))
+            .map(|run| {
+                let (first, last) = (&run[0].call.1, &run[run.len() - 1].call.1);
+                let length = time(end_ns(last).saturating_sub(first.start_ns));
+                self.at(
+                    first,
+                    first.start_ns,
+                    json!({"ph": "X", "cat": "query", "name": name(&run[0].owner), "dur": length}),
+                )
+            });
         Vec::from_iter(slices).into_iter()
     }
 
@@ -105,7 +108,7 @@ impl Timeline<'_> {
         self.profile.events.iter().map(|event| {
             let (row, call) = &event.call;
             let args = json!({
-                "for": name(&event.subject),
+                "for": name(&event.owner),
                 "wait_event": row.wait_event.as_ref().map(|it| escape::line(&it.0)),
                 "file_class": row.file_class,
                 "result": call.result,

@@ -11,8 +11,7 @@ use std::{
 use terminal_size::{Height, Width, terminal_size_of};
 
 use super::progress;
-use crate::model::{fold::Progress, record::ServerInfo};
-use crate::units;
+use crate::{aggregate::fold::Progress, model::record::ServerInfo, units};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(250);
 const SAVE_CURSOR: &str = "\x1b7";

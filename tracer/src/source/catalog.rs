@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use pgstrace_ebpf::event::SLOWEST_TRIPS;
+use pgstrace_ebpf::abi::event::SLOWEST_TRIPS;
 use rustc_hash::FxHashMap;
 
 use super::quota::{Quota, Verdict};
 use crate::model::{
     calls::{Calls, RowKey},
-    fold::keep_slowest,
     measure::{Measure, RelationPath},
     quality::Shortfall,
     record::{
-        Account, DatabaseOid, Interval, Owner, Process, ProcessId, QueryId, Record, Replies, Scope,
-        Series, SeriesId, SingleCall, SlowCall, SlowTrip, Statement, StatementId,
+        DatabaseOid, Interval, NonQuery, Owner, Process, ProcessId, QueryId, Record, Replies,
+        Scope, Series, SeriesId, SingleCall, SlowCall, SlowTrip, Statement, StatementId,
+        keep_slowest,
     },
     role::Role,
     storage::DiskOperations,
@@ -102,7 +102,7 @@ impl Catalog {
         match verdict {
             Verdict::Define => {}
             Verdict::SameAs(first) => return Owner::Statement(first),
-            Verdict::Refuse => return Owner::Account(Account::Overflow),
+            Verdict::Refuse => return Owner::NonQuery(NonQuery::Overflow),
         }
         self.text_bytes +=
             statement.text.len() + statement.raw_text.as_ref().map_or(0, String::len);

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use pgstrace_ebpf::{
-    config::SyscallTraits,
-    file_class::{self as shared, Name},
+    abi::config::SyscallTraits,
+    rules::{file_class as shared, file_class::Name},
 };
 
 use crate::model::{calls::FileClass, part::Part, syscall::Syscall};
@@ -50,7 +50,7 @@ pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
     traits
 }
 
-pub fn part(shared: pgstrace_ebpf::part::Part) -> Part {
+pub fn part(shared: pgstrace_ebpf::rules::part::Part) -> Part {
     *Part::ALL.get(usize::from(shared.0)).unwrap_or(&Part::Other)
 }
 

@@ -16,10 +16,7 @@ use crate::{
         record::{Record, Scope, ServerInfo},
         role::Role,
     },
-    postgres::{
-        discovery::Cluster,
-        server::{NotUp, Server, Untraceable},
-    },
+    server::{NotUp, Server, Untraceable, discovery::Cluster},
 };
 
 /// What to trace in a running server.

@@ -97,7 +97,7 @@ fn a_tablespaces_read_limit_is_not_taken_for_too_little_concurrency() {
     let mut server = Server::with_tables(&["a"]);
     let place = volume.path().join("space");
     let mut mkdir = Command::new("mkdir");
-    server.installation().account().impersonate(&mut mkdir);
+    server.installation().owner().impersonate(&mut mkdir);
     succeed(mkdir.arg(&place));
     let create = format!("create tablespace capped location '{}'", place.display());
     server.run(&[&create, "alter table a set tablespace capped"]);

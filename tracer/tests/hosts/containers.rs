@@ -36,7 +36,7 @@ impl Container {
             "sh",
             inner,
         ]);
-        let account = installation.account();
+        let account = installation.owner();
         unshare
             .arg(server.home())
             .args([account.uid.to_string(), account.gid.to_string()]);

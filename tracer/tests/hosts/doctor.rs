@@ -99,7 +99,7 @@ fn what_the_machine_lacks_comes_with_a_fix() {
     assert!(fixes(&mut old, 2, "FAILED", "memlock")[0].contains("--memlock=unlimited"));
     assert!(!fixes(&mut old, 2, "warning", "kernel").is_empty());
 
-    let account = server.installation().account();
+    let account = server.installation().owner();
     let mut owner = program.run_as(account.uid.as_raw(), account.gid.as_raw(), &[]);
     let fix = fixes(
         owner.args(["doctor", "-D"]).arg(server.data_directory()),

@@ -92,7 +92,7 @@ fn another_user_needs_four_and_each_is_named_when_it_is_missing() {
 fn the_owner_needs_two() {
     let (mut server, program) = (Server::with_tables(&["a"]), Public::new());
     server.restart(&[]);
-    let account = server.installation().account();
+    let account = server.installation().owner();
     // Yama, where a kernel has it, keeps even the owner out of the server's memory.
     let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
     let more = yama

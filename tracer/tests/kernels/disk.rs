@@ -28,7 +28,7 @@ pub fn make(image: &Path) {
     let mut current = Server::with_tables(&["a"]);
     current.run(&["create table events (n int)"]);
     let mut old = Server::on_with_tables(&of_major(13), &["a"]);
-    let account = current.installation().account();
+    let account = current.installation().owner();
     let owner = format!("owner:x:{}:{}::/:/bin/sh\n", account.uid, account.gid);
     fs::write(root.place("/etc/passwd"), owner).unwrap();
     root.add_installation(&current.installation().bindir, "/current");

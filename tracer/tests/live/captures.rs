@@ -13,7 +13,7 @@ use crate::support::{PGSTRACE, Report, Server, Trace, pgstrace, refused, succeed
 #[test]
 fn under_sudo_the_command_and_the_capture_are_the_users() {
     let server = Server::new(&[]);
-    let account = server.installation().account();
+    let account = server.installation().owner();
     let capture = server.home().join("capture");
     let mut trace = server.trace_command();
     trace.env("SUDO_UID", account.uid.to_string());
@@ -50,10 +50,7 @@ fn under_sudo_the_command_and_the_capture_are_the_users() {
 #[test]
 fn what_sudo_drops_still_picks_the_server_and_the_client() {
     let server = Server::new(&[]);
-    let (account, bindir) = (
-        server.installation().account(),
-        &server.installation().bindir,
-    );
+    let (account, bindir) = (server.installation().owner(), &server.installation().bindir);
     let mut sudo = Command::new("/usr/bin/sudo");
     sudo.env("PGDATA", server.data_directory())
         .env("PGHOST", server.home());

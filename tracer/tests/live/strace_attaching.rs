@@ -187,7 +187,7 @@ fn auto_asks_before_it_puts_a_cluster_under_ptrace() {
     }
     let tmux = |arguments: &[&str]| {
         let mut command = Command::new("tmux");
-        server.installation().account().impersonate(&mut command);
+        server.installation().owner().impersonate(&mut command);
         command
             .args(["-f", "/dev/null", "-S"])
             .arg(server.home().join("tmux"));
@@ -286,7 +286,7 @@ fn yama_is_named_when_it_forbids_attaching() {
             .arg(&stand_in)
             .arg(script),
     );
-    let owner = server.installation().account();
+    let owner = server.installation().owner();
     for (scope, expected) in [
         (0, "In a container"),
         (1, "sysctl kernel.yama.ptrace_scope=0"),

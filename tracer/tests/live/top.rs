@@ -130,7 +130,7 @@ fn it_says_when_the_server_is_down_and_goes_on_when_it_is_back() {
 #[test]
 fn anyone_can_browse_a_capture_and_every_way_out_restores_the_terminal() {
     let server = Server::new(&[]);
-    let (capture, account) = (server.home().join("busy"), server.installation().account());
+    let (capture, account) = (server.home().join("busy"), server.installation().owner());
     fs::copy(
         concat!(
             env!("CARGO_MANIFEST_DIR"),

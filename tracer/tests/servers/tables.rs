@@ -46,10 +46,7 @@ pub fn the_table_is_that_of_the_headers_and_of_the_server(installation: &Install
 }
 
 fn events(major: u32) -> BTreeSet<String> {
-    let path = format!(
-        "{}/src/postgres/layouts/{major}.json",
-        env!("CARGO_MANIFEST_DIR")
-    );
+    let path = format!("{}/src/pg/layouts/{major}.json", env!("CARGO_MANIFEST_DIR"));
     let table: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     let classes = table["wait_classes"].as_object().unwrap().values();
     let of_class = |class: &Value| {

@@ -135,7 +135,7 @@ impl Server {
     /// One of the machine's programs, run as the server's owner in its home.
     pub fn as_owner(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        self.installation().account().impersonate(&mut command);
+        self.installation().owner().impersonate(&mut command);
         command
             .current_dir(self.home())
             .env_remove("SUDO_UID")

@@ -4,7 +4,7 @@
 //! or by a kernel thread: a journal writes from one, and a throttled write is released by one.
 
 use aya_ebpf::{bindings::BPF_ANY, macros::btf_tracepoint, programs::BtfTracePointContext};
-use pgstrace_ebpf::config::WAL_DISKS;
+use pgstrace_ebpf::abi::config::WAL_DISKS;
 
 use crate::{
     maps::{self, SYNC_OPERATIONS, increment, offset, setting, step},

@@ -4,12 +4,14 @@
 
 use aya_ebpf::bindings::BPF_ANY;
 use pgstrace_ebpf::{
-    config::{Server, State, SyscallTraits},
-    counter::Counter,
-    event::{EventKind, SLOWEST_TRIPS, SlowTrip},
-    measure::MeasureId,
-    part::{Clues, EventParts, Part},
-    task::{Flag, Task, TaskNumber},
+    abi::{
+        config::{Server, State, SyscallTraits},
+        counter::Counter,
+        event::{EventKind, SLOWEST_TRIPS, SlowTrip},
+        measure::MeasureId,
+        task::{Flag, Task, TaskNumber},
+    },
+    rules::part::{Clues, EventParts, Part},
 };
 
 use crate::{
@@ -50,7 +52,7 @@ pub fn part(task: &Task, server: &Server, previous: Part, follows_poll: bool) ->
 pub extern "C" fn choose_part(traits: u64, class: u64, event: u64, last: u64, flags: u64) -> u64 {
     let part = Part::of(Clues {
         traits: SyscallTraits(traits as u32),
-        file_class: pgstrace_ebpf::file_class::FileClass(class as u8),
+        file_class: pgstrace_ebpf::rules::file_class::FileClass(class as u8),
         by_event: Part(event as u8),
         previous: Part(last as u8),
         has_event: flags & 1 != 0,

@@ -1,10 +1,10 @@
 //! Adds to a cell: in the CPU's own table if that has a place for it, else in the shared one.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, helpers::bpf_get_smp_processor_id};
-use pgstrace_ebpf::{
+use pgstrace_ebpf::abi::{
     cell::{Cell, CellKey, CellKind, Place},
-    charge::Charge,
     config::Server,
+    owner::OwnerKey,
 };
 
 use crate::maps::{CELLS, CELLS_USED, PLACES, increment, setting};
@@ -87,8 +87,8 @@ fn add_to_shared(mut key: CellKey, addend: &Cell) -> Option<()> {
                 return None;
             } else if key.kind == CellKind::PROCESS {
                 key.subject = 0;
-            } else if Charge(key.subject).is_dynamic() {
-                (key.subject, key.detail) = (Charge::OVERFLOW.0, 0);
+            } else if OwnerKey(key.subject).is_dynamic() {
+                (key.subject, key.detail) = (OwnerKey::OVERFLOW.0, 0);
             }
             found = cells.get_ptr_mut(&key);
         }

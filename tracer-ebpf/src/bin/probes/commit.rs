@@ -5,10 +5,12 @@
 //! as it stood during the wait, turns up in the second.
 
 use pgstrace_ebpf::{
-    config::Server,
-    measure::{CommitKind, MeasureId},
-    part::Part,
-    task::{Lane, Task, TaskNumber},
+    abi::{
+        config::Server,
+        measure::{CommitKind, MeasureId},
+        task::{Lane, Task, TaskNumber},
+    },
+    rules::part::Part,
 };
 
 use crate::{maps, memory::user, tally, tasks};

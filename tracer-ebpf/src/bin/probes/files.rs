@@ -3,12 +3,15 @@
 
 use aya_ebpf::bindings::BPF_ANY;
 use pgstrace_ebpf::{
-    config::SyscallTraits,
-    counter::Counter,
-    event::{self, EventKind, Path},
-    file_class::{FileClass, FileId, Name},
+    abi::{
+        config::SyscallTraits,
+        counter::Counter,
+        event,
+        event::{EventKind, Path},
+        task::{FILE_CACHE_SLOTS, Task},
+    },
     mix,
-    task::{FILE_CACHE_SLOTS, Task},
+    rules::file_class::{FileClass, FileId, Name},
 };
 
 use crate::{

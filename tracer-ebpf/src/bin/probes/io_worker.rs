@@ -2,11 +2,13 @@
 
 use aya_ebpf::bindings::BPF_ANY;
 use pgstrace_ebpf::{
-    charge::Charge,
-    config::{Server, SyscallTraits},
-    counter::Counter,
-    file_class::FileClass,
-    task::{Flag, Session, Slot, Task, Worker, stamp},
+    abi::{
+        config::{Server, SyscallTraits},
+        counter::Counter,
+        owner::OwnerKey,
+        task::{Flag, Session, Slot, Task, Worker, stamp},
+    },
+    rules::file_class::FileClass,
 };
 
 use crate::{
@@ -27,17 +29,17 @@ const MAIN_LOOP: SyscallTraits = (SyscallTraits::READS.with(SyscallTraits::POLLS
 #[repr(C)]
 pub struct Straggler {
     generation: u64,
-    charge: Charge,
+    charge: OwnerKey,
 }
 
 #[inline(always)]
-pub fn charge(task: &mut Task, server: &Server) -> Charge {
+pub fn charge(task: &mut Task, server: &Server) -> OwnerKey {
     let finished_handle = core::mem::take(&mut task.worker.finished_handle);
     let transfers = task.call.traits.has(SyscallTraits::POSITIONED);
     if task.call.waits_for_work(&server.layout) {
         return match task.selected.get() {
-            true => Charge::BACKGROUND,
-            false => Charge::IGNORED,
+            true => OwnerKey::BACKGROUND,
+            false => OwnerKey::IGNORED,
         };
     }
     if !task.call.is(MAIN_LOOP) {
@@ -82,14 +84,14 @@ pub fn charge(task: &mut Task, server: &Server) -> Charge {
         }
         _ if transfers && files::look_up(task, task.call.fd).class() == FileClass::RELATION => {
             count(Counter::HandleMismatch);
-            (Charge::UNATTRIBUTED, false)
+            (OwnerKey::UNATTRIBUTED, false)
         }
-        _ => (Charge::BACKGROUND, false),
+        _ => (OwnerKey::BACKGROUND, false),
     };
     if task.selected.get() || owner_selected {
         charge
     } else {
-        Charge::IGNORED
+        OwnerKey::IGNORED
     }
 }
 
@@ -122,14 +124,14 @@ fn describes(handle: u64, server: &Server, task: &Task) -> bool {
 }
 
 #[inline(always)]
-fn straggler(handle: u64, server: &Server) -> Option<Charge> {
+fn straggler(handle: u64, server: &Server) -> Option<OwnerKey> {
     // SAFETY: entries are replaced whole and never changed in place.
     let tag = unsafe { STRAGGLERS.get(handle) }?;
     (member(handle, server.aio.handle_generation) == Some(tag.generation)).then_some(tag.charge)
 }
 
 #[inline(always)]
-fn charge_of_owner(worker: &mut Worker, server: &Server, owner: u32, slot: &mut Slot) -> Charge {
+fn charge_of_owner(worker: &mut Worker, server: &Server, owner: u32, slot: &mut Slot) -> OwnerKey {
     if slot.fixed.get() {
         return slot.charge;
     }
@@ -141,7 +143,7 @@ fn charge_of_owner(worker: &mut Worker, server: &Server, owner: u32, slot: &mut 
         // The owner has made no syscall in this statement yet. At its next, it will name it.
         Some(stamp) => {
             slot.wanted = stamp;
-            Charge::pending(owner, stamp)
+            OwnerKey::pending(owner, stamp)
         }
         // User space maps the page in when it sees this counter move.
         None => {
@@ -149,7 +151,7 @@ fn charge_of_owner(worker: &mut Worker, server: &Server, owner: u32, slot: &mut 
             if slot.open.get() {
                 slot.charge
             } else {
-                Charge::UNATTRIBUTED
+                OwnerKey::UNATTRIBUTED
             }
         }
     }
@@ -173,7 +175,7 @@ fn stamp_of(worker: &mut Worker, server: &Server, owner: u32) -> Option<u64> {
 
 /// Fixes the charge of the running backend's requests in flight, whatever it runs next.
 #[inline(always)]
-pub fn note_stragglers(session: &mut Session, server: &Server, charge: Charge) -> Option<()> {
+pub fn note_stragglers(session: &mut Session, server: &Server, charge: OwnerKey) -> Option<()> {
     let aio = Some(&server.aio).filter(|it| it.handles != 0)?;
     if session.aio == 0 {
         session.aio = pointer(aio.my_backend)?;
@@ -215,7 +217,7 @@ pub extern "C" fn tag_straggler(index: u64, charge: u64) -> u64 {
         }
         let tag = Straggler {
             generation: member(handle, server.aio.handle_generation)?,
-            charge: Charge(charge),
+            charge: OwnerKey(charge),
         };
         STRAGGLERS.insert(handle, tag, BPF_ANY.into()).ok()
     };

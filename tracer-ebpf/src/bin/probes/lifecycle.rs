@@ -1,10 +1,10 @@
 //! Which tasks are followed: the postmaster's children and their threads, from fork to exec or exit.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use pgstrace_ebpf::{
-    charge::Charge,
+use pgstrace_ebpf::abi::{
     counter::Counter,
     event::{EventKind, Moment},
+    owner::OwnerKey,
     task::{Flag, Task, TaskId, TaskKind},
 };
 
@@ -25,13 +25,13 @@ pub fn on_fork(context: BtfTracePointContext) -> i32 {
 
 #[btf_tracepoint(function = "sched_process_exec")]
 pub fn on_exec(_: BtfTracePointContext) -> i32 {
-    forget(Charge::IGNORED);
+    forget(OwnerKey::IGNORED);
     0
 }
 
 #[btf_tracepoint(function = "sched_process_exit")]
 pub fn on_exit(_: BtfTracePointContext) -> i32 {
-    forget(Charge::UNATTRIBUTED);
+    forget(OwnerKey::UNATTRIBUTED);
     0
 }
 
@@ -78,7 +78,7 @@ fn follow(task: u64) -> Option<(u32, &'static mut Task)> {
 
 /// Stops following the running task. If it never had a role, its calls go to `early_calls`.
 #[inline(always)]
-fn forget(early_calls: Charge) -> Option<()> {
+fn forget(early_calls: OwnerKey) -> Option<()> {
     let task = maps::server().and(tasks::current())?;
     if task.kind == TaskKind::STARTING {
         role::settle_early_calls(task, early_calls);

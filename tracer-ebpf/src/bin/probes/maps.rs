@@ -7,14 +7,15 @@ use aya_ebpf::{
     maps::RingBuf,
 };
 use pgstrace_ebpf::{
-    cell::{Cell, CellKey, Place},
-    charge::Charge,
-    clock::Clock,
-    config::{KernelLayout, Phase, SYSCALL_SLOTS, Server, Settings, SyscallTraits},
-    counter::Counter,
-    event::SLOWEST_TRIPS,
-    file_class::FileId,
-    task::{Slot, Task, TaskNumber},
+    abi::{
+        cell::{Cell, CellKey, Place},
+        config::{KernelLayout, Phase, SYSCALL_SLOTS, Server, Settings, SyscallTraits},
+        counter::Counter,
+        event::SLOWEST_TRIPS,
+        owner::OwnerKey,
+        task::{Slot, Task, TaskNumber},
+    },
+    rules::{clock::Clock, file_class::FileId},
 };
 
 use crate::{
@@ -77,11 +78,11 @@ pub static CELLS_USED: Array<u64, 1> = Array::new();
 
 /// Statement keys that user space has been told about. An evicted key is only told again.
 #[btf_map]
-pub static ANNOUNCED: LruHashMap<Charge, Announcement, 32768> = LruHashMap::new();
+pub static ANNOUNCED: LruHashMap<OwnerKey, Announcement, 32768> = LruHashMap::new();
 
 /// The keys of long prepared statements.
 #[btf_map]
-pub static PREPARED: LruHashMap<Name, Charge, 16384> = LruHashMap::new();
+pub static PREPARED: LruHashMap<Name, OwnerKey, 16384> = LruHashMap::new();
 
 /// By the address of the I/O handle.
 #[btf_map]
@@ -97,7 +98,7 @@ pub static ADVISED: LruHashMap<u64, u64, 32768> = LruHashMap::new();
 
 /// The durations of each statement's slowest round trips, slowest first.
 #[btf_map]
-pub static SLOWEST: LruHashMap<Charge, [u64; SLOWEST_TRIPS], 24576> = LruHashMap::new();
+pub static SLOWEST: LruHashMap<OwnerKey, [u64; SLOWEST_TRIPS], 24576> = LruHashMap::new();
 
 /// By the address of the kernel's request.
 #[btf_map]

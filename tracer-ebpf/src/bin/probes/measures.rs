@@ -1,10 +1,11 @@
 //! Shows each timed call to the instruments that its part concerns.
 
 use pgstrace_ebpf::{
-    config::{Server, SyscallTraits},
-    file_class::FileClass,
-    part::Part,
-    task::{Lane, Task, TaskKind},
+    abi::{
+        config::{Server, SyscallTraits},
+        task::{Lane, Task, TaskKind},
+    },
+    rules::{file_class::FileClass, part::Part},
 };
 
 use crate::{budget, commit, memory::now, pool, reads, sync, wakeup};

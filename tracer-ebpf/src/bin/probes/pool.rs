@@ -1,10 +1,12 @@
 //! Explains each wait for an io worker, by what the workers were doing meanwhile.
 
 use pgstrace_ebpf::{
-    config::{Server, SyscallTraits},
-    measure::MeasureId,
-    part::Part,
-    task::{Call, Lane, Slot, Task, TaskNumber},
+    abi::{
+        config::{Server, SyscallTraits},
+        measure::MeasureId,
+        task::{Call, Lane, Slot, Task, TaskNumber},
+    },
+    rules::part::Part,
 };
 
 use crate::{

@@ -2,12 +2,13 @@
 
 use aya_ebpf::bindings::BPF_ANY;
 use pgstrace_ebpf::{
-    config::{READ_SETTINGS_BYTES, Server, SyscallTraits},
-    file_class::FileId,
-    measure::{MeasureId, ReadSettings},
+    abi::{
+        config::{READ_SETTINGS_BYTES, Server, SyscallTraits},
+        measure::{MeasureId, ReadSettings},
+        task::{Call, EDGES, Flag, Task},
+    },
     mix,
-    part::Part,
-    task::{Call, EDGES, Flag, Task},
+    rules::{file_class::FileId, part::Part},
 };
 
 use crate::{

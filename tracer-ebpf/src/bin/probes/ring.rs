@@ -3,7 +3,8 @@
 use aya_ebpf::{bindings::BPF_ANY, macros::btf_tracepoint, programs::BtfTracePointContext};
 use bytemuck::Zeroable;
 use pgstrace_ebpf::{
-    charge::Charge, counter::Counter, file_class::FileId, measure::MeasureId, task::CallDetail,
+    abi::{counter::Counter, measure::MeasureId, owner::OwnerKey, task::CallDetail},
+    rules::file_class::FileId,
 };
 
 use crate::{
@@ -22,7 +23,7 @@ const PF_IO_WORKER: u32 = 0x10;
 #[derive(Clone, Copy)]
 pub struct RingRequest {
     submitted_ns: u64,
-    charge: Charge,
+    charge: OwnerKey,
     file: FileId,
     position: u64,
     slot: u32,
@@ -64,7 +65,7 @@ fn submit(request: u64) -> Option<()> {
         opcode,
         IORING_OP_READV | IORING_OP_READ_FIXED | IORING_OP_READ
     );
-    if !reads || task.call.started_ns == 0 || task.call.charge == Charge::IGNORED {
+    if !reads || task.call.started_ns == 0 || task.call.charge == OwnerKey::IGNORED {
         return None;
     }
     let fd = kernel(request + offset(|k| &k.ring.request_fd)).unwrap_or(-1);
@@ -136,7 +137,7 @@ fn fetched_by(task_struct: u64) -> u64 {
 #[inline(always)]
 fn charge_thread(bytes: u64) -> Option<()> {
     let charge = tasks::with_id(tasks::current_ids(maps::server()?)?.tgid)?.ring_charge;
-    if bytes != 0 && charge != Charge::NONE {
+    if bytes != 0 && charge != OwnerKey::NONE {
         tally::measure(charge, MeasureId::RING_DEVICE, 0, 0, bytes.cast_signed());
     }
     Some(())

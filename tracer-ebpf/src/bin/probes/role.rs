@@ -1,13 +1,15 @@
 //! Learns what a process is, from the server's own `MyBackendType` or else from its title.
 
 use pgstrace_ebpf::{
-    charge::Charge,
-    config::{Phase, SNAPSHOT_BYTES, Server},
-    counter::Counter,
-    event::{EventKind, Introduced, Resolved, TITLE_SIZE},
+    abi::{
+        config::{Phase, SNAPSHOT_BYTES, Server},
+        counter::Counter,
+        event::{EventKind, Introduced, Resolved, TITLE_SIZE},
+        owner::OwnerKey,
+        task::{Flag, RoleKey, Task, TaskKind},
+    },
     mix,
-    shape::Shape,
-    task::{Flag, RoleKey, Task, TaskKind},
+    rules::shape::Shape,
 };
 
 use crate::{
@@ -20,7 +22,7 @@ use crate::{
 #[inline(always)]
 pub fn settle(task: &mut Task, server: &Server) -> Option<()> {
     let backend_type = user::<u32>(server.globals.backend_type).filter(|&it| it != 0)?;
-    let mut early_calls = Charge::BACKGROUND;
+    let mut early_calls = OwnerKey::BACKGROUND;
     let mut worker_type = 0;
     let mut kind = TaskKind::SESSION;
     let mut role = RoleKey(backend_type);
@@ -43,7 +45,7 @@ pub fn settle(task: &mut Task, server: &Server) -> Option<()> {
     } else if backend_type == server.layout.type_io_worker {
         kind = TaskKind::IO_WORKER;
     } else if backend_type == server.layout.type_client {
-        early_calls = Charge::CONNECTION;
+        early_calls = OwnerKey::CONNECTION;
     }
 
     task.kind = kind;
@@ -64,7 +66,7 @@ pub fn settle_by_title(task: &mut Task) -> Option<()> {
     task.role = RoleKey::named(hash_title(title));
     task.kind = TaskKind::TITLED;
     introduce(task, title);
-    settle_early_calls(task, Charge::UNATTRIBUTED);
+    settle_early_calls(task, OwnerKey::UNATTRIBUTED);
     Some(())
 }
 
@@ -90,7 +92,7 @@ pub extern "C" fn hash_title(address: u64) -> u64 {
 }
 
 #[inline(always)]
-fn publish_for_io_workers(task: &mut Task, server: &Server, statement: Charge) -> Option<()> {
+fn publish_for_io_workers(task: &mut Task, server: &Server, statement: OwnerKey) -> Option<()> {
     task.session.statement = statement;
     task.session.slot = user(server.globals.slot)?;
     let slot = maps::slot(task.session.slot)?;
@@ -134,14 +136,14 @@ pub fn introduce(task: &Task, name: u64) {
 
 /// Says where the calls belong that a task made before it had a role.
 #[inline(always)]
-pub fn settle_early_calls(task: &Task, charge: Charge) {
+pub fn settle_early_calls(task: &Task, charge: OwnerKey) {
     emit(&Resolved {
         kind: EventKind::RESOLVED,
-        token: Charge::starting(task.id),
+        token: OwnerKey::starting(task.id),
         charge: if task.selected.get() {
             charge
         } else {
-            Charge::IGNORED
+            OwnerKey::IGNORED
         },
     });
 }

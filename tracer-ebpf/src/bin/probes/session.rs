@@ -1,12 +1,12 @@
 //! Charges a process's calls by its own entry in the server's status array.
 
 use bytemuck::{Pod, Zeroable};
-use pgstrace_ebpf::{
+use pgstrace_ebpf::abi::{
     cell::CellKind,
-    charge::Charge,
     config::{Phase, Server, State, SyscallTraits},
     counter::Counter,
     event::{EventKind, Resolved},
+    owner::OwnerKey,
     task::{Flag, NO_SLOT, RoleKey, Session, Task, stamp},
 };
 
@@ -30,7 +30,7 @@ struct StatusHead {
 const EAGAIN: i64 = 11;
 
 #[inline(always)]
-pub fn charge(task: &mut Task, server: &Server) -> Charge {
+pub fn charge(task: &mut Task, server: &Server) -> OwnerKey {
     if task.session.status == 0 && adopt(task, server).is_none() {
         wait_event::read(task, server);
         return outside_statements(task, server);
@@ -56,7 +56,7 @@ pub fn charge(task: &mut Task, server: &Server) -> Charge {
             }
             None => {
                 count(Counter::StatusUnreadable);
-                return Charge::UNATTRIBUTED;
+                return OwnerKey::UNATTRIBUTED;
             }
         }
     }
@@ -75,12 +75,12 @@ pub fn charge(task: &mut Task, server: &Server) -> Charge {
         return task.call.charge;
     }
     let mut charge = account(task, server, awaits_client);
-    if charge == Charge::NONE {
+    if charge == OwnerKey::NONE {
         // The text of a backend that was not chosen never leaves the server.
         charge = if task.selected.get() {
             statement::current(task)
         } else {
-            Charge::IGNORED
+            OwnerKey::IGNORED
         };
         if on_client_socket && task.call.traits.has(SyscallTraits::SENDS) {
             note_reply(task, server, charge, buffer);
@@ -147,11 +147,11 @@ fn refresh(task: &mut Task, server: &Server, sends: bool) -> Option<u32> {
     session.activity = entry.member(layout.status_activity);
     session.state = layout.states[state as usize % layout.states.len()];
     if activity_start != session.activity_start {
-        session.text_key = Charge::NONE;
-        session.statement = Charge::NONE;
+        session.text_key = OwnerKey::NONE;
+        session.statement = OwnerKey::NONE;
     }
     if query_id != session.query_id {
-        session.statement = Charge::NONE;
+        session.statement = OwnerKey::NONE;
     }
     session.activity_start = activity_start;
     session.query_id = query_id;
@@ -159,26 +159,26 @@ fn refresh(task: &mut Task, server: &Server, sends: bool) -> Option<u32> {
 }
 
 #[inline(always)]
-fn outside_statements(task: &Task, server: &Server) -> Charge {
+fn outside_statements(task: &Task, server: &Server) -> OwnerKey {
     if task.role == RoleKey(server.layout.type_client) {
-        Charge::CONNECTION
+        OwnerKey::CONNECTION
     } else {
-        Charge::BACKGROUND
+        OwnerKey::BACKGROUND
     }
 }
 
 /// The fixed account that the call belongs to, or `NONE` if it is the current statement's.
 #[inline(always)]
-fn account(task: &mut Task, server: &Server, awaits_client: bool) -> Charge {
+fn account(task: &mut Task, server: &Server, awaits_client: bool) -> OwnerKey {
     let in_message = || pointer(server.globals.query_string).is_some();
     let has_client = task.session.client_fd >= 0;
     if task.call.waits_for_work(&server.layout) {
-        return Charge::BACKGROUND;
+        return OwnerKey::BACKGROUND;
     }
     match task.session.state {
         // Inside a message the client is feeding COPY. Between messages it is thinking.
-        State::RUNNING if awaits_client && !in_message() => Charge::IDLE,
-        State::RUNNING => Charge::NONE,
+        State::RUNNING if awaits_client && !in_message() => OwnerKey::IDLE,
+        State::RUNNING => OwnerKey::NONE,
         State::IDLE | State::IDLE_IN_TRANSACTION if has_client => while_idle(
             &mut task.session,
             server,
@@ -187,13 +187,13 @@ fn account(task: &mut Task, server: &Server, awaits_client: bool) -> Charge {
         ),
         State::UNTRACKED if in_message() => {
             // Nothing says when the statement changes, so it is read at every call.
-            task.session.statement = Charge::NONE;
-            task.session.text_key = Charge::NONE;
-            Charge::NONE
+            task.session.statement = OwnerKey::NONE;
+            task.session.text_key = OwnerKey::NONE;
+            OwnerKey::NONE
         }
-        State::UNTRACKED if awaits_client => Charge::IDLE,
+        State::UNTRACKED if awaits_client => OwnerKey::IDLE,
         // A fastpath call shows the previous statement's text.
-        State::UNTRACKED | State::FASTPATH if has_client => Charge::UNATTRIBUTED,
+        State::UNTRACKED | State::FASTPATH if has_client => OwnerKey::UNATTRIBUTED,
         _ => outside_statements(task, server),
     }
 }
@@ -205,29 +205,29 @@ fn while_idle(
     server: &Server,
     awaits_client: bool,
     waits_in_server: bool,
-) -> Charge {
+) -> OwnerKey {
     if awaits_client {
         session.finished = session.activity_start;
     } else if session.activity_start == 0 {
-        return Charge::CONNECTION;
+        return OwnerKey::CONNECTION;
     } else if session.finished != session.activity_start {
-        return Charge::NONE;
+        return OwnerKey::NONE;
     } else if user::<u8>(server.globals.exiting).is_some_and(|exiting| exiting != 0) {
-        return Charge::CONNECTION;
+        return OwnerKey::CONNECTION;
     } else if waits_in_server && session.inbox_len != 0 {
         // A Describe message can wait for a lock or read, and the server does not say for what.
-        return Charge::UNATTRIBUTED;
+        return OwnerKey::UNATTRIBUTED;
     }
     if session.state == State::IDLE {
-        Charge::IDLE
+        OwnerKey::IDLE
     } else {
-        Charge::IDLE_IN_TRANSACTION
+        OwnerKey::IDLE_IN_TRANSACTION
     }
 }
 
 /// Counts a round trip at the first send after a statement went idle.
 #[inline(always)]
-fn note_reply(task: &mut Task, server: &Server, statement: Charge, reply: u64) {
+fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64) {
     let session = &mut task.session;
     if !session.state.is_idle() || session.replied == session.activity_start {
         return;
@@ -249,7 +249,7 @@ fn note_reply(task: &mut Task, server: &Server, statement: Charge, reply: u64) {
 
 /// Tells the workers that serve this process what it is working on.
 #[inline(always)]
-fn publish(task: &mut Task, server: &Server, charge: Charge) -> Option<()> {
+fn publish(task: &mut Task, server: &Server, charge: OwnerKey) -> Option<()> {
     let session = &mut task.session;
     let slot = maps::slot(session.slot)?;
     let stamp = stamp(session.activity_start, session.query_id);
@@ -259,7 +259,7 @@ fn publish(task: &mut Task, server: &Server, charge: Charge) -> Option<()> {
         let blurred = slot.open.get() && slot.served.get() && slot.charge != charge;
         session.start_is_blurred = Flag::new(blurred);
         if blurred {
-            io_worker::note_stragglers(session, server, Charge::UNATTRIBUTED);
+            io_worker::note_stragglers(session, server, OwnerKey::UNATTRIBUTED);
         }
     }
     slot.selected = task.selected;
@@ -277,9 +277,9 @@ fn publish(task: &mut Task, server: &Server, charge: Charge) -> Option<()> {
         slot.wanted = 0;
         emit(&Resolved {
             kind: EventKind::RESOLVED,
-            token: Charge::pending(session.slot, slot.stamp),
+            token: OwnerKey::pending(session.slot, slot.stamp),
             charge: if session.start_is_blurred.get() && task.selected.get() {
-                Charge::UNATTRIBUTED
+                OwnerKey::UNATTRIBUTED
             } else {
                 slot.charge
             },

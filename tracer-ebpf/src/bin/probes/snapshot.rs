@@ -2,7 +2,7 @@
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use bytemuck::Pod;
-use pgstrace_ebpf::config::SNAPSHOT_BYTES;
+use pgstrace_ebpf::abi::config::SNAPSHOT_BYTES;
 
 use crate::maps::{opaque, scratch};
 

@@ -2,13 +2,15 @@
 
 use aya_ebpf::bindings::BPF_ANY;
 use pgstrace_ebpf::{
-    charge::Charge,
-    config::{Server, State},
-    counter::Counter,
-    event::{EventKind, Link, Statement, TEXT_LIMIT},
+    abi::{
+        config::{Server, State},
+        counter::Counter,
+        event::{EventKind, Link, Statement, TEXT_LIMIT},
+        owner::OwnerKey,
+        task::{Flag, RoleKey, Session, Task, TaskNumber},
+    },
     mix,
-    shape::Shape,
-    task::{Flag, RoleKey, Session, Task, TaskNumber},
+    rules::shape::Shape,
 };
 
 use crate::{
@@ -21,9 +23,9 @@ use crate::{
 
 /// The key of the statement that the task's status entry shows.
 #[inline(always)]
-pub fn current(task: &mut Task) -> Charge {
-    if task.session.statement == Charge::NONE {
-        task.session.statement = Charge(identify_statement(task.number.0));
+pub fn current(task: &mut Task) -> OwnerKey {
+    if task.session.statement == OwnerKey::NONE {
+        task.session.statement = OwnerKey(identify_statement(task.number.0));
     }
     task.session.statement
 }
@@ -35,17 +37,17 @@ pub extern "C" fn identify_statement(task: u32) -> u64 {
         maps::server().and_then(|server| identify(tasks::numbered(TaskNumber(task))?, server));
     key.unwrap_or_else(|| {
         count(Counter::TextUnreadable);
-        Charge::UNATTRIBUTED
+        OwnerKey::UNATTRIBUTED
     })
     .0
 }
 
 #[inline(always)]
-fn identify(task: &mut Task, server: &Server) -> Option<Charge> {
+fn identify(task: &mut Task, server: &Server) -> Option<OwnerKey> {
     let database = task.session.database;
     let query_id = task.session.query_id;
-    let follows_early_calls = task.session.early_key != Charge::NONE;
-    if (query_id == 0 || follows_early_calls) && task.session.text_key == Charge::NONE {
+    let follows_early_calls = task.session.early_key != OwnerKey::NONE;
+    if (query_id == 0 || follows_early_calls) && task.session.text_key == OwnerKey::NONE {
         task.session.text_key = key_by_text(task, server, database)?;
     }
     if query_id == 0 {
@@ -55,20 +57,20 @@ fn identify(task: &mut Task, server: &Server) -> Option<Charge> {
     if follows_early_calls && session.early_text_key == session.text_key {
         link(session);
     }
-    session.early_key = Charge::NONE;
+    session.early_key = OwnerKey::NONE;
     key_by_id(task, server, database)
 }
 
 /// Where ids are computed, there is none until parse analysis ends. Calls before that get a key
 /// for this execution alone, which is linked to the id once there is one.
 #[inline(always)]
-fn key_without_id(task: &mut Task, server: &Server) -> Charge {
+fn key_without_id(task: &mut Task, server: &Server) -> OwnerKey {
     let session = &mut task.session;
     let may_get_id = session.client_fd >= 0 && session.state == State::RUNNING;
     if !(may_get_id && session.text_key.is_dynamic() && computes_query_ids(server)) {
         return session.text_key;
     }
-    let key = Charge::statement(mix(
+    let key = OwnerKey::statement(mix(
         mix(session.text_key.0, task.id.0),
         session.activity_start,
     ));
@@ -102,9 +104,9 @@ fn link(session: &Session) {
 
 /// Usually needs no look at the text.
 #[inline(always)]
-fn key_by_id(task: &Task, server: &Server, database: u32) -> Option<Charge> {
+fn key_by_id(task: &Task, server: &Server, database: u32) -> Option<OwnerKey> {
     let query_id = task.session.query_id;
-    let key = Charge::statement(mix(mix(1, database.into()), query_id));
+    let key = OwnerKey::statement(mix(mix(1, database.into()), query_id));
     let before = announcement(key, task);
     if before != Announcement::FINAL {
         let text = find_text(task, server)?;
@@ -116,11 +118,11 @@ fn key_by_id(task: &Task, server: &Server, database: u32) -> Option<Charge> {
 }
 
 #[inline(always)]
-fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<Charge> {
+fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<OwnerKey> {
     let mut text = find_text(task, server)?;
     // Replication workers run with no text. From a client it is an empty statement.
     if text.len == 0 && task.session.client_fd < 0 {
-        return Some(Charge::BACKGROUND);
+        return Some(OwnerKey::BACKGROUND);
     }
     let mut name = wire::Name::NONE;
     if is_too_long_for_status(&text, server) {
@@ -144,7 +146,7 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<Charge> {
         }
     }
     let traits = u64::from(text.cut) | u64::from(task.session.state == State::UNTRACKED) << 1;
-    let key = Charge::statement(mix(text.hash, u64::from(database) << 2 | traits));
+    let key = OwnerKey::statement(mix(text.hash, u64::from(database) << 2 | traits));
     if announcement(key, task) == Announcement::NONE {
         announce(task, server, key, 0, &text);
     }
@@ -209,7 +211,7 @@ impl Announcement {
 pub type Announced = [u64; 1024];
 
 #[inline(always)]
-fn announcement(key: Charge, task: &Task) -> Announcement {
+fn announcement(key: OwnerKey, task: &Task) -> Announcement {
     let Some(Scratch { announced, .. }) = maps::scratch() else {
         return Announcement::NONE;
     };
@@ -233,7 +235,7 @@ struct WithText<const SIZE: usize> {
 }
 
 #[inline(always)]
-fn announce(task: &Task, server: &Server, key: Charge, query_id: u64, text: &Text) {
+fn announce(task: &Task, server: &Server, key: OwnerKey, query_id: u64, text: &Text) {
     // A reservation's size must be a constant.
     let sent = if text.len < 512 {
         send::<512>(task, server, key, query_id, text)
@@ -258,7 +260,7 @@ fn announce(task: &Task, server: &Server, key: Charge, query_id: u64, text: &Tex
 fn send<const SIZE: usize>(
     task: &Task,
     server: &Server,
-    key: Charge,
+    key: OwnerKey,
     query_id: u64,
     text: &Text,
 ) -> Option<()> {

@@ -1,11 +1,12 @@
 //! Looks inside each WAL sync. The server's WAL lock allows one at a time.
 
 use pgstrace_ebpf::{
-    clock::Clock,
-    config::{Server, SyscallTraits},
-    measure::MeasureId,
-    part::Part,
-    task::{Flag, RoleKey, Task, TaskNumber},
+    abi::{
+        config::{Server, SyscallTraits},
+        measure::MeasureId,
+        task::{Flag, RoleKey, Task, TaskNumber},
+    },
+    rules::{clock::Clock, part::Part},
 };
 
 use crate::{

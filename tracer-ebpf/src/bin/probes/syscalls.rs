@@ -2,10 +2,10 @@
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use bytemuck::Zeroable;
-use pgstrace_ebpf::{
-    charge::Charge,
+use pgstrace_ebpf::abi::{
     config::{Phase, Server, SyscallTraits},
     event::{EventKind, Moment},
+    owner::OwnerKey,
     task::{CallDetail, Flag, NO_SLOT, RoleKey, Task, TaskKind},
 };
 
@@ -80,7 +80,7 @@ fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
         }
     }
     let timed = task.call.is(SyscallTraits::TRACED)
-        && (task.call.charge != Charge::IGNORED || affects_others(task, server));
+        && (task.call.charge != OwnerKey::IGNORED || affects_others(task, server));
     if timed {
         files::describe(task);
     }
@@ -105,7 +105,7 @@ fn affects_others(task: &Task, server: &Server) -> bool {
 
 /// It also notes the call's wait event.
 #[inline(always)]
-fn charge(task: &mut Task, server: &Server) -> Charge {
+fn charge(task: &mut Task, server: &Server) -> OwnerKey {
     if setting(|s| &s.title) != 0 {
         return charge_by_title(task);
     }
@@ -115,7 +115,7 @@ fn charge(task: &mut Task, server: &Server) -> Charge {
         wait_event::read(task, server);
     }
     if !is_settled {
-        return Charge::starting(task.id);
+        return OwnerKey::starting(task.id);
     }
     let charge = match task.kind {
         TaskKind::IO_WORKER => return io_worker::charge(task, server),
@@ -125,33 +125,33 @@ fn charge(task: &mut Task, server: &Server) -> Charge {
             task.session.statement
         }
         TaskKind::THREAD => charge_of_process(server),
-        _ => Charge::BACKGROUND,
+        _ => OwnerKey::BACKGROUND,
     };
     if task.selected.get() {
         charge
     } else {
-        Charge::IGNORED
+        OwnerKey::IGNORED
     }
 }
 
 /// User space tells a background process's calls from the rest, as it alone knows the roles.
 #[inline(always)]
-fn charge_by_title(task: &mut Task) -> Charge {
+fn charge_by_title(task: &mut Task) -> OwnerKey {
     if task.kind == TaskKind::STARTING && role::settle_by_title(task).is_none() {
-        Charge::starting(task.id)
+        OwnerKey::starting(task.id)
     } else if task.selected.get() {
-        Charge::UNATTRIBUTED
+        OwnerKey::UNATTRIBUTED
     } else {
-        Charge::IGNORED
+        OwnerKey::IGNORED
     }
 }
 
 /// What a thread's process is working on.
 #[inline(always)]
-fn charge_of_process(server: &Server) -> Charge {
+fn charge_of_process(server: &Server) -> OwnerKey {
     match user(server.globals.slot).and_then(maps::slot) {
         Some(slot) if slot.open.get() || slot.fixed.get() => slot.charge,
-        _ => Charge::BACKGROUND,
+        _ => OwnerKey::BACKGROUND,
     }
 }
 
@@ -178,7 +178,7 @@ fn leave(result: i64) -> Option<()> {
     if setting(|s| &s.measures) != 0 {
         measures::leave(task, server, result);
     }
-    if server.phase == Phase::RECORDING && task.call.charge != Charge::IGNORED {
+    if server.phase == Phase::RECORDING && task.call.charge != OwnerKey::IGNORED {
         if task.call.is(SyscallTraits::RETURNS_FD) {
             task.call.fd = result as i32;
             files::describe(task);

@@ -2,14 +2,16 @@
 
 use bytemuck::Zeroable;
 use pgstrace_ebpf::{
-    bucket,
-    cell::{Cell, CellKey, CellKind},
-    charge::Charge,
-    config::{Phase, Server, SyscallTraits},
-    counter::Counter,
-    event::{SingleCall, SlowCall},
-    measure::MeasureId,
-    task::{Task, TaskKind},
+    abi::{
+        cell::{Cell, CellKey, CellKind},
+        config::{Phase, Server, SyscallTraits},
+        counter::Counter,
+        event::{SingleCall, SlowCall},
+        measure::MeasureId,
+        owner::OwnerKey,
+        task::{Task, TaskKind},
+    },
+    rules::bucket,
 };
 
 use crate::{
@@ -76,19 +78,19 @@ pub fn call(task: &Task, server: &Server, result: i64) {
 }
 
 #[inline(always)]
-pub fn reply(server: &Server, statement: Charge, kind: CellKind) {
+pub fn reply(server: &Server, statement: OwnerKey, kind: CellKind) {
     add(server, key_for(statement.0, kind), &ONE);
 }
 
 /// Adds a time and an amount to one of a statement's measures. A negative amount is an error.
 #[inline(always)]
-pub fn measure(charge: Charge, id: MeasureId, detail: u64, duration_ns: u64, amount: i64) {
+pub fn measure(charge: OwnerKey, id: MeasureId, detail: u64, duration_ns: u64, amount: i64) {
     add_measure(charge.0, id.0.into(), detail, duration_ns, amount);
 }
 
 /// Adds a time that has no detail and no amount.
 #[inline(always)]
-pub fn time(charge: Charge, id: MeasureId, duration_ns: u64) {
+pub fn time(charge: OwnerKey, id: MeasureId, duration_ns: u64) {
     measure(charge, id, 0, duration_ns, 0);
 }
 
@@ -96,7 +98,7 @@ pub fn time(charge: Charge, id: MeasureId, duration_ns: u64) {
 #[inline(never)]
 pub extern "C" fn add_measure(charge: u64, id: u64, detail: u64, ns: u64, amount: i64) -> u64 {
     let recording = maps::server().filter(|server| server.phase == Phase::RECORDING);
-    let Some(server) = recording.filter(|_| Charge(charge) != Charge::IGNORED) else {
+    let Some(server) = recording.filter(|_| OwnerKey(charge) != OwnerKey::IGNORED) else {
         return 0;
     };
     let id = MeasureId(id as u16);

@@ -4,7 +4,7 @@ use aya_ebpf::{
     bindings::{BPF_ANY, bpf_pidns_info},
     helpers::{bpf_get_current_pid_tgid, bpf_get_ns_current_pid_tgid},
 };
-use pgstrace_ebpf::{
+use pgstrace_ebpf::abi::{
     config::{Phase, Server},
     task::{Task, TaskNumber},
 };

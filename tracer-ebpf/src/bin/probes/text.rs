@@ -1,6 +1,6 @@
 //! Hashes strings in the traced process, a chunk at a time.
 
-use pgstrace_ebpf::{event::TEXT_LIMIT, mix, shape::Shape};
+use pgstrace_ebpf::{abi::event::TEXT_LIMIT, mix, rules::shape::Shape};
 
 use crate::{
     maps::{opaque, scratch},

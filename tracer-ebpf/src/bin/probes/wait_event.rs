@@ -1,6 +1,6 @@
 //! Reads the wait event in force.
 
-use pgstrace_ebpf::{
+use pgstrace_ebpf::abi::{
     cell::WAIT_EVENT_UNREADABLE,
     config::{Server, SyscallTraits},
     counter::Counter,

@@ -1,10 +1,12 @@
 //! Times wake-ups, from the signal until the sleeper runs again.
 
 use pgstrace_ebpf::{
-    config::{Server, SyscallTraits},
-    measure::MeasureId,
-    part::Part,
-    task::{Call, Flag, Lane, RoleKey, Task},
+    abi::{
+        config::{Server, SyscallTraits},
+        measure::MeasureId,
+        task::{Call, Flag, Lane, RoleKey, Task},
+    },
+    rules::part::Part,
 };
 
 use crate::{tally, tasks};

@@ -5,7 +5,11 @@
 //! is still in the receive buffer. Anything ambiguous there, TLS included, finds nothing.
 
 use aya_ebpf::bindings::BPF_ANY;
-use pgstrace_ebpf::{charge::Charge, mix, shape::Shape, task::Task};
+use pgstrace_ebpf::{
+    abi::{owner::OwnerKey, task::Task},
+    mix,
+    rules::shape::Shape,
+};
 
 use crate::{
     maps::PREPARED,
@@ -29,7 +33,7 @@ impl Name {
 
     /// Lets a later Bind, which carries no text, find the key.
     #[inline(always)]
-    pub fn remember(self, key: Charge) {
+    pub fn remember(self, key: OwnerKey) {
         if self != Self::NONE {
             // On failure the statement is shown as cut.
             let _ = PREPARED.insert(self, key, BPF_ANY.into());
@@ -97,7 +101,7 @@ impl Message {
     }
 
     #[inline(always)]
-    pub fn key_of_prepared(&self, prefix: &Text) -> Option<Charge> {
+    pub fn key_of_prepared(&self, prefix: &Text) -> Option<OwnerKey> {
         // SAFETY: entries are replaced whole and never changed in place.
         let key = unsafe { PREPARED.get(self.name_at(self.receive, prefix)) }?;
         (self.text == 0).then_some(*key)

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::model::{
-    profile::{Profile, Query, QueryName},
-    record::QueryId,
+use crate::{
+    aggregate::profile::{Profile, Query, QueryName},
+    model::record::QueryId,
 };
 
 #[derive(PartialEq, Eq, Hash)]

@@ -14,13 +14,11 @@ use super::{
     quantity::{Events, Metric, Quantity, Sample, Unit},
     selection::Selection,
 };
-use crate::model::{
-    calls::RowKey,
-    measure::ReadSettings,
-    part::Part,
-    profile::{Profile, Query, QueryName},
-    quality::Instrument,
-    syscall::Syscall,
+use crate::{
+    aggregate::profile::{Profile, Query, QueryName},
+    model::{
+        calls::RowKey, measure::ReadSettings, part::Part, quality::Instrument, syscall::Syscall,
+    },
 };
 
 pub struct Side {

@@ -3,10 +3,12 @@
 use serde::{Serialize, Serializer};
 
 use super::{timing::Timing, total};
-use crate::model::{
-    measure::{Measure, Measures},
-    part::Part,
-    profile::Profile,
+use crate::{
+    aggregate::profile::Profile,
+    model::{
+        measure::{Measure, Measures},
+        part::Part,
+    },
 };
 
 /// Times that do not overlap. One that cannot be told apart is `None`, and counts as `Other`.

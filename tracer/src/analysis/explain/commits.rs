@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::{timing::Timing, total};
-use crate::model::{
-    measure::{CommitKind, Measure},
-    profile::Query,
+use crate::{
+    aggregate::profile::Query,
+    model::measure::{CommitKind, Measure},
 };
 
 #[derive(Serialize)]

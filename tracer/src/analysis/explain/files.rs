@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::model::{
-    calls::Calls,
-    measure::{FileUse, Measure, RelationPath},
-    profile::{Profile, Query},
+use crate::{
+    aggregate::profile::{Profile, Query},
+    model::{
+        calls::Calls,
+        measure::{FileUse, Measure, RelationPath},
+    },
 };
 
 #[derive(Serialize)]

@@ -3,9 +3,9 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::Explanation;
-use crate::model::{
-    latency::Latency,
-    profile::{Profile, Query},
+use crate::{
+    aggregate::profile::{Profile, Query},
+    model::latency::Latency,
 };
 
 /// Each with what it is of. The syscalls come last, longest first. One that was not measured is

@@ -14,9 +14,9 @@ pub mod wal;
 pub mod workers;
 
 use self::{budget::Budget, commits::Commits, prefetch::Prefetch, reads::Reads, workers::Workers};
-use crate::model::{
-    profile::{Profile, Query},
-    quality::Instrument,
+use crate::{
+    aggregate::profile::{Profile, Query},
+    model::quality::Instrument,
 };
 
 /// What was measured of one query.

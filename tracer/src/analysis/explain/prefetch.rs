@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{ratio, reads::Reads, timing::Timing};
-use crate::model::{
-    measure::{Advice, Measure},
-    profile::{Profile, Query},
-    quality::Instrument,
+use crate::{
+    aggregate::profile::{Profile, Query},
+    model::{
+        measure::{Advice, Measure},
+        quality::Instrument,
+    },
 };
 
 #[derive(Serialize)]

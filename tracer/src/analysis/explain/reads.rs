@@ -3,10 +3,12 @@
 use serde::Serialize;
 
 use super::{ratio, timing::Timing, total};
-use crate::model::{
-    measure::{BLOCK_BYTES, Measure, Measures, ReadSettings, Reader},
-    profile::Profile,
-    quality::Instrument,
+use crate::{
+    aggregate::profile::Profile,
+    model::{
+        measure::{BLOCK_BYTES, Measure, Measures, ReadSettings, Reader},
+        quality::Instrument,
+    },
 };
 
 /// A setting that is kept in blocks, as `SET` would take it.

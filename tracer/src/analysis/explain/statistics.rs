@@ -3,12 +3,14 @@
 use serde::Serialize;
 
 use super::total;
-use crate::model::{
-    calls::{Calls, FileClass, RowKey, Rows},
-    measure::Reader,
-    profile::Profile,
-    quality::Instrument,
-    statistics::IoStatistics,
+use crate::{
+    aggregate::profile::Profile,
+    model::{
+        calls::{Calls, FileClass, RowKey, Rows},
+        measure::Reader,
+        quality::Instrument,
+        statistics::IoStatistics,
+    },
 };
 
 #[derive(Serialize)]

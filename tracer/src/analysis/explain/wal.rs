@@ -3,11 +3,13 @@
 use serde::Serialize;
 
 use super::{commits::Commits, ratio, timing::Timing, total};
-use crate::model::{
-    measure::{Measure, SyncTiming},
-    profile::Profile,
-    quality::Instrument,
-    record::Source,
+use crate::{
+    aggregate::profile::Profile,
+    model::{
+        measure::{Measure, SyncTiming},
+        quality::Instrument,
+        record::Source,
+    },
 };
 
 /// With this many syncs, some write must have reached a device.

@@ -3,11 +3,13 @@
 use serde::Serialize;
 
 use super::{ratio, timing::Timing, total};
-use crate::model::{
-    measure::{Measure, Measures, Reader, WaitCause},
-    part::Part,
-    profile::Profile,
-    record::Source,
+use crate::{
+    aggregate::profile::Profile,
+    model::{
+        measure::{Measure, Measures, Reader, WaitCause},
+        part::Part,
+        record::Source,
+    },
 };
 
 /// Parallel workers count as the backend here, since each waits for reads of its own.

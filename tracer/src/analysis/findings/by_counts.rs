@@ -8,16 +8,17 @@ use super::{
     Severity, worker_handoff,
 };
 use crate::{
+    aggregate::profile::{Profile, Query},
     analysis::explain::ratio,
     model::{
         calls::{Calls, FileClass, RowKey, Rows},
         measure::Measures,
-        profile::{Profile, Query},
         quality::Instrument,
         role::Role,
         syscall::Syscall,
     },
-    units::{self, count},
+    units,
+    units::count,
 };
 
 /// Those that are looked for here.

@@ -4,11 +4,9 @@ use serde_json::json;
 
 use super::{FEWEST_COMMITS, FEWEST_READS, Finding, FindingId, Severity};
 use crate::{
+    aggregate::profile::Profile,
     analysis::explain::{ratio, total, wal::Wal},
-    model::{
-        profile::Profile,
-        storage::{Tick, Volume},
-    },
+    model::storage::{Tick, Volume},
     units,
 };
 

@@ -7,11 +7,9 @@ use super::{
     by_counts,
 };
 use crate::{
+    aggregate::profile::Profile,
     analysis::explain::ratio,
-    model::{
-        profile::Profile,
-        quality::{Instrument, NEEDS_EBPF},
-    },
+    model::quality::{Instrument, NEEDS_EBPF},
 };
 
 /// With more calls than this unattributed, a query's own may be among them.

@@ -20,9 +20,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::explain::{Explanation, ratio, reads::Reads, wal::Wal};
-use crate::model::{
-    part::Part,
-    profile::{Profile, Query, QueryName},
+use crate::{
+    aggregate::profile::{Profile, Query, QueryName},
+    model::part::Part,
 };
 
 /// Fewer than these are a handful, and prove nothing.

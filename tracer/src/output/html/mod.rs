@@ -15,8 +15,8 @@ use super::{
     text::{self, page::Page},
 };
 use crate::{
+    aggregate::profile::Profile,
     analysis::{answers::Answers, findings::Severity},
-    model::profile::Profile,
     units,
 };
 
@@ -126,7 +126,7 @@ fn findings(profile: &Profile, answers: &Answers) -> Markup {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{capture, model::histogram::Histogram, output::Report};
+    use crate::{aggregate, model::histogram::Histogram, output::Report};
 
     #[test]
     fn an_hour_of_many_long_queries_takes_under_5_mb_and_its_heat_maps_miss_no_call() {
@@ -136,8 +136,8 @@ mod tests {
             "/tests/fixtures/format-2.pgstrace"
         );
         let long = directory.path().join("long");
-        capture::prolong::prolong(short.as_ref(), &long, 3_600_000_000_000).unwrap();
-        let mut profile = capture::read(&[long]).unwrap();
+        aggregate::prolong::prolong(short.as_ref(), &long, 3_600_000_000_000).unwrap();
+        let mut profile = aggregate::read(&[long]).unwrap();
 
         let count = |it: &Histogram| it.counts().map(|it| it.1).sum::<u64>();
         let columns = charts::columns(&profile.ticks);

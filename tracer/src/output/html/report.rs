@@ -9,19 +9,10 @@ use super::{
     tables::{self, figure, table},
 };
 use crate::{
+    aggregate::profile::{Profile, Query},
     analysis::explain::{Explanation, budget::Budget, latencies::Latencies},
-    model::{
-        calls::Calls,
-        heat::Heat,
-        histogram::Histogram,
-        part::Part,
-        profile::{Profile, Query},
-        quality::Instrument,
-    },
-    output::{
-        Report, escape,
-        text::{self, excerpts},
-    },
+    model::{calls::Calls, heat::Heat, histogram::Histogram, part::Part, quality::Instrument},
+    output::{Report, escape, text, text::excerpts},
     units,
 };
 
@@ -47,9 +38,9 @@ pub fn render(report: &Report) -> String {
         }
         h2 { "The rest of the server" }
         (excerpt(|page| excerpts::rest(page, report)))
-        @for (&account, rows) in profile.accounts.iter().filter(|it| !it.1.0.is_empty()) {
+        @for (&kind, rows) in profile.non_query.iter().filter(|it| !it.1.0.is_empty()) {
             details {
-                summary { (text::account(account)) ": " (units::counted(rows.sum().count, "call", "calls")) }
+                summary { (text::kind(kind)) ": " (units::counted(rows.sum().count, "call", "calls")) }
                 (tables::calls(rows))
             }
         }

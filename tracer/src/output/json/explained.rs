@@ -5,24 +5,21 @@ use serde_json::Value;
 
 use super::query_id;
 use crate::{
+    aggregate::profile::{Profile, Query},
     analysis::{
         explain::{
             Explanation,
             budget::{Budget, Parts},
             commits::Commits,
-            files::{self, File},
+            files,
+            files::File,
             prefetch::Prefetch,
             reads::Reads,
             workers::Workers,
         },
         findings::{Finding, Severity},
     },
-    model::{
-        measure::Reader,
-        profile::{Profile, Query},
-        quality::Instrument,
-        record::Pid,
-    },
+    model::{measure::Reader, quality::Instrument, record::Pid},
     output::escape,
     units,
 };

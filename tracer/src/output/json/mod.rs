@@ -10,15 +10,15 @@ use serde_json::{Value, json};
 
 use self::explained::{Explained, FindingEntry};
 use super::{Report, escape};
-use crate::model::{
-    calls::{Calls, FileClass, RowKey, Rows},
-    cost::Cost,
-    profile::{Charged, ProcessCalls, Profile, Query, Subject},
-    quality::Instrument,
-    record::{Account, PartialCall, Pid, QueryId, SlowCall, Source},
-};
 use crate::{
+    aggregate::profile::{NamedOwner, ProcessCalls, Profile, Query, WithOwner},
     analysis::explain::{statistics::Comparison, wal::Wal},
+    model::{
+        calls::{Calls, FileClass, RowKey, Rows},
+        cost::Cost,
+        quality::Instrument,
+        record::{NonQuery, PartialCall, Pid, QueryId, SlowCall, Source},
+    },
     units,
 };
 
@@ -37,7 +37,7 @@ pub struct Document<'a> {
     totals: Vec<Row>,
     processes: Vec<ProcessEntry>,
     queries: Vec<QueryEntry>,
-    outside_queries: BTreeMap<Account, Vec<Row>>,
+    outside_queries: BTreeMap<NonQuery, Vec<Row>>,
     slow_calls: Option<Vec<SlowEntry>>,
     in_flight: Vec<PartialEntry>,
     begun_before_trace: Vec<PartialEntry>,
@@ -102,7 +102,7 @@ struct CallLabels {
     row: RowLabels,
     query: Option<String>,
     query_id: Option<String>,
-    outside_queries: Option<Account>,
+    outside_queries: Option<NonQuery>,
 }
 
 #[derive(Serialize)]
@@ -128,7 +128,7 @@ pub fn document(report: &Report) -> Document<'_> {
     let (profile, answers) = (&report.profile, &report.answers);
     let unavailable = Instrument::ALL.map(|it| Some((it, escape::line(profile.lacks(it)?))));
     let (header, quality) = (&profile.header, &profile.quality);
-    let account = |it: Account| (it, profile.accounts.get(&it).map(rows).unwrap_or_default());
+    let kind = |it: NonQuery| (it, profile.non_query.get(&it).map(rows).unwrap_or_default());
     let partial = |at_end: bool| {
         let calls = profile.partial_calls.iter();
         let calls = calls.filter(|it| it.call.in_flight_at_end == at_end);
@@ -178,7 +178,7 @@ pub fn document(report: &Report) -> Document<'_> {
             .map(|it| process(profile, it))
             .collect(),
         queries: queries.map(|it| query(profile, it)).collect(),
-        outside_queries: Account::ALL.into_iter().map(account).collect(),
+        outside_queries: NonQuery::ALL.into_iter().map(kind).collect(),
         slow_calls: header.scope.slow_ns.map(|_| slow_calls.collect()),
         in_flight: partial(true),
         begun_before_trace: partial(false),
@@ -258,25 +258,25 @@ fn query(profile: &Profile, query: &Query) -> QueryEntry {
     }
 }
 
-fn call_labels(pid: Option<Pid>, row: &RowKey, subject: &Subject) -> CallLabels {
-    let (name, account) = match subject {
-        Subject::Query(name) => (Some(name), None),
-        Subject::Account(account) => (None, Some(*account)),
+fn call_labels(pid: Option<Pid>, row: &RowKey, owner: &NamedOwner) -> CallLabels {
+    let (name, kind) = match owner {
+        NamedOwner::Query(name) => (Some(name), None),
+        NamedOwner::NonQuery(kind) => (None, Some(*kind)),
     };
     CallLabels {
         pid,
         row: row_labels(row),
         query: name.map(|name| escape::lines(name.shown_text())),
         query_id: query_id(name.and_then(|name| name.query_id)),
-        outside_queries: account,
+        outside_queries: kind,
     }
 }
 
-fn slow_call(profile: &Profile, Charged { subject, call }: &Charged<SlowCall>) -> SlowEntry {
+fn slow_call(profile: &Profile, WithOwner { owner, call }: &WithOwner<SlowCall>) -> SlowEntry {
     SlowEntry {
         time: profile.unix_ns_at(call.start_ns).map(units::timestamp),
         duration_ns: call.duration_ns,
-        labels: call_labels(call.pid, &call.row, subject),
+        labels: call_labels(call.pid, &call.row, owner),
         file: call.file.as_deref().map(escape::line),
         relation: profile.relation_at(call.file.as_deref()).map(escape::line),
         result: call.result,
@@ -285,10 +285,10 @@ fn slow_call(profile: &Profile, Charged { subject, call }: &Charged<SlowCall>) -
 
 fn partial_call(
     profile: &Profile,
-    Charged { subject, call }: &Charged<PartialCall>,
+    WithOwner { owner, call }: &WithOwner<PartialCall>,
 ) -> PartialEntry {
     PartialEntry {
-        labels: call_labels(call.pid, &call.row, subject),
+        labels: call_labels(call.pid, &call.row, owner),
         observed_ns: profile.observed_ns(call.observed_ns),
         began_before_trace: call.began_before_trace,
     }

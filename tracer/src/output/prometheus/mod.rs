@@ -7,13 +7,14 @@ use anyhow::Result;
 use serde::Serialize;
 
 use self::families::{Families, Grain, Labels, seconds};
-use crate::model::{
-    cost::Cost,
-    counters::Counters,
-    leaders::QuerySums,
-    measure::{CommitKind, Measure},
-    quality::{Instrument, lost_events},
-    record::Header,
+use crate::{
+    aggregate::{counters::Counters, top_queries::QuerySums},
+    model::{
+        cost::Cost,
+        measure::{CommitKind, Measure},
+        quality::{Instrument, lost_events},
+        record::Header,
+    },
 };
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";

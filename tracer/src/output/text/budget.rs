@@ -5,17 +5,14 @@ use super::{
     page::{Align, Page, Table},
 };
 use crate::{
+    aggregate::profile::{Profile, Query},
     analysis::explain::{
         Explanation,
         budget::{Budget, Parts},
         ratio,
         timing::Timing,
     },
-    model::{
-        part::Part,
-        profile::{Profile, Query},
-        quality::Instrument,
-    },
+    model::{part::Part, quality::Instrument},
     units,
 };
 

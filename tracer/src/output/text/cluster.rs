@@ -5,8 +5,9 @@ use super::{
     page::{Align, DIM, Page, Table},
 };
 use crate::{
+    aggregate::profile::Profile,
     analysis::explain::{commits::Commits, ratio, statistics::Comparison, wal::Wal},
-    model::{profile::Profile, quality::Instrument, record::Source},
+    model::{quality::Instrument, record::Source},
     output::Report,
     units,
 };

@@ -1,7 +1,7 @@
 //! What `doctor` found, one subject to a paragraph.
 
 use super::page::{BOLD, PLAIN, Page, WARNING};
-use crate::model::diagnosis::{Diagnosis, Health};
+use crate::output::diagnosis::{Diagnosis, Health};
 
 pub fn render(found: &[Diagnosis]) -> String {
     let mut page = Page::default();

@@ -32,7 +32,7 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
         };
         let wait_event = row.wait_event.as_ref().map(|it| format!(" [{}]", it.0));
         let query = String::from_iter(
-            single_calls::label(&event.subject)
+            single_calls::label(&event.owner)
                 .chars()
                 .take(LONGEST_QUERY),
         );

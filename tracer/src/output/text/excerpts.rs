@@ -7,10 +7,10 @@ use super::{
     queries,
 };
 use crate::{
+    aggregate::profile::Query,
     analysis::explain::Explanation,
     model::{
         calls::{Calls, RowKey},
-        profile::Query,
         quality::Instrument,
     },
     output::Report,

@@ -7,12 +7,12 @@ use super::{
     queries::label,
 };
 use crate::{
+    aggregate::profile::Profile,
     analysis::{
         answers::Answers,
         explain::{Explanation, ratio},
         findings::{Finding, Severity},
     },
-    model::profile::Profile,
     output::Report,
     units,
 };

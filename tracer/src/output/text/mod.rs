@@ -22,9 +22,9 @@ mod single_calls;
 use self::page::{BOLD, PLAIN, Page};
 pub use self::{
     findings::instead as without_findings,
-    outside::name as account,
+    outside::name as kind,
     queries::{bytes_read, facts, label},
-    single_calls::label as subject,
+    single_calls::label as owner,
 };
 use super::Report;
 

@@ -1,10 +1,8 @@
 //! When something happened and in which process, as far as a trace knows.
 
 use crate::{
-    model::{
-        profile::Profile,
-        record::{Clock, Pid},
-    },
+    aggregate::profile::Profile,
+    model::record::{Clock, Pid},
     units,
 };
 

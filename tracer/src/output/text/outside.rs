@@ -5,30 +5,30 @@ use super::{
     rows,
 };
 use crate::{
+    aggregate::profile::Profile,
     model::{
         calls::{Calls, Rows},
-        profile::Profile,
-        record::Account,
+        record::NonQuery,
     },
     units,
 };
 
-pub fn name(account: Account) -> &'static str {
-    match account {
-        Account::Background => "background work",
-        Account::Connection => "connecting and disconnecting",
-        Account::Idle => "idle, waiting for the client",
-        Account::IdleInTransaction => "idle in transaction",
-        Account::Overflow => "overflow",
-        Account::Unattributed => "unattributed",
+pub fn name(kind: NonQuery) -> &'static str {
+    match kind {
+        NonQuery::Background => "background work",
+        NonQuery::Connection => "connecting and disconnecting",
+        NonQuery::Idle => "idle, waiting for the client",
+        NonQuery::IdleInTransaction => "idle in transaction",
+        NonQuery::Overflow => "overflow",
+        NonQuery::Unattributed => "unattributed",
     }
 }
 
 pub fn write(page: &mut Page, profile: &Profile) {
     let mut summary: Vec<(&str, Calls)> = Vec::new();
-    for (&account, rows) in &profile.accounts {
-        if account != Account::Background {
-            summary.push((name(account), rows.sum()));
+    for (&kind, rows) in &profile.non_query {
+        if kind != NonQuery::Background {
+            summary.push((name(kind), rows.sum()));
             continue;
         }
         let (resting, working) = rows
@@ -37,7 +37,7 @@ pub fn write(page: &mut Page, profile: &Profile) {
             .into_iter()
             .partition(|it| it.0.waits_for_work());
         let (resting, working) = (Rows(resting), Rows(working));
-        summary.push((name(account), working.sum()));
+        summary.push((name(kind), working.sum()));
         summary.push(("background, waiting for work", resting.sum()));
         write_rows(
             page,
@@ -45,17 +45,17 @@ pub fn write(page: &mut Page, profile: &Profile) {
             &working,
         );
     }
-    for (account, title) in [
+    for (kind, title) in [
         (
-            Account::Overflow,
+            NonQuery::Overflow,
             "OVERFLOW: queries that there was no room to tell apart",
         ),
         (
-            Account::Unattributed,
+            NonQuery::Unattributed,
             "UNATTRIBUTED: calls whose query is not known",
         ),
     ] {
-        if let Some(rows) = profile.accounts.get(&account) {
+        if let Some(rows) = profile.non_query.get(&kind) {
             write_rows(page, title, rows);
         }
     }

@@ -8,11 +8,11 @@ use super::{
     reads, rows,
 };
 use crate::{
+    aggregate::profile::{Profile, Query, QueryName},
     analysis::{explain::Explanation, selection::SortKey},
     model::{
         calls::{Calls, FileClass, RowKey, Rows, add_known},
         measure::Reader,
-        profile::{Profile, Query, QueryName},
         record::PartialCall,
         syscall::{FIRST_CLASS, Syscall},
     },

@@ -2,6 +2,7 @@
 
 use super::{budget::spread, page::Page};
 use crate::{
+    aggregate::profile::{Profile, Query},
     analysis::explain::{
         Explanation, files,
         prefetch::Prefetch,
@@ -9,13 +10,9 @@ use crate::{
         timing::Timing,
         workers::Workers,
     },
-    model::{
-        measure::Measure,
-        part::Part,
-        profile::{Profile, Query},
-        quality::Instrument,
-    },
-    units::{self, count, duration},
+    model::{measure::Measure, part::Part, quality::Instrument},
+    units,
+    units::{count, duration},
 };
 
 const FILES: usize = 3;

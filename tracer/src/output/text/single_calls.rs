@@ -8,12 +8,8 @@ use super::{
     queries, rows,
 };
 use crate::{
-    model::{
-        calls::FileClass,
-        profile::{Charged, Profile, Subject},
-        quality::Instrument,
-        record::PartialCall,
-    },
+    aggregate::profile::{NamedOwner, Profile, WithOwner},
+    model::{calls::FileClass, quality::Instrument, record::PartialCall},
     units,
 };
 
@@ -74,7 +70,7 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
             "{} {}: {}",
             row.role.0,
             moment::pid(call.pid),
-            label(&slow.subject)
+            label(&slow.owner)
         );
         page.paragraph(DIM, &" ".repeat(when.len()), &who, 1);
     }
@@ -84,18 +80,18 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
 /// Sessions that wait alike, as for one lock, share a line.
 pub fn write_partial(page: &mut Page, profile: &Profile) {
     let mut groups: HashMap<_, Vec<&PartialCall>> = HashMap::new();
-    for Charged { subject, call } in &profile.partial_calls {
+    for WithOwner { owner, call } in &profile.partial_calls {
         if !call.is_resting() {
-            let alike = (subject, &call.row, call.in_flight_at_end);
+            let alike = (owner, &call.row, call.in_flight_at_end);
             groups.entry(alike).or_default().push(call);
         }
     }
     let mut lines: Vec<_> = (groups.into_iter())
-        .filter_map(|((subject, ..), calls)| {
+        .filter_map(|((owner, ..), calls)| {
             let longest = *calls
                 .iter()
                 .max_by_key(|it| (it.observed_ns, Reverse(it.pid)))?;
-            Some((subject, longest, calls.len()))
+            Some((owner, longest, calls.len()))
         })
         .collect();
     if lines.is_empty() {
@@ -112,7 +108,7 @@ pub fn write_partial(page: &mut Page, profile: &Profile) {
         ("wait event", Align::Shrink),
         ("query", Align::Shrink),
     ]);
-    for &(subject, call, count) in lines.iter().take(MOST_LISTED) {
+    for &(owner, call, count) in lines.iter().take(MOST_LISTED) {
         let when = match (call.began_before_trace, call.in_flight_at_end) {
             (true, true) => "throughout",
             (true, false) => "at start",
@@ -127,9 +123,9 @@ pub fn write_partial(page: &mut Page, profile: &Profile) {
             },
             call.row.syscall.0.clone(),
             rows::wait_event(&call.row),
-            match subject {
-                Subject::Query(_) => label(subject),
-                Subject::Account(_) => format!("{} {}", call.row.role.0, label(subject)),
+            match owner {
+                NamedOwner::Query(_) => label(owner),
+                NamedOwner::NonQuery(_) => format!("{} {}", call.row.role.0, label(owner)),
             },
         ]);
     }
@@ -144,9 +140,9 @@ fn write_rest(page: &mut Page, all: usize, what: &str) {
     }
 }
 
-pub fn label(subject: &Subject) -> String {
-    match subject {
-        Subject::Query(name) => queries::label(name),
-        Subject::Account(account) => format!("({})", outside::name(*account)),
+pub fn label(owner: &NamedOwner) -> String {
+    match owner {
+        NamedOwner::Query(name) => queries::label(name),
+        NamedOwner::NonQuery(kind) => format!("({})", outside::name(*kind)),
     }
 }

@@ -7,10 +7,10 @@ use super::{
     bar::{self, Kind},
 };
 use crate::{
+    aggregate::profile::{ProcessCalls, Profile, Query, QueryName},
     analysis::explain::budget::Budget,
     model::{
         calls::{Calls, RowKey, Rows},
-        profile::{ProcessCalls, Profile, Query, QueryName},
         quality::Instrument,
         record::{PartialCall, Process},
         syscall::Syscall,
@@ -219,7 +219,7 @@ fn process(profile: &Profile, entry: &ProcessCalls) -> Option<Row> {
 pub fn working_calls(profile: &Profile) -> Rows {
     let of_queries = profile.queries.iter().map(|it| &it.rows);
     let outside = profile
-        .accounts
+        .non_query
         .iter()
         .filter(|it| !it.0.is_idle())
         .map(|it| it.1);

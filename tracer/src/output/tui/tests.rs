@@ -4,14 +4,14 @@ use proptest::prelude::*;
 use ratatui::{Terminal, backend::TestBackend};
 
 use super::*;
-use crate::capture;
+use crate::aggregate;
 
 fn screen(format: u32) -> Screen {
     let path = format!(
         "{}/tests/fixtures/format-{format}.pgstrace",
         env!("CARGO_MANIFEST_DIR")
     );
-    let report = Report::of(capture::read(&[path]).unwrap(), Default::default(), None);
+    let report = Report::of(aggregate::read(&[path]).unwrap(), Default::default(), None);
     Screen::new(report, Origin::Capture("busy.pgstrace".into()), false)
 }
 

@@ -6,12 +6,16 @@
 use anyhow::{Context, Result};
 use bytemuck::Zeroable;
 use pgstrace_ebpf::{
-    charge::Charge,
-    config::SyscallTraits,
-    file_class::FileClass,
+    abi::{
+        config::SyscallTraits,
+        owner::OwnerKey,
+        task::{Flag, Lane, RoleKey, Slot, Task, TaskId, TaskKind, stamp},
+    },
     mix,
-    part::{Clues, Part},
-    task::{Flag, Lane, RoleKey, Slot, Task, TaskId, TaskKind, stamp},
+    rules::{
+        file_class::FileClass,
+        part::{Clues, Part},
+    },
 };
 
 use super::{Options, config::event_part, names::RawRow, probes::Probes, translate::Translator};
@@ -21,11 +25,8 @@ use crate::{
         record::{PartialCall, Pid},
         role::Role,
     },
-    postgres::{
-        activity::{self, Activity},
-        layout::BackendState,
-        server::Server,
-    },
+    pg::layout::BackendState,
+    server::{Server, activity, activity::Activity},
     source::{
         classify::{class_of_path, traits_of},
         require_own_work,
@@ -36,7 +37,7 @@ use crate::{
 pub struct Sleeper {
     pub task: TaskId,
     pub call: PartialCall,
-    pub charge: Charge,
+    pub charge: OwnerKey,
     pub lane: Lane,
     pub part: Part,
 }
@@ -194,9 +195,9 @@ impl Attacher<'_> {
         });
         let names = &self.translator.names;
         let charge = if row.waits_for_work() || names.is_background_by_title(task.role) {
-            Charge::BACKGROUND
+            OwnerKey::BACKGROUND
         } else if internals.is_none() {
-            Charge::UNATTRIBUTED
+            OwnerKey::UNATTRIBUTED
         } else {
             self.idle_account(&activity).unwrap_or(slot.charge)
         };
@@ -242,15 +243,15 @@ impl Attacher<'_> {
         }
         let is_io_worker = activity.role.as_ref().is_some_and(Role::is_helper);
         slot.charge = match &activity.status {
-            None if activity.has_client => Charge::CONNECTION,
-            _ if activity.has_client || is_io_worker => Charge::UNATTRIBUTED,
-            _ => Charge::BACKGROUND,
+            None if activity.has_client => OwnerKey::CONNECTION,
+            _ if activity.has_client || is_io_worker => OwnerKey::UNATTRIBUTED,
+            _ => OwnerKey::BACKGROUND,
         };
         if let Some(status) = &mut activity.status {
             slot.stamp = stamp(status.activity_start, status.query_id);
             // Another backend's text must stay out of a capture that is not about it.
             if let Some(statement) = status.statement.take().filter(|_| slot.selected.get()) {
-                slot.charge = Charge::statement(mix(task.id.0, slot.stamp));
+                slot.charge = OwnerKey::statement(mix(task.id.0, slot.stamp));
                 slot.open = Flag::YES;
                 self.translator.learn_statement(slot.charge, statement);
             }
@@ -259,13 +260,13 @@ impl Attacher<'_> {
     }
 
     /// The idle account, for a backend that waits for its client's next message.
-    fn idle_account(&self, activity: &Activity) -> Option<Charge> {
+    fn idle_account(&self, activity: &Activity) -> Option<OwnerKey> {
         let status = activity.status.as_ref().filter(|it| !it.in_message)?;
         let awaits_client =
             Some(activity.wait_event) == self.server.internals()?.layout.client_read();
         awaits_client.then_some(match status.state {
-            Some(BackendState::IdleInTransaction) => Charge::IDLE_IN_TRANSACTION,
-            _ => Charge::IDLE,
+            Some(BackendState::IdleInTransaction) => OwnerKey::IDLE_IN_TRANSACTION,
+            _ => OwnerKey::IDLE,
         })
     }
 }

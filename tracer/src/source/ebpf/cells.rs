@@ -10,7 +10,7 @@ use aya::maps::{Array, ArrayOfMaps, HashMap, IterableMap, MapData};
 use bytemuck::Zeroable;
 use memmap2::{MmapOptions, MmapRaw};
 use nix::libc;
-use pgstrace_ebpf::cell::{Cell, CellKey, Place};
+use pgstrace_ebpf::abi::cell::{Cell, CellKey, Place};
 
 use super::probes::Plain;
 

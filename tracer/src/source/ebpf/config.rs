@@ -2,11 +2,16 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Zeroable;
-use pgstrace_ebpf::config::{
-    self as shared, Aio, KernelLayout, Phase, READ_SETTINGS_BYTES, SNAPSHOT_BYTES, Settings, State,
-    StructLayout, SyscallTraits,
+use pgstrace_ebpf::{
+    abi::{
+        config as shared,
+        config::{
+            Aio, KernelLayout, Phase, READ_SETTINGS_BYTES, SNAPSHOT_BYTES, Settings, State,
+            StructLayout, SyscallTraits,
+        },
+    },
+    rules::part::{EventParts, Part},
 };
-use pgstrace_ebpf::part::{EventParts, Part};
 
 use super::{Options, cells::Room, instruments::Instruments};
 use crate::{
@@ -17,12 +22,11 @@ use crate::{
         syscall_table,
     },
     model::{quality::Instrument, role::Role, syscall::Architecture},
-    postgres::{
-        internals::Internals,
+    pg::{
         layout::{BackendState, Layout},
-        server::Server,
         waits,
     },
+    server::{Server, internals::Internals},
     source::classify::traits_of,
 };
 

@@ -1,21 +1,22 @@
 //! Decodes what the probes put in their rings.
 
 use bytemuck::Pod;
-use pgstrace_ebpf::{
-    charge::Charge,
+use pgstrace_ebpf::abi::{
     event::{
         EventKind, File, Introduced, Link, Moment, Resolved, SingleCall, SlowCall, SlowTrip,
         Statement,
     },
+    owner::OwnerKey,
 };
 
 use crate::{
     model::record::{DatabaseOid, QueryId},
-    postgres::{activity::RawStatement, sql::Backslash},
+    pg::sql::Backslash,
+    server::activity::RawStatement,
 };
 
 pub enum Event {
-    Statement(Charge, RawStatement),
+    Statement(OwnerKey, RawStatement),
     Link(Link),
     Resolved(Resolved),
     Introduced(Box<Introduced>),

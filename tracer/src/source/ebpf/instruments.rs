@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Zeroable;
-use pgstrace_ebpf::config::{BlockLayout, RingLayout, WAL_DISKS};
+use pgstrace_ebpf::abi::config::{BlockLayout, RingLayout, WAL_DISKS};
 
 use crate::{
     host::btf::KernelTypes,
@@ -10,7 +10,7 @@ use crate::{
         quality::{Instrument, NEEDS_QUERIES},
         record::Scope,
     },
-    postgres::{server::Server, volumes::Volumes},
+    server::{Server, volumes::Volumes},
 };
 
 /// Filesystems that charge what they fetch to the task that asked, or that never fetch.

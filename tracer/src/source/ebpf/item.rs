@@ -1,9 +1,9 @@
 //! What the probes report for a charge.
 
-use pgstrace_ebpf::{
+use pgstrace_ebpf::abi::{
     cell::{Cell, CellKey},
-    charge::Charge,
     event,
+    owner::OwnerKey,
     task::{RoleKey, Task},
 };
 
@@ -17,7 +17,7 @@ pub enum Item {
     InFlight(Box<Task>, u64),
     SlowTrip(Box<event::SlowTrip>),
     /// Time that an edge of the trace cut off from any whole call.
-    Time(Charge, Measure, u64),
+    Time(OwnerKey, Measure, u64),
 }
 
 impl Item {
@@ -31,9 +31,9 @@ impl Item {
         }
     }
 
-    pub fn charge(&self) -> Charge {
+    pub fn charge(&self) -> OwnerKey {
         match self {
-            Self::Cell(key, _) => Charge(key.subject),
+            Self::Cell(key, _) => OwnerKey(key.subject),
             Self::Slow(slow) => slow.call.charge,
             Self::Single(call) => call.charge,
             Self::InFlight(task, _) => task.call.charge,

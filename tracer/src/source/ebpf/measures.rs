@@ -1,24 +1,30 @@
 //! What each cell adds to its owner's measures.
 
 use pgstrace_ebpf::{
-    cell::{Cell, CellKey},
-    config::SyscallTraits,
-    file_class::{FileClass, FileId},
-    measure::{self as shared, MeasureId},
-    task::{CallDetail, Lane},
+    abi::{
+        cell::{Cell, CellKey},
+        config::SyscallTraits,
+        measure as shared,
+        measure::MeasureId,
+        task::{CallDetail, Lane},
+    },
+    rules::file_class::{FileClass, FileId},
 };
 
 use super::names::Names;
-use crate::model::{
-    calls::Calls,
-    histogram::Bucket,
-    latency::Latency,
-    measure::{
-        Advice, CommitKind, FileUse, Measure, ReadKind, ReadSettings, Reader, SyncTiming, WaitCause,
+use crate::{
+    model::{
+        calls::Calls,
+        histogram::Bucket,
+        latency::Latency,
+        measure::{
+            Advice, CommitKind, FileUse, Measure, ReadKind, ReadSettings, Reader, SyncTiming,
+            WaitCause,
+        },
+        part::Part,
     },
-    part::Part,
+    source::classify::part,
 };
-use crate::source::classify::part;
 
 /// The measure that a lane's time in a part goes to.
 pub fn time_in(lane: Lane, part: Part) -> Option<Measure> {
@@ -194,7 +200,7 @@ fn settings(detail: u64) -> ReadSettings {
 
 #[cfg(test)]
 mod tests {
-    use pgstrace_ebpf::part::Part as Shared;
+    use pgstrace_ebpf::rules::part::Part as Shared;
 
     use super::*;
 

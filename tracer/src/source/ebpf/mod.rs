@@ -25,9 +25,10 @@ use nix::{
     sys::signal::Signal,
     time::{ClockId, clock_gettime},
 };
-use pgstrace_ebpf::{event::Moment, task::TaskId};
+use pgstrace_ebpf::abi::{event::Moment, task::TaskId};
 
 use self::{attach::Sleeper, events::Event, probes::Probes, timing::Timing, translate::Translator};
+use super::{Options, Tracing, classify};
 use crate::{
     host::{clock, memory::Memory},
     model::{
@@ -37,8 +38,7 @@ use crate::{
         record::{Clock, Header, Record, Source},
         syscall::Architecture,
     },
-    postgres::{activity, server::Server, volumes::Volumes},
-    source::{Options, Tracing, classify},
+    server::{Server, activity, volumes::Volumes},
     units,
 };
 

@@ -3,12 +3,13 @@
 use std::{collections::HashMap, sync::Arc};
 
 use pgstrace_ebpf::{
-    cell::{CellKey, WAIT_EVENT_UNREADABLE},
-    config::SyscallTraits,
-    event,
-    file_class::{self as shared, FileId},
-    shape::Shape,
-    task::{Call, Lane, RoleKey},
+    abi::{
+        cell::{CellKey, WAIT_EVENT_UNREADABLE},
+        config::SyscallTraits,
+        event,
+        task::{Call, Lane, RoleKey},
+    },
+    rules::{file_class as shared, file_class::FileId, shape::Shape},
 };
 use rustc_hash::FxHashMap;
 
@@ -21,7 +22,8 @@ use crate::{
         role::Role,
         syscall::Syscall,
     },
-    postgres::{internals::Internals, server::Server, sql::decode, title::Titles},
+    pg::{sql::decode, title::Titles},
+    server::{Server, internals::Internals},
     source::classify::{file_class, traits_of},
 };
 

@@ -1,6 +1,6 @@
 //! What processes are in the middle of. Without it a live view would miss the query that is stuck.
 
-use pgstrace_ebpf::task::Task;
+use pgstrace_ebpf::abi::task::Task;
 
 use super::{
     names::RawRow,
@@ -15,7 +15,7 @@ use crate::{
         record::{PartialCall, Pid},
         syscall::Syscall,
     },
-    postgres::server::Server,
+    server::Server,
     source::classify,
 };
 

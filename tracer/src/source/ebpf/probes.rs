@@ -6,9 +6,10 @@ use aya::{
     maps::{Array, Map, MapData, MapError, RingBuf},
 };
 use nix::libc::{ENOMEM, EPERM};
-use pgstrace_ebpf::{
+use pgstrace_ebpf::abi::{
     cell::{Cell, CellKey},
-    config::{self as shared, Phase},
+    config as shared,
+    config::Phase,
     counter::Counter,
     task::Slot,
 };
@@ -28,7 +29,7 @@ use crate::{
         cost::ProbeTime,
         quality::{Instrument, Shortfall},
     },
-    postgres::{server::Server, volumes::Volumes},
+    server::{Server, volumes::Volumes},
     units,
 };
 

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use pgstrace_ebpf::task::{RoleKey, TaskId};
+use pgstrace_ebpf::abi::task::{RoleKey, TaskId};
 use rustc_hash::FxHashMap;
 
 use super::names::Names;

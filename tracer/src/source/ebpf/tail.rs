@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 
 use pgstrace_ebpf::{
-    charge::Charge,
-    config::State,
+    abi::{
+        config::State,
+        owner::OwnerKey,
+        task::{Task, TaskKind, stamp},
+    },
     mix,
-    task::{Task, TaskKind, stamp},
 };
 
 use super::translate::Translator;
 use crate::{
     model::part::Part,
-    postgres::{activity::Activity, server::Server},
+    server::{Server, activity::Activity},
 };
 
 /// A shorter stretch has ended by the time that the server is asked what it was for.
@@ -33,14 +35,14 @@ pub fn computing<'a>(
     translator: &mut Translator,
     tasks: impl Iterator<Item = &'a Task>,
     trace_ns: (u64, u64),
-) -> Vec<(&'a Task, Charge, u64)> {
+) -> Vec<(&'a Task, OwnerKey, u64)> {
     let (mut found, mut unexplained) = (Vec::new(), HashMap::new());
     for task in tasks.filter(|it| it.selected.get()) {
         let tail_ns = trace_ns.1.saturating_sub(task.returned_ns.max(trace_ns.0));
         let session = &task.session;
         let is_running = task.kind == TaskKind::PARALLEL_WORKER
             || task.kind == TaskKind::SESSION && session.state == State::RUNNING;
-        if is_running && session.statement != Charge::NONE {
+        if is_running && session.statement != OwnerKey::NONE {
             found.push((task, session.statement, tail_ns));
         } else if tail_ns >= WORTH_ASKING_NS && task.kind != TaskKind::THREAD {
             unexplained.insert(task.pid, (task, tail_ns));
@@ -59,7 +61,7 @@ pub fn computing<'a>(
             && let Some(statement) = status.statement
         {
             let key = mix(task.id.0, stamp(status.activity_start, status.query_id));
-            let charge = Charge::statement(key);
+            let charge = OwnerKey::statement(key);
             translator.learn_statement(charge, statement);
             found.push((task, charge, tail_ns));
         }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, HashMap, MapData, Stack};
-use pgstrace_ebpf::task::{Task, TaskNumber};
+use pgstrace_ebpf::abi::task::{Task, TaskNumber};
 
 use super::probes::Plain;
 

@@ -1,12 +1,15 @@
 //! Turns the probes' cells and events into records.
 
 use pgstrace_ebpf::{
-    cell::{Cell, CellKey, CellKind},
-    charge::Charge,
-    config::SyscallTraits,
-    event::{self, Introduced, Link},
-    file_class::FileClass,
-    task::{Lane, RoleKey, Task, TaskId},
+    abi::{
+        cell::{Cell, CellKey, CellKind},
+        config::SyscallTraits,
+        event,
+        event::{Introduced, Link},
+        owner::OwnerKey,
+        task::{Lane, RoleKey, Task, TaskId},
+    },
+    rules::file_class::FileClass,
 };
 use rustc_hash::FxHashMap;
 
@@ -26,15 +29,17 @@ use crate::{
         part::Part,
         quality::{Instrument, Shortfall},
         record::{
-            Account, DatabaseOid, Header, Owner, PartialCall, Pid, QueryId, Record, Replies, Scope,
-            SeriesId, SingleCall, SlowCall, SlowTrip, Statement,
+            DatabaseOid, Header, NonQuery, Owner, PartialCall, Pid, QueryId, Record, Replies,
+            Scope, SeriesId, SingleCall, SlowCall, SlowTrip, Statement,
         },
         role::Role,
         storage::DiskOperations,
     },
-    postgres::{activity::RawStatement, server::Server},
-    source::catalog::{Catalog, Topic, TopicId},
-    source::classify,
+    server::{Server, activity::RawStatement},
+    source::{
+        catalog::{Catalog, Topic, TopicId},
+        classify,
+    },
 };
 
 /// How many intervals calls wait for an event that names their owner.
@@ -99,16 +104,16 @@ impl Translator {
             .collect()
     }
 
-    pub fn learn_statement(&mut self, key: Charge, statement: RawStatement) {
+    pub fn learn_statement(&mut self, key: OwnerKey, statement: RawStatement) {
         let statement = statement.into_statement(self.scope.raw_text);
         let owner = self.catalog.define_statement(statement);
         self.owners.learn_statement(key, owner);
     }
 
-    pub fn owner_of(&mut self, charge: Charge) -> Owner {
+    pub fn owner_of(&mut self, charge: OwnerKey) -> Owner {
         match self.owners.look_up(charge) {
             Lookup::Found(owner) => owner,
-            _ => Owner::Account(Account::Unattributed),
+            _ => Owner::NonQuery(NonQuery::Unattributed),
         }
     }
 
@@ -163,8 +168,8 @@ impl Translator {
                 ..self.catalog.statement(id).clone()
             }),
             // This spelling found no room, but its query may be listed. The calls wait for the id.
-            (Owner::Account(Account::Overflow), None) => return,
-            (overflow @ Owner::Account(Account::Overflow), Some(id)) => {
+            (Owner::NonQuery(NonQuery::Overflow), None) => return,
+            (overflow @ Owner::NonQuery(NonQuery::Overflow), Some(id)) => {
                 let listed = self.catalog.with_id(DatabaseOid(link.database_oid), id);
                 listed.map_or(overflow, Owner::Statement)
             }
@@ -209,7 +214,7 @@ impl Translator {
     /// For a round trip that the end of the trace cut. `began_ns` is 0 if the start cut it too.
     pub fn add_unfinished_trip(
         &mut self,
-        charge: Charge,
+        charge: OwnerKey,
         lane: Lane,
         began_ns: u64,
         stopped_ns: u64,
@@ -223,7 +228,7 @@ impl Translator {
         }
     }
 
-    pub fn add_time(&mut self, charge: Charge, lane: Lane, part: Part, time_ns: u64) {
+    pub fn add_time(&mut self, charge: OwnerKey, lane: Lane, part: Part, time_ns: u64) {
         if let Some(measure) = measures::time_in(lane, part).filter(|_| self.has_budgets) {
             self.offer(Item::Time(charge, measure, time_ns), self.interval);
         }
@@ -254,7 +259,7 @@ impl Translator {
     fn give_up_on(&mut self, item: Item) {
         // A process that never got as far as a role was not working for a chosen backend.
         if self.scope.pids.is_none() || item.charge().starting_task().is_none() {
-            self.record(item, Owner::Account(Account::Unattributed));
+            self.record(item, Owner::NonQuery(NonQuery::Unattributed));
         }
     }
 
@@ -266,7 +271,7 @@ impl Translator {
                 if matches!(&item, Item::Slow(it) if it.call.is(SyscallTraits::POLLS)) {
                     return;
                 }
-                Owner::Account(Account::Background)
+                Owner::NonQuery(NonQuery::Background)
             }
             _ => owner,
         };
@@ -350,7 +355,7 @@ impl Translator {
     fn may_name_file(&self, slow: &event::SlowCall, owner: Owner) -> bool {
         self.scope.raw_text
             || slow.call.file_class != FileClass::OTHER
-            || owner == Owner::Account(Account::Background)
+            || owner == Owner::NonQuery(NonQuery::Background)
     }
 
     fn add_to_owner(&mut self, owner: Owner, key: &CellKey, cell: &Cell) {
@@ -371,8 +376,8 @@ impl Translator {
             return;
         }
         let series = self.series(owner, RawRow::of_cell(key));
-        let is_unlisted = owner == Owner::Account(Account::Overflow)
-            && Charge(key.subject).is_dynamic()
+        let is_unlisted = owner == Owner::NonQuery(NonQuery::Overflow)
+            && OwnerKey(key.subject).is_dynamic()
             && !self.catalog.is_full();
         if is_unlisted {
             self.add_shortfall(Shortfall::CallsOfUnlistedQueries, cell.count.into());

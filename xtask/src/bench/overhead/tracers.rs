@@ -155,7 +155,7 @@ impl Bench {
     fn bpftrace(&self) -> Result<Running> {
         let installation = self.cluster.installation();
         let binary = installation.bindir.join("postgres").display().to_string();
-        let script = BPFTRACE_SCRIPT.replace("OWNER", &installation.account().uid.to_string());
+        let script = BPFTRACE_SCRIPT.replace("OWNER", &installation.owner().uid.to_string());
         let script = script.replace("BINARY", &binary);
         let mut running = Running::spawn(with_tracefs("bpftrace").args(["-Bnone", "-e", &script]))?;
         wait_until(|| Ok(running.printed()?.contains("attached")))?;

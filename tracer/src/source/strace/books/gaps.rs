@@ -7,7 +7,7 @@ use crate::{
         measure::BLOCK_BYTES,
         part::Part,
         quality::Shortfall,
-        record::{Account, Owner},
+        record::{NonQuery, Owner},
         role::Role,
     },
     source::strace::{
@@ -32,7 +32,7 @@ impl Signs {
         let Placed {
             call, owner, part, ..
         } = *placed;
-        let is_unattributed = owner == Owner::Account(Account::Unattributed);
+        let is_unattributed = owner == Owner::NonQuery(NonQuery::Unattributed);
         if let Detail::Forks(child) = &call.detail {
             // As when strace had no -f.
             return (call.process.role().0 == Role::POSTMASTER

@@ -1,6 +1,6 @@
 //! What one call adds to its query's measures.
 
-use pgstrace_ebpf::config::SyscallTraits;
+use pgstrace_ebpf::abi::config::SyscallTraits;
 
 use super::{
     pool::{Pool, Span},
@@ -13,7 +13,7 @@ use crate::{
         calls::FileClass,
         measure::{Measure, SyncTiming},
         part::Part,
-        record::{Account, Owner},
+        record::{NonQuery, Owner},
     },
     source::strace::{
         infer::{
@@ -103,9 +103,9 @@ impl Meters {
                     self.pool.explain_wait(span, owner, &mut self.tally);
                 }
             }
-            Owner::Account(account) => timeline.rest(
+            Owner::NonQuery(account) => timeline.rest(
                 times_ns.0,
-                account.is_idle() || account == Account::Connection,
+                account.is_idle() || account == NonQuery::Connection,
             ),
         }
     }

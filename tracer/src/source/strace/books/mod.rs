@@ -34,7 +34,7 @@ use crate::{
         part::Part,
         quality::{Instrument, Shortfall},
         record::{
-            Account, Header, Owner, PartialCall, Process, Record, Scope, SingleCall, SlowCall,
+            Header, NonQuery, Owner, PartialCall, Process, Record, Scope, SingleCall, SlowCall,
         },
         storage::DiskOperations,
     },
@@ -43,9 +43,9 @@ use crate::{
 
 const INTERVAL_NS: u64 = 1_000_000_000;
 
-const UNATTRIBUTED: Owner = Owner::Account(Account::Unattributed);
-const CONNECTION: Owner = Owner::Account(Account::Connection);
-const BACKGROUND: Owner = Owner::Account(Account::Background);
+const UNATTRIBUTED: Owner = Owner::NonQuery(NonQuery::Unattributed);
+const CONNECTION: Owner = Owner::NonQuery(NonQuery::Connection);
+const BACKGROUND: Owner = Owner::NonQuery(NonQuery::Background);
 
 pub struct Books {
     scope: Scope,

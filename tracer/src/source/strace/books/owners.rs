@@ -4,7 +4,7 @@ use super::{BACKGROUND, Books, CONNECTION, UNATTRIBUTED};
 use crate::{
     model::{
         calls::FileClass,
-        record::{Account, Owner},
+        record::{NonQuery, Owner},
     },
     source::strace::{
         infer::{
@@ -38,7 +38,7 @@ impl Books {
             (Some(owner), _) => owner,
             (None, Job::Background) => BACKGROUND,
             (None, Job::Client) if habits.was_forked && habits.has_client => CONNECTION,
-            (None, Job::Client) if !habits.began_busy => Owner::Account(Account::Idle),
+            (None, Job::Client) if !habits.began_busy => Owner::NonQuery(NonQuery::Idle),
             // One that is traced alone was chosen for its query.
             (None, Job::Unknown) if self.has_several_processes && habits.runs_on_a_timer() => {
                 BACKGROUND

@@ -1,9 +1,8 @@
 //! Which part of a time budget a call belongs to. Without a wait event, its file and its waker stand in.
 
 use pgstrace_ebpf::{
-    config::SyscallTraits,
-    file_class::FileClass as SharedClass,
-    part::{self as shared, Clues},
+    abi::config::SyscallTraits,
+    rules::{file_class::FileClass as SharedClass, part as shared, part::Clues},
 };
 
 use crate::{

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::tally::Tally;
 use crate::model::{
     measure::{Measure, WaitCause},
-    record::{Account, Owner},
+    record::{NonQuery, Owner},
 };
 
 /// More than end during any one wait that is short enough to be typical.
@@ -50,7 +50,7 @@ impl Pool {
             .keys()
             .next()
             .filter(|_| self.running.len() == 1 && !self.serves_strangers);
-        *only.unwrap_or(&Owner::Account(Account::Unattributed))
+        *only.unwrap_or(&Owner::NonQuery(NonQuery::Unattributed))
     }
 
     pub fn note_read(&mut self, span: Span, owner: Owner) {

@@ -8,9 +8,12 @@ use super::{
 use crate::{
     model::{
         quality::Shortfall,
-        record::{Account, Owner, Replies},
+        record::{NonQuery, Owner, Replies},
     },
-    postgres::protocol::{self, Greeting, Request, TlsRecord},
+    pg::{
+        protocol,
+        protocol::{Greeting, Request, TlsRecord},
+    },
 };
 
 /// A backend sends in pieces of this size until the last.
@@ -78,8 +81,8 @@ impl Conversation {
     pub fn owner(&self) -> Option<Owner> {
         match self.phase {
             Phase::Unknown => None,
-            Phase::Connecting | Phase::Closing => Some(Owner::Account(Account::Connection)),
-            Phase::Streaming => Some(Owner::Account(Account::Background)),
+            Phase::Connecting | Phase::Closing => Some(Owner::NonQuery(NonQuery::Connection)),
+            Phase::Streaming => Some(Owner::NonQuery(NonQuery::Background)),
             Phase::Copying => self.working_on(),
             _ if self.is_listening => Some(self.idle()),
             _ => self.working_on().or(Some(self.idle())),
@@ -93,7 +96,7 @@ impl Conversation {
             Phase::Busy | Phase::Copying | Phase::Answered(_)
         );
         let subject = self.subject.filter(|_| is_busy)?;
-        Some(subject.unwrap_or(Owner::Account(Account::Unattributed)))
+        Some(subject.unwrap_or(Owner::NonQuery(NonQuery::Unattributed)))
     }
 
     /// What a round trip that ends now counts as.
@@ -106,10 +109,10 @@ impl Conversation {
     }
 
     fn idle(&self) -> Owner {
-        Owner::Account(if self.in_transaction {
-            Account::IdleInTransaction
+        Owner::NonQuery(if self.in_transaction {
+            NonQuery::IdleInTransaction
         } else {
-            Account::Idle
+            NonQuery::Idle
         })
     }
 

@@ -10,7 +10,7 @@ use crate::{
         part::Part,
         record::{Owner, Replies},
     },
-    postgres::glimpse::WalProgress,
+    server::backend_state::WalProgress,
     source::strace::parse::{kinds::Kind, timekeeper::Moment},
 };
 

@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
     model::calls::FileClass,
-    postgres::sql::decode,
+    pg::sql::decode,
     source::{
         classify::{class_of_path, file_class},
         strace::{
@@ -15,7 +15,7 @@ use crate::{
                 kinds::{Kind, Verb},
                 timekeeper::Moment,
             },
-            syntax::arguments::{self, Descriptor},
+            syntax::{arguments, arguments::Descriptor},
         },
     },
 };

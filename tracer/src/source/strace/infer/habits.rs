@@ -1,6 +1,6 @@
 //! What a process has been seen to do, and the role that this shows.
 
-use pgstrace_ebpf::config::SyscallTraits;
+use pgstrace_ebpf::abi::config::SyscallTraits;
 
 use super::facts::{Call, Detail};
 use crate::{

@@ -8,7 +8,10 @@ use rustc_hash::FxHashMap;
 use super::statements::Statements;
 use crate::{
     model::{quality::Shortfall, record::Owner},
-    postgres::protocol::{self, Request, Text},
+    pg::{
+        protocol,
+        protocol::{Request, Text},
+    },
 };
 
 /// The size of a backend's buffer. A shorter read has emptied the socket.

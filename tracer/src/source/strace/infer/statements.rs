@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     model::record::Owner,
-    postgres::{activity::RawStatement, protocol::Text, sql::Backslash},
+    pg::{protocol::Text, sql::Backslash},
+    server::activity::RawStatement,
     source::catalog::Catalog,
 };
 

@@ -17,7 +17,8 @@ use crate::{
         record::{Header, Pid, Record},
         role::Role,
     },
-    postgres::{internals::Internals, title::Titles},
+    pg::title::Titles,
+    server::internals::Internals,
     source::strace::{
         parse::{Context, Verdict, speakers::Tracee},
         pipeline::Pipeline,

@@ -5,7 +5,8 @@ use std::{fs, os::unix::ffi::OsStrExt, sync::Arc};
 use crate::{
     host::{clock, process::HostPid},
     model::{calls::FileClass, record::Pid, role::Role},
-    postgres::{glimpse::Lens, internals::Internals, title::Titles},
+    pg::title::Titles,
+    server::{backend_state::Lens, internals::Internals},
     source::strace::infer::{Identity, Machine, files::File},
 };
 
@@ -35,7 +36,7 @@ impl Machine for Proc {
                 leader: None,
             });
         }
-        let title = self.titles.of(process)?;
+        let title = self.titles.parse(&process.title()?)?;
         let in_memory = || Lens::on(process)?.role(self.server.as_deref()?);
         Some(Identity {
             role: (title.role.0 == Role::BACKGROUND_WORKER)

@@ -8,7 +8,8 @@ use super::{SLOWDOWN, machine::Proc, program};
 use crate::{
     host::{process::HostPid, ptrace},
     model::{record::ServerInfo, role::Role},
-    postgres::{discovery::Cluster, internals::Internals, server::Server, title::Titles},
+    pg::title::Titles,
+    server::{Server, discovery::Cluster, internals::Internals},
     source::{
         Options, require_own_work,
         strace::infer::{Identity, Machine},

@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use pgstrace_ebpf::config::SyscallTraits;
+use pgstrace_ebpf::abi::config::SyscallTraits;
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -11,13 +11,12 @@ use crate::{
         calls::WaitEvent,
         measure::ReadSettings,
         part::Part,
-        record::{Account, Owner, Pid},
+        record::{NonQuery, Owner, Pid},
     },
-    postgres::{
-        glimpse::{IoRequest, Lens, Stage},
+    pg::{layout::BackendState, waits},
+    server::{
+        backend_state::{IoRequest, Lens, Stage},
         internals::Internals,
-        layout::BackendState,
-        waits,
     },
     source::strace::{
         infer::{
@@ -29,7 +28,7 @@ use crate::{
     },
 };
 
-const UNATTRIBUTED: Owner = Owner::Account(Account::Unattributed);
+const UNATTRIBUTED: Owner = Owner::NonQuery(NonQuery::Unattributed);
 
 #[derive(Clone, Copy)]
 struct Named {
@@ -130,7 +129,7 @@ impl Witness {
                 sighting.owner = Some(match owner {
                     Some(owner) => owner.unwrap_or(UNATTRIBUTED),
                     None if call.kind.is(SyscallTraits::POSITIONED) => UNATTRIBUTED,
-                    None => Owner::Account(Account::Background),
+                    None => Owner::NonQuery(NonQuery::Background),
                 });
             }
             Job::ParallelWorker => {
@@ -139,7 +138,7 @@ impl Witness {
             }
             // A WAL sender has a statement even while it has nothing to send.
             _ if wait_event.is_some_and(WaitEvent::is_wait_for_work) => {
-                sighting.owner = Some(Owner::Account(Account::Background))
+                sighting.owner = Some(Owner::NonQuery(NonQuery::Background))
             }
             _ => drop(observed.look(call, &mut sighting, server, statements)),
         }
@@ -166,10 +165,10 @@ impl Witness {
         let observed = self.observed.get_mut(&leader.unwrap_or(pid))?;
         let stage = observed.lens.stage(&self.server);
         let Some(stage) = stage.filter(|it| it.is_running()) else {
-            return Some(Owner::Account(match observed.member.job() {
-                Job::Background => Account::Background,
-                _ if stage.is_none_or(|it| it.activity_start == 0) => Account::Connection,
-                _ => Account::Unattributed,
+            return Some(Owner::NonQuery(match observed.member.job() {
+                Job::Background => NonQuery::Background,
+                _ if stage.is_none_or(|it| it.activity_start == 0) => NonQuery::Connection,
+                _ => NonQuery::Unattributed,
             }));
         };
         Some(
@@ -223,7 +222,7 @@ impl Observed {
         statements: &mut Statements,
     ) -> Option<()> {
         self.socket = self.socket.or_else(|| self.lens.client_socket(server));
-        sighting.owner = self.socket.map(|_| Owner::Account(Account::Connection));
+        sighting.owner = self.socket.map(|_| Owner::NonQuery(NonQuery::Connection));
         let stage = self.lens.stage(server)?;
         let verb = call.kind.verb;
         let with_client = self.socket.is_some() && call.descriptor == self.socket;
@@ -264,7 +263,7 @@ impl Observed {
         if !is_at_work {
             sighting.owner = self
                 .socket
-                .map(|_| Owner::Account(self.account(stage, listens, server)));
+                .map(|_| Owner::NonQuery(self.account(stage, listens, server)));
             return None;
         }
         let named = self.name(stage, server, statements);
@@ -286,18 +285,18 @@ impl Observed {
         Some(())
     }
 
-    fn account(&self, stage: Stage, listens: bool, server: &Internals) -> Account {
+    fn account(&self, stage: Stage, listens: bool, server: &Internals) -> NonQuery {
         match stage.state {
-            None => Account::Connection,
+            None => NonQuery::Connection,
             _ if !listens
                 && (self.answered.is_none() && stage.activity_start == 0
                     || self.lens.is_exiting(server)) =>
             {
-                Account::Connection
+                NonQuery::Connection
             }
-            Some(BackendState::Fastpath) => Account::Unattributed,
-            Some(BackendState::IdleInTransaction) => Account::IdleInTransaction,
-            Some(_) => Account::Idle,
+            Some(BackendState::Fastpath) => NonQuery::Unattributed,
+            Some(BackendState::IdleInTransaction) => NonQuery::IdleInTransaction,
+            Some(_) => NonQuery::Idle,
         }
     }
 }

@@ -6,10 +6,12 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 
 use super::input::{Input, Lines};
-use crate::host::process;
-use crate::source::strace::{
-    parse::timekeeper::{DAY_NS, Timekeeper},
-    syntax::line::{self, Stamp},
+use crate::{
+    host::process,
+    source::strace::{
+        parse::timekeeper::{DAY_NS, Timekeeper},
+        syntax::line::{self, Stamp},
+    },
 };
 
 struct Strand {

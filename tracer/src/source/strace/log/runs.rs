@@ -12,10 +12,7 @@ use indicatif::ProgressBar;
 use rustc_hash::FxHashSet;
 
 use super::input::{Input, unreadable};
-use crate::{
-    capture::is_capture,
-    source::strace::syntax::{line, remark},
-};
+use crate::source::strace::syntax::{line, remark};
 
 pub enum Run {
     Single(Input),
@@ -29,7 +26,8 @@ pub struct Runs {
     pub bytes: Option<u64>,
 }
 
-pub fn find(paths: &[PathBuf], capture: Option<&Path>) -> Result<Runs> {
+/// `capture` is where the import is to be saved, and `is_capture` says that one is there already.
+pub fn find(paths: &[PathBuf], capture: Option<&Path>, is_capture: bool) -> Result<Runs> {
     let mut found = Runs {
         runs: Vec::new(),
         bytes: Some(0),
@@ -60,7 +58,7 @@ pub fn find(paths: &[PathBuf], capture: Option<&Path>) -> Result<Runs> {
                 && file != *path
                 && !is_standard
                 && pid_in_name(&file).is_none()
-                && is_capture(&file)
+                && is_capture
             {
                 continue;
             }

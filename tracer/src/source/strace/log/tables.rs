@@ -1,13 +1,13 @@
 //! Enters the tables of `strace -c`, which have counts and a time whose meaning they do not state.
 
-use pgstrace_ebpf::config::SyscallTraits;
+use pgstrace_ebpf::abi::config::SyscallTraits;
 
 use super::{Options, SummaryTime};
 use crate::{
     model::{
         calls::{Calls, FileClass, RowKey},
         latency::{Latency, Timed},
-        record::{Account, Owner, Pid, Process},
+        record::{NonQuery, Owner, Pid, Process},
         role::Role,
     },
     source::strace::{parse::SummaryRow, pipeline::Pipeline},
@@ -57,7 +57,7 @@ pub fn enter(pipeline: &mut Pipeline, options: &Options) {
             file_class: has_file.then_some(FileClass::Unknown),
         };
         for series in [
-            catalog.row_series(Owner::Account(Account::Unattributed), key),
+            catalog.row_series(Owner::NonQuery(NonQuery::Unattributed), key),
             catalog.process_series(process, &row.kind.syscall),
         ] {
             catalog.add_calls(series, &calls(row, options.summary_time));

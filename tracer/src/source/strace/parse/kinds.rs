@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use pgstrace_ebpf::config::SyscallTraits;
+use pgstrace_ebpf::abi::config::SyscallTraits;
 use rustc_hash::FxHashMap;
 
 use crate::{

@@ -1,7 +1,7 @@
 //! Writes the logs that the tests of attribution read.
 
 use super::{import, message, quoted};
-use crate::model::profile::Profile;
+use crate::aggregate::profile::Profile;
 
 pub const READY: &[u8] = b"Z\0\0\0\x05I";
 

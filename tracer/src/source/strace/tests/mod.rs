@@ -9,8 +9,9 @@ mod syntax;
 use std::collections::BTreeMap;
 
 use crate::{
+    aggregate::profile::Profile,
     fuzzing,
-    model::{profile::Profile, quality::Shortfall, record::Account},
+    model::{quality::Shortfall, record::NonQuery},
 };
 
 fn import(log: &str) -> Profile {
@@ -45,9 +46,9 @@ fn owners(profile: &Profile, syscall: &str) -> String {
         .iter()
         .map(|it| (it.name.text.clone(), &it.rows));
     let accounts = profile
-        .accounts
+        .non_query
         .iter()
-        .map(|(it, rows): (&Account, _)| (format!("{it:?}"), rows));
+        .map(|(it, rows): (&NonQuery, _)| (format!("{it:?}"), rows));
     let counts = queries.chain(accounts).filter_map(|(name, rows)| {
         let count = rows.sum_where(|key| key.syscall.0 == syscall).count;
         (count > 0).then(|| format!("{name}: {count}"))

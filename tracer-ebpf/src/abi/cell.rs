@@ -1,0 +1,74 @@
+//! The tables in which the kernel sums calls.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::task::RoleKey;
+use crate::rules::file_class::FileClass;
+
+/// What a cell counts.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct CellKind(u8);
+
+impl CellKind {
+    /// Calls in one latency bucket. The subject is a `OwnerKey`.
+    pub const CALLS: Self = Self(1);
+    /// One process's calls, with no histogram. The subject is a `TaskId`, or 0 on overflow.
+    pub const PROCESS: Self = Self(2);
+    /// Replies that ended a round trip. The subject is a `OwnerKey`.
+    pub const ROUND_TRIPS: Self = Self(3);
+    /// Replies to a round trip that only prepared the statement. The subject is a `OwnerKey`.
+    pub const PREPARES: Self = Self(4);
+    /// The subject is a `OwnerKey`, and a `MeasureId` stands in the place of the syscall.
+    pub const MEASURE: Self = Self(5);
+}
+
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CellKey {
+    pub subject: u64,
+    /// A `CallDetail` for calls. For a measure, what its id says.
+    pub detail: u64,
+    pub wait_event: u32,
+    pub role: RoleKey,
+    pub syscall: u16,
+    /// In the key because a dense histogram for each row would be mostly zeros.
+    pub bucket: u16,
+    /// Gives each cell of the shared table one writer, so the maximum is exact without
+    /// compare-and-swap (Linux 5.12).
+    pub cpu: u16,
+    pub file_class: FileClass,
+    pub kind: CellKind,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Cell {
+    pub count: u32,
+    pub errors: u32,
+    pub bytes: u64,
+    pub total_ns: u64,
+    pub max_ns: u64,
+    pub device_bytes: u64,
+    /// The time outside syscalls that led up to these calls.
+    pub gap_ns: u64,
+}
+
+/// A place in a CPU's own table.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Place {
+    /// How many probe runs have tried to take it. It is in use once its key has a kind.
+    pub claims: u64,
+    pub key: CellKey,
+    pub cell: Cell,
+}
+
+impl Place {
+    pub fn is_in_use(&self) -> bool {
+        self.key.kind != CellKind::zeroed()
+    }
+}
+
+/// The wait event of a call during which the server's could not be read.
+pub const WAIT_EVENT_UNREADABLE: u32 = u32::MAX;

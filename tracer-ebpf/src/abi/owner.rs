@@ -1,0 +1,69 @@
+//! Whom a call is charged to.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::task::TaskId;
+use crate::mix;
+
+/// A statement, a fixed account such as idle time, or a token that an event resolves later.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct OwnerKey(pub u64);
+
+const STATEMENT: u64 = 1 << 63;
+const PENDING: u64 = 1 << 62;
+const STARTING: u64 = 1 << 61;
+
+impl OwnerKey {
+    /// Not known yet.
+    pub const NONE: Self = Self(0);
+    /// Outside what the user asked to trace.
+    pub const IGNORED: Self = Self(1);
+    pub const IDLE: Self = Self(2);
+    pub const IDLE_IN_TRANSACTION: Self = Self(3);
+    /// Opening or closing a client connection.
+    pub const CONNECTION: Self = Self(4);
+    /// A process's own work, done for no statement.
+    pub const BACKGROUND: Self = Self(5);
+    pub const UNATTRIBUTED: Self = Self(6);
+    /// A statement that found no room in the kernel's table.
+    pub const OVERFLOW: Self = Self(7);
+
+    #[inline(always)]
+    pub const fn statement(hash: u64) -> Self {
+        Self(hash | STATEMENT)
+    }
+
+    /// The statement with this stamp in this slot, which its backend has not named yet.
+    #[inline(always)]
+    pub const fn pending(slot: u32, stamp: u64) -> Self {
+        Self(mix(slot as u64, stamp) >> 2 | PENDING)
+    }
+
+    /// Whatever a new process turns out to be.
+    #[inline(always)]
+    pub const fn starting(task: TaskId) -> Self {
+        Self(task.0 | STARTING)
+    }
+
+    /// Whether an event must say what this stands for, as opposed to a fixed account.
+    #[inline(always)]
+    pub const fn is_dynamic(self) -> bool {
+        self.0 >= STARTING
+    }
+
+    #[inline(always)]
+    pub fn is_idle(self) -> bool {
+        self == Self::IDLE || self == Self::IDLE_IN_TRANSACTION
+    }
+
+    /// The new process that this token stands for, if it is such a token.
+    #[inline(always)]
+    pub const fn starting_task(self) -> Option<TaskId> {
+        if self.0 >> 61 == 1 {
+            Some(TaskId(self.0 & !STARTING))
+        } else {
+            None
+        }
+    }
+}

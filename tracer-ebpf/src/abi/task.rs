@@ -1,0 +1,379 @@
+//! What the probes remember about each process they follow.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{
+    config::{State, StructLayout, SyscallTraits},
+    measure::CommitKind,
+    owner::OwnerKey,
+};
+use crate::rules::{
+    clock::Clock,
+    file_class::{FileClass, FileId},
+    part::Part,
+};
+
+/// A thread id with a serial number, so that a reused id is a different task.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct TaskId(pub u64);
+
+impl TaskId {
+    /// `born_ns` is the time of the fork, or 0 for a task older than the trace.
+    #[inline(always)]
+    pub const fn new(tid: u32, born_ns: u64) -> Self {
+        // Thread ids have 22 bits, and the top three bits are left for `OwnerKey`.
+        Self((born_ns >> 10 << 22 | tid as u64) & (u64::MAX >> 3))
+    }
+
+    pub const fn tid(self) -> u32 {
+        self.0 as u32 & ((1 << 22) - 1)
+    }
+}
+
+/// A task's place in the table of tasks.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct TaskNumber(pub u32);
+
+/// A `BackendType`, the hash of a background worker's type or of a title, or one of the constants.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct RoleKey(pub u32);
+
+impl RoleKey {
+    pub const UNKNOWN: Self = Self(0);
+    pub const POSTMASTER: Self = Self(1 << 30);
+
+    #[inline(always)]
+    pub const fn named(hash: u64) -> Self {
+        Self((hash >> 32) as u32 | 1 << 31)
+    }
+}
+
+/// How a task's calls find their charge.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct TaskKind(u8);
+
+impl TaskKind {
+    /// Its role is not known yet.
+    pub const STARTING: Self = Self(0);
+    pub const POSTMASTER: Self = Self(1);
+    /// By its own entry in the server's status array.
+    pub const SESSION: Self = Self(2);
+    /// By the owner of the I/O handle that it serves.
+    pub const IO_WORKER: Self = Self(3);
+    /// By its leader's statement.
+    pub const PARALLEL_WORKER: Self = Self(4);
+    /// A thread that an extension started: by its process's statement.
+    pub const THREAD: Self = Self(5);
+    /// Not at all: only its title can be read.
+    pub const TITLED: Self = Self(6);
+}
+
+/// A boolean that is valid in every bit pattern.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Flag(u8);
+
+impl Flag {
+    pub const YES: Self = Self(1);
+    pub const NO: Self = Self(0);
+
+    #[inline(always)]
+    pub const fn new(value: bool) -> Self {
+        Self(value as u8)
+    }
+
+    #[inline(always)]
+    pub const fn get(self) -> bool {
+        self.0 != 0
+    }
+}
+
+pub const FILE_CACHE_SLOTS: usize = 256;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Task {
+    pub id: TaskId,
+    pub pid: u32,
+    pub role: RoleKey,
+    pub kind: TaskKind,
+    /// Whether its calls are recorded. A worker's are also recorded for a selected owner.
+    pub selected: Flag,
+    /// Another thread can close its descriptors, so their classes cannot be cached.
+    pub shares_files: Flag,
+    /// It existed before the trace and has not entered or left a call since.
+    pub undisturbed: Flag,
+    pub number: TaskNumber,
+    /// The descriptor that wakes it, or 0 until that is known.
+    pub signal_fd: i32,
+    pub padding: u32,
+    /// Where its wait event lives, once that is settled.
+    pub wait_event_address: u64,
+    /// When its last call returned, or 0.
+    pub returned_ns: u64,
+    pub call: Call,
+    pub session: Session,
+    pub trip: Trip,
+    pub commit: Commit,
+    pub waker: Waker,
+    pub pool: PoolView,
+    pub worker: Worker,
+    /// Whom io_uring's kernel threads work for: the statement that last submitted to them.
+    pub ring_charge: OwnerKey,
+    /// What recently used descriptors refer to.
+    pub files: [u64; FILE_CACHE_SLOTS],
+}
+
+impl Task {
+    /// How long the call that has just returned took.
+    #[inline(always)]
+    pub const fn call_ns(&self) -> u64 {
+        self.returned_ns.saturating_sub(self.call.started_ns)
+    }
+}
+
+/// The call that a task is in.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Call {
+    /// 0 outside a recorded call.
+    pub started_ns: u64,
+    pub charge: OwnerKey,
+    pub arguments: [u64; 4],
+    pub file: FileId,
+    /// The time outside syscalls that led up to it.
+    pub gap_ns: u64,
+    /// The task's count of bytes fetched from storage, at entry.
+    pub device_bytes_before: u64,
+    pub detail: CallDetail,
+    pub wait_event: u32,
+    pub fd: i32,
+    pub traits: SyscallTraits,
+    /// The slot of the process whose data it moves, or `NO_SLOT`.
+    pub for_slot: u32,
+    pub syscall: u16,
+    pub file_class: FileClass,
+    /// It is receiving from its client.
+    pub fills_inbox: Flag,
+    pub padding: u32,
+}
+
+pub const NO_SLOT: u32 = u32::MAX;
+
+/// How a call's time relates to its statement's wall time.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Lane(u8);
+
+impl Lane {
+    pub const NONE: Self = Self(0);
+    /// It is a piece of it.
+    pub const OWN: Self = Self(1);
+    /// A parallel worker's.
+    pub const PARALLEL: Self = Self(2);
+    /// An io worker's.
+    pub const SERVING: Self = Self(3);
+}
+
+/// What a call meant. It is in the cell's key, so most measures need no cell of their own.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CallDetail {
+    pub part: Part,
+    pub lane: Lane,
+    /// fadvise's last argument.
+    pub advice: u8,
+    /// A read of what had been advised.
+    pub advised: Flag,
+    /// A read that borders on a recent one.
+    pub adjacent: Flag,
+    pub wakes_worker: Flag,
+    /// A WAL sync that overlapped one of the checkpointer's syncs.
+    pub during_checkpoint: Flag,
+    /// How many of its owner's asynchronous reads were in progress when it began, itself included.
+    pub in_flight: u8,
+}
+
+/// The round trip under way.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Trip {
+    /// 0 if it began before the trace.
+    pub started_ns: u64,
+    /// Work done before a pause between two messages, which the next working call accounts for.
+    pub carried_gap_ns: u64,
+    pub parts_ns: [u64; Part::COUNT],
+}
+
+/// A wait for WAL that may turn out to be a commit's.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Commit {
+    /// 0 outside such a wait.
+    pub started_ns: u64,
+    /// The end of the process's last WAL record when the wait began.
+    pub record_end: u64,
+    /// The end of the last commit record that was seen.
+    pub last_end: u64,
+    pub charge: OwnerKey,
+    pub kind: CommitKind,
+}
+
+/// The first signal that a sleeping task was sent.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Waker {
+    /// 0 if there was none.
+    pub signalled_ns: u64,
+    pub charge: OwnerKey,
+    /// Whose read the sender was serving.
+    pub for_slot: u32,
+    pub padding: u32,
+}
+
+/// What an io worker need not read again.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Worker {
+    /// The error context that names its handle, or 0 until a read has borne that out.
+    pub context: u64,
+    /// The address of the status array, or 0.
+    pub statuses: u64,
+    /// The handle that it has just read for, while it makes no calls but signals. Otherwise 0.
+    pub finished_handle: u64,
+}
+
+/// What a task knows of the io workers' work.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct PoolView {
+    /// For a waiter, when it last looked at the pool in this round trip, or 0.
+    pub looked_ns: u64,
+    /// The pool's busy time then.
+    pub busy_ns: u64,
+    /// For a waiter, its slot's reading clock when the wait began.
+    pub reading_ns: u64,
+    /// For a worker, when it last woke up.
+    pub awake_ns: u64,
+    /// For a worker, one more than the slot that it last read for since then, or 0.
+    pub last_served: u64,
+}
+
+impl Call {
+    #[inline(always)]
+    pub const fn is(&self, traits: SyscallTraits) -> bool {
+        self.traits.has(traits)
+    }
+
+    /// Whether it reads blocks of a table or an index.
+    #[inline(always)]
+    pub fn reads_relation(&self) -> bool {
+        self.is(SyscallTraits::READS) && self.file_class == FileClass::RELATION
+    }
+
+    /// Whether it waits for something other than the client.
+    #[inline(always)]
+    pub const fn waits_in_server(&self) -> bool {
+        const CLIENT_CLASS: u32 = 0x06;
+        self.wait_event != 0 && self.wait_event >> 24 != CLIENT_CLASS
+    }
+
+    /// Whether it waits in the main loop of a background process.
+    #[inline(always)]
+    pub const fn waits_for_work(&self, layout: &StructLayout) -> bool {
+        const ACTIVITY_CLASS: u32 = 0x05;
+        self.wait_event >> 24 == ACTIVITY_CLASS || self.wait_event == layout.wal_sender_wait
+    }
+}
+
+/// A process's view of its own `PgBackendStatus`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Session {
+    /// The entry's address, or 0 while it has none of its own.
+    pub status: u64,
+    pub activity_start: u64,
+    pub query_id: u64,
+    /// The address of the entry's copy of the text.
+    pub activity: u64,
+    /// The address of its `PgAioBackend`, or 0 until that is needed.
+    pub aio: u64,
+    /// The current statement, or `NONE` until a call needs it.
+    pub statement: OwnerKey,
+    /// The current statement's key by text alone, or `NONE` if it was not hashed.
+    pub text_key: OwnerKey,
+    /// The key of the last execution that made calls before its query id was known, or `NONE`.
+    pub early_key: OwnerKey,
+    pub early_text_key: OwnerKey,
+    /// The `activity_start` of the last statement whose reply was begun.
+    pub replied: u64,
+    /// The `activity_start` of the last statement after which the client was awaited.
+    pub finished: u64,
+    /// The `ReadSettings` last reported, mixed with their statement's stamp.
+    pub reported_settings: u64,
+    /// The execution that they were last read in: its charge, plus its `activity_start`.
+    pub settings_read_in: u64,
+    /// The bytes last received from the client.
+    pub inbox: u64,
+    pub inbox_len: u32,
+    /// How many times the inbox has been filled.
+    pub receives: u32,
+    pub change_count: u32,
+    pub slot: u32,
+    /// -1 without a client.
+    pub client_fd: i32,
+    pub database: u32,
+    pub state: State,
+    /// Requests made before this statement's first syscall may be the previous statement's.
+    pub start_is_blurred: Flag,
+    /// It is sending the reply that ends a round trip.
+    pub replying: Flag,
+    /// It is idle, its client had sent nothing, and it has done nothing but wait since.
+    pub starved: Flag,
+    /// Its client has sent something since the entry was last read.
+    pub has_news: Flag,
+    /// Some part of its round trip is not 0.
+    pub has_parts: Flag,
+    pub padding: [u8; 2],
+}
+
+/// What a process publishes for those who work on its behalf, indexed by its process number.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Slot {
+    pub charge: OwnerKey,
+    /// The [`stamp`] for which `charge` holds.
+    pub stamp: u64,
+    /// A stamp that an io worker met before the owner published it.
+    pub wanted: u64,
+    pub selected: Flag,
+    /// `charge` holds whatever the stamp, as for a parallel worker.
+    pub fixed: Flag,
+    /// The owner has not gone idle since it published.
+    pub open: Flag,
+    /// An io worker has served the owner since its last reply.
+    pub served: Flag,
+    /// Some of its requests may be tagged with an earlier statement.
+    pub has_stragglers: Flag,
+    pub padding: [u8; 3],
+    /// Runs while a worker or io_uring reads for it.
+    pub reading: Clock,
+    /// When it began to wait for a worker, or 0.
+    pub waiting_ns: u64,
+    /// How much of that wait the workers spent on others' reads.
+    pub queued_ns: u64,
+    /// Where its recent reads began and ended, hashed.
+    pub edges: [u64; EDGES],
+}
+
+pub const EDGES: usize = 32;
+
+/// Tells one statement of a backend from its next, using only the backend's status entry.
+#[inline(always)]
+pub const fn stamp(activity_start: u64, query_id: u64) -> u64 {
+    activity_start.wrapping_add(query_id)
+}

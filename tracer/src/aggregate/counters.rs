@@ -1,0 +1,143 @@
+//! Folds an endless record stream into sums that never fall, in bounded memory.
+//!
+//! A `Profile` will not do for that: it regroups queries as it learns their ids.
+
+use std::collections::BTreeMap;
+
+use super::top_queries::{Leaders, QueryNumber};
+use crate::model::{
+    calls::{Calls, RowKey},
+    cost::Cost,
+    measure::{Measure, Measures},
+    quality::Shortfall,
+    record::{Header, Interval, NonQuery, Owner, Record, Series},
+};
+
+/// Extensions name roles and wait events freely. Past this many rows, new ones lose both.
+const MOST_ROWS: usize = 2_000;
+
+pub struct Counters {
+    /// Of the latest run of the server.
+    pub header: Option<Header>,
+    pub restarts: u64,
+    /// With no file classes.
+    pub rows: BTreeMap<RowKey, Calls>,
+    /// Those of commits and of the WAL.
+    pub measures: Measures,
+    pub queries: Leaders,
+    pub shortfalls: BTreeMap<Shortfall, u64>,
+    pub unattributed_calls: u64,
+    earlier_cost: Option<Cost>,
+    cost: Option<Cost>,
+    statements: Vec<QueryNumber>,
+    series: Vec<Series>,
+}
+
+impl Counters {
+    pub fn new(most_queries: usize) -> Self {
+        Self {
+            header: None,
+            restarts: 0,
+            rows: BTreeMap::new(),
+            measures: Measures::default(),
+            queries: Leaders::new(most_queries),
+            shortfalls: BTreeMap::new(),
+            unattributed_calls: 0,
+            earlier_cost: None,
+            cost: None,
+            statements: Vec::new(),
+            series: Vec::new(),
+        }
+    }
+
+    pub fn cost(&self) -> Option<Cost> {
+        let both = [self.earlier_cost.clone(), self.cost.clone()];
+        both.into_iter().flatten().reduce(Cost::plus)
+    }
+
+    pub fn push(&mut self, record: Record) {
+        match record {
+            Record::Header(header) => {
+                self.restarts += u64::from(self.header.replace(header).is_some());
+                (self.earlier_cost, self.cost) = (self.cost(), None);
+                (self.statements, self.series) = Default::default();
+                self.queries.forget_unseen();
+            }
+            Record::Statement(statement) => self.statements.push(self.queries.number(statement)),
+            Record::Series(series) => self.series.push(series),
+            Record::Interval(interval) => self.add(&interval),
+            Record::Cost(cost) => self.cost = Some(cost),
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, interval: &Interval) {
+        let (series, statements) = (&self.series, &self.statements);
+        let each = || {
+            (interval.calls.iter())
+                .filter_map(|(id, calls)| Some((series.get(id.0 as usize)?, calls)))
+        };
+        // `None` for a call that is no query's, and then `None` for one whose query is not known.
+        let query_of = |owner: &Owner| match owner {
+            Owner::Statement(id) => Some(statements.get(id.0 as usize).copied()),
+            Owner::NonQuery(NonQuery::Overflow) => Some(None),
+            Owner::NonQuery(_) => None,
+        };
+        let weights = each().filter_map(|(series, calls)| match series {
+            Series::Measure(owner, Measure::Spent(_)) | Series::Row(owner, _) => {
+                Some((query_of(owner)??, calls.latency.total_ns))
+            }
+            _ => None,
+        });
+        self.queries.choose(weights, interval.end_ns);
+
+        for (series, calls) in each() {
+            match series {
+                Series::Row(owner, key) => {
+                    add_row(&mut self.rows, key, calls);
+                    if let Some(query) = query_of(owner) {
+                        self.queries.sums(query).calls += calls.count;
+                    }
+                    if let Owner::NonQuery(NonQuery::Unattributed | NonQuery::Overflow) = owner {
+                        self.unattributed_calls += calls.count;
+                    }
+                }
+                Series::Measure(owner, measure) => {
+                    if is_of_wal(measure) {
+                        self.measures.add(measure.clone(), calls);
+                    }
+                    if let Some(query) = query_of(owner) {
+                        self.queries.sums(query).add(measure, calls);
+                    }
+                }
+                Series::Process(..) | Series::Busy(_) => {}
+            }
+        }
+        for (id, replies) in &interval.replies {
+            let query = statements.get(id.0 as usize).copied();
+            self.queries.sums(query).round_trips += replies.round_trips;
+        }
+        for &(shortfall, count) in &interval.shortfalls {
+            *self.shortfalls.entry(shortfall).or_default() += count;
+        }
+    }
+}
+
+fn add_row(rows: &mut BTreeMap<RowKey, Calls>, key: &RowKey, calls: &Calls) {
+    let mut key = RowKey {
+        file_class: None,
+        ..key.clone()
+    };
+    if rows.len() >= MOST_ROWS && !rows.contains_key(&key) {
+        (key.role.0, key.wait_event) = ("other".into(), None);
+    }
+    rows.entry(key).or_default().add(calls);
+}
+
+fn is_of_wal(measure: &Measure) -> bool {
+    use Measure::*;
+    matches!(
+        measure,
+        Commit(_) | WalSync(_) | WalWritten | SyncWrites | SyncFlushes
+    )
+}

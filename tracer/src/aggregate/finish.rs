@@ -1,0 +1,71 @@
+//! What can be settled only once a whole profile has been summed.
+
+use std::collections::HashSet;
+
+use super::profile::{Profile, Query};
+use crate::model::{
+    calls::Rows,
+    quality::Instrument,
+    record::{Replies, Scope, Source, Statement},
+};
+
+pub fn finish(profile: &mut Profile, statements: &[(Statement, Replies)]) {
+    let totals = profile.totals();
+    profile.uses_io_uring = profile.header.server.uses_io_uring()
+        || totals.0.keys().any(|key| key.syscall.0 == "io_uring_enter");
+    profile.quality.unattributed_calls = profile.unplaced().sum().count;
+    drop_empty_queries(profile, statements);
+    if lacks_replies(&profile.header.scope, &totals) {
+        profile.queries.iter_mut().for_each(|it| it.replies = None);
+    }
+    if !profile.header.has(Instrument::DeviceBytes) {
+        forget_device_bytes(profile);
+    }
+}
+
+/// Whether it is a log from which strace's `-e` left out what ends a round trip.
+fn lacks_replies(scope: &Scope, totals: &Rows) -> bool {
+    let calls = |names: &str| totals.sum_where(|key| key.syscall.is_among(names));
+    let requests = calls("recv recvfrom");
+    let has_had_several =
+        requests.count.saturating_sub(requests.errors) > 1 || scope.syscalls.is_some();
+    scope.imported && calls("send sendto").count == 0 && has_had_several
+}
+
+/// Only some of the summed captures may have them, and a partial sum would read as the whole.
+fn forget_device_bytes(profile: &mut Profile) {
+    let of_queries = profile.queries.iter_mut().map(|query| &mut query.rows);
+    let rows = of_queries.chain(profile.non_query.values_mut());
+    let of_processes = profile
+        .processes
+        .iter_mut()
+        .flat_map(|it| it.calls.values_mut());
+    for calls in rows
+        .flat_map(|rows| rows.0.values_mut())
+        .chain(of_processes)
+    {
+        calls.device_bytes = None;
+    }
+}
+
+/// A query with no calls shows that it was running, unless they moved to its id or were lost.
+fn drop_empty_queries(profile: &mut Profile, statements: &[(Statement, Replies)]) {
+    let uncounted = profile.partial_calls_by_query();
+    let has_calls = |query: &Query| {
+        !query.rows.0.is_empty()
+            || query.replies.is_some_and(|it| it != Replies::default())
+            || uncounted.contains_key(&query.name)
+    };
+    let with_ids = statements.iter().filter(|it| it.0.query_id.is_some());
+    let texts_with_ids: HashSet<_> = with_ids.map(|it| &it.0.text).collect();
+    let complete = profile.quality.is_complete();
+    // strace defines each text that it reads, and may then charge a better one, or none.
+    let defines_unused = profile.header.source == Source::Strace;
+    profile.queries.retain(|query| {
+        if defines_unused && query.measures.0.is_empty() {
+            return has_calls(query);
+        }
+        let superseded = query.name.query_id.is_none() && texts_with_ids.contains(&query.name.text);
+        !superseded && complete || has_calls(query)
+    });
+}

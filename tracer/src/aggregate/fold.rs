@@ -1,0 +1,404 @@
+//! Folds a record stream, or several, into a `Profile`.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    rc::Rc,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{
+    finish, grouping,
+    profile::{NamedOwner, ProcessCalls, Profile, WithOwner},
+    series_table::{Entry, SeriesTable},
+};
+use crate::model::{
+    calls::{Calls, RowKey, Rows, add_known, add_to, merge},
+    cost::Cost,
+    measure::{Measure, Measures, RelationPath},
+    quality::{Instrument, Note, Quality, Shortfall, lost_events},
+    record::{
+        Clock, DatabaseOid, Header, NonQuery, Owner, PartialCall, Process, ProcessId, Record,
+        Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement, StatementId,
+        keep_slowest,
+    },
+    statistics::IoStatistics,
+    storage::{Storage, Tick},
+    sums::Sums,
+};
+
+/// Beyond this many slow calls, only the slowest are kept.
+const MOST_SLOW_CALLS: usize = 10_000;
+
+#[derive(Default)]
+pub struct Fold {
+    header: Option<Header>,
+    stream: Option<Stream>,
+    earlier_duration_ns: u64,
+    quality: Quality,
+    calls: u64,
+    statements: Vec<(Statement, Replies)>,
+    rows: HashMap<Owner, Rows>,
+    processes: Vec<ProcessCalls>,
+    slow_calls: Vec<SlowCall>,
+    partial_calls: Vec<PartialCall>,
+    events: Vec<(Owner, Rc<RowKey>, SingleCall)>,
+    measures: HashMap<Owner, Measures>,
+    slowest_trips: BTreeMap<StatementId, Vec<SlowTrip>>,
+    ticks: Vec<Tick>,
+    relations: BTreeMap<RelationPath, String>,
+    statistics: Vec<IoStatistics>,
+    costs: Vec<Option<Cost>>,
+}
+
+/// What only holds within one stream, since each numbers its definitions from 0.
+#[derive(Default)]
+struct Stream {
+    first_statement: usize,
+    /// How much later than the first stream it began.
+    delay_ns: i64,
+    series: SeriesTable,
+    sums: Sums,
+    /// Those that are listed, each with its place in the list.
+    processes: HashMap<ProcessId, (usize, Process)>,
+    definitions: usize,
+    retired: HashSet<ProcessId>,
+    cost: Option<Cost>,
+    ended: bool,
+}
+
+/// A running count, for a status line.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub calls: u64,
+    pub statements: usize,
+    pub lost_events: u64,
+}
+
+impl Fold {
+    /// Fails if the record refers to something that its stream has not defined.
+    pub fn push(&mut self, record: Record) -> Result<()> {
+        if let Record::Header(header) = record {
+            return self.begin(header);
+        }
+        let stream = self.stream.as_mut().context("it has no header")?;
+        let known = self.statements.len();
+        match record {
+            Record::Header(_) => {}
+            Record::Statement(statement) => {
+                self.statements.push((statement, Replies::default()));
+                stream.sums.replies.push(Replies::default());
+            }
+            Record::Process(id, process) => stream.define(id, process),
+            Record::Retired(id, transfers) => {
+                for (from, to) in transfers {
+                    stream.sums.transfer(from, to)?;
+                }
+                stream.retire(id)?;
+            }
+            Record::Series(mut series) => {
+                match &mut series {
+                    Series::Row(owner, _) | Series::Measure(owner, _) => {
+                        stream.renumber(owner, known)?;
+                    }
+                    Series::Process(id, _) | Series::Busy(id) => {
+                        ensure!(stream.processes.contains_key(id), "a process is undefined");
+                    }
+                }
+                stream.series.push(series);
+                stream.sums.calls.push(Calls::default());
+            }
+            Record::Interval(interval) => {
+                let calls = stream.sums.add(&interval, &stream.series)?;
+                self.calls = self.calls.saturating_add(calls);
+            }
+            Record::Sums(sums) => {
+                let sizes = |it: &Sums| (it.calls.len(), it.replies.len());
+                let fits = sizes(&sums) == sizes(&stream.sums);
+                ensure!(fits, "its sums do not fit its definitions");
+                stream.sums = sums;
+            }
+            Record::Cost(cost) => stream.cost = Some(cost),
+            Record::Slow(mut call) => {
+                stream.renumber(&mut call.owner, known)?;
+                call.start_ns = call.start_ns.saturating_add(stream.delay_ns);
+                self.slow_calls.push(call);
+                if self.slow_calls.len() >= 2 * MOST_SLOW_CALLS {
+                    self.keep_slowest();
+                }
+            }
+            Record::SingleCalls(calls) => {
+                for mut call in calls {
+                    let Some(Entry::Row(owner, row)) = stream.series.get(call.series) else {
+                        bail!("a series is undefined");
+                    };
+                    call.start_ns = call.start_ns.saturating_add(stream.delay_ns);
+                    self.events.push((*owner, row.clone(), call));
+                }
+            }
+            Record::Partial(mut call) => {
+                stream.renumber(&mut call.owner, known)?;
+                self.partial_calls.push(call);
+            }
+            Record::Note(note) if self.quality.notes.contains(&note) => {}
+            Record::Note(note) => self.quality.notes.push(note),
+            Record::End => stream.ended = true,
+            Record::SlowTrip(mut trip) => {
+                trip.statement = stream.index_of(trip.statement, known)?;
+                trip.start_ns = trip.start_ns.saturating_add(stream.delay_ns);
+                trip.join(self.slowest_trips.entry(trip.statement).or_default());
+            }
+            Record::Relation(path, name) => drop(self.relations.insert(path, name)),
+            Record::Statistics(rise) => self.statistics.push(rise),
+        }
+        Ok(())
+    }
+
+    /// Of the stream that is open.
+    pub fn sums(&self) -> Option<&Sums> {
+        self.stream.as_ref().map(|it| &it.sums)
+    }
+
+    pub fn progress(&self) -> Progress {
+        Progress {
+            calls: self.calls,
+            statements: self.statements.len(),
+            lost_events: (self.sums().map_or(0, |it| lost_events(&it.shortfalls)))
+                .saturating_add(self.quality.lost_events()),
+        }
+    }
+
+    fn begin(&mut self, header: Header) -> Result<()> {
+        self.close_stream();
+        let first = self.header.get_or_insert_with(|| header.clone());
+        if first.scope.syscalls != header.scope.syscalls {
+            bail!("it traced other syscalls (-e) than the first capture, so sums would mislead");
+        }
+        let (ours, theirs) = (&first.server, &header.server);
+        let same_server = ours.version == theirs.version && ours.settings == theirs.settings;
+        if !same_server {
+            self.quality.mixed = true;
+            self.quality
+                .note("The server's version or settings were not the same throughout. The first are shown.");
+        }
+        if first.source != header.source {
+            (first.source, self.quality.mixed) = (Source::Strace, true);
+            (self.quality).note("Some of the captures were made with strace, and some not.");
+        }
+        if first.architecture != header.architecture {
+            first.architecture = None;
+        }
+        if first.clock != header.clock {
+            first.clock = first.clock.max(header.clock).max(Clock::Elapsed);
+        }
+        if first.scope != header.scope {
+            self.quality
+                .note("The captures were made with different -p, --slow, --events or --raw-text.");
+            first.scope.widen(&header.scope);
+        }
+        // A sum is unknown if any of its terms is.
+        let lacking = Instrument::ALL.into_iter().filter_map(|instrument| {
+            let reason = first.lacks(instrument).or(header.lacks(instrument))?;
+            Some((instrument, reason.to_owned()))
+        });
+        first.unavailable = Some(lacking.collect());
+        if first.storage != header.storage {
+            *first.storage = Storage::default();
+            (self.quality)
+                .note("The captures differ in their storage or its limits, so neither is shown.");
+        }
+        let delay_ns = header.started_ns.wrapping_sub(first.started_ns);
+        self.stream = Some(Stream {
+            first_statement: self.statements.len(),
+            delay_ns: delay_ns.cast_signed(),
+            ..Stream::default()
+        });
+        Ok(())
+    }
+
+    fn keep_slowest(&mut self) {
+        let omitted = keep_slowest(&mut self.slow_calls, MOST_SLOW_CALLS);
+        if omitted > 0 {
+            self.quality.count(Shortfall::SlowCallsOmitted, omitted);
+        }
+    }
+
+    fn close_stream(&mut self) {
+        let Some(stream) = self.stream.take() else {
+            return;
+        };
+        let sums = stream.sums;
+        self.earlier_duration_ns = self.earlier_duration_ns.saturating_add(sums.duration_ns);
+        self.ticks.extend(sums.ticks);
+        self.costs.push(stream.cost);
+        for (shortfall, count) in sums.shortfalls {
+            self.quality.count(shortfall, count);
+        }
+        let statements = &mut self.statements[stream.first_statement..];
+        for (statement, replies) in statements.iter_mut().zip(sums.replies) {
+            statement.1 = replies;
+        }
+        name_databases(statements);
+        if !stream.ended {
+            self.quality.notes.push(Note {
+                text: "The capture stops short of its end: pgstrace was killed or is still \
+                       running, or the file was cut. It is read up to its last whole interval."
+                    .into(),
+                incomplete: true,
+            });
+        }
+        let mut processes: HashMap<_, _> = (stream.processes.into_iter())
+            .filter(|it| !stream.retired.contains(&it.0))
+            .map(|(id, (place, process))| (id, (place, ProcessCalls::of(process))))
+            .collect();
+        for (series, calls) in stream.series.into_entries().zip(sums.calls) {
+            match series {
+                Entry::Measure(owner, measure) => {
+                    let measures = self.measures.entry(owner).or_default();
+                    add_to(&mut measures.0, Rc::unwrap_or_clone(measure), calls);
+                }
+                Entry::Busy(id) => {
+                    if let Some((_, it)) = processes.get_mut(&id) {
+                        it.busy_ns = add_known(it.busy_ns, Some(calls.latency.total_ns));
+                    }
+                }
+                _ if calls.count == 0 => {}
+                Entry::Row(owner, key) => {
+                    let rows = self.rows.entry(owner).or_default();
+                    add_to(&mut rows.0, Rc::unwrap_or_clone(key), calls);
+                }
+                Entry::Process(id, syscall) => {
+                    if let Some((_, it)) = processes.get_mut(&id) {
+                        add_to(&mut it.calls, Rc::unwrap_or_clone(syscall), calls);
+                    }
+                }
+            }
+        }
+        let mut processes: Vec<_> = processes.into_values().collect();
+        processes.sort_by_key(|it| it.0);
+        self.processes.extend(processes.into_iter().map(|it| it.1));
+    }
+
+    pub fn finish(mut self) -> Result<Profile> {
+        self.close_stream();
+        self.keep_slowest();
+        let (mut queries, query_of) = grouping::group(&self.statements);
+        let mut non_query = BTreeMap::new();
+        for (owner, rows) in self.rows {
+            match owner {
+                Owner::NonQuery(kind) => drop(non_query.insert(kind, rows)),
+                Owner::Statement(id) => {
+                    merge(&mut queries[query_of[id.0 as usize]].rows.0, rows.0);
+                }
+            }
+        }
+        let mut measures = Measures::default();
+        for (owner, own) in self.measures {
+            for (measure, calls) in &own.0 {
+                if !matches!(measure, Measure::File(..)) {
+                    measures.add(measure.clone(), calls);
+                }
+            }
+            if let Owner::Statement(id) = owner {
+                merge(&mut queries[query_of[id.0 as usize]].measures.0, own.0);
+            }
+        }
+        for trip in self.slowest_trips.values().flatten() {
+            trip.join(&mut queries[query_of[trip.statement.0 as usize]].slowest_trips);
+        }
+        if self.statistics.len() != self.costs.len() {
+            self.statistics.clear();
+        }
+        let overflow = non_query.get(&NonQuery::Overflow).map(|it| it.sum().count);
+        let unlisted = self.quality.count_of(Shortfall::CallsOfUnlistedQueries);
+        self.quality.overflowed = overflow.is_some();
+        self.quality.listed_overflowed = overflow > Some(unlisted);
+
+        let named = |owner: Owner| match owner {
+            Owner::NonQuery(kind) => NamedOwner::NonQuery(kind),
+            Owner::Statement(id) => {
+                NamedOwner::Query(queries[query_of[id.0 as usize]].name.clone())
+            }
+        };
+        self.slow_calls.sort_by_key(|call| call.start_ns);
+        let slow_calls = with_owners(self.slow_calls, |call| named(call.owner));
+        let partial_calls = with_owners(self.partial_calls, |call| named(call.owner));
+
+        self.events.sort_by_key(|it| it.2.start_ns);
+        let events = self.events.into_iter().map(|(owner, row, call)| WithOwner {
+            owner: named(owner),
+            call: (row, call),
+        });
+        let events = events.collect();
+
+        let mut profile = Profile {
+            header: self.header.context("it has no header")?,
+            duration_ns: self.earlier_duration_ns,
+            quality: self.quality,
+            queries,
+            non_query,
+            processes: self.processes,
+            slow_calls,
+            partial_calls,
+            events,
+            measures,
+            ticks: self.ticks,
+            relations: self.relations,
+            statistics: self.statistics,
+            uses_io_uring: false,
+            cost: (self.costs.into_iter().reduce(|a, b| Some(a?.plus(b?)))).flatten(),
+        };
+        finish::finish(&mut profile, &self.statements);
+        Ok(profile)
+    }
+}
+
+impl Stream {
+    fn define(&mut self, id: ProcessId, process: Process) {
+        self.definitions += 1;
+        let is_new = self.retired.remove(&id);
+        let place = self.processes.get(&id).filter(|_| !is_new).map(|it| it.0);
+        (self.processes).insert(id, (place.unwrap_or(self.definitions), process));
+    }
+
+    fn retire(&mut self, id: ProcessId) -> Result<()> {
+        ensure!(self.processes.contains_key(&id), "a process is undefined");
+        self.retired.insert(id);
+        Ok(())
+    }
+
+    /// Makes an owner's statement id an index among the `known` statements of all streams.
+    fn renumber(&self, owner: &mut Owner, known: usize) -> Result<()> {
+        if let Owner::Statement(id) = owner {
+            *id = self.index_of(*id, known)?;
+        }
+        Ok(())
+    }
+
+    fn index_of(&self, id: StatementId, known: usize) -> Result<StatementId> {
+        let index = self.first_statement + id.0 as usize;
+        ensure!(index < known, "a statement is undefined");
+        Ok(StatementId(index.try_into()?))
+    }
+}
+
+fn with_owners<T>(calls: Vec<T>, owner: impl Fn(&T) -> NamedOwner) -> Vec<WithOwner<T>> {
+    let charged = calls.into_iter().map(|call| WithOwner {
+        owner: owner(&call),
+        call,
+    });
+    charged.collect()
+}
+
+/// Autovacuum does not know its database's name, but a client in the same database does.
+fn name_databases(statements: &mut [(Statement, Replies)]) {
+    let names: HashMap<DatabaseOid, String> = statements
+        .iter()
+        .filter_map(|(it, _)| Some((it.database_oid?, it.database.clone()?)))
+        .collect();
+    for (statement, _) in statements.iter_mut().filter(|it| it.0.database.is_none()) {
+        statement.database = statement
+            .database_oid
+            .and_then(|it| names.get(&it).cloned());
+    }
+}

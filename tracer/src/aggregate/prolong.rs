@@ -1,0 +1,42 @@
+//! Makes a long capture by repeating a short one's intervals, for benchmarks and tests.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::fold::Fold;
+use crate::{
+    capture::{self, CaptureFile},
+    model::record::Record,
+};
+
+/// Returns how many times over it holds them.
+pub fn prolong(short: &Path, long: &Path, duration_ns: u64) -> Result<u64> {
+    let (mut file, mut fold) = (CaptureFile::create(long, None)?, Fold::default());
+    let mut append = |record: Record| {
+        file.append(std::slice::from_ref(&record))?;
+        let goes_on = record != Record::End;
+        fold.push(record)?;
+        let sums = fold.sums().filter(|_| goes_on);
+        sums.map_or(Ok(()), |it| file.offer_sums(it))
+    };
+    let mut intervals = Vec::new();
+    capture::read_from(std::fs::File::open(short)?, "it", |record| {
+        match record {
+            Record::Interval(interval) => intervals.push(interval),
+            Record::End | Record::Sums(_) => {}
+            other => append(other)?,
+        }
+        Ok(())
+    })?;
+    let period_ns = intervals.last().context("no interval")?.end_ns;
+    let repeats = duration_ns.div_ceil(period_ns);
+    for repeat in 0..repeats {
+        for mut interval in intervals.iter().cloned() {
+            interval.end_ns += repeat * period_ns;
+            append(Record::Interval(interval))?;
+        }
+    }
+    append(Record::End)?;
+    Ok(repeats)
+}

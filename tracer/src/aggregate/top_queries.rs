@@ -1,0 +1,198 @@
+//! Gives a bounded number of queries sums of their own: those that have lately taken most time.
+
+use std::collections::{BTreeMap, HashMap};
+
+use pgstrace_ebpf::rules::shape::Shape;
+
+use crate::model::{calls::Calls, measure::Measure, part::Part, record::Statement};
+
+/// Time counts for half as much after this long.
+const HALF_LIFE_NS: f64 = 300e9;
+
+/// How far a query must outweigh the lightest one listed to take its place. Each change of places
+/// costs the reader a new set of series.
+const MARGIN: f64 = 2.0;
+
+/// The same on every machine that runs the query.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct QueryKey {
+    /// Its id, or else `text-` and a hash of its normalised text.
+    pub query: String,
+    pub database: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct QueryNumber(u32);
+
+/// What was counted while a query was listed.
+#[derive(Default)]
+pub struct QuerySums {
+    pub calls: u64,
+    pub round_trips: u64,
+    pub timed_trips: Calls,
+    pub parts_ns: BTreeMap<Part, u64>,
+    pub reads: u64,
+    pub read_bytes: u64,
+}
+
+impl QuerySums {
+    pub fn add(&mut self, measure: &Measure, calls: &Calls) {
+        match measure {
+            Measure::Spent(part) => {
+                *self.parts_ns.entry(*part).or_default() += calls.latency.total_ns
+            }
+            Measure::RoundTrip => self.timed_trips.add(calls),
+            Measure::Read(_) => {
+                self.reads += calls.count;
+                self.read_bytes += calls.amount();
+            }
+            _ => {}
+        }
+    }
+}
+
+pub struct Leader {
+    pub key: QueryKey,
+    pub text: String,
+    /// Its round trips cannot be seen.
+    pub untracked: bool,
+    /// They stay when it loses its place, so that they do not fall if it comes back.
+    pub sums: Option<Box<QuerySums>>,
+    is_listed: bool,
+    weight: f64,
+}
+
+pub struct Leaders {
+    most: usize,
+    all: Vec<Leader>,
+    numbers: HashMap<QueryKey, QueryNumber>,
+    /// Of all the queries that are not listed.
+    pub others: QuerySums,
+    weighed_at_ns: u64,
+}
+
+impl Leaders {
+    pub fn new(most: usize) -> Self {
+        Self {
+            most,
+            all: Vec::new(),
+            numbers: HashMap::new(),
+            others: QuerySums::default(),
+            weighed_at_ns: 0,
+        }
+    }
+
+    pub fn listed(&self) -> impl Iterator<Item = (&Leader, &QuerySums)> {
+        let listed = self.all.iter().filter(|it| it.is_listed);
+        listed.filter_map(|it| Some((it, it.sums.as_deref()?)))
+    }
+
+    pub fn number(&mut self, statement: Statement) -> QueryNumber {
+        let by_text = || {
+            format!(
+                "text-{:016x}",
+                Shape::VERBATIM.of(statement.text.as_bytes())
+            )
+        };
+        let by_oid = || {
+            statement
+                .database_oid
+                .map_or(String::new(), |it| format!("oid {}", it.0))
+        };
+        let key = QueryKey {
+            query: statement
+                .query_id
+                .map_or_else(by_text, |it| it.0.to_string()),
+            database: statement.database.unwrap_or_else(by_oid),
+        };
+        let number = *self.numbers.entry(key).or_insert_with_key(|key| {
+            let (key, text) = (key.clone(), statement.text);
+            self.all.push(Leader {
+                key,
+                text,
+                untracked: false,
+                sums: None,
+                is_listed: false,
+                weight: 0.0,
+            });
+            QueryNumber(self.all.len() as u32 - 1)
+        });
+        self.all[number.0 as usize].untracked |= statement.untracked;
+        number
+    }
+
+    /// Drops the queries that have never been listed. It voids every `QueryNumber`.
+    pub fn forget_unseen(&mut self) {
+        self.all.retain(|it| it.sums.is_some());
+        let numbered = self.all.iter().zip(0..);
+        self.numbers = numbered
+            .map(|(it, number)| (it.key.clone(), QueryNumber(number)))
+            .collect();
+    }
+
+    /// Takes in how long each has just run, and then settles which are listed.
+    pub fn choose(&mut self, times_ns: impl Iterator<Item = (QueryNumber, u64)>, now_ns: u64) {
+        let passed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.weighed_at_ns, now_ns));
+        let decay = 0.5f64.powf(passed_ns as f64 / HALF_LIFE_NS);
+        self.all.iter_mut().for_each(|it| it.weight *= decay);
+        for (number, time_ns) in times_ns {
+            self.all[number.0 as usize].weight += time_ns as f64;
+        }
+        let claim = |it: &Leader| it.weight * if it.is_listed { MARGIN } else { 1.0 };
+        let mut rivals: Vec<_> = self
+            .all
+            .iter_mut()
+            .filter(|it| it.is_listed || it.weight > 0.0)
+            .collect();
+        if rivals.len() > self.most {
+            rivals.select_nth_unstable_by(self.most, |a, b| claim(b).total_cmp(&claim(a)));
+        }
+        for (place, rival) in rivals.into_iter().enumerate() {
+            rival.is_listed = place < self.most;
+            if rival.is_listed {
+                rival.sums.get_or_insert_default();
+            }
+        }
+    }
+
+    /// Where a query's counts go now. `None` is for one that is not known.
+    pub fn sums(&mut self, query: Option<QueryNumber>) -> &mut QuerySums {
+        let listed = query
+            .map(|it| &mut self.all[it.0 as usize])
+            .filter(|it| it.is_listed);
+        listed
+            .and_then(|it| it.sums.as_deref_mut())
+            .unwrap_or(&mut self.others)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_heavier_query_takes_a_place_and_one_that_returns_goes_on_counting() {
+        let mut leaders = Leaders::new(1);
+        let [first, second] = ["first", "second"].map(|text| {
+            leaders.number(Statement {
+                query_id: None,
+                database_oid: None,
+                database: None,
+                text: text.into(),
+                raw_text: None,
+                cut: false,
+                untracked: false,
+            })
+        });
+        let mut run = |query, time_ns, minute: u64| {
+            leaders.choose([(query, time_ns)].into_iter(), minute * 60_000_000_000);
+            leaders.sums(Some(query)).calls += 1;
+            let listed = Vec::from_iter(leaders.listed().map(|it| (it.0.text.clone(), it.1.calls)));
+            (listed, leaders.others.calls)
+        };
+        assert_eq!(run(first, 100, 0), (vec![("first".into(), 1)], 0));
+        assert_eq!(run(second, 150, 0), (vec![("first".into(), 1)], 1));
+        assert_eq!(run(second, 150, 0), (vec![("second".into(), 1)], 1));
+        assert_eq!(run(first, 100, 60), (vec![("first".into(), 2)], 1));
+    }
+}

@@ -1,0 +1,57 @@
+//! `pgstrace demo`
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use pgstrace_sandbox::Installation;
+
+use super::view::{Layout, View};
+use crate::{
+    host::privilege,
+    run::{
+        block_on,
+        demo::{Demo, Topic},
+    },
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to show [default: all three]
+    topic: Option<Topic>,
+    /// Where PostgreSQL's programs are [default: the newest installed]
+    #[arg(long, value_name = "DIR")]
+    bindir: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let installation = match &arguments.bindir {
+        Some(bindir) => Installation::at(bindir)?,
+        None => Installation::find_all().into_iter().next().context(
+            "found no PostgreSQL server programs; install the postgresql package, or give --bindir",
+        )?,
+    };
+    privilege::require_ebpf()?;
+    let topics = match &arguments.topic {
+        Some(topic) => std::slice::from_ref(topic),
+        None => Topic::value_variants(),
+    };
+    block_on(async |signals| {
+        let show = |profile, query: &str| {
+            let query = Some(query.to_owned());
+            let layout = Layout {
+                query,
+                ..Layout::default()
+            };
+            View { layout, role: None }.print(profile)
+        };
+        let outcome = async { Demo::new(&installation)?.run(topics, signals, show).await }.await;
+        // Ctrl-C also reaches the programs that set the cluster up, and they then fail.
+        if signals.are_pending().await {
+            Ok(())
+        } else {
+            outcome
+        }
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,91 @@
+//! The command line. Each subcommand's file only wires other modules together.
+
+mod check;
+mod choice;
+mod demo;
+mod diff;
+mod doctor;
+mod import;
+mod limits;
+mod reference;
+mod report;
+mod serve;
+mod source;
+mod top;
+mod trace;
+mod values;
+mod view;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{
+    Parser,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
+
+use crate::host::sudo;
+
+/// A syscall tracer for PostgreSQL: counts and latency histograms per query
+#[derive(Parser)]
+#[command(name = "pgstrace", version, max_term_width = 100)]
+pub enum Cli {
+    /// Trace a running server, then print a report
+    Trace(trace::Arguments),
+    /// Print the report of a saved capture
+    Report(report::Arguments),
+    /// Read logs that strace wrote, then print a report
+    Import(import::Arguments),
+    /// Compare captures side by side, per round trip
+    Diff(diff::Arguments),
+    /// Test assertions against a capture, for scripts and CI
+    Check(check::Arguments),
+    /// Watch a running server on a live screen, or browse a capture there
+    Top(top::Arguments),
+    /// Trace a server for as long as it runs, and serve metrics to Prometheus
+    Serve(serve::Arguments),
+    /// Run the investigations on a throwaway cluster, and print their answers
+    Demo(demo::Arguments),
+    /// Check the kernel, the privileges and the server, and print a fix for what is wrong
+    Doctor(choice::AnyProcess),
+    /// Print a script that completes pgstrace's commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a directory
+    #[command(hide = true)]
+    Manual { directory: PathBuf },
+}
+
+impl Cli {
+    /// Exits with status 2 on wrong usage.
+    pub fn from_arguments() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            let is_word = |it: &ContextValue| !it.to_string().starts_with('-');
+            let stray = error.get(ContextKind::InvalidArg).is_some_and(is_word);
+            let tracing = std::env::args_os().nth(1).is_some_and(|it| it == "trace");
+            if error.kind() == ErrorKind::UnknownArgument && stray && tracing {
+                let tip = "to run a command during the trace, put `--` before it".into();
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
+            }
+            error.exit()
+        })
+    }
+
+    pub fn run(self) -> Result<ExitCode> {
+        if sudo::variable("NO_COLOR").is_some() {
+            anstream::ColorChoice::Never.write_global();
+        }
+        match self {
+            Self::Trace(arguments) => trace::run(arguments),
+            Self::Report(arguments) => report::run(&arguments),
+            Self::Import(arguments) => import::run(arguments),
+            Self::Diff(arguments) => diff::run(&arguments),
+            Self::Check(arguments) => check::run(&arguments),
+            Self::Top(arguments) => top::run(&arguments),
+            Self::Serve(arguments) => serve::run(&arguments),
+            Self::Demo(arguments) => demo::run(&arguments),
+            Self::Doctor(arguments) => doctor::run(&arguments),
+            Self::Completions { shell } => reference::completions(shell),
+            Self::Manual { directory } => reference::manual(&directory),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! `pgstrace top`
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+
+use super::{choice::AnyProcess, limits::LimitFlags};
+use crate::{
+    aggregate,
+    host::privilege,
+    output::{Report, tui::Origin},
+    run::{Follower, block_on, top, top::Feed},
+    server::discovery,
+    source::{Method, Options},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Browse this saved capture, which takes no privilege [default: watch a running server]
+    #[arg(conflicts_with_all = ["pgdata", "pid"])]
+    capture: Option<PathBuf>,
+    #[command(flatten)]
+    server: AnyProcess,
+    #[command(flatten)]
+    limits: LimitFlags,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    top::require_terminal()?;
+    let (report, origin, feed) = match &arguments.capture {
+        Some(path) => {
+            let name = path.file_name().unwrap_or_default().display().to_string();
+            let report = Report::of(aggregate::read(&[path])?, Default::default(), None);
+            (report, Origin::Capture(name), None)
+        }
+        None => {
+            privilege::require_ebpf()?;
+            let (directory, pids) = arguments.server.choice();
+            let method = Method::Ebpf(arguments.limits.limits());
+            let means = method.prepare(discovery::choose(directory, &pids)?.cluster)?;
+            let mut feed = Feed::new(Follower::start(method, means, Options::default(), || {
+                Ok(())
+            })?);
+            (feed.report()?, feed.origin(), Some(feed))
+        }
+    };
+    block_on(async |signals| top::watch(report, origin, feed, signals).await)?;
+    Ok(ExitCode::SUCCESS)
+}

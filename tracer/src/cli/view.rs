@@ -1,0 +1,59 @@
+//! The flags that shape a report, which `trace`, `report` and `import` share.
+
+use anyhow::Result;
+
+use crate::{
+    aggregate::profile::Profile,
+    analysis::selection::{Selection, SortKey},
+    output,
+    output::{Format, Report},
+};
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Report")]
+pub struct View {
+    #[command(flatten)]
+    pub layout: Layout,
+    /// Show only this role's calls, such as "io worker"
+    #[arg(long)]
+    pub role: Option<String>,
+}
+
+/// All of them but `--role`, which `import` gives a second meaning.
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Report")]
+pub struct Layout {
+    #[arg(long, value_enum, default_value_t, help = "The report's format")]
+    pub format: Format,
+    /// Show only the query with this id, or those that contain this text
+    #[arg(long, value_name = "TEXT_OR_ID", allow_hyphen_values = true)]
+    pub query: Option<String>,
+    /// What ranks the queries
+    #[arg(long, value_name = "KEY", value_enum, default_value_t)]
+    pub sort: SortKey,
+    /// Show the first N queries, each in full [default: 3 in text, 20 in HTML, all in JSON]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub top: Option<u32>,
+}
+
+impl View {
+    pub fn selection(&self) -> Selection {
+        Selection {
+            query: self.layout.query.clone(),
+            role: self.role.clone(),
+            sort: self.layout.sort,
+        }
+    }
+
+    pub fn report(&self, profile: Profile) -> Report {
+        Report::of(
+            profile,
+            self.selection(),
+            self.layout.top.map(|top| top as usize),
+        )
+    }
+
+    pub fn print(&self, profile: Profile) -> Result<()> {
+        output::print(&self.report(profile), self.layout.format)
+    }
+}

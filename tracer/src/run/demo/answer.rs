@@ -1,0 +1,101 @@
+//! Each topic's answer, in the numbers of this run.
+
+use super::scenario::Topic;
+use crate::{
+    analysis::{diff::Side, explain::Explanation},
+    model::part::Part,
+    units,
+    units::duration,
+};
+
+pub fn question(topic: Topic) -> &'static str {
+    match topic {
+        Topic::Worker => "Where does worker mode's overhead come from?",
+        Topic::Fadvise => "Is fadvise issued, and does it help?",
+        Topic::Commit => "Why is commit slow?",
+    }
+}
+
+/// `sides` are the topic's scenarios that could run, each narrowed to its query.
+pub fn of(topic: Topic, sides: &[Side]) -> Vec<String> {
+    let sentences = sides.iter().map(|side| {
+        let measured = side.profile.queries.first();
+        let measured = measured.and_then(|query| Explanation::of(&side.profile, query));
+        let sentence = measured.and_then(|measured| match topic {
+            Topic::Worker => worker(side, &measured),
+            Topic::Fadvise => fadvise(&measured),
+            Topic::Commit => commit(side, &measured),
+        });
+        sentence.unwrap_or_else(|| format!("{}: unavailable, as its report says.", side.label))
+    });
+    sentences.collect()
+}
+
+fn worker(side: &Side, measured: &Explanation) -> Option<String> {
+    let (budget, reads) = (measured.budget.as_ref()?, measured.reads.as_ref()?);
+    let method = side
+        .profile
+        .header
+        .server
+        .setting("io_method")
+        .unwrap_or("sync");
+    let part = |part: Part| units::or_none(budget.parts_ns.get(part), duration);
+    let detail = match &measured.workers {
+        Some(workers) => format!(
+            "{} in wake-up calls and {} waiting, of which {} was pure hand-off; it had {} reads \
+             in flight on average",
+            duration(workers.wakeup_calls_ns),
+            duration(workers.wait_ns),
+            duration(workers.handoff_ns),
+            units::number(reads.in_flight_mean?),
+        ),
+        None if reads.by_io_uring.count > 0 => format!(
+            "{} submitting and {} waiting; it had {} reads in flight on average",
+            part(Part::IoSubmit),
+            part(Part::IoWait),
+            units::number(reads.in_flight_mean?),
+        ),
+        None => format!(
+            "{} prefetching and {} reading",
+            part(Part::Prefetch),
+            part(Part::Read)
+        ),
+    };
+    Some(format!(
+        "Under {method} the scan took {}, with {detail}.",
+        duration(budget.wall_ns)
+    ))
+}
+
+fn fadvise(measured: &Explanation) -> Option<String> {
+    let (prefetch, reads) = (measured.prefetch.as_ref()?, measured.reads.as_ref()?);
+    Some(format!(
+        "With {}={} the scan issued {} fadvise calls for its {} reads, a read took {} on average, \
+         and the scan {}.",
+        prefetch.concurrency.0,
+        prefetch.concurrency.1?,
+        units::count(prefetch.calls),
+        units::count(reads.count),
+        duration(reads.by_backend.mean_ns()?),
+        duration(measured.budget.as_ref()?.wall_ns),
+    ))
+}
+
+fn commit(side: &Side, measured: &Explanation) -> Option<String> {
+    let (budget, wal) = (measured.budget.as_ref()?, side.answers.wal.as_ref()?);
+    let share = |part: Part| {
+        Some(units::percent(
+            budget.parts_ns.get(part)? as f64 / budget.wall_ns as f64,
+        ))
+    };
+    Some(format!(
+        "{}: a commit waited {}, with {} of the time in its own WAL sync and {} in another's; \
+         a sync took {}, and commits per sync were {}.",
+        side.label,
+        duration(measured.commits.as_ref()?.waited.p50_ns?),
+        share(Part::WalSync)?,
+        share(Part::WalWait)?,
+        duration(wal.syncs.p50_ns?),
+        units::number(wal.commits_per_sync?),
+    ))
+}

@@ -1,0 +1,110 @@
+//! The server, and a trace of it that lasts a moment.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::{
+    host::{process::HostPid, sudo},
+    model::{
+        quality::Instrument,
+        record::{Header, Record},
+    },
+    output::diagnosis::{Diagnosis, Health::*},
+    server::{Server, discovery, discovery::Cluster},
+    source::{Means, Options, ebpf::Limits},
+};
+
+/// Where none is chosen, it examines all that are running.
+pub fn examine(directory: Option<&Path>, pids: &[HostPid], may_load: bool) -> Vec<Diagnosis> {
+    let is_chosen = directory.is_some() || !pids.is_empty() || sudo::variable("PGDATA").is_some();
+    let clusters = match (discovery::choose(directory, pids), discovery::running()) {
+        (Ok(target), _) => vec![target.cluster],
+        (Err(_), all) if !is_chosen && !all.is_empty() => all,
+        (Err(error), _) => return vec![Broken.of("server", with_way_to_start(&error, directory))],
+    };
+    let each = clusters.into_iter().map(|it| one(it, may_load));
+    each.flatten().collect()
+}
+
+fn with_way_to_start(error: &anyhow::Error, directory: Option<&Path>) -> String {
+    let text = format!("{error:#}");
+    let own = directory.filter(|it| it.join("PG_VERSION").exists());
+    match own.and_then(|it| shlex::try_quote(it.to_str()?).ok()) {
+        Some(path) if text.contains("Start it") => {
+            format!("{text}\nTo start this one, as its owner:\n  pg_ctl start -D {path}")
+        }
+        _ if text.contains("\n  ") => text,
+        _ => format!("{text}\n  sudo systemctl start postgresql"),
+    }
+}
+
+fn one(cluster: Cluster, may_load: bool) -> Vec<Diagnosis> {
+    let pid = cluster.postmaster;
+    let server = match Server::examine(cluster) {
+        Ok(server) => server,
+        Err(error) => return vec![Broken.of("server", format!("{error:#}"))],
+    };
+    let mut found = vec![
+        Good.of("server", format!("{}, pid {pid}", server.info.title())),
+        queries(&server),
+    ];
+    match may_load.then(|| attach(server)) {
+        None => found.push(Unknown.of("probes", "not tried, until the above is mended")),
+        Some(Err(error)) => found.push(Broken.of("probes", format!("{error:#}"))),
+        Some(Ok(header)) => {
+            found.push(Good.of("probes", "they load and attach"));
+            found.extend(missing_measurements(&header));
+        }
+    }
+    found
+}
+
+fn queries(server: &Server) -> Diagnosis {
+    let limited = |text: String| Limited.of("queries", text);
+    match server
+        .internals
+        .as_ref()
+        .map(|it| &it.why_events_are_unnamed)
+    {
+        Err(reason) => limited(format!(
+            "attribution is off: {reason}. A trace is by role and process. For queries from the \
+             clients' messages:\n  pgstrace trace --source strace -p {} -d 10s",
+            server.cluster.postmaster
+        )),
+        Ok(Some(reason)) => limited(format!(
+            "wait events go by number, and time budgets are off: {reason}. Look for a newer pgstrace."
+        )),
+        Ok(None) if server.info.setting("track_activities") == Some("off") => limited(
+            "track_activities is off, so round trips cannot be seen. Turn it on:\n  \
+             psql -c 'alter system set track_activities = on' -c 'select pg_reload_conf()'"
+                .into(),
+        ),
+        Ok(None) => Good.of("queries", "they can be read"),
+    }
+}
+
+fn attach(server: Server) -> Result<Header> {
+    let (server, limits) = (server.into(), Limits::DEFAULT);
+    let mut tracer = Means::Ebpf { server, limits }.start(Options::default(), || Ok(()))?;
+    let header = tracer.poll()?.into_iter().find_map(|it| match it {
+        Record::Header(header) => Some(header),
+        _ => None,
+    });
+    header.context("the trace did not begin")
+}
+
+fn missing_measurements(header: &Header) -> impl Iterator<Item = Diagnosis> {
+    let optional = [
+        (Instrument::DeviceBytes, "bytes from storage"),
+        (Instrument::BlockLayer, "device operations in WAL syncs"),
+        (Instrument::Scheduler, "waits for a CPU in WAL syncs"),
+        (Instrument::IoUring, "reads through io_uring"),
+    ];
+    optional.into_iter().filter_map(|(instrument, what)| {
+        // What the server rules out has been said already.
+        let reason = (header.lacks(instrument))
+            .filter(|&it| Some(it) != header.lacks(Instrument::Budgets))?;
+        Some(Limited.of("probes", format!("{what} are unavailable: {reason}")))
+    })
+}

@@ -1,0 +1,62 @@
+//! Traces for as long as it is left to, and serves the sums to Prometheus.
+
+mod http;
+
+use std::{
+    net::TcpListener,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use anyhow::Result;
+
+use super::{Follower, Signals};
+use crate::{
+    aggregate::counters::Counters,
+    output,
+    output::{prometheus, prometheus::Exposure},
+    run,
+    source::{Means, Method, Options},
+};
+
+pub struct Service {
+    pub method: Method,
+    pub means: Means,
+    pub listener: TcpListener,
+    pub most_queries: usize,
+    pub shows_text: bool,
+}
+
+/// Returns at a signal.
+pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
+    let (title, address) = (service.means.info().title(), service.listener.local_addr()?);
+    let mut tracer = Follower::start(service.method, service.means, Options::default(), || Ok(()))?;
+    let exposure = Exposure {
+        is_up: true,
+        shows_text: service.shows_text,
+    };
+    let shared = Arc::new(Mutex::new((Counters::new(service.most_queries), exposure)));
+
+    service.listener.set_nonblocking(true)?;
+    let state = shared.clone();
+    tokio::spawn(http::answer(service.listener.try_into()?, move || {
+        let (counters, exposure) = &*state.lock().unwrap_or_else(PoisonError::into_inner);
+        prometheus::render(counters, exposure)
+    }));
+    output::progress(&format!(
+        "Tracing {title}. Its metrics are at http://{address}/metrics"
+    ));
+
+    let mut ticks = run::ticks();
+    loop {
+        let records = tracer.poll()?;
+        {
+            let (counters, exposure) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
+            records.into_iter().for_each(|it| counters.push(it));
+            exposure.is_up = tracer.is_server_up();
+        }
+        tokio::select! {
+            () = signals.next() => return Ok(()),
+            _ = ticks.tick() => {}
+        }
+    }
+}

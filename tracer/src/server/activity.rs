@@ -1,0 +1,195 @@
+//! What one of the server's processes is doing now, read from its memory.
+
+use std::collections::BTreeSet;
+
+use pgstrace_ebpf::abi::event::{NAME_SIZE, TEXT_LIMIT, WORKER_TYPE_SIZE};
+
+use super::{Server, internals::Internals};
+use crate::{
+    host::{
+        memory::{Address, Memory},
+        process::HostPid,
+    },
+    model::{
+        record::{DatabaseOid, QueryId, Statement},
+        role::Role,
+    },
+    pg::{layout::BackendState, sql, sql::Backslash, title::Titles},
+};
+
+#[derive(Default)]
+pub struct Activity {
+    /// `None` until a new process has set it.
+    pub role: Option<Role>,
+    pub wait_event: u32,
+    pub has_client: bool,
+    /// Its process number, or before 17 its backend id.
+    pub slot: Option<u32>,
+    /// A parallel worker's leader's.
+    pub leader_slot: Option<u32>,
+    pub status: Option<Status>,
+}
+
+/// Its row of `pg_stat_activity`.
+pub struct Status {
+    pub state: Option<BackendState>,
+    pub activity_start: u64,
+    pub query_id: u64,
+    /// It is processing a message, as opposed to waiting for the next.
+    pub in_message: bool,
+    /// What it is running, if anything.
+    pub statement: Option<RawStatement>,
+}
+
+/// A statement as the server holds it, literals and all.
+#[derive(Clone)]
+pub struct RawStatement {
+    pub query_id: Option<QueryId>,
+    pub database_oid: Option<DatabaseOid>,
+    /// Empty if unknown.
+    pub database: Vec<u8>,
+    pub text: Vec<u8>,
+    /// Autovacuum describes its work in a text that is not SQL, and has no literals.
+    pub is_sql: bool,
+    pub backslash: Backslash,
+    pub cut: bool,
+    pub untracked: bool,
+}
+
+impl RawStatement {
+    /// The one place where a statement's text enters the record stream.
+    pub fn into_statement(self, keep_raw_text: bool) -> Statement {
+        Statement {
+            query_id: self.query_id,
+            database_oid: self.database_oid,
+            database: (!self.database.is_empty()).then(|| sql::decode(&self.database)),
+            text: match self.is_sql {
+                true => sql::normalise(&self.text, self.backslash, self.cut),
+                false => sql::decode(&self.text),
+            },
+            raw_text: keep_raw_text.then(|| sql::decode(&self.text)),
+            cut: self.cut,
+            untracked: self.untracked,
+        }
+    }
+}
+
+impl Activity {
+    pub fn read(server: &Internals, pid: HostPid) -> Option<Self> {
+        let (memory, globals) = (Memory::of(pid).ok()?, &server.globals);
+        let number = |address: Address| u32::try_from(memory.read::<i32>(address)?).ok();
+        let wait_event = memory.pointer(globals.wait_event);
+        Some(Self {
+            role: role(server, &memory),
+            wait_event: wait_event.and_then(|at| memory.read(at)).unwrap_or(0),
+            has_client: memory.pointer(globals.port).is_some(),
+            slot: number(globals.slot),
+            leader_slot: number(globals.leader_slot),
+            status: status(server, &memory),
+        })
+    }
+}
+
+pub fn roles_now(server: &Server) -> BTreeSet<Role> {
+    let (children, titles) = (server.cluster.postmaster.children(), Titles::default());
+    let roles = children
+        .into_iter()
+        .filter_map(|it| role_of(server, it, &titles));
+    roles.collect()
+}
+
+/// `None` until a new process has one.
+pub fn role_of(server: &Server, process: HostPid, titles: &Titles) -> Option<Role> {
+    match server.internals() {
+        Some(internals) => role(internals, &Memory::of(process).ok()?),
+        None => Some(titles.parse(&process.title()?)?.role),
+    }
+}
+
+/// Maps the status array into an io worker, where the probes cannot fault its pages in.
+/// Does nothing to any other process.
+pub fn expose_statuses_to_io_worker(server: &Internals, pid: HostPid) -> Option<()> {
+    let memory = Memory::of(pid).ok()?;
+    role(server, &memory).filter(|role| role.0 == Role::IO_WORKER)?;
+    let size = u64::from(server.layout.status.size);
+    let own_slot = memory.read::<u32>(server.globals.slot)?.min(server.slots);
+    let own = memory.pointer(server.globals.status)?;
+    let first = own.minus(u64::from(own_slot) * size);
+    memory.fault_in(first, u64::from(server.slots) * size);
+    Some(())
+}
+
+pub fn role(server: &Internals, memory: &Memory) -> Option<Role> {
+    let backend_type: u32 = memory.read(server.globals.backend_type)?;
+    let role = server.layout.backend_types.get(&backend_type)?;
+    if role.0 != Role::BACKGROUND_WORKER {
+        return Some(role.clone());
+    }
+    let worker = memory.pointer(server.globals.bgworker)?;
+    let name = memory.string(worker.plus(server.layout.bgworker_type), WORKER_TYPE_SIZE)?;
+    Some(Role(sql::decode(&name)))
+}
+
+fn status(server: &Internals, memory: &Memory) -> Option<Status> {
+    let (globals, offsets) = (&server.globals, &server.layout.status);
+    let entry = memory.pointer(globals.status)?;
+    if memory.read::<u32>(entry.plus(offsets.pid))? != memory.read::<u32>(globals.pid)? {
+        return None;
+    }
+    let change_count: u32 = memory.read(entry)?;
+    let state: u32 = memory.read(entry.plus(offsets.state))?;
+    let mut status = Status {
+        state: server.layout.states.get(&state).copied(),
+        activity_start: memory.read(entry.plus(offsets.activity_start))?,
+        query_id: memory.read(entry.plus(offsets.query_id))?,
+        in_message: memory.pointer(globals.query_string).is_some(),
+        statement: None,
+    };
+    if status.in_message || status.state == Some(BackendState::Running) {
+        status.statement = statement(server, memory, entry, (status.state, status.query_id));
+    }
+    // Text that changed under the read may mix two statements, so its quotes cannot be trusted.
+    let still = memory.read(entry) == Some(change_count) && change_count.is_multiple_of(2);
+    let same_start = memory.read(entry.plus(offsets.activity_start));
+    let same_message = status.in_message && memory.pointer(globals.query_string).is_some();
+    if !(still || same_message && same_start == Some(status.activity_start)) {
+        status.statement = None;
+    }
+    Some(status)
+}
+
+pub(super) fn statement(
+    server: &Internals,
+    memory: &Memory,
+    entry: Address,
+    (state, query_id): (Option<BackendState>, u64),
+) -> Option<RawStatement> {
+    let (globals, layout) = (&server.globals, &server.layout);
+    let (address, limit) = match memory.pointer(globals.query_string) {
+        Some(whole) => (whole, TEXT_LIMIT),
+        None => (
+            memory.pointer(entry.plus(layout.status.activity))?,
+            TEXT_LIMIT.min((server.activity_size as usize).saturating_sub(1)),
+        ),
+    };
+    let text = memory.string(address, limit).filter(|it| !it.is_empty())?;
+    let database = memory
+        .pointer(globals.port)
+        .and_then(|port| memory.pointer(port.plus(layout.port_database)))
+        .and_then(|name| memory.string(name, NAME_SIZE));
+    Some(RawStatement {
+        query_id: QueryId::from_server(query_id),
+        database_oid: Some(DatabaseOid(
+            memory.read(entry.plus(layout.status.database))?,
+        )),
+        database: database.unwrap_or_default(),
+        is_sql: role(server, memory)?.0 != Role::AUTOVACUUM_WORKER,
+        cut: text.len() == limit,
+        text,
+        backslash: Backslash::for_setting(match globals.standard_strings {
+            Some(setting) => memory.read::<u8>(setting)? != 0,
+            None => true,
+        }),
+        untracked: state == Some(BackendState::Untracked),
+    })
+}

@@ -1,0 +1,220 @@
+//! Reads a process's memory while it is held in a syscall, so that what is read belongs to that call.
+
+use super::{activity, activity::RawStatement, internals::Internals};
+use crate::{
+    host::{
+        memory::{Address, Memory},
+        process::HostPid,
+    },
+    model::{measure::ReadSettings, record::Pid, role::Role},
+    pg::layout::BackendState,
+};
+
+/// Where a backend's transaction stands in the WAL.
+#[derive(Clone, Copy, Debug)]
+pub struct WalProgress {
+    /// `XactLastRecEnd`, which a commit ends by copying to `XactLastCommitEnd`.
+    pub record_end: u64,
+    pub commit_end: u64,
+    pub is_asynchronous: bool,
+    has_delay: bool,
+}
+
+impl WalProgress {
+    /// Whether a sleep under no wait event is `commit_delay`'s.
+    pub fn is_delaying(self) -> bool {
+        self.has_delay && self.record_end != 0
+    }
+}
+
+/// Enough of its row of `pg_stat_activity` to tell whether its statement has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stage {
+    pub state: Option<BackendState>,
+    pub activity_start: u64,
+    query_id: u64,
+    change_count: u32,
+    /// The message that it is processing, if it is.
+    message: Option<Address>,
+}
+
+impl Stage {
+    pub fn is_in_message(self) -> bool {
+        self.message.is_some()
+    }
+
+    pub fn is_running(self) -> bool {
+        self.is_in_message() || self.state == Some(BackendState::Running)
+    }
+
+    /// Whether both are of one message, whose text is the best that will be seen of it.
+    pub fn continues(self, earlier: Self) -> bool {
+        let is_same =
+            self.activity_start == earlier.activity_start && self.query_id == earlier.query_id;
+        // Autovacuum changes its text within one statement's time.
+        self == earlier || is_same && earlier.is_in_message() && self.message.is_none()
+    }
+}
+
+/// One use of an asynchronous I/O handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct IoRequest {
+    handle: u64,
+    generation: u64,
+}
+
+pub struct Lens {
+    memory: Memory,
+    /// Its row and its pid, once it has a row.
+    status: Option<(Address, u32)>,
+}
+
+impl Lens {
+    pub fn on(pid: HostPid) -> Option<Self> {
+        let memory = Memory::of(pid).ok()?;
+        Some(Self {
+            memory,
+            status: None,
+        })
+    }
+
+    pub fn role(&self, server: &Internals) -> Option<Role> {
+        activity::role(server, &self.memory)
+    }
+
+    pub fn wait_event(&self, server: &Internals) -> Option<u32> {
+        self.memory
+            .read(self.memory.pointer(server.globals.wait_event)?)
+    }
+
+    /// `None` while it has no row of its own.
+    pub fn stage(&mut self, server: &Internals) -> Option<Stage> {
+        let (memory, offsets) = (&self.memory, &server.layout.status);
+        let (entry, pid) = match self.status {
+            Some(known) => known,
+            None => (
+                memory.pointer(server.globals.status)?,
+                memory.read(server.globals.pid)?,
+            ),
+        };
+        // Before it starts and after it ends, the row is another's.
+        let row = memory
+            .bytes(entry, offsets.size as usize)
+            .filter(|it| field(it, offsets.pid) == Some(pid))?;
+        self.status = Some((entry, pid));
+        Some(Stage {
+            state: server
+                .layout
+                .states
+                .get(&field(&row, offsets.state)?)
+                .copied(),
+            activity_start: field(&row, offsets.activity_start)?,
+            query_id: field(&row, offsets.query_id)?,
+            change_count: field(&row, 0)?,
+            message: memory.pointer(server.globals.query_string),
+        })
+    }
+
+    /// The one that it runs, or ran last. `None` if that changed under the read, as it can for a
+    /// process that is not held.
+    pub fn statement(&mut self, server: &Internals, stage: Stage) -> Option<RawStatement> {
+        let found = activity::statement(
+            server,
+            &self.memory,
+            self.status?.0,
+            (stage.state, stage.query_id),
+        );
+        found.filter(|_| stage.change_count.is_multiple_of(2) && self.stage(server) == Some(stage))
+    }
+
+    pub fn is_exiting(&self, server: &Internals) -> bool {
+        self.memory
+            .read::<u8>(server.globals.exiting)
+            .is_some_and(|it| it != 0)
+    }
+
+    pub fn client_socket(&self, server: &Internals) -> Option<u32> {
+        let port = self.memory.pointer(server.globals.port)?;
+        self.memory.read(port.plus(server.layout.port_socket))
+    }
+
+    pub fn wal(&self, server: &Internals) -> Option<WalProgress> {
+        let (memory, globals) = (&self.memory, &server.globals);
+        Some(WalProgress {
+            record_end: memory.read(globals.last_record_end)?,
+            commit_end: memory.read(globals.last_commit_end)?,
+            is_asynchronous: memory.read::<u32>(globals.synchronous_commit)? == 0,
+            has_delay: memory.read::<u32>(globals.commit_delay)? != 0,
+        })
+    }
+
+    pub fn read_settings(&self, server: &Internals) -> ReadSettings {
+        let value = |address: Address| self.memory.read::<u32>(address)?.try_into().ok();
+        ReadSettings {
+            effective_io_concurrency: value(server.globals.effective_io_concurrency),
+            maintenance_io_concurrency: value(server.globals.maintenance_io_concurrency),
+            io_combine_limit: server.globals.io_combine_limit.and_then(value),
+        }
+    }
+
+    /// The request that an io worker serves, and the process that made it. A worker keeps the handle
+    /// in its error context, to name that process in errors.
+    pub fn served_request(&self, server: &Internals) -> Option<(IoRequest, Pid)> {
+        let (memory, aio, handles) = (&self.memory, server.layout.aio?, server.io_handles?);
+        let context = memory.pointer(server.globals.error_context)?;
+        let handle = memory.pointer(context.plus(aio.error_context_arg))?;
+        let distance = handle.0.checked_sub(handles.first.0)?;
+        let size = u64::from(aio.size);
+        if distance % size != 0 || distance / size >= handles.count.into() {
+            return None;
+        }
+        let fields = memory.bytes(handle, aio.size as usize)?;
+        let request = IoRequest {
+            handle: handle.0,
+            generation: field(&fields, aio.generation)?,
+        };
+        // Every process sees all rows, which lie in the order of their numbers.
+        let [own, owner] = [
+            memory.read::<u32>(server.globals.slot)?,
+            field(&fields, aio.owner)?,
+        ];
+        let offsets = &server.layout.status;
+        let [own, owner] = [own, owner].map(|it| u64::from(it) * u64::from(offsets.size));
+        let row = memory
+            .pointer(server.globals.status)?
+            .minus(own)
+            .plus(owner);
+        Some((request, Pid(memory.read(row.plus(offsets.pid))?)))
+    }
+
+    /// Those of its own that have not been reclaimed, as a cursor's read-ahead may not be.
+    pub fn requests_in_flight(&self, server: &Internals) -> Option<Vec<IoRequest>> {
+        let (memory, aio, handles) = (&self.memory, server.layout.aio?, server.io_handles?);
+        let backend = memory.pointer(handles.my_backend)?;
+        memory
+            .read::<u32>(backend.plus(aio.backend_in_flight))
+            .filter(|&it| it > 0)?;
+        let size = u64::from(handles.per_backend) * u64::from(aio.size);
+        let first = handles
+            .first
+            .plus(u64::from(memory.read::<u32>(server.globals.slot)?) * size);
+        let all = memory.bytes(first, size.min(1 << 20) as usize)?;
+        let in_use = all
+            .chunks(aio.size as usize)
+            .zip(0u64..)
+            .filter(|it| it.0[0] != 0);
+        let request = |(fields, index): (&[u8], u64)| {
+            Some(IoRequest {
+                handle: first.plus(index * u64::from(aio.size)).0,
+                generation: field(fields, aio.generation)?,
+            })
+        };
+        in_use.map(request).collect()
+    }
+}
+
+fn field<T: bytemuck::Pod>(bytes: &[u8], offset: u32) -> Option<T> {
+    Some(bytemuck::pod_read_unaligned(
+        bytes.get(offset as usize..)?.get(..size_of::<T>())?,
+    ))
+}

@@ -1,0 +1,134 @@
+//! Where a server keeps what tells its queries apart: its globals and its shared memory.
+
+use anyhow::{Context, Result};
+
+use super::variables::Variables;
+use crate::{
+    host::memory::{Address, Memory},
+    pg::layout::Layout,
+};
+
+#[derive(Clone)]
+pub struct Internals {
+    pub layout: Layout,
+    pub globals: Globals,
+    /// `track_activity_query_size`.
+    pub activity_size: u32,
+    /// No process number reaches this.
+    pub slots: u32,
+    /// `None` without io workers.
+    pub io_handles: Option<IoHandles>,
+    /// Why its wait events go by number, if they do.
+    pub why_events_are_unnamed: Option<String>,
+}
+
+/// Exported variables of which each process has its own copy, at the same address.
+#[derive(Clone, Copy, Debug)]
+pub struct Globals {
+    pub pid: Address,
+    pub backend_type: Address,
+    pub status: Address,
+    pub port: Address,
+    pub slot: Address,
+    pub leader_slot: Address,
+    pub bgworker: Address,
+    pub wait_event: Address,
+    pub query_string: Address,
+    pub error_context: Address,
+    pub exiting: Address,
+    /// Until 19, where it is always on.
+    pub standard_strings: Option<Address>,
+    pub compute_query_id: Address,
+    pub query_id_enabled: Address,
+    pub last_record_end: Address,
+    pub last_commit_end: Address,
+    pub synchronous_commit: Address,
+    pub commit_delay: Address,
+    pub effective_io_concurrency: Address,
+    pub maintenance_io_concurrency: Address,
+    /// From 17.
+    pub io_combine_limit: Option<Address>,
+}
+
+/// The shared array of asynchronous I/O handles.
+#[derive(Clone, Copy, Debug)]
+pub struct IoHandles {
+    pub first: Address,
+    pub count: u32,
+    pub per_backend: u32,
+    /// The variable `pgaio_ctl`.
+    control: Address,
+    /// The variable `pgaio_my_backend`.
+    pub my_backend: Address,
+}
+
+impl Internals {
+    /// It is not to be trusted until it has been validated.
+    pub(super) fn assume(
+        layout: Layout,
+        variables: &Variables,
+        slots: u32,
+        has_io_workers: bool,
+    ) -> Result<Self> {
+        let handles = || io_handles(variables, &layout).context("its I/O handles cannot be found");
+        Ok(Self {
+            globals: globals(variables)?,
+            activity_size: variables.required("pgstat_track_activity_query_size")?,
+            slots,
+            io_handles: has_io_workers.then(handles).transpose()?,
+            why_events_are_unnamed: None,
+            layout,
+        })
+    }
+
+    /// After a crash the postmaster makes its shared memory anew, perhaps elsewhere.
+    pub fn first_io_handle_now(&self, memory: &Memory) -> Option<Address> {
+        first_handle(memory, self.io_handles?.control, &self.layout)
+    }
+}
+
+fn globals(variables: &Variables) -> Result<Globals> {
+    let address = |names: &[&str]| variables.address(names);
+    Ok(Globals {
+        pid: address(&["MyProcPid"])?,
+        backend_type: address(&["MyBackendType"])?,
+        status: address(&["MyBEEntry"])?,
+        port: address(&["MyProcPort"])?,
+        slot: address(&["MyProcNumber", "MyBackendId"])?,
+        leader_slot: address(&["ParallelLeaderProcNumber", "ParallelLeaderBackendId"])?,
+        bgworker: address(&["MyBgworkerEntry"])?,
+        wait_event: address(&["my_wait_event_info"])?,
+        query_string: address(&["debug_query_string"])?,
+        error_context: address(&["error_context_stack"])?,
+        exiting: address(&["proc_exit_inprogress"])?,
+        standard_strings: address(&["standard_conforming_strings"]).ok(),
+        compute_query_id: address(&["compute_query_id"])?,
+        query_id_enabled: address(&["query_id_enabled"])?,
+        last_record_end: address(&["XactLastRecEnd"])?,
+        last_commit_end: address(&["XactLastCommitEnd"])?,
+        synchronous_commit: address(&["synchronous_commit"])?,
+        commit_delay: address(&["CommitDelay"])?,
+        effective_io_concurrency: address(&["effective_io_concurrency"])?,
+        maintenance_io_concurrency: address(&["maintenance_io_concurrency"])?,
+        io_combine_limit: address(&["io_combine_limit"]).ok(),
+    })
+}
+
+fn io_handles(variables: &Variables, layout: &Layout) -> Option<IoHandles> {
+    let (memory, control) = (&variables.memory, variables.address(&["pgaio_ctl"]).ok()?);
+    Some(IoHandles {
+        first: first_handle(memory, control, layout)?,
+        count: memory.read(
+            memory
+                .pointer(control)?
+                .plus(layout.aio?.control_handle_count),
+        )?,
+        per_backend: variables.value("io_max_concurrency")?,
+        control,
+        my_backend: variables.address(&["pgaio_my_backend"]).ok()?,
+    })
+}
+
+fn first_handle(memory: &Memory, control: Address, layout: &Layout) -> Option<Address> {
+    memory.pointer(memory.pointer(control)?.plus(layout.aio?.control_handles))
+}
