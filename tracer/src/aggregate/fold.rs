@@ -23,7 +23,7 @@ use crate::model::{
         keep_slowest,
     },
     statistics::IoStatistics,
-    storage::{Storage, Tick},
+    storage::{IntervalTotals, Storage},
     sums::Sums,
 };
 
@@ -45,7 +45,7 @@ pub struct Fold {
     events: Vec<(Owner, Rc<RowKey>, SingleCall)>,
     measures: HashMap<Owner, Measures>,
     slowest_trips: BTreeMap<StatementId, Vec<SlowTrip>>,
-    ticks: Vec<Tick>,
+    intervals: Vec<IntervalTotals>,
     relations: BTreeMap<RelationPath, String>,
     statistics: Vec<IoStatistics>,
     costs: Vec<Option<Cost>>,
@@ -229,7 +229,7 @@ impl Fold {
         };
         let sums = stream.sums;
         self.earlier_duration_ns = self.earlier_duration_ns.saturating_add(sums.duration_ns);
-        self.ticks.extend(sums.ticks);
+        self.intervals.extend(sums.intervals);
         self.costs.push(stream.cost);
         for (shortfall, count) in sums.shortfalls {
             self.quality.count(shortfall, count);
@@ -342,7 +342,7 @@ impl Fold {
             partial_calls,
             events,
             measures,
-            ticks: self.ticks,
+            intervals: self.intervals,
             relations: self.relations,
             statistics: self.statistics,
             uses_io_uring: false,

@@ -17,7 +17,7 @@ use crate::model::{
     },
     role::Role,
     statistics::IoStatistics,
-    storage::Tick,
+    storage::IntervalTotals,
     syscall::Syscall,
 };
 
@@ -37,7 +37,7 @@ pub struct Profile {
     pub events: Vec<WithOwner<(Rc<RowKey>, SingleCall)>>,
     /// Of all queries and non_query together, files aside. No selection narrows it.
     pub measures: Measures,
-    pub ticks: Vec<Tick>,
+    pub intervals: Vec<IntervalTotals>,
     /// The names of tables and indexes. These two are empty without `--dsn`.
     pub relations: BTreeMap<RelationPath, String>,
     /// One for each capture.
@@ -83,7 +83,7 @@ impl Profile {
                 Some("there were too many distinct queries")
             }
             _ if dropped => Some("the kernel's table was full; raise --cells"),
-            Instrument::IoUring if quality.has(Shortfall::RingRequestsDropped) => {
+            Instrument::IoUring if quality.has(Shortfall::IoUringRequestsDropped) => {
                 Some("too many reads were in progress at once")
             }
             _ => None,
@@ -100,7 +100,7 @@ impl Profile {
             .lacks(Instrument::IoUring)
             .filter(|_| self.uses_io_uring);
         let unclassified = self.quality.has(Shortfall::ReadsUnclassified);
-        (of_ring.or(self.why_helpers_are_unseen()))
+        (of_ring.or(self.why_workers_are_unseen()))
             .or(unclassified.then_some("some reads are of files whose class is unknown"))
     }
 
@@ -121,9 +121,9 @@ impl Profile {
         (ns > 0 || !self.header.scope.imported).then_some(ns)
     }
 
-    pub fn why_helpers_are_unseen(&self) -> Option<&'static str> {
+    pub fn why_workers_are_unseen(&self) -> Option<&'static str> {
         let is_blind = self.header.scope.pids.is_some() && !self.header.has(Instrument::Queries);
-        (is_blind || self.quality.has(Shortfall::HelpersUntraced))
+        (is_blind || self.quality.has(Shortfall::WorkersUntraced))
             .then_some("queries relied on processes that were not traced")
     }
 
@@ -132,7 +132,7 @@ impl Profile {
         let reason = self.header.lacks(Instrument::ServerState)?;
         match part {
             // The process that ends such a wait shows what it was for.
-            Part::IoWait => self.why_helpers_are_unseen(),
+            Part::IoWait => self.why_workers_are_unseen(),
             _ => part.needs_wait_events().then_some(reason),
         }
     }
@@ -220,12 +220,12 @@ pub struct Query {
 impl Query {
     /// The calls of the process that ran it.
     pub fn own_calls(&self) -> Calls {
-        self.rows.sum_where(|key| !key.role.is_helper())
+        self.rows.sum_where(|key| !key.role.serves_a_backend())
     }
 
     /// The calls made on its behalf. They overlap its own in time.
-    pub fn helper_calls(&self) -> Calls {
-        self.rows.sum_where(|key| key.role.is_helper())
+    pub fn worker_calls(&self) -> Calls {
+        self.rows.sum_where(|key| key.role.serves_a_backend())
     }
 
     /// Bytes moved to or from the database's files by the syscalls that `moves` picks.

@@ -7,20 +7,20 @@ use crate::model::{
     calls::Calls,
     heat::Heat,
     record::{Interval, SeriesId},
-    storage::Tick,
+    storage::IntervalTotals,
     sums::Sums,
 };
 
 /// More than a day of seconds. Beyond it neighbours are joined, so memory stops growing.
-const MOST_TICKS: usize = 100_000;
+const MOST_INTERVALS: usize = 100_000;
 
 impl Sums {
     /// Returns how many syscalls the interval holds.
     pub(super) fn add(&mut self, interval: &Interval, series: &SeriesTable) -> Result<u64> {
-        let mut tick = Tick {
+        let mut totals = IntervalTotals {
             duration_ns: interval.end_ns.saturating_sub(self.duration_ns),
             disks: interval.disks.clone(),
-            ..Tick::default()
+            ..IntervalTotals::default()
         };
         self.duration_ns = interval.end_ns;
         let (mut syscalls, mut heat) = (0u64, Heat::default());
@@ -32,20 +32,20 @@ impl Sums {
                     heat.add_row(row);
                 }
                 Some(Entry::Measure(_, measure)) => {
-                    tick.add(measure, calls);
+                    totals.add(measure, calls);
                     heat.add_measure(measure, calls);
                 }
                 _ => {}
             }
         }
-        tick.heat = Some(heat);
-        if self.ticks.len() >= MOST_TICKS {
-            let pairs = self.ticks.chunks(2);
-            self.ticks = pairs
-                .filter_map(|it| it.iter().cloned().reduce(Tick::then))
+        totals.heat = Some(heat);
+        if self.intervals.len() >= MOST_INTERVALS {
+            let pairs = self.intervals.chunks(2);
+            self.intervals = pairs
+                .filter_map(|it| it.iter().cloned().reduce(IntervalTotals::then))
                 .collect();
         }
-        self.ticks.push(tick);
+        self.intervals.push(totals);
         for &(id, replies) in &interval.replies {
             let sum = self.replies.get_mut(id.0 as usize);
             sum.context("a statement is undefined")?.add(replies);
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn weeks_of_intervals_take_bounded_memory_and_lose_no_time() {
-        const SECONDS: u64 = 3 * MOST_TICKS as u64 + 7;
+        const SECONDS: u64 = 3 * MOST_INTERVALS as u64 + 7;
         let mut sums = Sums::default();
         for second in 1..=SECONDS {
             let interval = Interval {
@@ -89,8 +89,12 @@ mod tests {
             };
             sums.add(&interval, &SeriesTable::default()).unwrap();
         }
-        assert!(sums.ticks.len() <= MOST_TICKS);
-        let whole = sums.ticks.into_iter().reduce(Tick::then).unwrap();
+        assert!(sums.intervals.len() <= MOST_INTERVALS);
+        let whole = sums
+            .intervals
+            .into_iter()
+            .reduce(IntervalTotals::then)
+            .unwrap();
         assert_eq!(whole.duration_ns, SECONDS * 1_000_000_000);
         assert_eq!(whole.disks.wal_writes, Some(3 * SECONDS));
         assert_eq!(whole.disks.relation_reads, [None, Some(5 * SECONDS)]);

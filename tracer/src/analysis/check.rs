@@ -144,7 +144,7 @@ impl Judge<'_> {
             if (self.roleless.0.keys()).any(|key| syscalls.contains(&key.syscall)) {
                 return Some("some calls are by processes whose role is unknown");
             }
-            if let Some(reason) = self.sample.profile.why_helpers_are_unseen()
+            if let Some(reason) = self.sample.profile.why_workers_are_unseen()
                 && (syscalls.iter().any(Syscall::reads) || !has_queries)
             {
                 return Some(reason);

@@ -86,7 +86,7 @@ pub fn about(profile: &Profile) -> Vec<String> {
     let cut_calls = profile
         .partial_calls
         .iter()
-        .filter(|it| !it.call.is_resting())
+        .filter(|it| !it.call.is_idle())
         .count();
     if cut_calls > 0 && profile.header.scope.most_events.is_some() {
         notes.push(format!(
@@ -171,7 +171,7 @@ fn meaning(shortfall: Shortfall) -> Option<&'static str> {
             "Measurements lost because the kernel's table was full, so budgets and commits are \
              unavailable (raise --cells)"
         }
-        Shortfall::RingRequestsDropped => {
+        Shortfall::IoUringRequestsDropped => {
             "Reads through io_uring not counted because too many were in progress at once"
         }
         Shortfall::BlockRunsMissed => {
@@ -180,7 +180,7 @@ fn meaning(shortfall: Shortfall) -> Option<&'static str> {
         }
         Shortfall::LinesDamaged | Shortfall::LinesForeign => return None,
         Shortfall::CallsUntimed => "Calls that lack the time or the duration that the others have",
-        Shortfall::HelpersUntraced => {
+        Shortfall::WorkersUntraced => {
             "Reads are missing if io workers or parallel workers made them. Times that a query \
              relied on a process that was not traced"
         }

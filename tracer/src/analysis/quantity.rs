@@ -121,7 +121,7 @@ impl<'a> Sample<'a> {
     pub fn longest_cut_ns(&self, events: &Events) -> Option<u64> {
         let calls = self.profile.partial_calls.iter().map(|it| &it.call);
         let longest = |wanted: &dyn Fn(&RowKey) -> bool| {
-            let calls = calls.filter(|it| !it.is_resting() && wanted(&it.row));
+            let calls = calls.filter(|it| !it.is_idle() && wanted(&it.row));
             calls.map(|it| it.observed_ns).max()
         };
         match events {
@@ -197,7 +197,7 @@ impl<'a> Sample<'a> {
                     Measure::Commit(CommitKind::Leader | CommitKind::Follower)
                 )
             }),
-            Events::IoUring => measures.reads_where(|it| it.reader == Reader::Ring),
+            Events::IoUring => measures.reads_where(|it| it.reader == Reader::IoUring),
             _ => Calls {
                 device_bytes: Reads::of(self.profile, measures).and_then(|it| it.device_bytes),
                 ..measures.reads_where(|_| true)

@@ -128,7 +128,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
                 );
                 if records.last() == Some(&Record::End) {
                     let text = "The input was ended by a signal, such as Ctrl-C.".into();
-                    records.insert(0, Record::remark(text));
+                    records.insert(0, Record::note(text));
                 }
             }
             capture.iter_mut().try_for_each(|it| it.write(&records))?;

@@ -24,12 +24,21 @@ use clap::{
     error::{ContextKind, ContextValue, ErrorKind},
 };
 
-use crate::host::sudo;
+use crate::{host::sudo, output};
 
 /// A syscall tracer for PostgreSQL: counts and latency histograms per query
 #[derive(Parser)]
 #[command(name = "pgstrace", version, max_term_width = 100)]
-pub enum Cli {
+pub struct Cli {
+    /// Log to standard error what pgstrace finds, and what its probes cannot do
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
     /// Trace a running server, then print a report
     Trace(trace::Arguments),
     /// Print the report of a saved capture
@@ -61,7 +70,7 @@ impl Cli {
         Self::try_parse().unwrap_or_else(|mut error| {
             let is_word = |it: &ContextValue| !it.to_string().starts_with('-');
             let stray = error.get(ContextKind::InvalidArg).is_some_and(is_word);
-            let tracing = std::env::args_os().nth(1).is_some_and(|it| it == "trace");
+            let tracing = std::env::args_os().take(3).any(|word| word == "trace");
             if error.kind() == ErrorKind::UnknownArgument && stray && tracing {
                 let tip = "to run a command during the trace, put `--` before it".into();
                 error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
@@ -74,18 +83,21 @@ impl Cli {
         if sudo::variable("NO_COLOR").is_some() {
             anstream::ColorChoice::Never.write_global();
         }
-        match self {
-            Self::Trace(arguments) => trace::run(arguments),
-            Self::Report(arguments) => report::run(&arguments),
-            Self::Import(arguments) => import::run(arguments),
-            Self::Diff(arguments) => diff::run(&arguments),
-            Self::Check(arguments) => check::run(&arguments),
-            Self::Top(arguments) => top::run(&arguments),
-            Self::Serve(arguments) => serve::run(&arguments),
-            Self::Demo(arguments) => demo::run(&arguments),
-            Self::Doctor(arguments) => doctor::run(&arguments),
-            Self::Completions { shell } => reference::completions(shell),
-            Self::Manual { directory } => reference::manual(&directory),
+        if self.verbose {
+            output::debug_log::enable();
+        }
+        match self.command {
+            Command::Trace(arguments) => trace::run(arguments),
+            Command::Report(arguments) => report::run(&arguments),
+            Command::Import(arguments) => import::run(arguments),
+            Command::Diff(arguments) => diff::run(&arguments),
+            Command::Check(arguments) => check::run(&arguments),
+            Command::Top(arguments) => top::run(&arguments),
+            Command::Serve(arguments) => serve::run(&arguments),
+            Command::Demo(arguments) => demo::run(&arguments),
+            Command::Doctor(arguments) => doctor::run(&arguments),
+            Command::Completions { shell } => reference::completions(shell),
+            Command::Manual { directory } => reference::manual(&directory),
         }
     }
 }

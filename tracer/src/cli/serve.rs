@@ -48,7 +48,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let method = Method::Ebpf(arguments.limits.limits());
     let service = Service {
         method,
-        means: method.prepare(discovery::choose(directory, &pids)?.cluster)?,
+        prepared: method.prepare(discovery::choose(directory, &pids)?.cluster)?,
         listener,
         most_queries: arguments.top as usize,
         shows_text: arguments.query_text,

@@ -37,10 +37,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             privilege::require_ebpf()?;
             let (directory, pids) = arguments.server.choice();
             let method = Method::Ebpf(arguments.limits.limits());
-            let means = method.prepare(discovery::choose(directory, &pids)?.cluster)?;
-            let mut feed = Feed::new(Follower::start(method, means, Options::default(), || {
-                Ok(())
-            })?);
+            let prepared = method.prepare(discovery::choose(directory, &pids)?.cluster)?;
+            let mut feed = Feed::new(Follower::start(
+                method,
+                prepared,
+                Options::default(),
+                || Ok(()),
+            )?);
             (feed.report()?, feed.origin(), Some(feed))
         }
     };

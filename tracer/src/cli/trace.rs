@@ -17,7 +17,7 @@ use crate::{
         trace::{Ending, Plan, Workload},
     },
     server::{activity, discovery, discovery::Target, dsn::Inquiry},
-    source::{Means, Method, Options, ebpf::CannotLoad},
+    source::{Method, Options, Prepared, ebpf::CannotLoad},
 };
 
 #[derive(clap::Args)]
@@ -66,7 +66,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let plan = plan(&arguments)?;
     let is_own_choice =
-        arguments.source == Choice::Auto && matches!(plan.means, Means::Ebpf { .. });
+        arguments.source == Choice::Auto && matches!(plan.prepared, Prepared::Ebpf { .. });
     let recorded = block_on(async |it| trace::record(plan, it).await);
     let (profile, ending) =
         recorded.map_err(|error| match error.is::<CannotLoad>() && is_own_choice {
@@ -111,15 +111,20 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
         },
         _ => Method::Ebpf(arguments.limits.limits()),
     };
-    let means = method.prepare(cluster.clone())?;
-    let roles = || means.server().map(activity::roles_now).unwrap_or_default();
+    let prepared = method.prepare(cluster.clone())?;
+    let roles = || {
+        prepared
+            .server()
+            .map(activity::roles_now)
+            .unwrap_or_default()
+    };
     arguments.view.selection().check_role(roles)?;
     let inquiry = arguments.dsn.as_ref().map(|it| Inquiry::open(it, &cluster));
     let inquiry = inquiry.transpose()?;
     let create = |path: &PathBuf| CaptureFile::create(path, UnixUser::behind_sudo().as_ref());
     Ok(Plan {
         method,
-        means,
+        prepared,
         options: Options {
             scope,
             backends,

@@ -32,7 +32,8 @@ pub enum Measure {
     /// Executions that read under these settings.
     ReadSettings(ReadSettings),
     /// What io_uring fetched from storage, in its caller or in a kernel thread.
-    RingDevice,
+    #[serde(rename = "RingDevice")]
+    IoUringDevice,
     File(FileUse, RelationPath),
 
     Advice(Advice),
@@ -74,7 +75,8 @@ pub enum Reader {
     /// The process that wants the data, which may be a parallel worker.
     Backend,
     Worker,
-    Ring,
+    #[serde(rename = "Ring")]
+    IoUring,
 }
 
 /// A backend's own values. `None` for a setting that its version lacks.

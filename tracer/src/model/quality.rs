@@ -21,12 +21,14 @@ pub enum Shortfall {
     HandleMismatch,
     OwnerUnreadable,
     MeasuresDropped,
-    RingRequestsDropped,
+    #[serde(rename = "ring_requests_dropped")]
+    IoUringRequestsDropped,
     BlockRunsMissed,
     LinesDamaged,
     LinesForeign,
     CallsUntimed,
-    HelpersUntraced,
+    #[serde(rename = "helpers_untraced")]
+    WorkersUntraced,
     ReadsUnclassified,
     WorkerReadsAmbiguous,
     RequestsUnreadable,
@@ -86,7 +88,7 @@ impl Shortfall {
                 | Self::ProbeRunsMissed
                 | Self::SlowCallsDropped
                 | Self::SingleCallsDropped
-                | Self::RingRequestsDropped
+                | Self::IoUringRequestsDropped
                 | Self::LinesDamaged
         )
     }

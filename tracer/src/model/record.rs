@@ -52,7 +52,7 @@ pub enum Record {
 
 impl Record {
     /// A note that does not make the trace incomplete.
-    pub fn remark(text: String) -> Self {
+    pub fn note(text: String) -> Self {
         let incomplete = false;
         Self::Note(Note { text, incomplete })
     }
@@ -290,7 +290,7 @@ pub enum Owner {
 
 impl Owner {
     /// Whether such a call is only a wait for work or for a client.
-    pub fn is_resting_in(self, row: &RowKey) -> bool {
+    pub fn is_idle_in(self, row: &RowKey) -> bool {
         match self {
             _ if row.waits_for_work() => true,
             Self::NonQuery(NonQuery::Background) => {
@@ -409,7 +409,7 @@ pub struct PartialCall {
 
 impl PartialCall {
     /// Whether the process was only waiting for work or for its client.
-    pub fn is_resting(&self) -> bool {
-        self.owner.is_resting_in(&self.row)
+    pub fn is_idle(&self) -> bool {
+        self.owner.is_idle_in(&self.row)
     }
 }

@@ -48,7 +48,7 @@ impl Role {
     }
 
     /// Whether it works for another process's query, at the same time as that process.
-    pub fn is_helper(&self) -> bool {
+    pub fn serves_a_backend(&self) -> bool {
         self.0 == Self::IO_WORKER || self.0 == Self::PARALLEL_WORKER
     }
 }

@@ -49,7 +49,7 @@ pub struct DiskOperations {
 
 /// One interval, as far as rates and heat maps need it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tick {
+pub struct IntervalTotals {
     pub duration_ns: u64,
     pub wal_syncs: u64,
     pub wal_sync_ns: u64,
@@ -61,8 +61,8 @@ pub struct Tick {
     pub heat: Option<Heat>,
 }
 
-impl Tick {
-    /// One tick that covers both.
+impl IntervalTotals {
+    /// One totals that covers both.
     #[must_use]
     pub fn then(self, next: Self) -> Self {
         let sum = |one: Option<u64>, other: Option<u64>| Some(one?.saturating_add(other?));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{calls::Calls, quality::Shortfall, record::Replies, storage::Tick};
+use super::{calls::Calls, quality::Shortfall, record::Replies, storage::IntervalTotals};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sums {
@@ -14,5 +14,5 @@ pub struct Sums {
     /// By `StatementId`.
     pub replies: Vec<Replies>,
     pub shortfalls: BTreeMap<Shortfall, u64>,
-    pub ticks: Vec<Tick>,
+    pub intervals: Vec<IntervalTotals>,
 }

@@ -1,5 +1,6 @@
 //! Shows a profile. Reports go to standard output, and progress to standard error.
 
+pub mod debug_log;
 pub mod diagnosis;
 pub mod escape;
 mod html;

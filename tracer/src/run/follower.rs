@@ -14,7 +14,7 @@ use crate::{
         discovery::Cluster,
         restarts::{Incident, Vigil},
     },
-    source::{Means, Method, Options, Tracing},
+    source::{Method, Options, Prepared, Tracing},
     units,
 };
 
@@ -35,12 +35,12 @@ struct Run {
 
 impl Run {
     fn start(
-        means: Means,
+        prepared: Prepared,
         options: Options,
         at_last_moment: impl FnMut() -> Result<()>,
     ) -> Result<Self> {
-        let vigil = Vigil::over(means.cluster());
-        let tracer = means.start(options, at_last_moment)?;
+        let vigil = Vigil::over(prepared.cluster());
+        let tracer = prepared.start(options, at_last_moment)?;
         let meter = Meter::start(&*tracer);
         Ok(Self {
             tracer,
@@ -71,12 +71,12 @@ pub struct Follower {
 impl Follower {
     pub fn start(
         method: Method,
-        means: Means,
+        prepared: Prepared,
         options: Options,
         at_last_moment: impl FnMut() -> Result<()>,
     ) -> Result<Self> {
         Ok(Self {
-            run: Run::start(means, options.clone(), at_last_moment)?,
+            run: Run::start(prepared, options.clone(), at_last_moment)?,
             method,
             // That connection ends with the server, and its pid may then be another's.
             options: Options {
@@ -169,8 +169,8 @@ impl Follower {
     fn move_to(&mut self, cluster: Cluster) -> Result<Vec<Record>> {
         let age = cluster.postmaster.age();
         let began = Instant::now();
-        let means = self.method.prepare(cluster);
-        let next = match means.and_then(|it| Run::start(it, self.options.clone(), || Ok(()))) {
+        let prepared = self.method.prepare(cluster);
+        let next = match prepared.and_then(|it| Run::start(it, self.options.clone(), || Ok(()))) {
             Ok(next) => next,
             Err(error) => {
                 let pause = if error.is::<NotUp>() {

@@ -119,7 +119,7 @@ impl Inquiry {
 
     /// The trace is worth keeping without these, so what fails becomes a note.
     pub fn finish(mut self, files: &BTreeSet<RelationPath>) -> Vec<Record> {
-        let note = Record::remark;
+        let note = Record::note;
         let mut records = vec![match self.read_counters().map(|it| it.zip(self.before)) {
             Ok(Some((after, before))) => Record::Statistics(after.since(before)),
             Ok(None) => note("The comparison with pg_stat_io needs PostgreSQL 16 or later.".into()),

@@ -32,7 +32,7 @@ pub struct Options {
 /// Refuses `-p` for a process whose calls are all for others.
 fn require_own_work(process: HostPid, role: &Role) -> Result<()> {
     ensure!(
-        !role.is_helper(),
+        !role.serves_a_backend(),
         "process {process} is a worker for other backends' queries. Give -p the backend that \
          runs the query, or trace the cluster with --role '{}'.",
         role.0
@@ -48,24 +48,24 @@ pub enum Method {
 }
 
 impl Method {
-    pub fn prepare(self, cluster: Cluster) -> Result<Means> {
+    pub fn prepare(self, cluster: Cluster) -> Result<Prepared> {
         Ok(match (self, Server::examine(cluster.clone())) {
             (_, Err(error)) if error.is::<NotUp>() || error.is::<Untraceable>() => {
                 return Err(error);
             }
-            (Self::Ebpf(limits), examined) => Means::Ebpf {
+            (Self::Ebpf(limits), examined) => Prepared::Ebpf {
                 server: examined?.into(),
                 limits,
             },
             (Self::Strace { protocol_only }, examined) => {
-                Means::Strace(strace::live::Subject::new(cluster, examined, protocol_only))
+                Prepared::Strace(strace::live::Subject::new(cluster, examined, protocol_only))
             }
         })
     }
 }
 
 /// A `Method`, with what it needs to know of one run of the server.
-pub enum Means {
+pub enum Prepared {
     Ebpf {
         server: Box<Server>,
         limits: ebpf::Limits,
@@ -88,7 +88,7 @@ pub trait Tracing {
     fn finish(self: Box<Self>) -> Result<Vec<Record>>;
 }
 
-impl Means {
+impl Prepared {
     pub fn cluster(&self) -> &Cluster {
         match self {
             Self::Ebpf { server, .. } => &server.cluster,

@@ -49,7 +49,7 @@ impl Reads {
         let fetching = measures.sum_where(|it| {
             matches!(
                 it,
-                Measure::Read(_) | Measure::Advice(_) | Measure::RingDevice
+                Measure::Read(_) | Measure::Advice(_) | Measure::IoUringDevice
             )
         });
         let (mut depths, mut settings) = (Vec::new(), Vec::new());
@@ -70,7 +70,7 @@ impl Reads {
             sequential_fraction: ratio(measures.reads_where(|it| it.adjacent).count, all.count),
             by_backend: by(Reader::Backend),
             by_workers: by(Reader::Worker),
-            by_io_uring: by(Reader::Ring),
+            by_io_uring: by(Reader::IoUring),
             in_flight_mean: ratio(total(weighted), total(depths.iter().map(|it| it.1))),
             in_flight_max: depths.last().map(|it| it.0),
             settings,

@@ -31,7 +31,11 @@ pub fn compare(profile: &Profile) -> Vec<Comparison> {
     let on_relation = |key: &RowKey| key.file_class == Some(FileClass::Relation);
 
     let mut reads = totals.sum_where(|key| on_relation(key) && key.syscall.reads());
-    reads.add(&profile.measures.reads_where(|it| it.reader == Reader::Ring));
+    reads.add(
+        &profile
+            .measures
+            .reads_where(|it| it.reader == Reader::IoUring),
+    );
     let reads = profile.sees_every_read().then_some(reads);
     let has_events = profile.header.has(Instrument::ServerState);
     let under = |event: &str, wanted: fn(&RowKey) -> bool| {

@@ -6,29 +6,29 @@ use super::{FEWEST_COMMITS, FEWEST_READS, Finding, FindingId, Severity};
 use crate::{
     aggregate::profile::Profile,
     analysis::explain::{ratio, total, wal::Wal},
-    model::storage::{Tick, Volume},
+    model::storage::{IntervalTotals, Volume},
     units,
 };
 
 const SHORTEST_TICK_NS: u64 = 500_000_000;
 
-/// A tick tells of a ceiling only if this share of it went to waiting for the device.
+/// A totals tells of a ceiling only if this share of it went to waiting for the device.
 const PRESSED: f64 = 0.5;
 const NEAR_LIMIT: f64 = 0.8;
 
 const FEWEST_TICKS_ON_PLATEAU: usize = 4;
 /// A device's own speed wanders more than this from second to second.
 const FLAT: f64 = 0.01;
-/// Enough where the latencies show a throttle too. It lets ten bursts a second through, and a tick
+/// Enough where the latencies show a throttle too. It lets ten bursts a second through, and a totals
 /// can catch one more than the next.
 const NEARLY_FLAT: f64 = 0.08;
 /// A throttle lets some syncs through at once and holds the rest, so the mean is far above the
 /// quickest tenth.
 const HELD_IN_BURSTS: u64 = 4;
 
-/// The ticks in which the server pressed on a device.
+/// The intervals in which the server pressed on a device.
 struct Pressure<'a> {
-    ticks: Vec<&'a Tick>,
+    intervals: Vec<&'a IntervalTotals>,
     /// Operations per second, ascending.
     rates: Vec<f64>,
 }
@@ -42,7 +42,7 @@ enum Ceiling {
 pub(super) fn on_syncs(profile: &Profile, wal: &Wal) -> Option<Finding> {
     let volume = profile.header.storage.wal.as_ref()?;
     let pressure = Pressure::of(profile, |it| it.wal_sync_ns, |it| it.disks.wal_writes);
-    let syncs = total(pressure.ticks.iter().map(|it| it.wal_syncs));
+    let syncs = total(pressure.intervals.iter().map(|it| it.wal_syncs));
     if syncs < FEWEST_COMMITS || wal.share(wal.runnable_ns) > Some(0.25) {
         return None;
     }
@@ -88,10 +88,10 @@ pub(super) fn on_reads(profile: &Profile) -> Option<Finding> {
 }
 
 fn on_reads_from(profile: &Profile, index: usize, volume: &Volume) -> Option<Finding> {
-    let disk_reads = |tick: &Tick| *tick.disks.relation_reads.get(index)?;
+    let disk_reads = |totals: &IntervalTotals| *totals.disks.relation_reads.get(index)?;
     let pressure = Pressure::of(profile, |it| it.fetch_ns, disk_reads);
     let reads = profile.measures.reads_where(|_| true);
-    let operations = total(pressure.ticks.iter().filter_map(|it| disk_reads(it)));
+    let operations = total(pressure.intervals.iter().filter_map(|it| disk_reads(it)));
     // The disk's counter includes other programs' reads, and the server's may all be cached.
     let fetched = profile.measures.sum_where(|_| true).device_bytes?;
     if reads.count.min(operations) < FEWEST_READS || fetched / operations < 4096 {
@@ -108,30 +108,31 @@ fn on_reads_from(profile: &Profile, index: usize, volume: &Volume) -> Option<Fin
 impl<'a> Pressure<'a> {
     fn of(
         profile: &'a Profile,
-        waited_ns: fn(&Tick) -> u64,
-        operations: impl Fn(&Tick) -> Option<u64>,
+        waited_ns: fn(&IntervalTotals) -> u64,
+        operations: impl Fn(&IntervalTotals) -> Option<u64>,
     ) -> Self {
-        let is_pressed = |tick: &&Tick| {
-            tick.duration_ns >= SHORTEST_TICK_NS
-                && ratio(waited_ns(tick), tick.duration_ns) >= Some(PRESSED)
+        let is_pressed = |totals: &&IntervalTotals| {
+            totals.duration_ns >= SHORTEST_TICK_NS
+                && ratio(waited_ns(totals), totals.duration_ns) >= Some(PRESSED)
         };
-        let ticks: Vec<_> = profile.ticks.iter().filter(is_pressed).collect();
-        let rate = |tick: &&Tick| Some(ratio(operations(tick)?, tick.duration_ns)? * 1e9);
-        let mut rates: Vec<_> = ticks.iter().filter_map(rate).collect();
+        let intervals: Vec<_> = profile.intervals.iter().filter(is_pressed).collect();
+        let rate =
+            |totals: &&IntervalTotals| Some(ratio(operations(totals)?, totals.duration_ns)? * 1e9);
+        let mut rates: Vec<_> = intervals.iter().filter_map(rate).collect();
         rates.sort_by(f64::total_cmp);
-        Self { ticks, rates }
+        Self { intervals, rates }
     }
 
     fn duration_ns(&self) -> u64 {
-        total(self.ticks.iter().map(|it| it.duration_ns))
+        total(self.intervals.iter().map(|it| it.duration_ns))
     }
 
     fn rate(&self) -> Option<f64> {
         self.level(NEARLY_FLAT)
     }
 
-    /// The mean of the rates near the median. The first and the last tick are often only partly
-    /// under load, and the median alone is as far off as any one tick.
+    /// The mean of the rates near the median. The first and the last totals are often only partly
+    /// under load, and the median alone is as far off as any one totals.
     fn level(&self, tolerance: f64) -> Option<f64> {
         let median = self
             .rates
@@ -217,8 +218,8 @@ mod tests {
     use super::*;
 
     fn plateau(rates: &[f64], tolerance: f64) -> Option<f64> {
-        let (ticks, rates) = (Vec::new(), rates.to_vec());
-        let ceiling = Pressure { ticks, rates }.ceiling(None, tolerance);
+        let (intervals, rates) = (Vec::new(), rates.to_vec());
+        let ceiling = Pressure { intervals, rates }.ceiling(None, tolerance);
         ceiling.map(|it| it.rate().round())
     }
 

@@ -62,7 +62,10 @@ pub fn beyond_counts(reason: &str) -> BTreeMap<&'static str, String> {
 pub fn unavailable(profile: &Profile) -> BTreeMap<&'static str, String> {
     let is_untracked = profile.queries.iter().any(|query| query.replies.is_none());
     let has_no_disk = profile.header.storage.wal.is_none()
-        || profile.ticks.iter().all(|it| it.disks.wal_writes.is_none());
+        || profile
+            .intervals
+            .iter()
+            .all(|it| it.disks.wal_writes.is_none());
     let gaps: [(&[FindingId], Option<&str>); 6] = [
         (
             &[SmallReads, SyncReplicationWait],

@@ -9,7 +9,7 @@ use crate::{
     model::{
         heat::{Heat, JOINED},
         histogram::{Bucket, Histogram},
-        storage::Tick,
+        storage::IntervalTotals,
     },
     units,
 };
@@ -121,15 +121,15 @@ pub fn histograms(series: &[(RGBColor, &Histogram)]) -> Markup {
     })
 }
 
-/// Neighbouring ticks joined, each with its span in seconds of the trace.
-pub fn columns(ticks: &[Tick]) -> Vec<(Range<f64>, Option<Heat>)> {
+/// Neighbouring intervals joined, each with its span in seconds of the trace.
+pub fn columns(intervals: &[IntervalTotals]) -> Vec<(Range<f64>, Option<Heat>)> {
     let mut end_s = 0.0;
-    let chunks = ticks.chunks(ticks.len().div_ceil(MOST_COLUMNS).max(1));
-    let joined = chunks.filter_map(|it| it.iter().cloned().reduce(Tick::then));
-    let column = |tick: Tick| {
+    let chunks = intervals.chunks(intervals.len().div_ceil(MOST_COLUMNS).max(1));
+    let joined = chunks.filter_map(|it| it.iter().cloned().reduce(IntervalTotals::then));
+    let column = |totals: IntervalTotals| {
         let start_s = end_s;
-        end_s += tick.duration_ns as f64 / 1e9;
-        (start_s..end_s, tick.heat)
+        end_s += totals.duration_ns as f64 / 1e9;
+        (start_s..end_s, totals.heat)
     };
     joined.map(column).filter(|it| !it.0.is_empty()).collect()
 }

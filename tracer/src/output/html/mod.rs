@@ -140,7 +140,7 @@ mod tests {
         let mut profile = aggregate::read(&[long]).unwrap();
 
         let count = |it: &Histogram| it.counts().map(|it| it.1).sum::<u64>();
-        let columns = charts::columns(&profile.ticks);
+        let columns = charts::columns(&profile.intervals);
         let heats = || columns.iter().map(|it| it.1.as_ref().unwrap());
         assert_eq!(
             heats().map(|it| count(&it.wal_syncs)).sum::<u64>(),

@@ -86,7 +86,7 @@ fn ranking(profile: &Profile, detailed: usize) -> Markup {
                 (figure(query.replies.map(|it| it.round_trips), units::count))
                 (figure(budget.and_then(|it| it.round_trips.p99_ns), units::duration))
                 (figure(Some(query.rows.sum().count), units::count))
-                @for calls in [query.own_calls(), query.helper_calls()] {
+                @for calls in [query.own_calls(), query.worker_calls()] {
                     (figure(calls.latency.total().filter(|_| calls.count > 0), units::duration))
                 }
                 (figure(measured[index].as_ref().and_then(|it| Some(it.reads.as_ref()?.bytes)), units::bytes))
@@ -113,7 +113,7 @@ fn over_time(report: &Report) -> Markup {
         ),
         ("Round trips", |it| &it.round_trips, true),
     ];
-    let columns = charts::columns(&profile.ticks);
+    let columns = charts::columns(&profile.intervals);
     let drawn = maps
         .into_iter()
         .filter(|it| it.2)

@@ -106,7 +106,9 @@ impl Explained {
 }
 
 fn io_uring(profile: &Profile, query: &Query) -> Option<IoUring> {
-    let reads = query.measures.reads_where(|it| it.reader == Reader::Ring);
+    let reads = query
+        .measures
+        .reads_where(|it| it.reader == Reader::IoUring);
     let percentiles = reads.latency.percentiles();
     profile.has(Instrument::IoUring).then(|| IoUring {
         requests: Some(reads.count),

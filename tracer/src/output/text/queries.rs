@@ -124,7 +124,7 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
             Some(rank.to_string()),
             query.replies.map(|it| units::count(it.round_trips)),
             time(query.own_calls()),
-            time(query.helper_calls()),
+            time(query.worker_calls()),
             Some(in_flight.unwrap_or_default()),
             Some(units::count(query.rows.sum().count)),
             bytes_read(&report.profile, query),
@@ -141,7 +141,7 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
             &format!("  and {more} more: see --top, --sort and --query"),
         );
     }
-    if listed.iter().any(|query| query.helper_calls().count > 0) {
+    if listed.iter().any(|query| query.worker_calls().count > 0) {
         page.line(
             DIM,
             "  Workers run while the backend waits, so the two times overlap.",
@@ -151,7 +151,9 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
 
 /// Reads through io_uring are not syscalls, so they are added, or else the sum is unknown.
 pub fn bytes_read(profile: &Profile, query: &Query) -> Option<String> {
-    let by_ring = query.measures.reads_where(|it| it.reader == Reader::Ring);
+    let by_ring = query
+        .measures
+        .reads_where(|it| it.reader == Reader::IoUring);
     let bytes = add_known(query.storage_bytes(Syscall::reads), by_ring.bytes).map(units::bytes);
     let may_hide_reads = |key: &RowKey| {
         key.syscall.is_among("io_uring_enter kill")

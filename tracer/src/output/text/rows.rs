@@ -33,7 +33,7 @@ pub fn write_by_role(page: &mut Page, rows: &Rows) {
     let time_of = |role: &Role| rows.sum_where(|key| key.role == *role).latency.total_ns;
     let mut roles: Vec<_> = rows.0.keys().map(|key| &key.role).collect();
     roles.dedup();
-    roles.sort_by_cached_key(|&role| (role.is_helper(), Reverse(time_of(role))));
+    roles.sort_by_cached_key(|&role| (role.serves_a_backend(), Reverse(time_of(role))));
 
     let matters = |part: u64, whole: u64| {
         part > 0 && u128::from(part) * 100 >= u128::from(whole) * u128::from(SMALLEST_PERCENT)

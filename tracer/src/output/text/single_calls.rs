@@ -27,7 +27,7 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
     };
     page.heading(&format!("SLOW CALLS of {shown} or more, {idle}{zone}"));
     let mut partial = profile.partial_calls.iter().map(|it| &it.call);
-    if partial.any(|call| call.observed_ns >= threshold && !call.is_resting()) {
+    if partial.any(|call| call.observed_ns >= threshold && !call.is_idle()) {
         page.line(
             WARNING,
             "  Calls under IN FLIGHT, above, took that long too.",
@@ -81,7 +81,7 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
 pub fn write_partial(page: &mut Page, profile: &Profile) {
     let mut groups: HashMap<_, Vec<&PartialCall>> = HashMap::new();
     for WithOwner { owner, call } in &profile.partial_calls {
-        if !call.is_resting() {
+        if !call.is_idle() {
             let alike = (owner, &call.row, call.in_flight_at_end);
             groups.entry(alike).or_default().push(call);
         }

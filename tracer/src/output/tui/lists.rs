@@ -149,7 +149,7 @@ fn queries(profile: &Profile) -> Vec<Row> {
 fn query(profile: &Profile, query: &Query, partial: &[PartialCall]) -> Row {
     let ongoing = partial
         .iter()
-        .filter(|it| it.in_flight_at_end && !it.row.role.is_helper());
+        .filter(|it| it.in_flight_at_end && !it.row.role.serves_a_backend());
     let has_budget = profile.has(Instrument::Budgets) && query.replies.is_some();
     let budget = has_budget.then(|| Budget::of(profile, &query.measures));
     let parts = budget.iter().flat_map(|it| it.parts_ns.by_time());

@@ -155,7 +155,7 @@ impl Demo {
         let method = Method::Ebpf(Limits::DEFAULT);
         Ok(Plan {
             method,
-            means: method.prepare(target.cluster)?,
+            prepared: method.prepare(target.cluster)?,
             options: Options::default(),
             duration: None,
             workload: Some(workload),

@@ -12,7 +12,7 @@ use crate::{
     },
     output::diagnosis::{Diagnosis, Health::*},
     server::{Server, discovery, discovery::Cluster},
-    source::{Means, Options, ebpf::Limits},
+    source::{Options, Prepared, ebpf::Limits},
 };
 
 /// Where none is chosen, it examines all that are running.
@@ -86,7 +86,7 @@ fn queries(server: &Server) -> Diagnosis {
 
 fn attach(server: Server) -> Result<Header> {
     let (server, limits) = (server.into(), Limits::DEFAULT);
-    let mut tracer = Means::Ebpf { server, limits }.start(Options::default(), || Ok(()))?;
+    let mut tracer = Prepared::Ebpf { server, limits }.start(Options::default(), || Ok(()))?;
     let header = tracer.poll()?.into_iter().find_map(|it| match it {
         Record::Header(header) => Some(header),
         _ => None,

@@ -15,12 +15,12 @@ use crate::{
     output,
     output::{prometheus, prometheus::Exposure},
     run,
-    source::{Means, Method, Options},
+    source::{Method, Options, Prepared},
 };
 
 pub struct Service {
     pub method: Method,
-    pub means: Means,
+    pub prepared: Prepared,
     pub listener: TcpListener,
     pub most_queries: usize,
     pub shows_text: bool,
@@ -28,8 +28,13 @@ pub struct Service {
 
 /// Returns at a signal.
 pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
-    let (title, address) = (service.means.info().title(), service.listener.local_addr()?);
-    let mut tracer = Follower::start(service.method, service.means, Options::default(), || Ok(()))?;
+    let (title, address) = (
+        service.prepared.info().title(),
+        service.listener.local_addr()?,
+    );
+    let mut tracer = Follower::start(service.method, service.prepared, Options::default(), || {
+        Ok(())
+    })?;
     let exposure = Exposure {
         is_up: true,
         shows_text: service.shows_text,

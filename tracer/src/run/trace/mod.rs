@@ -17,7 +17,7 @@ use crate::{
     output,
     output::status_line::StatusLine,
     server::dsn::Inquiry,
-    source::{Means, Method, Options},
+    source::{Method, Options, Prepared},
 };
 
 /// A client can exit before its backend has returned from sending the last reply.
@@ -25,7 +25,7 @@ const GRACE: Duration = Duration::from_millis(50);
 
 pub struct Plan {
     pub method: Method,
-    pub means: Means,
+    pub prepared: Prepared,
     pub options: Options,
     pub duration: Option<Duration>,
     pub workload: Option<Workload>,
@@ -82,15 +82,15 @@ impl Sinks {
 }
 
 pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Ending)> {
-    let info = plan.means.info().clone();
-    if let Means::Strace(subject) = &plan.means {
+    let info = plan.prepared.info().clone();
+    if let Prepared::Strace(subject) = &plan.prepared {
         subject.require_attachable(&plan.options)?;
         signals.end_on_suspension()?;
         output::progress(&subject.warning(&plan.options));
     }
     let mut inquiry = plan.inquiry;
     let begin_inquiry = || inquiry.as_mut().map_or(Ok(()), Inquiry::begin);
-    let mut tracer = Follower::start(plan.method, plan.means, plan.options, begin_inquiry)?;
+    let mut tracer = Follower::start(plan.method, plan.prepared, plan.options, begin_inquiry)?;
     let started = Instant::now();
     let deadline = plan.duration.and_then(|it| started.checked_add(it));
     let mut status = StatusLine::announce(&info, plan.duration, plan.workload.is_some());
@@ -135,7 +135,7 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
         _ if was_running => Some("The trace ended first, so the command was stopped.".into()),
         _ => None,
     };
-    last_records.extend(remark.map(Record::remark));
+    last_records.extend(remark.map(Record::note));
     last_records.push(Record::End);
     drop(status);
     sinks.accept(last_records)?;

@@ -241,7 +241,7 @@ impl Attacher<'_> {
             }
             return slot;
         }
-        let is_io_worker = activity.role.as_ref().is_some_and(Role::is_helper);
+        let is_io_worker = activity.role.as_ref().is_some_and(Role::serves_a_backend);
         slot.charge = match &activity.status {
             None if activity.has_client => OwnerKey::CONNECTION,
             _ if activity.has_client || is_io_worker => OwnerKey::UNATTRIBUTED,

@@ -69,7 +69,7 @@ pub fn of_calls(
     } else if traits.has(SyscallTraits::ADVISES) && on_relation {
         add(Measure::Advice(Advice(detail.advice)), calls);
     } else if traits.has(SyscallTraits::ENTERS_RING) {
-        add(Measure::RingDevice, &fetched(cell.device_bytes));
+        add(Measure::IoUringDevice, &fetched(cell.device_bytes));
     } else if detail.wakes_worker.get() && detail.lane != Lane::SERVING {
         add(Measure::WakeupSent, &plain);
     } else if traits.has(SyscallTraits::SIGNALS)
@@ -107,13 +107,13 @@ pub fn of_measure(
     let measure = match id {
         MeasureId::RING_READ => {
             return add_read(
-                Reader::Ring,
+                Reader::IoUring,
                 bytemuck::must_cast(key.detail),
                 &calls,
                 &mut add,
             );
         }
-        MeasureId::RING_DEVICE => return add(Measure::RingDevice, &fetched(cell.bytes)),
+        MeasureId::RING_DEVICE => return add(Measure::IoUringDevice, &fetched(cell.bytes)),
         MeasureId::ROUND_TRIP => Measure::RoundTrip,
         MeasureId::EARLY_TRIP => Measure::EarlyTrip,
         MeasureId::COMMIT => Measure::Commit(match shared::CommitKind(key.detail) {

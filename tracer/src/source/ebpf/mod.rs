@@ -139,7 +139,7 @@ impl Tracer {
             .internals()
             .and_then(|it| it.why_events_are_unnamed.as_ref())
         {
-            translator.push(Record::remark(format!(
+            translator.push(Record::note(format!(
                 "Wait events go by number, and time budgets and findings are off: {reason}."
             )));
         }
@@ -204,7 +204,7 @@ impl Tracing for Tracer {
         let awake = ongoing::of(&self.server, &mut self.translator, &tasks, trace_ns);
         Ok(asleep
             .chain(awake)
-            .filter(|it| !it.call.is_resting())
+            .filter(|it| !it.call.is_idle())
             .collect())
     }
 
@@ -297,7 +297,7 @@ impl Tracer {
         if let Some(index) = self.sleepers.iter().position(|it| it.task == task) {
             let sleeper = self.sleepers.swap_remove(index);
             // The end of a wait for work, or for a client, is no news.
-            if at_ns > self.started_ns && !sleeper.call.is_resting() {
+            if at_ns > self.started_ns && !sleeper.call.is_idle() {
                 self.report(sleeper, at_ns, false);
             }
         }
@@ -313,7 +313,7 @@ impl Tracer {
         self.kills += 1;
         let signal = Signal::try_from(exit.signal as i32).map_or("a signal", Signal::as_str);
         let when = units::time_of_day(clock::unix_ns());
-        self.translator.push(Record::remark(match self.kills {
+        self.translator.push(Record::note(match self.kills {
             ..=MOST_KILLS_NOTED => format!(
                 "Process {} ({}) was killed by {signal} at {when}.",
                 pid.0, role.0

@@ -224,7 +224,7 @@ fn meaning(counter: Counter) -> Shortfall {
         Counter::HandleMismatch => Shortfall::HandleMismatch,
         Counter::OwnerUnreadable => Shortfall::OwnerUnreadable,
         Counter::MeasureDropped => Shortfall::MeasuresDropped,
-        Counter::RingRequestDropped => Shortfall::RingRequestsDropped,
+        Counter::RingRequestDropped => Shortfall::IoUringRequestsDropped,
         Counter::SingleCallDropped => Shortfall::SingleCallsDropped,
     }
 }

@@ -38,7 +38,7 @@ impl Signs {
             return (call.process.role().0 == Role::POSTMASTER
                 && *has_launched
                 && !child.is_traced.get())
-            .then_some(Shortfall::HelpersUntraced);
+            .then_some(Shortfall::WorkersUntraced);
         }
         if !is_unattributed && !matches!(owner, Owner::Statement(_)) {
             return None;
@@ -58,7 +58,7 @@ impl Signs {
             (Verb::Poll, _)
                 if call.sighting.is_none() && self.strangers_woken > 0 && part == Part::Other =>
             {
-                return Some(Shortfall::HelpersUntraced);
+                return Some(Shortfall::WorkersUntraced);
             }
             (Verb::Open, _) => {
                 self.has_shared_memory |= file?.path.as_ref()?.starts_with("/dev/shm/PostgreSQL.")
@@ -68,7 +68,7 @@ impl Signs {
                 if self.has_shared_memory || target.role().0 == Role::POSTMASTER =>
             {
                 *has_launched = true;
-                return (!target.is_traced.get()).then_some(Shortfall::HelpersUntraced);
+                return (!target.is_traced.get()).then_some(Shortfall::WorkersUntraced);
             }
             // After a flush, it is a WAL sender that it wakes.
             (_, Detail::Wakes(target)) if !target.is_traced.get() && !self.has_flushed => {

@@ -237,7 +237,7 @@ impl Books {
         let may_show =
             self.scope.raw_text || owner == BACKGROUND || row.file_class != Some(FileClass::Other);
         let file = call.file.as_ref().filter(|_| may_show);
-        (!owner.is_resting_in(&row)).then(|| {
+        (!owner.is_idle_in(&row)).then(|| {
             catalog.add_slow_call(SlowCall {
                 start_ns: call
                     .started

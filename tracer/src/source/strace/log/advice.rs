@@ -45,7 +45,7 @@ impl Gaps {
                 self.lacks_helpers |= interval
                     .shortfalls
                     .iter()
-                    .any(|it| it.0 == Shortfall::HelpersUntraced);
+                    .any(|it| it.0 == Shortfall::WorkersUntraced);
             }
             _ => {}
         }

@@ -84,7 +84,7 @@ fn attribution_holds_beyond_the_look_ahead() {
             .collect::<String>(),
     );
     assert_eq!(owners(&profile, "pread64"), "table a: 4500");
-    assert_eq!((trips(&profile), profile.ticks.len()), (vec![(4500, 0)], 5));
+    assert_eq!((trips(&profile), profile.intervals.len()), (vec![(4500, 0)], 5));
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn parallel_workers_that_the_log_misses_are_noticed_and_a_wake_up_to_itself_is_n
         log.poll(1)
             .profile()
             .quality
-            .has(Shortfall::HelpersUntraced)
+            .has(Shortfall::WorkersUntraced)
     };
     let launch = [
         (
