@@ -4,11 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::choice::AnyProcess;
+use super::server_flags::ServerFlags;
 use crate::{FAILURE, output, run::doctor};
 
-pub fn run(server: &AnyProcess) -> Result<ExitCode> {
-    let (directory, pids) = server.choice();
+pub fn run(server: &ServerFlags) -> Result<ExitCode> {
+    let (directory, pids) = server.directory_and_pids();
     let found = doctor::examine(directory, &pids);
     output::print_diagnoses(&found)?;
     Ok(match doctor::is_fit(&found) {

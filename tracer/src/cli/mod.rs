@@ -1,7 +1,6 @@
 //! The command line. Each subcommand's file only wires other modules together.
 
 mod check;
-mod choice;
 mod demo;
 mod diff;
 mod doctor;
@@ -10,6 +9,7 @@ mod limits;
 mod reference;
 mod report;
 mod serve;
+mod server_flags;
 mod source;
 mod top;
 mod trace;
@@ -56,7 +56,7 @@ enum Command {
     /// Run the investigations on a throwaway cluster, and print their answers
     Demo(demo::Arguments),
     /// Check the kernel, the privileges and the server, and print a fix for what is wrong
-    Doctor(choice::AnyProcess),
+    Doctor(server_flags::ServerFlags),
     /// Print a script that completes pgstrace's commands and flags in a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a directory

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use clap::value_parser;
 
-use super::{choice::AnyProcess, limits::LimitFlags};
+use super::{limits::LimitFlags, server_flags::ServerFlags};
 use crate::{
     host::privilege,
     run::{block_on, serve, serve::Service},
@@ -20,7 +20,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    server: AnyProcess,
+    server: ServerFlags,
     /// Where to answer, with no authentication
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:9753")]
     listen: SocketAddr,
@@ -44,7 +44,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         };
         anyhow!("cannot listen on {address}: {error}; {advice}")
     })?;
-    let (directory, pids) = arguments.server.choice();
+    let (directory, pids) = arguments.server.directory_and_pids();
     let method = Method::Ebpf(arguments.limits.limits());
     let service = Service {
         method,

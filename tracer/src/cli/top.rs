@@ -4,12 +4,12 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 
-use super::{choice::AnyProcess, limits::LimitFlags};
+use super::{limits::LimitFlags, server_flags::ServerFlags};
 use crate::{
     aggregate,
     host::privilege,
     output::{Report, tui::Origin},
-    run::{Follower, block_on, top, top::Feed},
+    run::{ClusterTracer, block_on, top, top::Feed},
     server::discovery,
     source::{Method, Options},
 };
@@ -20,7 +20,7 @@ pub struct Arguments {
     #[arg(conflicts_with_all = ["pgdata", "pid"])]
     capture: Option<PathBuf>,
     #[command(flatten)]
-    server: AnyProcess,
+    server: ServerFlags,
     #[command(flatten)]
     limits: LimitFlags,
 }
@@ -35,10 +35,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
         None => {
             privilege::require_ebpf()?;
-            let (directory, pids) = arguments.server.choice();
+            let (directory, pids) = arguments.server.directory_and_pids();
             let method = Method::Ebpf(arguments.limits.limits());
             let prepared = method.prepare(discovery::choose(directory, &pids)?.cluster)?;
-            let mut feed = Feed::new(Follower::start(
+            let mut feed = Feed::new(ClusterTracer::start(
                 method,
                 prepared,
                 Options::default(),

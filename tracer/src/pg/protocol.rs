@@ -48,14 +48,14 @@ pub enum Request<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Greeting<'a> {
+pub enum StartupPacket<'a> {
     /// `database` is `None` if it is not visible.
     Startup {
         database: Option<&'a [u8]>,
         replication: bool,
     },
     /// For encryption, or to cancel a query.
-    Special,
+    OtherRequest,
 }
 
 fn length(bytes: &[u8]) -> Option<u32> {
@@ -113,10 +113,10 @@ pub fn request(visible: &[u8]) -> Option<(Request<'_>, usize)> {
 }
 
 /// A connection's first message, which has no tag.
-pub fn greeting(visible: &[u8], size: usize) -> Option<Greeting<'_>> {
+pub fn startup_packet(visible: &[u8], size: usize) -> Option<StartupPacket<'_>> {
     let code = length(visible.get(4..)?).filter(|_| length(visible) == size.try_into().ok())?;
     if [SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST].contains(&code) {
-        return Some(Greeting::Special);
+        return Some(StartupPacket::OtherRequest);
     }
     let (mut rest, mut parameters) = (&visible[8..], Vec::new());
     while let (
@@ -134,7 +134,7 @@ pub fn greeting(visible: &[u8], size: usize) -> Option<Greeting<'_>> {
     let value = |name: &[u8]| parameters.iter().find(|it| it.0 == name).map(|it| it.1);
     // Without one, the database is the user's own.
     let database = value(b"database").or(value(b"user").filter(|_| visible.len() == size));
-    (code >> 16 == 3).then(|| Greeting::Startup {
+    (code >> 16 == 3).then(|| StartupPacket::Startup {
         database: database.and_then(Text::whole),
         replication: value(b"replication")
             .is_some_and(|it| !matches!(it.bytes, b"false" | b"off" | b"no" | b"0")),

@@ -1,8 +1,8 @@
 //! The loops of the commands that work on a live server.
 
+mod cluster_tracer;
 pub mod demo;
 pub mod doctor;
-mod follower;
 mod meter;
 pub mod serve;
 mod signals;
@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{Interval, MissedTickBehavior};
 
-pub use self::{follower::Follower, signals::Signals};
+pub use self::{cluster_tracer::ClusterTracer, signals::Signals};
 
 const POLL_EVERY: Duration = Duration::from_millis(50);
 

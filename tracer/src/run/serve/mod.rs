@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Follower, Signals};
+use super::{ClusterTracer, Signals};
 use crate::{
     aggregate::counters::Counters,
     output,
@@ -32,9 +32,10 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
         service.prepared.info().title(),
         service.listener.local_addr()?,
     );
-    let mut tracer = Follower::start(service.method, service.prepared, Options::default(), || {
-        Ok(())
-    })?;
+    let mut tracer =
+        ClusterTracer::start(service.method, service.prepared, Options::default(), || {
+            Ok(())
+        })?;
     let exposure = Exposure {
         is_up: true,
         shows_text: service.shows_text,

@@ -14,7 +14,7 @@ use crate::{
     host::clock,
     model::record::Record,
     output::{Report, tui::Origin},
-    run::Follower,
+    run::ClusterTracer,
     units,
 };
 
@@ -26,7 +26,7 @@ const LENGTHS: [Duration; 3] = [
 ];
 
 pub struct Feed {
-    tracer: Follower,
+    tracer: ClusterTracer,
     window: Window,
     length: usize,
     /// What the latest report was made of.
@@ -34,9 +34,9 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(mut tracer: Follower) -> Self {
+    pub fn new(mut tracer: ClusterTracer) -> Self {
         // The screen has its notes, and nothing else may write there.
-        tracer.say = |_| {};
+        tracer.announce = |_| {};
         Self {
             tracer,
             window: Window::default(),

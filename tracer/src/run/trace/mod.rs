@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use self::child::Child;
 pub use self::child::Workload;
-use super::{Follower, Signals, ticks};
+use super::{ClusterTracer, Signals, ticks};
 use crate::{
     aggregate::{fold::Fold, profile::Profile},
     capture::CaptureFile,
@@ -90,7 +90,7 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
     }
     let mut inquiry = plan.inquiry;
     let begin_inquiry = || inquiry.as_mut().map_or(Ok(()), Inquiry::begin);
-    let mut tracer = Follower::start(plan.method, plan.prepared, plan.options, begin_inquiry)?;
+    let mut tracer = ClusterTracer::start(plan.method, plan.prepared, plan.options, begin_inquiry)?;
     let started = Instant::now();
     let deadline = plan.duration.and_then(|it| started.checked_add(it));
     let mut status = StatusLine::announce(&info, plan.duration, plan.workload.is_some());

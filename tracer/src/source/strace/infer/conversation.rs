@@ -12,7 +12,7 @@ use crate::{
     },
     pg::{
         protocol,
-        protocol::{Greeting, Request, TlsRecord},
+        protocol::{Request, StartupPacket, TlsRecord},
     },
 };
 
@@ -165,9 +165,11 @@ impl Conversation {
             self.phase = Phase::Closing;
         } else if habits.replicates && matches!(data.visible, [b'd', 0, 0, 0, _, b'r' | b'h', ..]) {
             self.phase = Phase::Streaming;
-        } else if may_greet && let Some(greeting) = protocol::greeting(data.visible, data.size) {
+        } else if may_greet
+            && let Some(greeting) = protocol::startup_packet(data.visible, data.size)
+        {
             self.phase = Phase::Connecting;
-            if let Greeting::Startup {
+            if let StartupPacket::Startup {
                 database,
                 replication,
             } = greeting
@@ -199,7 +201,7 @@ impl Conversation {
                     | Request::Bind { .. }
                     | Request::Terminate
             )
-        ) || protocol::greeting(data.visible, data.size).is_some()
+        ) || protocol::startup_packet(data.visible, data.size).is_some()
             || protocol::tls_record(data.visible).is_some();
         if is_client {
             (self.socket, habits.has_client) = (Some(data.socket), true);

@@ -84,7 +84,10 @@ fn attribution_holds_beyond_the_look_ahead() {
             .collect::<String>(),
     );
     assert_eq!(owners(&profile, "pread64"), "table a: 4500");
-    assert_eq!((trips(&profile), profile.intervals.len()), (vec![(4500, 0)], 5));
+    assert_eq!(
+        (trips(&profile), profile.intervals.len()),
+        (vec![(4500, 0)], 5)
+    );
 }
 
 #[test]

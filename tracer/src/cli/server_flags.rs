@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::host::process::HostPid;
 
 #[derive(clap::Args)]
-pub struct AnyProcess {
+pub struct ServerFlags {
     /// The server's data directory [default: $PGDATA, else whatever is running]
     #[arg(short = 'D', long, value_name = "PGDATA")]
     pgdata: Option<PathBuf>,
@@ -14,8 +14,8 @@ pub struct AnyProcess {
     pid: Option<i32>,
 }
 
-impl AnyProcess {
-    pub fn choice(&self) -> (Option<&Path>, Vec<HostPid>) {
+impl ServerFlags {
+    pub fn directory_and_pids(&self) -> (Option<&Path>, Vec<HostPid>) {
         (
             self.pgdata.as_deref(),
             Vec::from_iter(self.pid.map(HostPid)),

@@ -57,18 +57,18 @@ impl Run {
     }
 }
 
-pub struct Follower {
+pub struct ClusterTracer {
     run: Run,
     method: Method,
     options: Options,
     notes: u32,
     /// Tells the user at once what the notes will say.
-    pub say: fn(&str),
+    pub announce: fn(&str),
     /// Why a restarted server is not traced yet, and when to try again.
     obstacle: Option<(anyhow::Error, Instant)>,
 }
 
-impl Follower {
+impl ClusterTracer {
     pub fn start(
         method: Method,
         prepared: Prepared,
@@ -84,7 +84,7 @@ impl Follower {
                 ..options
             },
             notes: 0,
-            say: output::progress,
+            announce: output::progress,
             obstacle: None,
         })
     }
@@ -180,7 +180,7 @@ impl Follower {
                 };
                 let was_said = self.obstacle.as_ref().is_some_and(|it| !it.0.is::<NotUp>());
                 if !(error.is::<NotUp>() || was_said) {
-                    (self.say)(&format!("{NOT_TRACED}: {error:#}"));
+                    (self.announce)(&format!("{NOT_TRACED}: {error:#}"));
                 }
                 self.obstacle = Some((error, Instant::now() + pause));
                 return Ok(Vec::new());
@@ -201,7 +201,7 @@ impl Follower {
     }
 
     fn note(&mut self, mut text: String, incomplete: bool) -> Record {
-        (self.say)(&text);
+        (self.announce)(&text);
         self.notes = self.notes.saturating_add(1);
         if self.notes > MOST_NOTES {
             text = match incomplete {
