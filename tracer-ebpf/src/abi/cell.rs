@@ -41,6 +41,17 @@ pub struct CellKey {
     pub kind: CellKind,
 }
 
+impl CellKey {
+    #[inline(always)]
+    pub fn new(subject: u64, kind: CellKind) -> Self {
+        Self {
+            subject,
+            kind,
+            ..Self::zeroed()
+        }
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Cell {
@@ -52,6 +63,14 @@ pub struct Cell {
     pub device_bytes: u64,
     /// The time outside syscalls that led up to these calls.
     pub gap_ns: u64,
+}
+
+impl Cell {
+    /// One occurrence, with no time and no bytes.
+    pub const ONE: Self = Self {
+        count: 1,
+        ..bytemuck::zeroed()
+    };
 }
 
 /// A place in a CPU's own table.

@@ -3,13 +3,19 @@
 //! Its writes are those on the WAL's disks that someone waits for, queued by the syncing process
 //! or by a kernel thread: a journal writes from one, and a throttled write is released by one.
 
-use aya_ebpf::{bindings::BPF_ANY, macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{
+    bindings::BPF_ANY,
+    btf_maps::LruHashMap,
+    macros::{btf_map, btf_tracepoint},
+    programs::BtfTracePointContext,
+};
 use pgstrace_ebpf::abi::config::WAL_DISKS;
 
 use crate::{
-    maps::{self, SYNC_OPERATIONS, increment, offset, setting, step},
+    asm::{increment, step},
     memory::{kernel, now, running_task},
-    sync::SyncWatch,
+    settings::{offset, setting},
+    wal_sync::{self, SyncWatch},
 };
 
 const OPERATION: u32 = 0xff;
@@ -17,6 +23,10 @@ const REQ_OP_WRITE: u32 = 1;
 const REQ_OP_FLUSH: u32 = 2;
 const PF_KTHREAD: u32 = 0x0020_0000;
 const MINOR_BITS: u32 = 20;
+
+/// The number of the sync that a bio or a request belongs to, by its address.
+#[btf_map]
+static SYNC_OPERATIONS: LruHashMap<u64, u64, 4096> = LruHashMap::new();
 
 #[btf_tracepoint(function = "block_bio_queue")]
 pub fn on_bio_queue(context: BtfTracePointContext) -> i32 {
@@ -38,8 +48,7 @@ pub fn on_request_complete(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn current_sync() -> Option<&'static mut SyncWatch> {
-    let sync = &mut maps::cluster()?.sync;
-    (sync.task_struct != 0).then_some(sync)
+    wal_sync::state().filter(|sync| sync.task_struct != 0)
 }
 
 #[inline(always)]

@@ -2,30 +2,41 @@
 //!
 //! A call owns its own time and the gap since the call before, so no moment is left out.
 
-use aya_ebpf::bindings::BPF_ANY;
+use aya_ebpf::{
+    bindings::BPF_ANY,
+    btf_maps::{LruHashMap, PerCpuArray},
+    macros::btf_map,
+};
 use pgstrace_ebpf::{
     abi::{
         config::{Server, State, SyscallTraits},
         counter::Counter,
         event::{EventKind, SLOWEST_TRIPS, SlowTrip},
         measure::MeasureId,
+        owner::OwnerKey,
         task::{Flag, Task, TaskNumber},
     },
     rules::part::{Clues, EventParts, Part},
 };
 
 use crate::{
+    asm::opaque,
     commit,
-    maps::{self, EVENTS, FLOORS, QUIETLY, SLOWEST, count, opaque},
-    tally, tasks,
+    events::{EVENTS, emit_in_place},
+    measures, settings, tasks,
 };
 
-/// For the statements that a CPU has run lately, a duration that is too short to be among the
-/// slowest. Most round trips need no other look-up.
-pub type Floors = [Floor; 1024];
+/// The durations of each statement's slowest round trips, slowest first.
+#[btf_map]
+static SLOWEST: LruHashMap<OwnerKey, [u64; SLOWEST_TRIPS], 24576> = LruHashMap::new();
+
+/// A cache of each statement's last entry in `SLOWEST`. Most round trips are shorter than that,
+/// and need no other look-up.
+#[btf_map]
+static FLOORS: PerCpuArray<[Floor; 1024], 1> = PerCpuArray::new();
 
 #[repr(C)]
-pub struct Floor {
+struct Floor {
     /// The key's high half. Its low bits chose the place.
     statement: u32,
     duration_ns: u32,
@@ -116,16 +127,16 @@ fn restart(task: &mut Task) {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn end_trip(task: u32) -> u64 {
-    let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), maps::server()) else {
+    let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), settings::server()) else {
         return 0;
     };
     if task.trip.started_ns == 0 {
         let seen_ns = task.returned_ns.saturating_sub(server.started_ns);
-        tally::time(task.call.charge, MeasureId::EARLY_TRIP, seen_ns);
+        measures::add_time(task.call.charge, MeasureId::EARLY_TRIP, seen_ns);
         return 0;
     }
     let duration_ns = task.returned_ns.saturating_sub(task.trip.started_ns);
-    tally::time(task.call.charge, MeasureId::ROUND_TRIP, duration_ns);
+    measures::add_time(task.call.charge, MeasureId::ROUND_TRIP, duration_ns);
     report_if_slow(task, duration_ns).is_some().into()
 }
 
@@ -152,18 +163,12 @@ fn report_if_slow(task: &Task, duration_ns: u64) -> Option<()> {
     ];
     // If this fails, or loses a race, user space only gets more trips to choose from.
     let _ = SLOWEST.insert(charge, &slowest, BPF_ANY.into());
-    let Some(mut entry) = EVENTS.reserve::<SlowTrip>(0) else {
-        count(Counter::EventDropped);
-        return None;
-    };
-    // SAFETY: the ring's memory is initialised, and every bit pattern is a `SlowTrip`.
-    let event = unsafe { entry.assume_init_mut() };
-    event.kind = EventKind::SLOW_TRIP;
-    event.charge = charge;
-    event.ended_ns = task.returned_ns;
-    event.duration_ns = duration_ns;
-    event.pid = task.pid.into();
-    event.parts_ns = task.trip.parts_ns;
-    entry.submit(QUIETLY);
-    Some(())
+    emit_in_place(&EVENTS, Counter::EventDropped, |event: &mut SlowTrip| {
+        event.kind = EventKind::SLOW_TRIP;
+        event.charge = charge;
+        event.ended_ns = task.returned_ns;
+        event.duration_ns = duration_ns;
+        event.pid = task.pid.into();
+        event.parts_ns = task.trip.parts_ns;
+    })
 }

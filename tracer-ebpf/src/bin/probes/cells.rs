@@ -1,15 +1,41 @@
 //! Adds to a cell: in the CPU's own table if that has a place for it, else in the shared one.
 
-use aya_ebpf::{bindings::BPF_NOEXIST, helpers::bpf_get_smp_processor_id};
+use aya_ebpf::{
+    bindings::{BPF_F_MMAPABLE, BPF_NOEXIST},
+    btf_maps::{Array, ArrayOfMaps, HashMap},
+    helpers::bpf_get_smp_processor_id,
+    macros::btf_map,
+};
 use pgstrace_ebpf::abi::{
     cell::{Cell, CellKey, CellKind, Place},
     config::Server,
     owner::OwnerKey,
 };
 
-use crate::maps::{CELLS, CELLS_USED, PLACES, increment, setting};
+use crate::{asm::increment, settings::setting};
 
 type Words = [u64; 4];
+
+type CellTable = HashMap<CellKey, Cell, 1>;
+
+/// Two tables for each CPU. User space maps them, and empties the one that is not being filled.
+#[btf_map]
+static PLACES: Array<Place, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
+
+/// Holds the shared table: `CELLS_A` or `CELLS_B`. When user space swaps them, the kernel waits
+/// for the probes that are using the old one.
+#[btf_map]
+static CELLS: ArrayOfMaps<CellTable, 1> = ArrayOfMaps::new();
+
+// Declared here because Linux 6.1 accepts an inner table only if it has BTF, as its template has.
+#[btf_map]
+static CELLS_A: CellTable = HashMap::new();
+#[btf_map]
+static CELLS_B: CellTable = HashMap::new();
+
+/// How many cells the shared table holds.
+#[btf_map]
+static CELLS_USED: Array<u64, 1> = Array::new();
 
 /// `None` if there was no room.
 #[inline(always)]

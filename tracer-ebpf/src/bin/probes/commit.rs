@@ -13,7 +13,7 @@ use pgstrace_ebpf::{
     rules::part::Part,
 };
 
-use crate::{maps, memory::user, tally, tasks};
+use crate::{measures, memory::user, settings, tasks};
 
 /// Whether a sleep under no wait event is `commit_delay`'s.
 #[inline(always)]
@@ -35,7 +35,7 @@ pub fn enter(task: &Task) {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn follow_commit(task: u32) -> u64 {
-    if let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), maps::server()) {
+    if let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), settings::server()) {
         count_if_ended(task, server);
         if task.call.detail.part.makes_durable() {
             extend_wait(task, server);
@@ -60,7 +60,7 @@ fn count_if_ended(task: &mut Task, server: &Server) {
     let started_ns = core::mem::take(&mut commit.started_ns);
     if started_ns != 0 && end == commit.record_end {
         let waited_ns = task.returned_ns.saturating_sub(started_ns);
-        tally::measure(
+        measures::add(
             commit.charge,
             MeasureId::COMMIT,
             commit.kind.0,
@@ -72,7 +72,7 @@ fn count_if_ended(task: &mut Task, server: &Server) {
             Some(0) => CommitKind::ASYNCHRONOUS,
             _ => CommitKind::WITHOUT_WAIT,
         };
-        tally::measure(task.call.charge, MeasureId::COMMIT, kind.0, 0, 0);
+        measures::add(task.call.charge, MeasureId::COMMIT, kind.0, 0, 0);
     }
 }
 

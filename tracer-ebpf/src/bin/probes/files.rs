@@ -1,7 +1,7 @@
 //! What a descriptor refers to, read from the kernel's own table. So it is right for descriptors
 //! that were opened before the trace, inherited or reused.
 
-use aya_ebpf::bindings::BPF_ANY;
+use aya_ebpf::{bindings::BPF_ANY, btf_maps::LruHashMap, macros::btf_map};
 use pgstrace_ebpf::{
     abi::{
         config::SyscallTraits,
@@ -15,8 +15,11 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
-    maps::{EVENTS, NAMED_FILES, QUIETLY, count, offset, opaque},
+    asm::opaque,
+    events::{EVENTS, emit_in_place},
+    failures::count,
     memory::{kernel, kernel_string, running_task},
+    settings::offset,
 };
 
 const FILE_TYPE: u16 = 0o170_000;
@@ -56,6 +59,10 @@ impl File {
         (self.0 as u16 >> CLASS_BITS) as u32
     }
 }
+
+/// Relation files whose path has been sent to user space.
+#[btf_map]
+static NAMED_FILES: LruHashMap<FileId, u8, 16384> = LruHashMap::new();
 
 #[inline(always)]
 pub fn look_up(task: &mut Task, fd: i32) -> File {
@@ -120,16 +127,11 @@ pub extern "C" fn announce_file(fd: u32, id: u64) -> u64 {
     if NAMED_FILES.get_ptr(id).is_some() {
         return 0;
     }
-    let Some(mut entry) = EVENTS.reserve::<event::File>(0) else {
-        count(Counter::EventDropped);
-        return 0;
-    };
-    // SAFETY: the ring's memory is initialised, and every bit pattern is a `File`.
-    let event = unsafe { entry.assume_init_mut() };
-    (event.kind, event.id) = (EventKind::FILE, id);
-    read_path(fd.cast_signed(), &mut event.path);
-    entry.submit(QUIETLY);
-    NAMED_FILES.insert(id, 1, BPF_ANY.into()).is_ok().into()
+    let sent = emit_in_place(&EVENTS, Counter::EventDropped, |event: &mut event::File| {
+        (event.kind, event.id) = (EventKind::FILE, id);
+        read_path(fd.cast_signed(), &mut event.path);
+    });
+    (sent.is_some() && NAMED_FILES.insert(id, 1, BPF_ANY.into()).is_ok()).into()
 }
 
 /// The `struct file` behind a descriptor, or 0.

@@ -1,6 +1,6 @@
 //! Charges an io worker's calls to the statement whose request it is serving.
 
-use aya_ebpf::bindings::BPF_ANY;
+use aya_ebpf::{bindings::BPF_ANY, btf_maps::LruHashMap, macros::btf_map};
 use pgstrace_ebpf::{
     abi::{
         config::{Server, SyscallTraits},
@@ -12,9 +12,10 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
+    failures::count,
     files,
-    maps::{self, STRAGGLERS, count},
     memory::{member, pointer, user},
+    settings, slots,
     snapshot::Snapshot,
 };
 
@@ -27,10 +28,14 @@ const MAIN_LOOP: SyscallTraits = (SyscallTraits::READS.with(SyscallTraits::POLLS
 
 /// A request that was still in flight when its statement ended, as after a cancel or a FETCH.
 #[repr(C)]
-pub struct Straggler {
+struct Straggler {
     generation: u64,
     charge: OwnerKey,
 }
+
+/// By the address of the I/O handle.
+#[btf_map]
+static STRAGGLERS: LruHashMap<u64, Straggler, 8192> = LruHashMap::new();
 
 #[inline(always)]
 pub fn charge(task: &mut Task, server: &Server) -> OwnerKey {
@@ -70,7 +75,7 @@ pub fn charge(task: &mut Task, server: &Server) -> OwnerKey {
         }
     }
 
-    let (charge, owner_selected) = match request.zip(request.and_then(|it| maps::slot(it.owner))) {
+    let (charge, owner_selected) = match request.zip(request.and_then(|it| slots::get(it.owner))) {
         Some((Request { handle, owner }, slot)) => {
             slot.served = Flag::YES;
             task.call.for_slot = owner;
@@ -181,7 +186,7 @@ pub fn note_stragglers(session: &mut Session, server: &Server, charge: OwnerKey)
         session.aio = pointer(aio.my_backend)?;
     }
     let any = member::<u32>(session.aio, aio.backend_in_flight)? != 0;
-    maps::slot(session.slot)?.has_stragglers = Flag::new(any);
+    slots::get(session.slot)?.has_stragglers = Flag::new(any);
     if any {
         tag_stragglers(session.slot, charge.0);
     }
@@ -191,7 +196,7 @@ pub fn note_stragglers(session: &mut Session, server: &Server, charge: OwnerKey)
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn tag_stragglers(slot: u32, charge: u64) -> u64 {
-    let Some(Server { aio, .. }) = maps::server() else {
+    let Some(Server { aio, .. }) = settings::server() else {
         return 0;
     };
     let first = u64::from(slot) * u64::from(aio.handles_per_backend);
@@ -208,7 +213,7 @@ pub extern "C" fn tag_stragglers(slot: u32, charge: u64) -> u64 {
 #[inline(never)]
 pub extern "C" fn tag_straggler(index: u64, charge: u64) -> u64 {
     let tag = || {
-        let server = maps::server()?;
+        let server = settings::server()?;
         let handle = server.aio.handles + index * u64::from(server.aio.handle_size);
         // An idle handle (state 0) keeps its generation for its next request, and an earlier
         // statement's request keeps its tag.

@@ -9,9 +9,12 @@ use pgstrace_ebpf::abi::{
 };
 
 use crate::{
-    maps::{self, count, emit, offset, setting},
+    events::emit,
+    failures::count,
     memory::{kernel, now, of_running_task},
-    role, tasks,
+    role,
+    settings::{self, offset, setting},
+    tasks,
 };
 
 /// Of a status as `wait` returns it.
@@ -38,7 +41,7 @@ pub fn on_exit(_: BtfTracePointContext) -> i32 {
 #[inline(always)]
 fn fork(parent_struct: u64, child_struct: u64) -> Option<()> {
     tasks::forget_verdict(kernel(child_struct + offset(|k| &k.task_tid))?);
-    let parent = maps::server().and(tasks::current())?;
+    let parent = settings::server().and(tasks::current())?;
     let group = |task: u64| kernel::<u32>(task + offset(|k| &k.task_tgid));
     let is_thread = group(parent_struct)? == group(child_struct)?;
     // Other children, as for COPY PROGRAM or archive_command, are not the server's processes.
@@ -79,7 +82,7 @@ fn follow(task: u64) -> Option<(u32, &'static mut Task)> {
 /// Stops following the running task. If it never had a role, its calls go to `early_calls`.
 #[inline(always)]
 fn forget(early_calls: OwnerKey) -> Option<()> {
-    let task = maps::server().and(tasks::current())?;
+    let task = settings::server().and(tasks::current())?;
     if task.kind == TaskKind::STARTING {
         role::settle_early_calls(task, early_calls);
     }

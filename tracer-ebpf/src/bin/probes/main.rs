@@ -1,5 +1,9 @@
 //! pgstrace's eBPF programs. `cargo xtask build-ebpf` builds them.
 //!
+//! Each feature is a module that holds its own maps. The core calls the features, and no feature
+//! calls the core. The loader sets the size of each map that grows with the server or a flag;
+//! here it is 1.
+//!
 //! Functions marked `#[unsafe(no_mangle)]` are global BPF functions. The verifier checks each of
 //! them once, not at every call, which is what lets their loops fit its limits. On Linux 5.10
 //! and 6.1 they can take and return only bare integers: no newtypes.
@@ -15,31 +19,42 @@
     reason = "passing by value would copy to a stack of 512 bytes"
 )]
 
-mod block;
-mod budget;
-mod cells;
-mod commit;
-mod files;
-mod io_worker;
+// The core.
 mod lifecycle;
-mod maps;
-mod measures;
-mod memory;
-mod pool;
-mod reads;
-mod ring;
+mod syscalls;
+
+// Features that find a call's owner.
+mod io_worker;
+mod protocol;
 mod role;
 mod session;
-mod snapshot;
 mod statement;
-mod sync;
-mod syscalls;
-mod tally;
-mod tasks;
 mod text;
 mod wait_event;
+
+// Features that count and measure.
+mod block;
+mod budget;
+mod calls;
+mod commit;
+mod files;
+mod io_uring;
+mod reads;
 mod wakeup;
-mod wire;
+mod wal_sync;
+mod worker_waits;
+
+// What the features build on.
+mod asm;
+mod cells;
+mod events;
+mod failures;
+mod measures;
+mod memory;
+mod settings;
+mod slots;
+mod snapshot;
+mod tasks;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

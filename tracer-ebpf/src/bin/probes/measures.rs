@@ -1,48 +1,53 @@
-//! Shows each timed call to the instruments that its part concerns.
+//! Adds to a statement's measures, such as the time of its commits.
 
 use pgstrace_ebpf::{
     abi::{
-        config::{Server, SyscallTraits},
-        task::{Lane, Task, TaskKind},
+        cell::{Cell, CellKey, CellKind},
+        config::Phase,
+        counter::Counter,
+        measure::MeasureId,
+        owner::OwnerKey,
     },
-    rules::{file_class::FileClass, part::Part},
+    rules::bucket,
 };
 
-use crate::{budget, commit, memory::now, pool, reads, sync, wakeup};
+use crate::{cells, failures::count, settings};
 
-/// Sets the call's `started_ns`, as late as it can, so that the probe's own time is not the call's.
+/// Adds a time and an amount to one of a statement's measures. A negative amount is an error.
 #[inline(always)]
-pub fn enter(task: &mut Task, server: &Server, previous: Part, follows_poll: bool) {
-    task.call.detail.part = budget::part(task, server, previous, follows_poll);
-    task.call.detail.lane = match task.kind {
-        TaskKind::SESSION => Lane::OWN,
-        TaskKind::PARALLEL_WORKER => Lane::PARALLEL,
-        TaskKind::IO_WORKER => Lane::SERVING,
-        _ => Lane::NONE,
-    };
-    task.call.started_ns = now();
-    budget::enter(task, server);
-    commit::enter(task);
-    wakeup::enter(task, server);
-    pool::enter(task, server);
-    sync::enter(task, server);
+pub fn add(charge: OwnerKey, id: MeasureId, detail: u64, duration_ns: u64, amount: i64) {
+    add_measure(charge.0, id.0.into(), detail, duration_ns, amount);
 }
 
+/// Adds a time that has no detail and no amount.
 #[inline(always)]
-pub fn leave(task: &mut Task, server: &Server, result: i64) {
-    if task.call.file_class == FileClass::RELATION {
-        reads::leave(task, result);
+pub fn add_time(charge: OwnerKey, id: MeasureId, duration_ns: u64) {
+    add(charge, id, 0, duration_ns, 0);
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn add_measure(charge: u64, id: u64, detail: u64, ns: u64, amount: i64) -> u64 {
+    let recording = settings::server().filter(|server| server.phase == Phase::RECORDING);
+    let Some(server) = recording.filter(|_| OwnerKey(charge) != OwnerKey::IGNORED) else {
+        return 0;
+    };
+    let id = MeasureId(id as u16);
+    let cell = Cell {
+        errors: (amount < 0).into(),
+        bytes: amount.max(0).cast_unsigned(),
+        total_ns: ns,
+        max_ns: ns,
+        ..Cell::ONE
+    };
+    let key = CellKey {
+        detail,
+        syscall: id.0,
+        bucket: bucket::index_of(if id.has_histogram() { ns } else { 0 }),
+        ..CellKey::new(charge, CellKind::MEASURE)
+    };
+    if cells::add(server, key, &cell).is_none() {
+        count(Counter::MeasureDropped);
     }
-    let detail = &task.call.detail;
-    if detail.lane == Lane::OWN && (detail.part.fetches() || detail.wakes_worker.get()) {
-        reads::report_settings(task, server);
-    }
-    pool::leave(task, server);
-    if task.call.is(SyscallTraits::POLLS) {
-        wakeup::leave(task);
-    }
-    sync::leave(task, server);
-    if task.call.detail.lane == Lane::OWN {
-        budget::leave(task, result);
-    }
+    0
 }

@@ -5,7 +5,7 @@ use core::{ffi::c_void, mem::MaybeUninit};
 use aya_ebpf::helpers::generated;
 use bytemuck::Pod;
 
-use crate::maps::offset;
+use crate::settings::offset;
 
 type Reader = unsafe fn(*mut c_void, u32, *const c_void) -> i64;
 

@@ -1,6 +1,10 @@
 //! What a read of a relation was like: advised or not, scattered or not, cached or not.
 
-use aya_ebpf::bindings::BPF_ANY;
+use aya_ebpf::{
+    bindings::BPF_ANY,
+    btf_maps::{Array, LruHashMap},
+    macros::btf_map,
+};
 use pgstrace_ebpf::{
     abi::{
         config::{READ_SETTINGS_BYTES, Server, SyscallTraits},
@@ -12,12 +16,27 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
-    maps::{self, ADVISED, offset},
+    measures,
     memory::{of_running_task, user, user_into},
-    tally,
+    settings::offset,
+    slots,
 };
 
 const POSIX_FADV_WILLNEED: u8 = 3;
+
+/// When each advised read was advised, by a hash of its file and offset. The read removes it.
+#[btf_map]
+static ADVISED: LruHashMap<u64, u64, 32768> = LruHashMap::new();
+
+/// Non-zero once any read has been advised. Until then, reads skip the look-up in `ADVISED`.
+#[btf_map]
+static HAS_ADVICE: Array<u64, 1> = Array::new();
+
+#[inline(always)]
+fn has_advice() -> Option<&'static mut u64> {
+    // SAFETY: a map value outlives the program run, and this one is a single aligned word.
+    HAS_ADVICE.get_ptr_mut(0).map(|word| unsafe { &mut *word })
+}
 
 /// The running task's count of bytes fetched from storage, or 0 if the call fetches none.
 #[inline(always)]
@@ -41,8 +60,8 @@ pub fn leave(task: &mut Task, result: i64) {
             let place = mix(call.file.0, call.arguments[1]);
             // The table evicts its oldest entry to make room, so this does not fail for lack of it.
             let _ = ADVISED.insert(place, call.started_ns, BPF_ANY.into());
-            if let Some(cluster) = maps::cluster().filter(|it| it.has_advice == 0) {
-                cluster.has_advice = 1;
+            if let Some(flag @ 0) = has_advice() {
+                *flag = 1;
             }
         }
     } else if call.is(SyscallTraits::POSITIONED) {
@@ -52,18 +71,18 @@ pub fn leave(task: &mut Task, result: i64) {
             match_advice(call);
             call.detail.adjacent = is_adjacent(call.for_slot, call.file, call.arguments[3], result);
         }
-        tally::measure(call.charge, id, call.file.0, duration_ns, result);
+        measures::add(call.charge, id, call.file.0, duration_ns, result);
     }
 }
 
 #[inline(always)]
 fn match_advice(read: &mut Call) -> Option<()> {
-    maps::cluster().filter(|it| it.has_advice != 0)?;
+    has_advice().filter(|flag| **flag != 0)?;
     let place = mix(read.file.0, read.arguments[3]);
     // SAFETY: entries are replaced whole and never changed in place.
     let lead_ns = (read.started_ns).saturating_sub(*unsafe { ADVISED.get(place) }?);
     read.detail.advised = Flag::YES;
-    tally::time(read.charge, MeasureId::ADVICE_LEAD, lead_ns);
+    measures::add_time(read.charge, MeasureId::ADVICE_LEAD, lead_ns);
     ADVISED.remove(place).ok()
 }
 
@@ -79,7 +98,7 @@ pub fn is_adjacent(slot: u32, file: FileId, position: u64, result: i64) -> Flag 
 #[inline(never)]
 pub extern "C" fn note_edges(slot: u32, start: u64, end: u64) -> u64 {
     const AS_END: u64 = 1;
-    let Some(slot) = maps::slot(slot) else {
+    let Some(slot) = slots::get(slot) else {
         return 0;
     };
     let mut swap = |edge: u64| core::mem::replace(&mut slot.edges[edge as usize / 2 % EDGES], edge);
@@ -114,6 +133,6 @@ pub fn report_settings(task: &mut Task, server: &Server) {
     let charge = task.call.charge;
     let report = mix(mix(settings, charge.0), session.activity_start);
     if core::mem::replace(&mut session.reported_settings, report) != report {
-        tally::measure(charge, MeasureId::READ_SETTINGS, settings, 0, 0);
+        measures::add(charge, MeasureId::READ_SETTINGS, settings, 0, 0);
     }
 }

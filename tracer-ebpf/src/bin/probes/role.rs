@@ -2,7 +2,7 @@
 
 use pgstrace_ebpf::{
     abi::{
-        config::{Phase, SNAPSHOT_BYTES, Server},
+        config::{Phase, Server},
         counter::Counter,
         event::{EventKind, Introduced, Resolved, TITLE_SIZE},
         owner::OwnerKey,
@@ -13,9 +13,11 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
-    maps::{self, EVENTS, QUIETLY, count, emit, opaque, setting},
+    asm::opaque,
+    events::{EVENTS, emit, emit_in_place},
     memory::{pointer, user, user_string},
-    text,
+    settings::setting,
+    slots, snapshot, text,
 };
 
 /// Gives a starting task its role and kind, once the process has set them.
@@ -35,7 +37,7 @@ pub fn settle(task: &mut Task, server: &Server) -> Option<()> {
             if server.phase != Phase::RECORDING {
                 return None;
             }
-            let leader = maps::slot(user(server.globals.leader_slot)?)?;
+            let leader = slots::get(user(server.globals.leader_slot)?)?;
             // A leader waits for its workers to exit, so its statement outlasts them.
             early_calls = leader.charge;
             kind = TaskKind::PARALLEL_WORKER;
@@ -74,11 +76,10 @@ pub fn settle_by_title(task: &mut Task) -> Option<()> {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hash_title(address: u64) -> u64 {
-    let Some(scratch) = maps::scratch() else {
+    let Some(buffer) = snapshot::buffer() else {
         return 0;
     };
-    let title = &mut bytemuck::must_cast_mut::<_, [u8; SNAPSHOT_BYTES]>(&mut scratch.snapshot)
-        [..TITLE_SIZE];
+    let title = &mut buffer[..TITLE_SIZE];
     user_string(address, title);
     let mut hash = 0;
     for &byte in title.iter().take_while(|&&it| it != 0) {
@@ -95,7 +96,7 @@ pub extern "C" fn hash_title(address: u64) -> u64 {
 fn publish_for_io_workers(task: &mut Task, server: &Server, statement: OwnerKey) -> Option<()> {
     task.session.statement = statement;
     task.session.slot = user(server.globals.slot)?;
-    let slot = maps::slot(task.session.slot)?;
+    let slot = slots::get(task.session.slot)?;
     slot.charge = statement;
     slot.selected = task.selected;
     slot.fixed = Flag::YES;
@@ -117,21 +118,16 @@ pub fn follow_change(task: &mut Task, server: &Server) {
 /// Tells user space a task's role. `name` is the address of a name for it, or 0.
 #[inline(always)]
 pub fn introduce(task: &Task, name: u64) {
-    let Some(mut entry) = EVENTS.reserve::<Introduced>(0) else {
-        count(Counter::EventDropped);
-        return;
-    };
-    // SAFETY: the ring's memory is initialised, and every bit pattern is an `Introduced`.
-    let event = unsafe { entry.assume_init_mut() };
-    event.kind = EventKind::INTRODUCED;
-    event.task = task.id;
-    event.pid = task.pid;
-    event.role = task.role;
-    event.name[0] = 0;
-    if name != 0 {
-        user_string(name, &mut event.name);
-    }
-    entry.submit(QUIETLY);
+    emit_in_place(&EVENTS, Counter::EventDropped, |event: &mut Introduced| {
+        event.kind = EventKind::INTRODUCED;
+        event.task = task.id;
+        event.pid = task.pid;
+        event.role = task.role;
+        event.name[0] = 0;
+        if name != 0 {
+            user_string(name, &mut event.name);
+        }
+    });
 }
 
 /// Says where the calls belong that a task made before it had a role.

@@ -11,12 +11,14 @@ use pgstrace_ebpf::abi::{
 };
 
 use crate::{
+    calls,
+    events::emit,
+    failures::count,
     io_worker,
-    maps::{self, count, emit},
     memory::{member, pointer, user},
-    role,
+    protocol, role, slots,
     snapshot::Snapshot,
-    statement, tally, wait_event, wire,
+    statement, wait_event,
 };
 
 /// The first two members of `PgBackendStatus`.
@@ -234,16 +236,16 @@ fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64)
     }
     session.replied = session.activity_start;
     io_worker::note_stragglers(session, server, statement);
-    if let Some(slot) = maps::slot(session.slot) {
+    if let Some(slot) = slots::get(session.slot) {
         slot.served = Flag::NO;
     }
     if server.phase == Phase::RECORDING && task.selected.get() {
-        let kind = match wire::reply_only_prepares(reply) {
+        let kind = match protocol::reply_only_prepares(reply) {
             0 => CellKind::ROUND_TRIPS,
             _ => CellKind::PREPARES,
         };
         session.replying = Flag::new(kind == CellKind::ROUND_TRIPS);
-        tally::reply(server, statement, kind);
+        calls::count_reply(server, statement, kind);
     }
 }
 
@@ -251,7 +253,7 @@ fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64)
 #[inline(always)]
 fn publish(task: &mut Task, server: &Server, charge: OwnerKey) -> Option<()> {
     let session = &mut task.session;
-    let slot = maps::slot(session.slot)?;
+    let slot = slots::get(session.slot)?;
     let stamp = stamp(session.activity_start, session.query_id);
     if !charge.is_idle() && stamp != slot.stamp {
         // In a pipeline no reply separates two statements, so a request that is in flight by now

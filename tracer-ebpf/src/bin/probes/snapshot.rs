@@ -1,21 +1,31 @@
 //! Copies a whole struct of the server's in one read, which costs less than two small ones.
 
-use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use aya_ebpf::{btf_maps::PerCpuArray, helpers::generated::bpf_probe_read_user, macros::btf_map};
 use bytemuck::Pod;
 use pgstrace_ebpf::abi::config::SNAPSHOT_BYTES;
 
-use crate::maps::{opaque, scratch};
+use crate::asm::opaque;
 
-pub type Bytes = [u64; SNAPSHOT_BYTES / 8];
+#[btf_map]
+static SNAPSHOT: PerCpuArray<[u64; SNAPSHOT_BYTES / 8], 1> = PerCpuArray::new();
 
-/// Good until the next one is taken.
+/// This CPU's buffer, for a caller that holds no `Snapshot`.
+#[inline(always)]
+pub fn buffer() -> Option<&'static mut [u8; SNAPSHOT_BYTES]> {
+    // SAFETY: only the entry program uses it, and the kernel never nests a program on one CPU.
+    SNAPSHOT
+        .get_ptr_mut(0)
+        .map(|words| unsafe { &mut *words.cast() })
+}
+
+/// Valid until the next snapshot is taken on this CPU.
 #[derive(Clone, Copy)]
 pub struct Snapshot(*const u8);
 
 impl Snapshot {
     #[inline(always)]
     pub fn take(address: u64, len: u32) -> Option<Self> {
-        let bytes = &raw mut scratch()?.snapshot;
+        let bytes = SNAPSHOT.get_ptr_mut(0)?;
         let len = (opaque(len.into()) % SNAPSHOT_BYTES as u64) as u32;
         // SAFETY: the helper checks the address, and writes fewer bytes than there is room for.
         let status = unsafe { bpf_probe_read_user(bytes.cast(), len, address as _) };

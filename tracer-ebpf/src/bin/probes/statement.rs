@@ -1,6 +1,10 @@
 //! Gives the running statement its key, and sends the text of each new key to user space.
 
-use aya_ebpf::bindings::BPF_ANY;
+use aya_ebpf::{
+    bindings::BPF_ANY,
+    btf_maps::{LruHashMap, PerCpuArray},
+    macros::btf_map,
+};
 use pgstrace_ebpf::{
     abi::{
         config::{Server, State},
@@ -14,12 +18,21 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
-    maps::{self, ANNOUNCED, EVENTS, QUIETLY, Scratch, count, emit},
+    events::{EVENTS, NO_WAKEUP, emit},
+    failures::count,
     memory::{member, pointer, user, user_string},
-    tasks,
+    protocol, settings, tasks,
     text::{self, Text},
-    wire,
 };
+
+/// Statement keys that user space has been told about. An evicted key is just announced again.
+#[btf_map]
+static ANNOUNCED: LruHashMap<OwnerKey, Announcement, 32768> = LruHashMap::new();
+
+/// A cache of the `FINAL` keys in `ANNOUNCED`. Each entry is mixed with the current second, so it
+/// expires. The next look-up then tells the LRU table that the key is still in use.
+#[btf_map]
+static ANNOUNCED_CACHE: PerCpuArray<[u64; 1024], 1> = PerCpuArray::new();
 
 /// The key of the statement that the task's status entry shows.
 #[inline(always)]
@@ -34,7 +47,7 @@ pub fn current(task: &mut Task) -> OwnerKey {
 #[inline(never)]
 pub extern "C" fn identify_statement(task: u32) -> u64 {
     let key =
-        maps::server().and_then(|server| identify(tasks::numbered(TaskNumber(task))?, server));
+        settings::server().and_then(|server| identify(tasks::numbered(TaskNumber(task))?, server));
     key.unwrap_or_else(|| {
         count(Counter::TextUnreadable);
         OwnerKey::UNATTRIBUTED
@@ -124,7 +137,7 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<OwnerKey> 
     if text.len == 0 && task.session.client_fd < 0 {
         return Some(OwnerKey::BACKGROUND);
     }
-    let mut name = wire::Name::NONE;
+    let mut name = protocol::Name::NONE;
     if is_too_long_for_status(&text, server) {
         let is_prefix = message_text(task, server).is_none();
         let prefix = if is_prefix {
@@ -132,7 +145,7 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<OwnerKey> 
         } else {
             status_text(task, server)?
         };
-        let message = wire::Message::last(task);
+        let message = protocol::Message::last(task);
         name = message.name_from_now_on(&prefix);
         if is_prefix {
             if let Some(key) = message.key_of_prepared(&prefix) {
@@ -141,7 +154,7 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<OwnerKey> 
             }
             match text::hash_sql(message.text_starting_as(&prefix)) {
                 Some(whole) => text = whole,
-                None => name = wire::Name::NONE,
+                None => name = protocol::Name::NONE,
             }
         }
     }
@@ -197,7 +210,7 @@ fn is_sql(task: &Task, server: &Server) -> bool {
 /// What user space has been told of a key.
 #[repr(transparent)]
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Announcement(u8);
+struct Announcement(u8);
 
 impl Announcement {
     const NONE: Self = Self(0);
@@ -206,16 +219,14 @@ impl Announcement {
     const FINAL: Self = Self(2);
 }
 
-/// The final keys that a CPU has looked up in about the last second, each mixed with that second.
-/// They expire so that the table behind them still sees which keys are in use.
-pub type Announced = [u64; 1024];
-
 #[inline(always)]
 fn announcement(key: OwnerKey, task: &Task) -> Announcement {
-    let Some(Scratch { announced, .. }) = maps::scratch() else {
+    let Some(cache) = ANNOUNCED_CACHE.get_ptr_mut(0) else {
         return Announcement::NONE;
     };
-    let recent = &mut announced[key.0 as usize % announced.len()];
+    // SAFETY: only the entry program uses it, and the kernel never nests a program on one CPU.
+    let cache = unsafe { &mut *cache };
+    let recent = &mut cache[key.0 as usize % cache.len()];
     let mark = key.0 ^ (task.returned_ns >> 30 << 10);
     if *recent == mark {
         return Announcement::FINAL;
@@ -268,7 +279,7 @@ fn send<const SIZE: usize>(
     // SAFETY: the ring's memory is initialised, and every bit pattern is a `WithText`.
     let event = unsafe { entry.assume_init_mut() };
     if user_string(text.address, &mut event.text[..SIZE.min(TEXT_LIMIT + 1)]).is_none() {
-        entry.discard(QUIETLY);
+        entry.discard(NO_WAKEUP);
         return None;
     }
     let statement = &mut event.statement;
@@ -285,6 +296,6 @@ fn send<const SIZE: usize>(
     if let Some(name) = port.and_then(|port| member(port, server.layout.port_database)) {
         user_string(name, &mut statement.database);
     }
-    entry.submit(QUIETLY);
+    entry.submit(NO_WAKEUP);
     Some(())
 }

@@ -1,20 +1,25 @@
-//! Pairs each syscall's entry with its exit.
+//! The core: pairs each syscall's entry with its exit, and calls the features at both.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use bytemuck::Zeroable;
-use pgstrace_ebpf::abi::{
-    config::{Phase, Server, SyscallTraits},
-    event::{EventKind, Moment},
-    owner::OwnerKey,
-    task::{CallDetail, Flag, NO_SLOT, RoleKey, Task, TaskKind},
+use pgstrace_ebpf::{
+    abi::{
+        config::{Phase, Server, SyscallTraits},
+        event::{EventKind, Moment},
+        owner::OwnerKey,
+        task::{CallDetail, Flag, Lane, NO_SLOT, RoleKey, Task, TaskKind},
+    },
+    rules::{file_class::FileClass, part::Part},
 };
 
 use crate::{
+    budget, calls, commit,
+    events::emit,
     files, io_worker,
-    maps::{self, emit, offset, setting, traits_of},
-    measures,
     memory::{now, typed_member, user},
-    reads, role, session, tally, tasks, wait_event,
+    reads, role, session,
+    settings::{self, offset, setting, traits_of},
+    slots, tasks, wait_event, wakeup, wal_sync, worker_waits,
 };
 
 /// The saved registers of the call being entered.
@@ -48,7 +53,7 @@ pub fn on_nothing(_: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
-    let (task, server) = (tasks::current()?, maps::server()?);
+    let (task, server) = (tasks::current()?, settings::server()?);
     let traits = traits_of(syscall);
     let previous = (task.call.detail.part, task.call.is(SyscallTraits::POLLS));
     task.undisturbed = Flag::NO;
@@ -90,7 +95,7 @@ fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
     }
     task.call.device_bytes_before = reads::device_bytes(&task.call);
     if setting(|s| &s.measures) != 0 {
-        measures::enter(task, server, previous.0, previous.1);
+        start_measures(task, server, previous.0, previous.1);
     } else {
         task.call.started_ns = now();
     }
@@ -149,7 +154,7 @@ fn charge_by_title(task: &mut Task) -> OwnerKey {
 /// What a thread's process is working on.
 #[inline(always)]
 fn charge_of_process(server: &Server) -> OwnerKey {
-    match user(server.globals.slot).and_then(maps::slot) {
+    match user(server.globals.slot).and_then(slots::get) {
         Some(slot) if slot.open.get() || slot.fixed.get() => slot.charge,
         _ => OwnerKey::BACKGROUND,
     }
@@ -157,7 +162,7 @@ fn charge_of_process(server: &Server) -> OwnerKey {
 
 #[inline(always)]
 fn leave(result: i64) -> Option<()> {
-    let (task, server) = (tasks::current()?, maps::server()?);
+    let (task, server) = (tasks::current()?, settings::server()?);
     if task.call.fills_inbox.get() {
         session::note_receipt(task, result);
     }
@@ -176,15 +181,53 @@ fn leave(result: i64) -> Option<()> {
     }
     task.returned_ns = now();
     if setting(|s| &s.measures) != 0 {
-        measures::leave(task, server, result);
+        finish_measures(task, server, result);
     }
     if server.phase == Phase::RECORDING && task.call.charge != OwnerKey::IGNORED {
         if task.call.is(SyscallTraits::RETURNS_FD) {
             task.call.fd = result as i32;
             files::describe(task);
         }
-        tally::call(task, server, result);
+        calls::record(task, server, result);
     }
     task.call.started_ns = 0;
     Some(())
+}
+
+/// Shows the call to each feature that measures something. It sets `started_ns` as late as it can,
+/// so that the probe's own time is not counted as the call's.
+#[inline(always)]
+fn start_measures(task: &mut Task, server: &Server, previous: Part, follows_poll: bool) {
+    task.call.detail.part = budget::part(task, server, previous, follows_poll);
+    task.call.detail.lane = match task.kind {
+        TaskKind::SESSION => Lane::OWN,
+        TaskKind::PARALLEL_WORKER => Lane::PARALLEL,
+        TaskKind::IO_WORKER => Lane::SERVING,
+        _ => Lane::NONE,
+    };
+    task.call.started_ns = now();
+    budget::enter(task, server);
+    commit::enter(task);
+    wakeup::enter(task, server);
+    worker_waits::enter(task, server);
+    wal_sync::enter(task, server);
+}
+
+#[inline(always)]
+fn finish_measures(task: &mut Task, server: &Server, result: i64) {
+    if task.call.file_class == FileClass::RELATION {
+        reads::leave(task, result);
+    }
+    let detail = &task.call.detail;
+    if detail.lane == Lane::OWN && (detail.part.fetches() || detail.wakes_worker.get()) {
+        reads::report_settings(task, server);
+    }
+    worker_waits::leave(task, server);
+    if task.call.is(SyscallTraits::POLLS) {
+        wakeup::leave(task);
+    }
+    wal_sync::leave(task, server);
+    if task.call.detail.lane == Lane::OWN {
+        budget::leave(task, result);
+    }
 }

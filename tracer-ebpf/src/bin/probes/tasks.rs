@@ -2,7 +2,9 @@
 
 use aya_ebpf::{
     bindings::{BPF_ANY, bpf_pidns_info},
+    btf_maps::{Array, HashMap, Stack},
     helpers::{bpf_get_current_pid_tgid, bpf_get_ns_current_pid_tgid},
+    macros::btf_map,
 };
 use pgstrace_ebpf::abi::{
     config::{Phase, Server},
@@ -10,11 +12,11 @@ use pgstrace_ebpf::abi::{
 };
 
 use crate::{
-    maps::{self, BLANK_TASK, FREE_NUMBERS, NUMBERS, TASKS, VERDICTS, offset},
     memory::{typed_member, typed_task},
+    settings::{self, offset},
 };
 
-pub const VERDICT_SLOTS: usize = 1 << 15;
+const VERDICT_SLOTS: usize = 1 << 15;
 
 /// Beyond the table, whatever its size.
 const FOREIGN: TaskNumber = TaskNumber(u32::MAX);
@@ -22,7 +24,25 @@ const FOREIGN: TaskNumber = TaskNumber(u32::MAX);
 /// The kernel's id of a thread, above its `TaskNumber`. One word, so it is never seen torn.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
-pub struct Verdict(u64);
+struct Verdict(u64);
+
+#[btf_map]
+static TASKS: Array<Task, 1> = Array::new();
+
+/// Too large for the stack, so new tasks are copied from here.
+#[unsafe(no_mangle)]
+static BLANK_TASK: Task = bytemuck::zeroed();
+
+/// Each task's index in `TASKS`, by its thread id in the server's PID namespace.
+#[btf_map]
+static NUMBERS: HashMap<u32, TaskNumber, 1> = HashMap::new();
+
+#[btf_map]
+static FREE_NUMBERS: Stack<TaskNumber, 1> = Stack::new();
+
+/// A cache of `NUMBERS` for all threads that ran lately, by the low bits of the kernel's thread id.
+#[btf_map]
+static VERDICTS: Array<Verdict, VERDICT_SLOTS> = Array::new();
 
 /// The running thread's entry, if it is one of the server's.
 #[inline(always)]
@@ -48,7 +68,7 @@ fn kernel_tid() -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn judge_task(kernel_tid: u32) -> u32 {
-    let Some(server) = maps::server() else {
+    let Some(server) = settings::server() else {
         return FOREIGN.0;
     };
     // SAFETY: a reference is valid for a read. Volatile, so that it precedes the look-up: until

@@ -1,9 +1,10 @@
 //! Hashes strings in the traced process, a chunk at a time.
 
+use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
 use pgstrace_ebpf::{abi::event::TEXT_LIMIT, mix, rules::shape::Shape};
 
 use crate::{
-    maps::{opaque, scratch},
+    asm::opaque,
     memory::{user, user_string},
 };
 
@@ -14,7 +15,7 @@ const UNREADABLE: u64 = u64::MAX;
 
 /// State that global functions cannot pass to each other.
 #[repr(C)]
-pub struct Hasher {
+struct Hasher {
     shape: Shape,
     chunk: [u8; CHUNK + 8],
     /// Prepared statements repeat byte for byte, and those bytes can be hashed eight at a time.
@@ -40,6 +41,15 @@ pub struct Text {
     pub has_several_statements: bool,
 }
 
+#[btf_map]
+static HASHER: PerCpuArray<Hasher, 1> = PerCpuArray::new();
+
+#[inline(always)]
+fn hasher() -> Option<&'static mut Hasher> {
+    // SAFETY: only the entry program uses it, and the kernel never nests a program on one CPU.
+    HASHER.get_ptr_mut(0).map(|hasher| unsafe { &mut *hasher })
+}
+
 #[inline(always)]
 pub fn hash_sql(address: u64) -> Option<Text> {
     hash(address, Shape::SQL)
@@ -52,7 +62,7 @@ pub fn hash_name(address: u64) -> Option<Text> {
 
 #[inline(always)]
 pub fn hash(address: u64, start: Shape) -> Option<Text> {
-    let hasher = &mut scratch()?.hasher;
+    let hasher = hasher()?;
     hasher.shape = start;
     let mut len = hash_chunk(address);
     if len == CHUNK as u64 {
@@ -86,11 +96,11 @@ pub extern "C" fn hash_later_chunks(address: u64) -> u64 {
     TEXT_LIMIT as u64
 }
 
-/// Feeds up to `CHUNK` bytes to the scratch shape, and returns how many.
+/// Feeds up to `CHUNK` bytes to the hasher's shape, and returns how many.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hash_chunk(address: u64) -> u64 {
-    let Some(hasher) = scratch().map(|it| &mut it.hasher) else {
+    let Some(hasher) = hasher() else {
         return UNREADABLE;
     };
     let Some(len) = user_string(address, &mut hasher.chunk[..=CHUNK]) else {
@@ -112,11 +122,11 @@ pub extern "C" fn hash_chunk(address: u64) -> u64 {
     len
 }
 
-/// A hash of the scratch shape and of every byte of the chunk.
+/// A hash of the hasher's shape and of every byte of the chunk.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hash_exactly(len: u64) -> u64 {
-    let Some(hasher) = scratch().map(|it| &mut it.hasher) else {
+    let Some(hasher) = hasher() else {
         return 0;
     };
     let [before, mode, symbols]: [u64; 3] = bytemuck::must_cast(hasher.shape);

@@ -8,7 +8,7 @@ use pgstrace_ebpf::abi::{
 };
 
 use crate::{
-    maps::count,
+    failures::count,
     memory::{pointer, user},
 };
 

@@ -9,7 +9,7 @@ use pgstrace_ebpf::{
     rules::part::Part,
 };
 
-use crate::{tally, tasks};
+use crate::{measures, tasks};
 
 /// What sets a latch.
 const SIGURG: u32 = 23;
@@ -52,8 +52,8 @@ pub fn leave(task: &Task) {
         return;
     }
     if task.call.detail.lane == Lane::SERVING {
-        tally::time(task.waker.charge, MeasureId::WORKER_WAKES, latency_ns);
+        measures::add_time(task.waker.charge, MeasureId::WORKER_WAKES, latency_ns);
     } else if task.call.detail.part == Part::IO_WAIT {
-        tally::time(task.call.charge, MeasureId::WAITER_WAKES, latency_ns);
+        measures::add_time(task.call.charge, MeasureId::WAITER_WAKES, latency_ns);
     }
 }

@@ -1,5 +1,6 @@
 //! Explains each wait for an io worker, by what the workers were doing meanwhile.
 
+use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use pgstrace_ebpf::{
     abi::{
         config::{Server, SyscallTraits},
@@ -10,20 +11,24 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
-    maps::{self, add_atomically, step},
-    tally, tasks, wakeup,
+    asm::{add_atomically, step},
+    measures, slots, tasks, wakeup,
 };
+
+/// How long all io workers together have been busy.
+#[btf_map]
+static WORKERS_BUSY_NS: Array<u64, 1> = Array::new();
 
 #[inline(always)]
 pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
     if task.call.detail.lane == Lane::SERVING && task.call.reads_relation() {
-        begin_read(task, maps::slot(task.call.for_slot)?);
+        begin_read(task, slots::get(task.call.for_slot)?);
     } else if waits_for_worker(&task.call, server) {
-        let (slot, now_ns) = (maps::slot(task.call.for_slot)?, task.call.started_ns);
+        let (slot, now_ns) = (slots::get(task.call.for_slot)?, task.call.started_ns);
         (slot.queued_ns, slot.waiting_ns) = (0, now_ns);
         task.pool.reading_ns = slot.reading.read(now_ns);
         if task.pool.looked_ns == 0 {
-            (task.pool.looked_ns, task.pool.busy_ns) = (now_ns, maps::cluster()?.pool_busy_ns);
+            (task.pool.looked_ns, task.pool.busy_ns) = (now_ns, *WORKERS_BUSY_NS.get(0)?);
         }
     }
     Some(())
@@ -38,9 +43,9 @@ pub fn leave(task: &mut Task, server: &Server) -> Option<()> {
         } else {
             busy_ns += task.call_ns();
         }
-        add_atomically(&mut maps::cluster()?.pool_busy_ns, busy_ns);
+        add_atomically(WORKERS_BUSY_NS.get_ptr_mut(0)?, busy_ns);
         if task.call.detail.in_flight != 0 {
-            let slot = maps::slot(task.call.for_slot)?;
+            let slot = slots::get(task.call.for_slot)?;
             step(&mut slot.reading, task.returned_ns, -1);
         }
     } else if waits_for_worker(&task.call, server) {
@@ -79,8 +84,8 @@ fn begin_read(worker: &mut Task, owner: &mut Slot) {
 pub extern "C" fn explain_wait(task: u32) -> u64 {
     let explain = || {
         let task = tasks::numbered(TaskNumber(task))?;
-        split_wait(task, maps::slot(task.call.for_slot)?);
-        sample_pool(task, maps::cluster()?.pool_busy_ns);
+        split_wait(task, slots::get(task.call.for_slot)?);
+        sample_pool(task, *WORKERS_BUSY_NS.get(0)?);
         Some(())
     };
     explain().is_some().into()
@@ -94,7 +99,7 @@ fn split_wait(task: &Task, slot: &mut Slot) {
         let taken_ns = most_ns.min(rest_ns);
         rest_ns -= taken_ns;
         if taken_ns != 0 {
-            tally::time(task.call.charge, id, taken_ns);
+            measures::add_time(task.call.charge, id, taken_ns);
         }
     };
     let reading_ns = slot.reading.read(task.returned_ns);
@@ -115,6 +120,6 @@ fn split_wait(task: &Task, slot: &mut Slot) {
 fn sample_pool(task: &mut Task, busy_ns: u64) {
     let watched_ns = task.returned_ns.saturating_sub(task.pool.looked_ns);
     let more_ns = busy_ns.saturating_sub(task.pool.busy_ns).cast_signed();
-    tally::measure(task.call.charge, MeasureId::POOL, 0, watched_ns, more_ns);
+    measures::add(task.call.charge, MeasureId::POOL, 0, watched_ns, more_ns);
     (task.pool.looked_ns, task.pool.busy_ns) = (task.returned_ns, busy_ns);
 }

@@ -1,6 +1,11 @@
 //! Follows io_uring's reads, which are no syscalls, from submission to completion.
 
-use aya_ebpf::{bindings::BPF_ANY, macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{
+    bindings::BPF_ANY,
+    btf_maps::{HashMap, PerCpuArray},
+    macros::{btf_map, btf_tracepoint},
+    programs::BtfTracePointContext,
+};
 use bytemuck::Zeroable;
 use pgstrace_ebpf::{
     abi::{counter::Counter, measure::MeasureId, owner::OwnerKey, task::CallDetail},
@@ -8,10 +13,13 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
-    files,
-    maps::{self, RING_REQUESTS, RING_THREAD, count, offset, step},
+    asm::step,
+    failures::count,
+    files, measures,
     memory::{kernel, now, typed_member},
-    pool, reads, tally, tasks,
+    reads,
+    settings::{self, offset},
+    slots, tasks, worker_waits,
 };
 
 const IORING_OP_READV: u8 = 1;
@@ -21,7 +29,7 @@ const PF_IO_WORKER: u32 = 0x10;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct RingRequest {
+struct RingRequest {
     submitted_ns: u64,
     charge: OwnerKey,
     file: FileId,
@@ -32,11 +40,18 @@ pub struct RingRequest {
 
 /// The io_uring thread that a CPU is running.
 #[repr(C)]
-pub struct RingThread {
+struct RingThread {
     task_struct: u64,
     /// What it had fetched from storage when it got the CPU.
     fetched_bytes: u64,
 }
+
+/// By the address of the kernel's request.
+#[btf_map]
+static RING_REQUESTS: HashMap<u64, RingRequest, 1> = HashMap::new();
+
+#[btf_map]
+static RING_THREAD: PerCpuArray<RingThread, 1> = PerCpuArray::new();
 
 #[btf_tracepoint(function = "io_uring_submit_req")]
 pub fn on_ring_submit(context: BtfTracePointContext) -> i32 {
@@ -58,7 +73,7 @@ pub fn on_switch(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn submit(request: u64) -> Option<()> {
-    let task = maps::server().and(tasks::current())?;
+    let task = settings::server().and(tasks::current())?;
     task.ring_charge = task.call.charge;
     let opcode: u8 = kernel(request + offset(|k| &k.ring.request_opcode))?;
     let reads = matches!(
@@ -77,15 +92,15 @@ fn submit(request: u64) -> Option<()> {
         slot: task.call.for_slot,
         in_flight: 0,
     };
-    if let Some(slot) = maps::slot(entry.slot) {
-        entry.in_flight = pool::add_read(slot, entry.submitted_ns).into();
+    if let Some(slot) = slots::get(entry.slot) {
+        entry.in_flight = worker_waits::add_read(slot, entry.submitted_ns).into();
     }
     if RING_REQUESTS
         .insert(request, &entry, BPF_ANY.into())
         .is_err()
     {
         count(Counter::RingRequestDropped);
-        step(&mut maps::slot(entry.slot)?.reading, entry.submitted_ns, -1);
+        step(&mut slots::get(entry.slot)?.reading, entry.submitted_ns, -1);
     }
     Some(())
 }
@@ -96,7 +111,7 @@ fn complete(request: u64) -> Option<()> {
     let entry = *unsafe { RING_REQUESTS.get(request) }?;
     RING_REQUESTS.remove(request).ok()?;
     let now_ns = now();
-    if let Some(slot) = maps::slot(entry.slot) {
+    if let Some(slot) = slots::get(entry.slot) {
         step(&mut slot.reading, now_ns, -1);
     }
     let result = kernel::<i32>(request + offset(|k| &k.ring.request_result));
@@ -107,8 +122,8 @@ fn complete(request: u64) -> Option<()> {
         ..CallDetail::zeroed()
     });
     let (charge, file) = (entry.charge, entry.file.0);
-    tally::measure(charge, MeasureId::RING_READ, detail, latency_ns, result);
-    tally::measure(charge, MeasureId::FILE_RING_READ, file, latency_ns, result);
+    measures::add(charge, MeasureId::RING_READ, detail, latency_ns, result);
+    measures::add(charge, MeasureId::FILE_RING_READ, file, latency_ns, result);
     Some(())
 }
 
@@ -136,9 +151,9 @@ fn fetched_by(task_struct: u64) -> u64 {
 
 #[inline(always)]
 fn charge_thread(bytes: u64) -> Option<()> {
-    let charge = tasks::with_id(tasks::current_ids(maps::server()?)?.tgid)?.ring_charge;
+    let charge = tasks::with_id(tasks::current_ids(settings::server()?)?.tgid)?.ring_charge;
     if bytes != 0 && charge != OwnerKey::NONE {
-        tally::measure(charge, MeasureId::RING_DEVICE, 0, 0, bytes.cast_signed());
+        measures::add(charge, MeasureId::RING_DEVICE, 0, 0, bytes.cast_signed());
     }
     Some(())
 }

@@ -4,7 +4,7 @@
 //! By then `debug_query_string` is NULL and the status entry holds only a prefix, but the message
 //! is still in the receive buffer. Anything ambiguous there, TLS included, finds nothing.
 
-use aya_ebpf::bindings::BPF_ANY;
+use aya_ebpf::{bindings::BPF_ANY, btf_maps::LruHashMap, macros::btf_map};
 use pgstrace_ebpf::{
     abi::{owner::OwnerKey, task::Task},
     mix,
@@ -12,7 +12,6 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
-    maps::PREPARED,
     memory::user,
     text::{self, Text},
 };
@@ -27,6 +26,10 @@ const HEADER: u64 = 5;
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Name(u64);
+
+/// The keys of long prepared statements.
+#[btf_map]
+static PREPARED: LruHashMap<Name, OwnerKey, 16384> = LruHashMap::new();
 
 impl Name {
     pub const NONE: Self = Self(0);

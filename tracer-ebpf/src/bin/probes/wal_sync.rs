@@ -1,5 +1,6 @@
 //! Looks inside each WAL sync. The server's WAL lock allows one at a time.
 
+use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use pgstrace_ebpf::{
     abi::{
         config::{Server, SyscallTraits},
@@ -10,9 +11,11 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
-    maps::{self, offset, setting, step},
+    asm::step,
+    measures,
     memory::{of_running_task, running_task},
-    tally, tasks,
+    settings::{offset, setting},
+    tasks,
 };
 
 /// The sync under way. The block layer's probes fill in its operations.
@@ -27,20 +30,30 @@ pub struct SyncWatch {
     pub device: Clock,
     runnable_before_ns: u64,
     checkpoint_before_ns: u64,
+    /// Runs while the checkpointer syncs a file, during a WAL sync or not.
+    checkpoint: Clock,
+}
+
+#[btf_map]
+static WAL_SYNC: Array<SyncWatch, 1> = Array::new();
+
+#[inline(always)]
+pub fn state() -> Option<&'static mut SyncWatch> {
+    // SAFETY: a map value outlives the program run, and each field is made of aligned words.
+    WAL_SYNC.get_ptr_mut(0).map(|sync| unsafe { &mut *sync })
 }
 
 #[inline(always)]
 pub fn enter(task: &Task, server: &Server) -> Option<()> {
     if task.call.detail.part == Part::WAL_SYNC {
-        let cluster = maps::cluster()?;
-        let sync = &mut cluster.sync;
+        let sync = state()?;
         sync.number += 1;
         (sync.writes, sync.flushes, sync.device) = (0, 0, bytemuck::zeroed());
         sync.runnable_before_ns = runnable_ns();
-        sync.checkpoint_before_ns = cluster.checkpoint.read(task.call.started_ns);
+        sync.checkpoint_before_ns = sync.checkpoint.read(task.call.started_ns);
         sync.task_struct = running_task();
     } else if syncs_for_checkpoint(task, server) {
-        step(&mut maps::cluster()?.checkpoint, task.call.started_ns, 1);
+        step(&mut state()?.checkpoint, task.call.started_ns, 1);
     }
     Some(())
 }
@@ -50,7 +63,7 @@ pub fn leave(task: &Task, server: &Server) -> Option<()> {
     if task.call.detail.part == Part::WAL_SYNC {
         explain_sync(task.number.0);
     } else if syncs_for_checkpoint(task, server) {
-        step(&mut maps::cluster()?.checkpoint, task.returned_ns, -1);
+        step(&mut state()?.checkpoint, task.returned_ns, -1);
     }
     Some(())
 }
@@ -80,23 +93,23 @@ pub extern "C" fn explain_sync(task: u32) -> u64 {
 
 #[inline(always)]
 fn explain(task: &mut Task) -> Option<()> {
-    let cluster = maps::cluster().filter(|it| it.sync.task_struct == running_task())?;
-    let (sync, charge) = (&mut cluster.sync, task.call.charge);
+    let sync = state().filter(|sync| sync.task_struct == running_task())?;
+    let charge = task.call.charge;
     sync.task_struct = 0;
-    let overlaps = cluster.checkpoint.read(task.returned_ns) > sync.checkpoint_before_ns;
+    let overlaps = sync.checkpoint.read(task.returned_ns) > sync.checkpoint_before_ns;
     task.call.detail.during_checkpoint = Flag::new(overlaps);
 
     let at_device_ns = sync.device.read(task.returned_ns).min(task.call_ns());
     if setting(|s| &s.wal_disks[0]) != 0 {
-        tally::time(charge, MeasureId::SYNC_AT_DEVICE, at_device_ns);
-        tally::measure(charge, MeasureId::SYNC_WRITES, 0, 0, sync.writes as i64);
-        tally::measure(charge, MeasureId::SYNC_FLUSHES, 0, 0, sync.flushes as i64);
+        measures::add_time(charge, MeasureId::SYNC_AT_DEVICE, at_device_ns);
+        measures::add(charge, MeasureId::SYNC_WRITES, 0, 0, sync.writes as i64);
+        measures::add(charge, MeasureId::SYNC_FLUSHES, 0, 0, sync.flushes as i64);
     }
     if offset(|k| &k.task_run_delay) != 0 {
         // A wait for the CPU can overlap the device's work, and then costs the sync nothing.
         let waited_ns = runnable_ns().saturating_sub(sync.runnable_before_ns);
         let waited_ns = waited_ns.min(task.call_ns() - at_device_ns);
-        tally::time(charge, MeasureId::SYNC_RUNNABLE, waited_ns);
+        measures::add_time(charge, MeasureId::SYNC_RUNNABLE, waited_ns);
     }
     Some(())
 }

@@ -1,0 +1,32 @@
+//! What takes BPF assembly: atomic additions, and a barrier against the optimiser.
+
+use pgstrace_ebpf::rules::clock::Clock;
+
+/// Hides what the compiler knows of a value, so that it keeps the bounds check that follows.
+#[inline(always)]
+pub fn opaque(mut value: u64) -> u64 {
+    // SAFETY: it copies a register to itself. Empty assembly would break the line information.
+    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
+    value
+}
+
+#[inline(always)]
+pub fn add_atomically(word: *mut u64, more: u64) {
+    // SAFETY: callers pass a map value. This is the one atomic instruction that Linux 5.10 has.
+    unsafe { core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) word, in(reg) more) };
+}
+
+#[inline(always)]
+pub fn increment(word: *mut u64) {
+    add_atomically(word, 1);
+}
+
+/// Notes that an operation that `clock` times began (1) or ended (-1). Two CPUs that do so at once
+/// can count the same time twice, so readers put an upper limit on what they read.
+#[inline(always)]
+pub fn step(clock: &mut Clock, now_ns: u64, change: i64) {
+    let ran_ns = clock.running_ns(now_ns);
+    clock.changed_ns = now_ns;
+    add_atomically(&mut clock.elapsed_ns, ran_ns);
+    add_atomically(&mut clock.in_progress, change.cast_unsigned());
+}

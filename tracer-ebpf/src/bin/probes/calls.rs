@@ -1,0 +1,135 @@
+//! Sums finished calls into cells, and sends single calls to user space for `--slow` and timelines.
+
+use aya_ebpf::{macros::map, maps::RingBuf};
+use pgstrace_ebpf::{
+    abi::{
+        cell::{Cell, CellKey, CellKind},
+        config::{Server, SyscallTraits},
+        counter::Counter,
+        event::{SingleCall, SlowCall},
+        owner::OwnerKey,
+        task::{Task, TaskKind},
+    },
+    rules::bucket,
+};
+
+use crate::{
+    cells, events::emit_in_place, failures::count, files, reads, settings::setting, wakeup,
+};
+
+/// Results from -1 down to this are error numbers.
+const LOWEST_ERROR: i64 = -4095;
+
+#[map]
+static SLOW_CALLS: RingBuf = RingBuf::with_byte_size(1, 0);
+
+#[map]
+static SINGLE_CALLS: RingBuf = RingBuf::with_byte_size(1, 0);
+
+#[inline(always)]
+pub fn record(task: &Task, server: &Server, result: i64) {
+    let (call, duration_ns) = (&task.call, task.call_ns());
+    let failed = (LOWEST_ERROR..0).contains(&result);
+    let cell = Cell {
+        count: 1,
+        errors: failed.into(),
+        bytes: match call.traits {
+            _ if failed => 0,
+            traits if traits.has(SyscallTraits::RETURNS_BYTES) => result as u64,
+            traits if traits.has(SyscallTraits::TAKES_LENGTH) => call.arguments[2],
+            _ => 0,
+        },
+        total_ns: duration_ns,
+        max_ns: duration_ns,
+        device_bytes: reads::device_bytes(call).saturating_sub(call.device_bytes_before),
+        gap_ns: call.gap_ns,
+    };
+
+    let key = CellKey {
+        detail: bytemuck::must_cast(call.detail),
+        wait_event: call.wait_event,
+        role: task.role,
+        syscall: call.syscall,
+        bucket: bucket::index_of(duration_ns),
+        file_class: call.file_class,
+        ..CellKey::new(call.charge.0, CellKind::CALLS)
+    };
+    add(server, key, &cell);
+    // A starting task's token names its process already.
+    if call.charge.starting_task().is_none() {
+        let key = CellKey {
+            // Whether an io worker was waiting for work.
+            detail: call.waits_for_work(&server.layout).into(),
+            role: task.role,
+            syscall: call.syscall,
+            ..CellKey::new(task.id.0, CellKind::PROCESS)
+        };
+        add(server, key, &cell);
+    }
+
+    if setting(|s| &s.lists_calls) != 0 {
+        report(task, duration_ns, result);
+    }
+    if duration_ns >= setting(|s| &s.slow_ns) {
+        report_slow(task, server, duration_ns, result);
+    }
+}
+
+#[inline(always)]
+pub fn count_reply(server: &Server, statement: OwnerKey, kind: CellKind) {
+    add(server, CellKey::new(statement.0, kind), &Cell::ONE);
+}
+
+#[inline(always)]
+fn add(server: &Server, key: CellKey, addend: &Cell) {
+    if cells::add(server, key, addend).is_none() {
+        count(Counter::CellDropped);
+    }
+}
+
+#[inline(always)]
+fn report(task: &Task, duration_ns: u64, result: i64) {
+    let call = &task.call;
+    emit_in_place(
+        &SINGLE_CALLS,
+        Counter::SingleCallDropped,
+        |event: &mut SingleCall| {
+            event.charge = call.charge;
+            event.started_ns = call.started_ns;
+            event.duration_ns = duration_ns;
+            event.result = result;
+            event.tid = task.id.tid();
+            event.woken = if wakeup::sets_latch(call) {
+                call.arguments[0] as u32
+            } else {
+                0
+            };
+            event.role = task.role;
+            event.wait_event = call.wait_event;
+            event.syscall = call.syscall;
+            event.file_class = call.file_class;
+        },
+    );
+}
+
+#[inline(always)]
+fn report_slow(task: &Task, server: &Server, duration_ns: u64, result: i64) {
+    // A process with nothing to do is not slow. The postmaster waits with no wait event.
+    let postmaster_waits =
+        task.kind == TaskKind::POSTMASTER && task.call.traits.has(SyscallTraits::POLLS);
+    if task.call.waits_for_work(&server.layout) || task.call.charge.is_idle() || postmaster_waits {
+        return;
+    }
+    emit_in_place(
+        &SLOW_CALLS,
+        Counter::SlowCallDropped,
+        |event: &mut SlowCall| {
+            event.call = task.call;
+            event.duration_ns = duration_ns;
+            event.result = result;
+            event.pid = task.pid;
+            event.role = task.role;
+            files::read_path(task.call.fd, &mut event.path);
+        },
+    );
+}

@@ -1,0 +1,41 @@
+//! What user space tells the probes: settings fixed at load time, and the traced server.
+
+use aya_ebpf::{btf_maps::Array, macros::btf_map};
+use pgstrace_ebpf::abi::config::{
+    KernelLayout, Phase, SYSCALL_SLOTS, Server, Settings, SyscallTraits,
+};
+
+use crate::asm::opaque;
+
+#[unsafe(no_mangle)]
+static SETTINGS: Settings = bytemuck::zeroed();
+
+#[btf_map]
+static SERVER: Array<Server, 1> = Array::new();
+
+/// Reads a load-time setting. The verifier knows its value, and removes the code that it rules out.
+#[inline(always)]
+pub fn setting<T: Copy>(field: impl FnOnce(&Settings) -> &T) -> T {
+    // SAFETY: a reference is valid for a read. Volatile, or the compiler would use the zero above.
+    unsafe { core::ptr::read_volatile(field(&SETTINGS)) }
+}
+
+/// The offset of a member in one of this kernel's structs.
+#[inline(always)]
+pub fn offset(field: impl FnOnce(&KernelLayout) -> &u32) -> u64 {
+    setting(|settings| field(&settings.kernel)).into()
+}
+
+#[inline(always)]
+pub fn traits_of(syscall: u64) -> SyscallTraits {
+    let index = opaque(syscall.min(SYSCALL_SLOTS as u64 - 1)) as usize % SYSCALL_SLOTS;
+    setting(|settings| &settings.syscalls[index])
+}
+
+/// The server, unless the trace is over.
+#[inline(always)]
+pub fn server() -> Option<&'static Server> {
+    SERVER
+        .get(0)
+        .filter(|server| server.phase != Phase::STOPPED)
+}
