@@ -1,4 +1,4 @@
-//! The tables in which the kernel sums calls.
+//! Cells: the sums that the kernel keeps, one for each distinct key.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -11,22 +11,23 @@ use crate::rules::file_class::FileClass;
 pub struct CellKind(u8);
 
 impl CellKind {
-    /// Calls in one latency bucket. The subject is a `OwnerKey`.
+    /// Calls in one latency bucket.
     pub const CALLS: Self = Self(1);
-    /// One process's calls, with no histogram. The subject is a `TaskId`, or 0 on overflow.
+    /// One process's calls, with no histogram.
     pub const PROCESS: Self = Self(2);
-    /// Replies that ended a round trip. The subject is a `OwnerKey`.
+    /// Replies that ended a round trip.
     pub const ROUND_TRIPS: Self = Self(3);
-    /// Replies to a round trip that only prepared the statement. The subject is a `OwnerKey`.
+    /// Replies to a round trip that only prepared the statement.
     pub const PREPARES: Self = Self(4);
-    /// The subject is a `OwnerKey`, and a `MeasureId` stands in the place of the syscall.
+    /// A measure. Its `MeasureId` stands in the place of the syscall.
     pub const MEASURE: Self = Self(5);
 }
 
 #[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CellKey {
-    pub subject: u64,
+    /// An `OwnerKey`. In a `PROCESS` cell it is a `TaskId`, or 0 on overflow.
+    pub owner_or_task: u64,
     /// A `CallDetail` for calls. For a measure, what its id says.
     pub detail: u64,
     pub wait_event: u32,
@@ -43,9 +44,9 @@ pub struct CellKey {
 
 impl CellKey {
     #[inline(always)]
-    pub fn new(subject: u64, kind: CellKind) -> Self {
+    pub fn new(owner_or_task: u64, kind: CellKind) -> Self {
         Self {
-            subject,
+            owner_or_task,
             kind,
             ..Self::zeroed()
         }
@@ -73,17 +74,17 @@ impl Cell {
     };
 }
 
-/// A place in a CPU's own table.
+/// An entry in a CPU's own table.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Place {
+pub struct CpuCell {
     /// How many probe runs have tried to take it. It is in use once its key has a kind.
     pub claims: u64,
     pub key: CellKey,
     pub cell: Cell,
 }
 
-impl Place {
+impl CpuCell {
     pub fn is_in_use(&self) -> bool {
         self.key.kind != CellKind::zeroed()
     }

@@ -20,17 +20,18 @@ pub struct Settings {
     pub slow_ns: u64,
     /// Non-zero if every call is reported too.
     pub lists_calls: u64,
-    /// Past this many cells in the shared table, new ones fold into overflow rows.
-    pub cell_budget: u64,
+    /// Once the shared table has this many cells, new statements and processes share overflow
+    /// cells.
+    pub shared_cell_limit: u64,
     /// The size of each CPU's own table.
-    pub places_per_cpu: u64,
+    pub cells_per_cpu: u64,
     /// Non-zero unless the user picked single backends.
     pub whole_cluster: u64,
     /// Non-zero if every syscall is traced. Without that, nothing that spans calls is measured.
     pub measures: u64,
-    /// Where each process has its title, if that is all that can be read of it. Otherwise 0.
+    /// The address of each process's title, if nothing else of the server can be read. Otherwise 0.
     pub title: u64,
-    /// How the postmaster's begins, which a child has until it knows its role.
+    /// The start of the postmaster's title. A child has that title until it knows its role.
     pub inherited_title: [u64; 2],
     /// The kernel's `dev_t` of each disk whose requests may be a WAL sync's. The rest are 0.
     pub wal_disks: [u32; WAL_DISKS],
@@ -69,7 +70,7 @@ pub struct KernelLayout {
     /// Not an offset: non-zero if a probe may load from the running task with no helper call.
     pub has_typed_task: u32,
     pub block: BlockLayout,
-    pub ring: RingLayout,
+    pub io_uring: IoUringLayout,
 }
 
 /// All zero unless the block layer's probes are attached.
@@ -92,7 +93,7 @@ pub struct BlockLayout {
 /// All zero unless io_uring's probes are attached.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct RingLayout {
+pub struct IoUringLayout {
     pub request_opcode: u32,
     pub request_fd: u32,
     pub request_result: u32,
@@ -130,12 +131,12 @@ impl SyscallTraits {
     pub const SIGNALS: Self = Self(1 << 15);
     pub const FUTEX: Self = Self(1 << 16);
     pub const SLEEPS: Self = Self(1 << 17);
-    pub const ENTERS_RING: Self = Self(1 << 18);
+    pub const ENTERS_IO_URING: Self = Self(1 << 18);
 
     /// Whether a call on such a file can fetch from storage, and so has device bytes.
     #[inline(always)]
     pub fn fetches(self, file: FileClass) -> bool {
-        self.has(Self::ADVISES.with(Self::ENTERS_RING))
+        self.has(Self::ADVISES.with(Self::ENTERS_IO_URING))
             || self.has(Self::READS) && file.is_storage()
     }
 
@@ -209,7 +210,8 @@ pub struct Globals {
     pub maintenance_io_concurrency: u64,
     /// 0 before 17.
     pub io_combine_limit: u64,
-    /// The lowest of those three if [`READ_SETTINGS_BYTES`] from there hold them all, else 0.
+    /// The lowest of those three addresses, if one read of [`READ_SETTINGS_BYTES`] from there gets
+    /// all three values. Otherwise 0.
     pub read_settings: u64,
 }
 

@@ -7,9 +7,9 @@ pub enum Counter {
     CellDropped,
     /// The task table was full, so a process is not traced.
     TaskDropped,
-    /// The event ring was full.
+    /// The event buffer was full.
     EventDropped,
-    /// The slow-call ring was full.
+    /// The buffer for slow calls was full.
     SlowCallDropped,
     StatusUnreadable,
     TextUnreadable,
@@ -17,13 +17,13 @@ pub enum Counter {
     FileUnreadable,
     /// An io worker read without a handle that matches the call.
     HandleMismatch,
-    /// An io worker had no mapping of its owner's status page.
+    /// An io worker had no mapping of the requester's status page.
     OwnerUnreadable,
     /// The cell table had no room for a measure.
     MeasureDropped,
     /// An io_uring request could not be followed to its completion.
-    RingRequestDropped,
-    /// The ring for single calls was full.
+    IoUringRequestDropped,
+    /// The buffer for single calls was full.
     SingleCallDropped,
 }
 
@@ -40,7 +40,7 @@ impl Counter {
         Self::HandleMismatch,
         Self::OwnerUnreadable,
         Self::MeasureDropped,
-        Self::RingRequestDropped,
+        Self::IoUringRequestDropped,
         Self::SingleCallDropped,
     ];
 }

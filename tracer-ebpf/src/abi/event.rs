@@ -1,4 +1,4 @@
-//! The rare things that cross a ring buffer. Each event starts with its [`EventKind`].
+//! The events that the probes send through ring buffers. Each starts with its [`EventKind`].
 
 use bytemuck::{Pod, Zeroable};
 
@@ -40,14 +40,14 @@ impl EventKind {
     pub const STATEMENT: Self = Self(1);
     pub const LINK: Self = Self(2);
     pub const RESOLVED: Self = Self(3);
-    pub const INTRODUCED: Self = Self(4);
+    pub const ROLE_KNOWN: Self = Self(4);
     pub const EXITED: Self = Self(5);
     pub const WOKE: Self = Self(6);
     pub const FILE: Self = Self(7);
     pub const SLOW_TRIP: Self = Self(8);
 }
 
-/// The first sight of a statement key. The statement's text follows, ended by a NUL.
+/// Sent when a statement key is first seen. The statement's text follows, ended by a NUL.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Statement {
@@ -66,7 +66,8 @@ pub struct Statement {
     pub database: [u8; NAME_SIZE],
 }
 
-/// `key` is the statement `text_key` with this query id, which may be 0. The last link counts.
+/// Says that `key` stands for the statement `text_key` with this query id, which may be 0. A later
+/// link for the same key replaces this one.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Link {
@@ -84,25 +85,26 @@ pub struct Link {
 pub struct Resolved {
     pub kind: EventKind,
     pub token: OwnerKey,
-    pub charge: OwnerKey,
+    pub owner: OwnerKey,
 }
 
 /// A task's role became known, or changed.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Introduced {
+pub struct RoleKnown {
     pub kind: EventKind,
     pub task: TaskId,
     pub pid: u32,
     pub role: RoleKey,
-    /// A background worker's type, or where roles go by titles its title. Otherwise empty.
+    /// A background worker's type, or the process's title if only titles can be read. Otherwise
+    /// empty.
     pub name: [u8; TITLE_SIZE],
 }
 
 /// A task exited, or left the call that it was in when the trace began.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Moment {
+pub struct TaskEvent {
     pub kind: EventKind,
     pub task: TaskId,
     pub at_ns: u64,
@@ -110,7 +112,7 @@ pub struct Moment {
     pub signal: u64,
 }
 
-/// The first sight of a relation file.
+/// Sent when a relation file is first seen.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct File {
@@ -124,14 +126,14 @@ pub struct File {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SlowTrip {
     pub kind: EventKind,
-    pub charge: OwnerKey,
+    pub owner: OwnerKey,
     pub ended_ns: u64,
     pub duration_ns: u64,
     pub pid: u64,
     pub parts_ns: [u64; Part::COUNT],
 }
 
-/// A call above the threshold. These have a ring of their own, so they never crowd out the rest.
+/// A call longer than `--slow`. These have their own ring buffer, so they cannot crowd out events.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SlowCall {
@@ -143,11 +145,11 @@ pub struct SlowCall {
     pub path: Path,
 }
 
-/// Any call, for a timeline. These too have a ring of their own.
+/// Any call, for a timeline. These too have their own ring buffer.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SingleCall {
-    pub charge: OwnerKey,
+    pub owner: OwnerKey,
     pub started_ns: u64,
     pub duration_ns: u64,
     pub result: i64,

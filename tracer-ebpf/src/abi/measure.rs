@@ -10,10 +10,10 @@ impl MeasureId {
     pub const ROUND_TRIP: Self = Self(0);
     /// The detail is a [`CommitKind`].
     pub const COMMIT: Self = Self(1);
-    /// From advice to the read that it announced.
+    /// From an fadvise call to the read that it announced.
     pub const ADVICE_LEAD: Self = Self(2);
     /// From submission to completion. The detail is a `CallDetail`.
-    pub const RING_READ: Self = Self(3);
+    pub const IO_URING_READ: Self = Self(3);
     /// From the signal until the io worker runs.
     pub const WORKER_WAKES: Self = Self(4);
     /// From the signal until the process that waited for a read runs.
@@ -22,17 +22,18 @@ impl MeasureId {
     /// The detail of these three is a `FileId`.
     pub const FILE_READ: Self = Self(16);
     pub const FILE_WRITE: Self = Self(17);
-    pub const FILE_RING_READ: Self = Self(18);
+    pub const FILE_IO_URING_READ: Self = Self(18);
     /// The detail is a [`ReadSettings`].
     pub const READ_SETTINGS: Self = Self(19);
     /// Bytes that io_uring's kernel threads fetched from storage.
-    pub const RING_DEVICE: Self = Self(20);
+    pub const IO_URING_DEVICE: Self = Self(20);
     pub const WAIT_OWN_READ: Self = Self(21);
     pub const WAIT_QUEUED: Self = Self(22);
     pub const WAIT_SHARED: Self = Self(23);
     pub const WAIT_HANDOFF: Self = Self(24);
-    /// The amount is how long all io workers together were busy in that time.
-    pub const POOL: Self = Self(25);
+    /// The time for which a statement depended on io workers. The amount is how long they were busy
+    /// in that time, all together.
+    pub const WORKERS_BUSY: Self = Self(25);
     pub const SYNC_AT_DEVICE: Self = Self(26);
     pub const SYNC_RUNNABLE: Self = Self(27);
     pub const SYNC_WRITES: Self = Self(28);

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::task::TaskId;
 use crate::mix;
 
-/// A statement, a fixed account such as idle time, or a token that an event resolves later.
+/// A statement, a constant such as `IDLE`, or a token that a later event resolves to one of those.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct OwnerKey(pub u64);
@@ -34,19 +34,19 @@ impl OwnerKey {
         Self(hash | STATEMENT)
     }
 
-    /// The statement with this stamp in this slot, which its backend has not named yet.
+    /// A token for a statement that an io worker serves before its backend has published a key.
     #[inline(always)]
     pub const fn pending(slot: u32, stamp: u64) -> Self {
         Self(mix(slot as u64, stamp) >> 2 | PENDING)
     }
 
-    /// Whatever a new process turns out to be.
+    /// A token for the calls that a new process makes before its role is known.
     #[inline(always)]
     pub const fn starting(task: TaskId) -> Self {
         Self(task.0 | STARTING)
     }
 
-    /// Whether an event must say what this stands for, as opposed to a fixed account.
+    /// Whether an event must say what this stands for: true for all but the constants.
     #[inline(always)]
     pub const fn is_dynamic(self) -> bool {
         self.0 >= STARTING

@@ -8,9 +8,9 @@ use super::{
     owner::OwnerKey,
 };
 use crate::rules::{
-    clock::Clock,
     file_class::{FileClass, FileId},
     part::Part,
+    stopwatch::Stopwatch,
 };
 
 /// A thread id with a serial number, so that a reused id is a different task.
@@ -31,7 +31,7 @@ impl TaskId {
     }
 }
 
-/// A task's place in the table of tasks.
+/// A task's index in the table of tasks.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct TaskNumber(pub u32);
@@ -51,7 +51,7 @@ impl RoleKey {
     }
 }
 
-/// How a task's calls find their charge.
+/// How the owner of a task's calls is found.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct TaskKind(u8);
@@ -68,7 +68,7 @@ impl TaskKind {
     pub const PARALLEL_WORKER: Self = Self(4);
     /// A thread that an extension started: by its process's statement.
     pub const THREAD: Self = Self(5);
-    /// Not at all: only its title can be read.
+    /// No owner is found, since only its title can be read.
     pub const TITLED: Self = Self(6);
 }
 
@@ -101,29 +101,29 @@ pub struct Task {
     pub pid: u32,
     pub role: RoleKey,
     pub kind: TaskKind,
-    /// Whether its calls are recorded. A worker's are also recorded for a selected owner.
+    /// Whether its calls are recorded. A worker's calls for a selected backend are recorded anyway.
     pub selected: Flag,
     /// Another thread can close its descriptors, so their classes cannot be cached.
     pub shares_files: Flag,
     /// It existed before the trace and has not entered or left a call since.
-    pub undisturbed: Flag,
+    pub unseen_since_start: Flag,
     pub number: TaskNumber,
-    /// The descriptor that wakes it, or 0 until that is known.
+    /// Its signalfd, or 0 until that is known.
     pub signal_fd: i32,
     pub padding: u32,
-    /// Where its wait event lives, once that is settled.
+    /// The address of its wait event in shared memory, or 0 while that may still change.
     pub wait_event_address: u64,
     /// When its last call returned, or 0.
     pub returned_ns: u64,
     pub call: Call,
     pub session: Session,
-    pub trip: Trip,
+    pub round_trip: RoundTrip,
     pub commit: Commit,
     pub waker: Waker,
-    pub pool: PoolView,
+    pub worker_wait: WorkerWait,
     pub worker: Worker,
-    /// Whom io_uring's kernel threads work for: the statement that last submitted to them.
-    pub ring_charge: OwnerKey,
+    /// The owner of its last io_uring request. Reads by its io_uring threads are charged to that.
+    pub io_uring_owner: OwnerKey,
     /// What recently used descriptors refer to.
     pub files: [u64; FILE_CACHE_SLOTS],
 }
@@ -142,7 +142,7 @@ impl Task {
 pub struct Call {
     /// 0 outside a recorded call.
     pub started_ns: u64,
-    pub charge: OwnerKey,
+    pub owner: OwnerKey,
     pub arguments: [u64; 4],
     pub file: FileId,
     /// The time outside syscalls that led up to it.
@@ -158,53 +158,52 @@ pub struct Call {
     pub syscall: u16,
     pub file_class: FileClass,
     /// It is receiving from its client.
-    pub fills_inbox: Flag,
+    pub receives_from_client: Flag,
     pub padding: u32,
 }
 
 pub const NO_SLOT: u32 = u32::MAX;
 
-/// How a call's time relates to its statement's wall time.
+/// What kind of process made a call, which decides whose time budget the call is in.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Lane(u8);
+pub struct Caller(u8);
 
-impl Lane {
+impl Caller {
     pub const NONE: Self = Self(0);
-    /// It is a piece of it.
-    pub const OWN: Self = Self(1);
-    /// A parallel worker's.
-    pub const PARALLEL: Self = Self(2);
-    /// An io worker's.
-    pub const SERVING: Self = Self(3);
+    /// The statement's own backend. Only its calls are part of the statement's wall time.
+    pub const BACKEND: Self = Self(1);
+    pub const PARALLEL_WORKER: Self = Self(2);
+    pub const IO_WORKER: Self = Self(3);
 }
 
-/// What a call meant. It is in the cell's key, so most measures need no cell of their own.
+/// What is known of a call's purpose. It is in the cell's key, so most measures need no extra cell.
 #[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CallDetail {
     pub part: Part,
-    pub lane: Lane,
+    pub caller: Caller,
     /// fadvise's last argument.
     pub advice: u8,
     /// A read of what had been advised.
     pub advised: Flag,
-    /// A read that borders on a recent one.
+    /// A read that starts where a recent one ended, or ends where one started.
     pub adjacent: Flag,
     pub wakes_worker: Flag,
     /// A WAL sync that overlapped one of the checkpointer's syncs.
     pub during_checkpoint: Flag,
-    /// How many of its owner's asynchronous reads were in progress when it began, itself included.
+    /// How many asynchronous reads its requester had in progress when it began, itself included.
     pub in_flight: u8,
 }
 
 /// The round trip under way.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Trip {
+pub struct RoundTrip {
     /// 0 if it began before the trace.
     pub started_ns: u64,
-    /// Work done before a pause between two messages, which the next working call accounts for.
+    /// Time outside syscalls before a pause between two messages. It is added to the gap of the
+    /// next call that is not idle.
     pub carried_gap_ns: u64,
     pub parts_ns: [u64; Part::COUNT],
 }
@@ -219,7 +218,7 @@ pub struct Commit {
     pub record_end: u64,
     /// The end of the last commit record that was seen.
     pub last_end: u64,
-    pub charge: OwnerKey,
+    pub owner: OwnerKey,
     pub kind: CommitKind,
 }
 
@@ -229,7 +228,7 @@ pub struct Commit {
 pub struct Waker {
     /// 0 if there was none.
     pub signalled_ns: u64,
-    pub charge: OwnerKey,
+    pub owner: OwnerKey,
     /// Whose read the sender was serving.
     pub for_slot: u32,
     pub padding: u32,
@@ -239,27 +238,28 @@ pub struct Waker {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Worker {
-    /// The error context that names its handle, or 0 until a read has borne that out.
+    /// The address of the error context that points to its handle, or 0 until a read has matched
+    /// it.
     pub context: u64,
     /// The address of the status array, or 0.
     pub statuses: u64,
-    /// The handle that it has just read for, while it makes no calls but signals. Otherwise 0.
+    /// The handle of its last read, as long as it has only sent signals since. Otherwise 0.
     pub finished_handle: u64,
 }
 
-/// What a task knows of the io workers' work.
+/// What it takes to explain a wait for an io worker.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct PoolView {
-    /// For a waiter, when it last looked at the pool in this round trip, or 0.
-    pub looked_ns: u64,
-    /// The pool's busy time then.
+pub struct WorkerWait {
+    /// For a waiter, when it last sampled the workers' busy time in this round trip, or 0.
+    pub sampled_ns: u64,
+    /// The workers' busy time at that sample.
     pub busy_ns: u64,
-    /// For a waiter, its slot's reading clock when the wait began.
+    /// For a waiter, the time on its slot's `reading` stopwatch when the wait began.
     pub reading_ns: u64,
     /// For a worker, when it last woke up.
     pub awake_ns: u64,
-    /// For a worker, one more than the slot that it last read for since then, or 0.
+    /// For a worker, 1 + the slot that it last read for, or 0 if it has not read since it woke up.
     pub last_served: u64,
 }
 
@@ -315,12 +315,12 @@ pub struct Session {
     pub finished: u64,
     /// The `ReadSettings` last reported, mixed with their statement's stamp.
     pub reported_settings: u64,
-    /// The execution that they were last read in: its charge, plus its `activity_start`.
+    /// The execution in which they were last read: its owner plus its `activity_start`.
     pub settings_read_in: u64,
-    /// The bytes last received from the client.
-    pub inbox: u64,
-    pub inbox_len: u32,
-    /// How many times the inbox has been filled.
+    /// The address of the bytes last received from the client.
+    pub received: u64,
+    pub received_len: u32,
+    /// How many receive calls have returned data.
     pub receives: u32,
     pub change_count: u32,
     pub slot: u32,
@@ -329,14 +329,14 @@ pub struct Session {
     pub database: u32,
     pub state: State,
     /// Requests made before this statement's first syscall may be the previous statement's.
-    pub start_is_blurred: Flag,
+    pub start_is_ambiguous: Flag,
     /// It is sending the reply that ends a round trip.
     pub replying: Flag,
-    /// It is idle, its client had sent nothing, and it has done nothing but wait since.
-    pub starved: Flag,
+    /// It is idle, its last receive call found nothing, and it has only waited since.
+    pub found_no_input: Flag,
     /// Its client has sent something since the entry was last read.
-    pub has_news: Flag,
-    /// Some part of its round trip is not 0.
+    pub has_new_input: Flag,
+    /// Some entry of its round trip's `parts_ns` is not 0.
     pub has_parts: Flag,
     pub padding: [u8; 2],
 }
@@ -345,32 +345,32 @@ pub struct Session {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Slot {
-    pub charge: OwnerKey,
-    /// The [`stamp`] for which `charge` holds.
+    pub owner: OwnerKey,
+    /// The [`stamp`] for which `owner` holds.
     pub stamp: u64,
-    /// A stamp that an io worker met before the owner published it.
-    pub wanted: u64,
+    /// The stamp of a token that an io worker has used, and that this process is yet to resolve.
+    pub pending_stamp: u64,
     pub selected: Flag,
-    /// `charge` holds whatever the stamp, as for a parallel worker.
+    /// `owner` holds whatever the stamp, as for a parallel worker.
     pub fixed: Flag,
-    /// The owner has not gone idle since it published.
+    /// The process has not gone idle since it published `owner`.
     pub open: Flag,
-    /// An io worker has served the owner since its last reply.
+    /// An io worker has served the process since its last reply.
     pub served: Flag,
     /// Some of its requests may be tagged with an earlier statement.
-    pub has_stragglers: Flag,
+    pub has_leftovers: Flag,
     pub padding: [u8; 3],
     /// Runs while a worker or io_uring reads for it.
-    pub reading: Clock,
+    pub reading: Stopwatch,
     /// When it began to wait for a worker, or 0.
     pub waiting_ns: u64,
     /// How much of that wait the workers spent on others' reads.
     pub queued_ns: u64,
-    /// Where its recent reads began and ended, hashed.
-    pub edges: [u64; EDGES],
+    /// Hashes of the file offsets at which its recent reads began and ended.
+    pub read_bounds: [u64; READ_BOUNDS],
 }
 
-pub const EDGES: usize = 32;
+pub const READ_BOUNDS: usize = 32;
 
 /// Tells one statement of a backend from its next, using only the backend's status entry.
 #[inline(always)]

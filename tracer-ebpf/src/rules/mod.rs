@@ -1,7 +1,7 @@
 //! Pure decisions on plain values, which the probes and the strace source both make.
 
 pub mod bucket;
-pub mod clock;
 pub mod file_class;
 pub mod part;
 pub mod shape;
+pub mod stopwatch;

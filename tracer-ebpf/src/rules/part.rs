@@ -64,8 +64,8 @@ impl Part {
         let drains_signal =
             call.follows_poll && is(SyscallTraits::READS) && call.file_class == FileClass::OTHER;
         match call.by_event {
-            _ if is(SyscallTraits::ENTERS_RING) && call.submits => Self::RING_SUBMIT,
-            _ if is(SyscallTraits::ENTERS_RING) => Self::IO_WAIT,
+            _ if is(SyscallTraits::ENTERS_IO_URING) && call.submits => Self::RING_SUBMIT,
+            _ if is(SyscallTraits::ENTERS_IO_URING) => Self::IO_WAIT,
             _ if is(SyscallTraits::ADVISES) => Self::PREFETCH,
             _ if is(SyscallTraits::SIGNALS) || drains_signal => Self::WAKEUP,
             Self::WAL_WRITE if call.file_class == FileClass::SYNCED_WAL => Self::WAL_SYNC,

@@ -1,9 +1,9 @@
 //! A hash of SQL text that ignores literals and comments, cheap enough for a probe.
 //!
-//! Statements with one shape must have one normalised text in user space. The reverse need not
-//! hold, since user space merges keys by text: so where the syntax needs more than a finite
-//! automaton (dollar quotes, nested comments) or depends on a setting (`\'`), the rest of the
-//! statement is hashed as it stands.
+//! Two statements with the same hash must have the same normalised text in user space. The reverse
+//! need not hold, since user space merges keys with equal text. So where the syntax needs more than
+//! a finite automaton (dollar quotes, nested comments) or depends on a setting (`\'`), the rest of
+//! the statement is hashed byte for byte.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -74,7 +74,7 @@ const NUMBER: u16 = 256;
 const AFTER_MINUS: u16 = 512;
 const NEXT_STATEMENT: u16 = 1024;
 
-/// For each mode and byte, the symbol to hash above the next mode.
+/// For each mode and byte: the symbol to hash in the high bits, and the next mode in the low.
 #[cfg_attr(target_arch = "bpf", unsafe(no_mangle))]
 static TRANSITIONS: [[u16; 256]; 1 << MODE_BITS] = {
     let mut table = [[0; 256]; 1 << MODE_BITS];

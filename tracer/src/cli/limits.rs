@@ -22,7 +22,7 @@ pub struct LimitFlags {
     /// Only tests have a use for smaller tables than the defaults
     #[arg(long, hide = true, value_parser = value_parser!(u32).range(1..=1 << 18))]
     max_tasks: Option<u32>,
-    #[arg(long, hide = true, default_value_t = Limits::DEFAULT.ring_requests)]
+    #[arg(long, hide = true, default_value_t = Limits::DEFAULT.io_uring_requests)]
     #[arg(value_parser = value_parser!(u32).range(1..=1 << 20))]
     max_ring_requests: u32,
 }
@@ -34,7 +34,7 @@ impl LimitFlags {
             queries: self.max_queries,
             buffer_kb: self.buffer,
             tasks: self.max_tasks,
-            ring_requests: self.max_ring_requests,
+            io_uring_requests: self.max_ring_requests,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use pgstrace_ebpf::abi::event::SLOWEST_TRIPS;
 use rustc_hash::FxHashMap;
 
-use super::quota::{Quota, Verdict};
+use super::quota::{Admission, Quota};
 use crate::model::{
     calls::{Calls, RowKey},
     measure::{Measure, RelationPath},
@@ -28,21 +28,21 @@ const SINGLE_CALLS_PER_RECORD: usize = 50_000;
 /// Past this many series, a query's further files are summed as one.
 const MOST_SERIES_FOR_FILES: usize = 200_000;
 
-/// Once this many processes are listed, short-lived ones are summed by role. No more than this
-/// many that have exited stay listed.
+/// Once this many processes are listed, short-lived ones are summed by role. It is also the most
+/// processes that stay listed after their exit.
 pub const MOST_SHORT_LIVED: usize = 1_000;
-/// Once this many are, all new ones are.
+/// Once this many processes are listed, all new ones are summed by role.
 pub const MOST_LISTED: usize = 20_000;
 
-/// What a series counts, apart from whom it counts it for. There are few of these.
+/// What a series counts, without its owner. There are few distinct ones.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Topic {
+pub enum SeriesKind {
     Row(RowKey),
     Measure(Measure),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct TopicId(u32);
+pub struct SeriesKindId(u32);
 
 #[derive(Default)]
 pub struct Catalog {
@@ -51,17 +51,17 @@ pub struct Catalog {
     /// Keyed without raw text, as the first example stands for all.
     statement_ids: HashMap<Statement, StatementId>,
     text_bytes: usize,
-    /// `None` for no limit but that on statements.
+    /// `None` if only `MOST_STATEMENTS` and `MOST_TEXT_BYTES` limit the queries.
     quota: Option<Quota>,
     /// The series of each process: by syscall, or `None` for its busy time.
     processes: Vec<Vec<(Option<Syscall>, SeriesId)>>,
     retired: Vec<ProcessId>,
     merged_processes: FxHashMap<Role, ProcessId>,
-    topics: Vec<Topic>,
-    topic_ids: FxHashMap<Topic, TopicId>,
-    series: FxHashMap<(Owner, TopicId), SeriesId>,
-    /// For each series, its place in `calls` if it has one in this interval.
-    places: Vec<Option<u32>>,
+    kinds: Vec<SeriesKind>,
+    kind_ids: FxHashMap<SeriesKind, SeriesKindId>,
+    series: FxHashMap<(Owner, SeriesKindId), SeriesId>,
+    /// For each series, its index in `calls` if it has calls in this interval.
+    indexes: Vec<Option<u32>>,
     calls: Vec<(SeriesId, Calls)>,
     replies: FxHashMap<StatementId, Replies>,
     shortfalls: BTreeMap<Shortfall, u64>,
@@ -94,15 +94,15 @@ impl Catalog {
             return Owner::Statement(id);
         }
         let (id, is_full) = (StatementId(self.statements.len() as u32), self.is_full());
-        let verdict = match &mut self.quota {
-            _ if is_full => Verdict::Refuse,
-            Some(quota) => quota.judge(&statement, id),
-            None => Verdict::Define,
+        let admission = match &mut self.quota {
+            _ if is_full => Admission::Refuse,
+            Some(quota) => quota.admit(&statement, id),
+            None => Admission::Define,
         };
-        match verdict {
-            Verdict::Define => {}
-            Verdict::SameAs(first) => return Owner::Statement(first),
-            Verdict::Refuse => return Owner::NonQuery(NonQuery::Overflow),
+        match admission {
+            Admission::Define => {}
+            Admission::SameAs(first) => return Owner::Statement(first),
+            Admission::Refuse => return Owner::NonQuery(NonQuery::Overflow),
         }
         self.text_bytes +=
             statement.text.len() + statement.raw_text.as_ref().map_or(0, String::len);
@@ -112,7 +112,7 @@ impl Catalog {
         Owner::Statement(id)
     }
 
-    /// Whether it now turns away even further statements of the queries that it knows.
+    /// Whether all new statements are refused, even new texts of queries that are already listed.
     pub fn is_full(&self) -> bool {
         let most = MOST_STATEMENTS.max(self.quota.as_ref().map_or(0, Quota::most_statements));
         self.statements.len() >= most || self.text_bytes >= MOST_TEXT_BYTES
@@ -135,8 +135,8 @@ impl Catalog {
         id
     }
 
-    /// Sums a process with the others of its role, and frees its id. No calls of its may be in
-    /// the open interval.
+    /// Merges a process into the sum for its role, and frees its id. The open interval must hold
+    /// none of its calls.
     pub fn retire(&mut self, process: ProcessId, role: &Role) {
         let merged = self.merged_process(role);
         let own = self.processes[process.0 as usize].clone().into_iter();
@@ -159,29 +159,29 @@ impl Catalog {
         id
     }
 
-    pub fn topic(&mut self, topic: Topic) -> TopicId {
-        let next = TopicId(self.topics.len() as u32);
-        *self.topic_ids.entry(topic).or_insert_with_key(|topic| {
-            self.topics.push(topic.clone());
+    pub fn kind_id(&mut self, kind: SeriesKind) -> SeriesKindId {
+        let next = SeriesKindId(self.kinds.len() as u32);
+        *self.kind_ids.entry(kind).or_insert_with_key(|kind| {
+            self.kinds.push(kind.clone());
             next
         })
     }
 
-    pub fn series(&mut self, owner: Owner, topic: TopicId) -> SeriesId {
-        if let Some(&id) = self.series.get(&(owner, topic)) {
+    pub fn series(&mut self, owner: Owner, kind: SeriesKindId) -> SeriesId {
+        if let Some(&id) = self.series.get(&(owner, kind)) {
             return id;
         }
-        let id = self.define_series(match self.topics[topic.0 as usize].clone() {
-            Topic::Row(row) => Series::Row(owner, row),
-            Topic::Measure(measure) => Series::Measure(owner, measure),
+        let id = self.define_series(match self.kinds[kind.0 as usize].clone() {
+            SeriesKind::Row(row) => Series::Row(owner, row),
+            SeriesKind::Measure(measure) => Series::Measure(owner, measure),
         });
-        self.series.insert((owner, topic), id);
+        self.series.insert((owner, kind), id);
         id
     }
 
     pub fn row_series(&mut self, owner: Owner, row: RowKey) -> SeriesId {
-        let topic = self.topic(Topic::Row(row));
-        self.series(owner, topic)
+        let kind = self.kind_id(SeriesKind::Row(row));
+        self.series(owner, kind)
     }
 
     pub fn process_series(&mut self, process: ProcessId, syscall: &Syscall) -> SeriesId {
@@ -190,7 +190,7 @@ impl Catalog {
 
     fn series_of(&mut self, process: ProcessId, syscall: Option<&Syscall>) -> SeriesId {
         let own = &self.processes[process.0 as usize];
-        if let Some(found) = own.iter().find(|it| it.0.as_ref() == syscall) {
+        if let Some(found) = own.iter().find(|(name, _)| name.as_ref() == syscall) {
             return found.1;
         }
         let id = self.define_series(match syscall {
@@ -202,16 +202,16 @@ impl Catalog {
     }
 
     pub fn add_measure(&mut self, owner: Owner, measure: Measure, calls: &Calls) {
-        let mut topic = Topic::Measure(measure);
-        if self.places.len() >= MOST_SERIES_FOR_FILES {
-            let id = self.topic_ids.get(&topic);
+        let mut kind = SeriesKind::Measure(measure);
+        if self.indexes.len() >= MOST_SERIES_FOR_FILES {
+            let id = self.kind_ids.get(&kind);
             let is_known = id.is_some_and(|&id| self.series.contains_key(&(owner, id)));
-            if let (false, Topic::Measure(Measure::File(_, path))) = (is_known, &mut topic) {
+            if let (false, SeriesKind::Measure(Measure::File(_, path))) = (is_known, &mut kind) {
                 *path = RelationPath::others();
             }
         }
-        let topic = self.topic(topic);
-        let series = self.series(owner, topic);
+        let kind = self.kind_id(kind);
+        let series = self.series(owner, kind);
         self.add_calls(series, calls);
     }
 
@@ -223,7 +223,7 @@ impl Catalog {
     /// Whether a round trip this long is among its statement's slowest so far.
     pub fn would_list_trip(&self, statement: StatementId, duration_ns: u64) -> bool {
         let slowest = self.slowest_trips.get(&statement);
-        slowest.is_none_or(|it| it[0] < Some(duration_ns))
+        slowest.is_none_or(|durations| durations[0] < Some(duration_ns))
     }
 
     /// Many keys can stand for one statement, and each reports its own slowest.
@@ -238,16 +238,16 @@ impl Catalog {
 
     fn define_series(&mut self, series: Series) -> SeriesId {
         self.push(Record::Series(series));
-        self.places.push(None);
-        SeriesId(self.places.len() as u32 - 1)
+        self.indexes.push(None);
+        SeriesId(self.indexes.len() as u32 - 1)
     }
 
     pub fn add_calls(&mut self, series: SeriesId, calls: &Calls) {
-        let place = *self.places[series.0 as usize].get_or_insert_with(|| {
+        let index = *self.indexes[series.0 as usize].get_or_insert_with(|| {
             self.calls.push((series, Calls::default()));
             self.calls.len() as u32 - 1
         });
-        self.calls[place as usize].1.add(calls);
+        self.calls[index as usize].1.add(calls);
     }
 
     pub fn add_replies(&mut self, statement: StatementId, replies: Replies) {
@@ -287,13 +287,13 @@ impl Catalog {
         self.records
             .extend(self.slow_calls.drain(..).map(Record::Slow));
         let listed = self.single_calls.chunks(SINGLE_CALLS_PER_RECORD);
-        (self.records).extend(listed.map(|it| Record::SingleCalls(it.to_vec())));
+        (self.records).extend(listed.map(|calls| Record::SingleCalls(calls.to_vec())));
         self.single_calls = Vec::new();
-        // In this order, a reader passes through its sums once.
-        self.calls.sort_by_cached_key(|it| it.0);
-        (self.calls.iter()).for_each(|it| self.places[it.0.0 as usize] = None);
+        // Sorted, so that a reader updates its sums in one pass.
+        self.calls.sort_by_cached_key(|&(series, _)| series);
+        (self.calls.iter()).for_each(|(series, _)| self.indexes[series.0 as usize] = None);
         let mut replies: Vec<_> = self.replies.drain().collect();
-        replies.sort_unstable_by_key(|it| it.0);
+        replies.sort_unstable_by_key(|&(statement, _)| statement);
         let next = Vec::with_capacity(self.calls.len());
         self.records.push(Record::Interval(Interval {
             end_ns,

@@ -30,12 +30,14 @@ const TRAITS_BY_NAME: [(SyscallTraits, &str); 14] = [
     (SyscallTraits::SIGNALS, "kill"),
     (SyscallTraits::FUTEX, "futex"),
     (SyscallTraits::SLEEPS, "nanosleep clock_nanosleep select pselect6"),
-    (SyscallTraits::ENTERS_RING, "io_uring_enter"),
+    (SyscallTraits::ENTERS_IO_URING, "io_uring_enter"),
 ];
 
 pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
-    let named = TRAITS_BY_NAME.iter().filter(|it| syscall.is_among(it.1));
-    let mut traits = named.fold(SyscallTraits(0), |all, entry| all.with(entry.0));
+    let named = TRAITS_BY_NAME
+        .iter()
+        .filter(|(_, names)| syscall.is_among(names));
+    let mut traits = named.fold(SyscallTraits(0), |all, &(more, _)| all.with(more));
     if syscall.reads() || syscall.writes() {
         traits = traits.with(SyscallTraits::TAKES_FD.with(SyscallTraits::RETURNS_BYTES));
     }
@@ -44,7 +46,7 @@ pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
         (syscall.writes(), SyscallTraits::WRITES),
         (syscall.polls(), SyscallTraits::POLLS),
     ];
-    for (_, more) in implied.into_iter().filter(|it| it.0) {
+    for (_, more) in implied.into_iter().filter(|&(applies, _)| applies) {
         traits = traits.with(more);
     }
     traits
@@ -68,7 +70,10 @@ pub fn file_class(class: shared::FileClass) -> Option<FileClass> {
 
 /// Classifies the target of a link in `/proc/PID/fd`, as the probes would.
 pub fn class_of_path(path: &Path) -> shared::FileClass {
-    let mut parts = path.as_os_str().as_encoded_bytes().rsplit(|&it| it == b'/');
+    let mut parts = path
+        .as_os_str()
+        .as_encoded_bytes()
+        .rsplit(|&byte| byte == b'/');
     let [file, directory] = [(); 2].map(|()| {
         let (text, mut name): (_, Name) = (parts.next().unwrap_or_default(), [0; _]);
         let length = text.len().min(name.len());
@@ -87,7 +92,10 @@ mod tests {
 
     #[test]
     fn every_listed_name_is_a_syscall() {
-        for name in TRAITS_BY_NAME.iter().flat_map(|it| it.1.split_whitespace()) {
+        for name in TRAITS_BY_NAME
+            .iter()
+            .flat_map(|(_, names)| names.split_whitespace())
+        {
             assert!(crate::host::syscall_table::exists_anywhere(name), "{name}");
         }
     }

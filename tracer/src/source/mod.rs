@@ -81,7 +81,8 @@ pub trait Tracing {
     fn cost(&self) -> Cost;
     /// Call it many times a second.
     fn poll(&mut self) -> Result<Vec<Record>>;
-    /// What has been going on for a while, and so is in no interval yet. `poll` defines its owners.
+    /// Calls that have lasted a while and not ended, so they are in no interval yet. The records
+    /// from `poll` define their owners.
     fn ongoing(&mut self) -> Result<Vec<Ongoing>> {
         Ok(Vec::new())
     }

@@ -1,4 +1,4 @@
-//! Limits how many queries a trace tells apart, without cutting into those that it does.
+//! Enforces `--max-queries`. A query that is listed keeps all its calls after the limit is reached.
 
 use std::{
     collections::HashMap,
@@ -7,9 +7,9 @@ use std::{
 
 use crate::model::record::{DatabaseOid, QueryId, Statement, StatementId};
 
-pub enum Verdict {
+pub enum Admission {
     Define,
-    /// It is another spelling of this one's query.
+    /// The statement is another text of the same query as this one.
     SameAs(StatementId),
     Refuse,
 }
@@ -17,7 +17,7 @@ pub enum Verdict {
 pub struct Quota {
     most: usize,
     queries: usize,
-    spellings: usize,
+    extra_texts: usize,
     by_id: HashMap<(Option<DatabaseOid>, QueryId), StatementId>,
     /// The hash of each text, and whether it has been seen with an id.
     texts: HashMap<u64, bool>,
@@ -29,14 +29,14 @@ impl Quota {
         Self {
             most,
             queries: 0,
-            spellings: 0,
+            extra_texts: 0,
             by_id: HashMap::new(),
             texts: HashMap::new(),
             hasher: RandomState::new(),
         }
     }
 
-    /// Each query has its first text with and without an id, and may have one more.
+    /// A query can take four statements: its first text and one more, each with and without an id.
     pub fn most_statements(&self) -> usize {
         self.most.saturating_mul(4)
     }
@@ -46,19 +46,20 @@ impl Quota {
     }
 
     /// For a statement that is not defined yet, and would get the id `next`.
-    pub fn judge(&mut self, statement: &Statement, next: StatementId) -> Verdict {
+    pub fn admit(&mut self, statement: &Statement, next: StatementId) -> Admission {
         let (database, id) = (statement.database_oid, statement.query_id);
         let text = self.hasher.hash_one((database, &statement.text));
         let text_has_id = self.texts.get(&text).copied();
         if let Some(first) = id.and_then(|id| self.with_id(database, id)) {
-            if self.spellings >= self.most {
-                return Verdict::SameAs(first);
+            if self.extra_texts >= self.most {
+                return Admission::SameAs(first);
             }
-            self.spellings += 1;
+            self.extra_texts += 1;
         } else if text_has_id.is_none_or(|has_id| has_id && id.is_some()) {
-            // A text's first id is the same query. A second, as for a new temporary table, is not.
+            // A known text that gets its first id is still the same query. With a second id, as
+            // when its temporary table was created again, it is a new query.
             if self.queries >= self.most {
-                return Verdict::Refuse;
+                return Admission::Refuse;
             }
             self.queries += 1;
         }
@@ -66,6 +67,6 @@ impl Quota {
         if let Some(id) = id {
             self.by_id.entry((database, id)).or_insert(next);
         }
-        Verdict::Define
+        Admission::Define
     }
 }

@@ -1,6 +1,6 @@
 //! What takes BPF assembly: atomic additions, and a barrier against the optimiser.
 
-use pgstrace_ebpf::rules::clock::Clock;
+use pgstrace_ebpf::rules::stopwatch::Stopwatch;
 
 /// Hides what the compiler knows of a value, so that it keeps the bounds check that follows.
 #[inline(always)]
@@ -21,12 +21,12 @@ pub fn increment(word: *mut u64) {
     add_atomically(word, 1);
 }
 
-/// Notes that an operation that `clock` times began (1) or ended (-1). Two CPUs that do so at once
+/// Notes that an operation that `stopwatch` times began (1) or ended (-1). Two CPUs that do so at once
 /// can count the same time twice, so readers put an upper limit on what they read.
 #[inline(always)]
-pub fn step(clock: &mut Clock, now_ns: u64, change: i64) {
-    let ran_ns = clock.running_ns(now_ns);
-    clock.changed_ns = now_ns;
-    add_atomically(&mut clock.elapsed_ns, ran_ns);
-    add_atomically(&mut clock.in_progress, change.cast_unsigned());
+pub fn step(stopwatch: &mut Stopwatch, now_ns: u64, change: i64) {
+    let ran_ns = stopwatch.running_ns(now_ns);
+    stopwatch.changed_ns = now_ns;
+    add_atomically(&mut stopwatch.elapsed_ns, ran_ns);
+    add_atomically(&mut stopwatch.in_progress, change.cast_unsigned());
 }

@@ -1,7 +1,8 @@
 //! Counts and times the device operations of the WAL sync under way.
 //!
-//! Its writes are those on the WAL's disks that someone waits for, queued by the syncing process
-//! or by a kernel thread: a journal writes from one, and a throttled write is released by one.
+//! A write counts if it is synchronous, goes to one of the WAL's disks, and is queued by the
+//! syncing process or by a kernel thread. Kernel threads write the journal and release throttled
+//! writes.
 
 use aya_ebpf::{
     bindings::BPF_ANY,
@@ -15,7 +16,7 @@ use crate::{
     asm::{increment, step},
     memory::{kernel, now, running_task},
     settings::{offset, setting},
-    wal_sync::{self, SyncWatch},
+    wal_sync::{self, WalSync},
 };
 
 const OPERATION: u32 = 0xff;
@@ -47,67 +48,71 @@ pub fn on_request_complete(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn current_sync() -> Option<&'static mut SyncWatch> {
+fn current_sync() -> Option<&'static mut WalSync> {
     wal_sync::state().filter(|sync| sync.task_struct != 0)
 }
 
 #[inline(always)]
 fn holds_wal(disk: u64) -> Option<()> {
-    let major: u32 = kernel(disk + offset(|k| &k.block.disk_major))?;
-    let minor: u32 = kernel(disk + offset(|k| &k.block.disk_minor))?;
+    let major: u32 = kernel(disk + offset(|kernel| &kernel.block.disk_major))?;
+    let minor: u32 = kernel(disk + offset(|kernel| &kernel.block.disk_minor))?;
     let device = major << MINOR_BITS | minor;
-    let mut disks = (0..WAL_DISKS).map(|index| setting(|s| &s.wal_disks[index]));
+    let mut disks = (0..WAL_DISKS).map(|index| setting(|settings| &settings.wal_disks[index]));
     disks.any(|disk| disk == device).then_some(())
 }
 
 #[inline(always)]
-fn mark(sync: &SyncWatch, address: u64) -> Option<()> {
+fn mark(sync: &WalSync, address: u64) -> Option<()> {
     let marked = SYNC_OPERATIONS.insert(address, sync.number, BPF_ANY.into());
     marked.ok()
 }
 
-/// Removes a mark, and says whether it was this sync's.
+/// Removes the mark at `address` if the current sync set it, and says whether it did.
 #[inline(always)]
-fn unmark(sync: &SyncWatch, address: u64) -> bool {
+fn unmark(sync: &WalSync, address: u64) -> bool {
     // SAFETY: entries are replaced whole and never changed in place.
-    let number = unsafe { SYNC_OPERATIONS.get(address) }.map_or(0, |it| *it);
+    let number = unsafe { SYNC_OPERATIONS.get(address) }.map_or(0, |number| *number);
     number == sync.number && SYNC_OPERATIONS.remove(address).is_ok()
 }
 
 #[inline(always)]
 fn queue(bio: u64) -> Option<()> {
     let sync = current_sync()?;
-    let flags: u32 = kernel(bio + offset(|k| &k.block.bio_opf))?;
-    let awaited = flags & setting(|s| &s.kernel.block.awaited_flags) != 0;
+    let flags: u32 = kernel(bio + offset(|kernel| &kernel.block.bio_opf))?;
+    let awaited = flags & setting(|settings| &settings.kernel.block.awaited_flags) != 0;
     if flags & OPERATION != REQ_OP_WRITE || !awaited {
         return None;
     }
     let task = running_task();
-    let in_kernel_thread = kernel::<u32>(task + offset(|k| &k.task_flags))? & PF_KTHREAD != 0;
+    let in_kernel_thread =
+        kernel::<u32>(task + offset(|kernel| &kernel.task_flags))? & PF_KTHREAD != 0;
     if task != sync.task_struct && !in_kernel_thread {
         // An earlier bio at this address may have been merged into another, and left its mark.
         return SYNC_OPERATIONS.remove(bio).ok();
     }
-    let device: u64 = kernel(bio + offset(|k| &k.block.bio_bdev))?;
-    holds_wal(kernel(device + offset(|k| &k.block.bdev_disk))?)?;
+    let device: u64 = kernel(bio + offset(|kernel| &kernel.block.bio_bdev))?;
+    holds_wal(kernel(device + offset(|kernel| &kernel.block.bdev_disk))?)?;
     mark(sync, bio)
 }
 
 #[inline(always)]
 fn issue(request: u64) -> Option<()> {
     let sync = current_sync()?;
-    let queue: u64 = kernel(request + offset(|k| &k.block.request_queue))?;
-    holds_wal(kernel(queue + offset(|k| &k.block.queue_disk))?)?;
-    let flags: u32 = kernel(request + offset(|k| &k.block.request_flags))?;
+    let queue: u64 = kernel(request + offset(|kernel| &kernel.block.request_queue))?;
+    holds_wal(kernel(queue + offset(|kernel| &kernel.block.queue_disk))?)?;
+    let flags: u32 = kernel(request + offset(|kernel| &kernel.block.request_flags))?;
     // A request that the driver turned away is issued again.
     if unmark(sync, request) {
         return mark(sync, request);
     }
-    // The block layer makes one flush for all who ask, so any flush is this sync's too.
+    // The block layer merges concurrent flushes, so any flush serves this sync too.
     if flags & OPERATION == REQ_OP_FLUSH {
         increment(&mut sync.flushes);
     } else if flags & OPERATION == REQ_OP_WRITE
-        && unmark(sync, kernel(request + offset(|k| &k.block.request_bio))?)
+        && unmark(
+            sync,
+            kernel(request + offset(|kernel| &kernel.block.request_bio))?,
+        )
     {
         increment(&mut sync.writes);
     } else {

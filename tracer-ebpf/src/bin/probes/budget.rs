@@ -1,6 +1,7 @@
 //! Splits a process's wall time into parts, and times its round trips.
 //!
-//! A call owns its own time and the gap since the call before, so no moment is left out.
+//! Each call accounts for its own time and for the gap since the previous call, so no time is left
+//! out.
 
 use aya_ebpf::{
     bindings::BPF_ANY,
@@ -33,11 +34,11 @@ static SLOWEST: LruHashMap<OwnerKey, [u64; SLOWEST_TRIPS], 24576> = LruHashMap::
 /// A cache of each statement's last entry in `SLOWEST`. Most round trips are shorter than that,
 /// and need no other look-up.
 #[btf_map]
-static FLOORS: PerCpuArray<[Floor; 1024], 1> = PerCpuArray::new();
+static THRESHOLDS: PerCpuArray<[Threshold; 1024], 1> = PerCpuArray::new();
 
 #[repr(C)]
-struct Floor {
-    /// The key's high half. Its low bits chose the place.
+struct Threshold {
+    /// The high half of the statement's key. The key's low bits are the index in the cache.
     statement: u32,
     duration_ns: u32,
 }
@@ -80,79 +81,80 @@ pub fn enter(task: &mut Task, server: &Server) {
         0 => 0,
         _ => task.call.started_ns.saturating_sub(since_ns),
     };
-    if !task.call.charge.is_idle() {
-        task.call.gap_ns += core::mem::take(&mut task.trip.carried_gap_ns);
+    if !task.call.owner.is_idle() {
+        task.call.gap_ns += core::mem::take(&mut task.round_trip.carried_gap_ns);
     }
 }
 
 #[inline(always)]
 pub fn leave(task: &mut Task, result: i64) {
     let duration_ns = task.call_ns();
-    if task.call.charge.is_idle() {
+    if task.call.owner.is_idle() {
         if task.session.state != State::RUNNING {
             return restart(task);
         }
         // The client paused between two messages of one round trip.
-        task.trip.carried_gap_ns += task.call.gap_ns;
-        if task.trip.started_ns != 0 {
-            task.trip.started_ns += duration_ns;
+        task.round_trip.carried_gap_ns += task.call.gap_ns;
+        if task.round_trip.started_ns != 0 {
+            task.round_trip.started_ns += duration_ns;
         }
         return;
     }
     task.session.has_parts = Flag::YES;
-    task.trip.parts_ns[Part::OUTSIDE.0 as usize] += task.call.gap_ns;
+    task.round_trip.parts_ns[Part::OUTSIDE.0 as usize] += task.call.gap_ns;
     let part = opaque(task.call.detail.part.0.into()) as usize;
-    if let Some(sum) = task.trip.parts_ns.get_mut(part) {
+    if let Some(sum) = task.round_trip.parts_ns.get_mut(part) {
         *sum += duration_ns;
     }
     let sent_all = task.call.is(SyscallTraits::SENDS) && result == task.call.arguments[2] as i64;
     if task.session.replying.get() && sent_all {
-        end_trip(task.number.0);
+        end_round_trip(task.number.0);
         restart(task);
     }
 }
 
 #[inline(always)]
 fn restart(task: &mut Task) {
-    task.trip.started_ns = task.returned_ns;
-    task.trip.carried_gap_ns = 0;
+    task.round_trip.started_ns = task.returned_ns;
+    task.round_trip.carried_gap_ns = 0;
     if core::mem::replace(&mut task.session.has_parts, Flag::NO).get() {
-        task.trip.parts_ns = [0; _];
+        task.round_trip.parts_ns = [0; _];
     }
     task.session.replying = Flag::NO;
-    task.pool.looked_ns = 0;
+    task.worker_wait.sampled_ns = 0;
 }
 
 /// Returns whether the round trip was among its statement's slowest.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn end_trip(task: u32) -> u64 {
+pub extern "C" fn end_round_trip(task: u32) -> u64 {
     let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), settings::server()) else {
         return 0;
     };
-    if task.trip.started_ns == 0 {
+    if task.round_trip.started_ns == 0 {
         let seen_ns = task.returned_ns.saturating_sub(server.started_ns);
-        measures::add_time(task.call.charge, MeasureId::EARLY_TRIP, seen_ns);
+        measures::add_time(task.call.owner, MeasureId::EARLY_TRIP, seen_ns);
         return 0;
     }
-    let duration_ns = task.returned_ns.saturating_sub(task.trip.started_ns);
-    measures::add_time(task.call.charge, MeasureId::ROUND_TRIP, duration_ns);
+    let duration_ns = task.returned_ns.saturating_sub(task.round_trip.started_ns);
+    measures::add_time(task.call.owner, MeasureId::ROUND_TRIP, duration_ns);
     report_if_slow(task, duration_ns).is_some().into()
 }
 
 #[inline(always)]
 fn report_if_slow(task: &Task, duration_ns: u64) -> Option<()> {
-    let charge = task.call.charge;
+    let owner = task.call.owner;
     // SAFETY: only this program uses it, and the kernel never nests a program on one CPU.
-    let floors = unsafe { &mut *FLOORS.get_ptr_mut(0)? };
-    let floor = &mut floors[charge.0 as usize % floors.len()];
-    let statement = (charge.0 >> 32) as u32;
-    if floor.statement == statement && duration_ns <= floor.duration_ns.into() {
+    let thresholds = unsafe { &mut *THRESHOLDS.get_ptr_mut(0)? };
+    let threshold = &mut thresholds[owner.0 as usize % thresholds.len()];
+    let statement = (owner.0 >> 32) as u32;
+    if threshold.statement == statement && duration_ns <= threshold.duration_ns.into() {
         return None;
     }
     // SAFETY: entries are replaced whole and never changed in place.
-    let [first, second, third] = unsafe { SLOWEST.get(charge) }.map_or([0; _], |it| *it);
-    (floor.statement, floor.duration_ns) = (statement, third.min(u32::MAX.into()) as u32);
+    let [first, second, third] =
+        unsafe { SLOWEST.get(owner) }.map_or([0; _], |durations| *durations);
+    (threshold.statement, threshold.duration_ns) = (statement, third.min(u32::MAX.into()) as u32);
     if duration_ns <= third {
         return None;
     }
@@ -162,13 +164,13 @@ fn report_if_slow(task: &Task, duration_ns: u64) -> Option<()> {
         duration_ns.min(second),
     ];
     // If this fails, or loses a race, user space only gets more trips to choose from.
-    let _ = SLOWEST.insert(charge, &slowest, BPF_ANY.into());
+    let _ = SLOWEST.insert(owner, &slowest, BPF_ANY.into());
     emit_in_place(&EVENTS, Counter::EventDropped, |event: &mut SlowTrip| {
         event.kind = EventKind::SLOW_TRIP;
-        event.charge = charge;
+        event.owner = owner;
         event.ended_ns = task.returned_ns;
         event.duration_ns = duration_ns;
         event.pid = task.pid.into();
-        event.parts_ns = task.trip.parts_ns;
+        event.parts_ns = task.round_trip.parts_ns;
     })
 }

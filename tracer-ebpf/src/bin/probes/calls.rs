@@ -52,13 +52,13 @@ pub fn record(task: &Task, server: &Server, result: i64) {
         syscall: call.syscall,
         bucket: bucket::index_of(duration_ns),
         file_class: call.file_class,
-        ..CellKey::new(call.charge.0, CellKind::CALLS)
+        ..CellKey::new(call.owner.0, CellKind::CALLS)
     };
     add(server, key, &cell);
-    // A starting task's token names its process already.
-    if call.charge.starting_task().is_none() {
+    // User space works out a starting task's process from the token, which holds the task's id.
+    if call.owner.starting_task().is_none() {
         let key = CellKey {
-            // Whether an io worker was waiting for work.
+            // Tells an io worker's idle time from its busy time.
             detail: call.waits_for_work(&server.layout).into(),
             role: task.role,
             syscall: call.syscall,
@@ -67,10 +67,10 @@ pub fn record(task: &Task, server: &Server, result: i64) {
         add(server, key, &cell);
     }
 
-    if setting(|s| &s.lists_calls) != 0 {
+    if setting(|settings| &settings.lists_calls) != 0 {
         report(task, duration_ns, result);
     }
-    if duration_ns >= setting(|s| &s.slow_ns) {
+    if duration_ns >= setting(|settings| &settings.slow_ns) {
         report_slow(task, server, duration_ns, result);
     }
 }
@@ -94,7 +94,7 @@ fn report(task: &Task, duration_ns: u64, result: i64) {
         &SINGLE_CALLS,
         Counter::SingleCallDropped,
         |event: &mut SingleCall| {
-            event.charge = call.charge;
+            event.owner = call.owner;
             event.started_ns = call.started_ns;
             event.duration_ns = duration_ns;
             event.result = result;
@@ -117,7 +117,7 @@ fn report_slow(task: &Task, server: &Server, duration_ns: u64, result: i64) {
     // A process with nothing to do is not slow. The postmaster waits with no wait event.
     let postmaster_waits =
         task.kind == TaskKind::POSTMASTER && task.call.traits.has(SyscallTraits::POLLS);
-    if task.call.waits_for_work(&server.layout) || task.call.charge.is_idle() || postmaster_waits {
+    if task.call.waits_for_work(&server.layout) || task.call.owner.is_idle() || postmaster_waits {
         return;
     }
     emit_in_place(

@@ -1,4 +1,4 @@
-//! Adds to a cell: in the CPU's own table if that has a place for it, else in the shared one.
+//! Adds to a cell: in the CPU's own table if that has room for it, or else in the shared table.
 
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_NOEXIST},
@@ -7,7 +7,7 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use pgstrace_ebpf::abi::{
-    cell::{Cell, CellKey, CellKind, Place},
+    cell::{Cell, CellKey, CellKind, CpuCell},
     config::Server,
     owner::OwnerKey,
 };
@@ -20,7 +20,7 @@ type CellTable = HashMap<CellKey, Cell, 1>;
 
 /// Two tables for each CPU. User space maps them, and empties the one that is not being filled.
 #[btf_map]
-static PLACES: Array<Place, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
+static CPU_CELLS: Array<CpuCell, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
 
 /// Holds the shared table: `CELLS_A` or `CELLS_B`. When user space swaps them, the kernel waits
 /// for the probes that are using the old one.
@@ -42,10 +42,10 @@ static CELLS_USED: Array<u64, 1> = Array::new();
 pub fn add(server: &Server, key: CellKey, addend: &Cell) -> Option<()> {
     // SAFETY: the helper takes no arguments and cannot fail.
     let cpu = unsafe { bpf_get_smp_processor_id() };
-    let size = setting(|s| &s.places_per_cpu);
+    let size = setting(|settings| &settings.cells_per_cpu);
     let first = (u64::from(cpu) * 2 + server.side) * size;
     let hash = hash_of_row(key);
-    let place = |hash: u32| {
+    let entry_at = |hash: u32| {
         // A row's buckets lie side by side, so they share a page.
         let index = ((u64::from(hash) * size) >> 32) + u64::from(key.bucket % 64);
         let index = match index < size {
@@ -53,13 +53,13 @@ pub fn add(server: &Server, key: CellKey, addend: &Cell) -> Option<()> {
             false => index.checked_rem(size)?,
         };
         // SAFETY: a map value outlives the program run. For sharing, see `add_at`.
-        PLACES
+        CPU_CELLS
             .get_ptr_mut((first + index) as u32)
-            .map(|it| unsafe { &mut *it })
+            .map(|entry| unsafe { &mut *entry })
     };
     let words = bytemuck::must_cast(key);
-    if place((hash >> 32) as u32).is_some_and(|it| add_at(it, words, addend))
-        || place(hash as u32).is_some_and(|it| add_at(it, words, addend))
+    if entry_at((hash >> 32) as u32).is_some_and(|entry| add_at(entry, words, addend))
+        || entry_at(hash as u32).is_some_and(|entry| add_at(entry, words, addend))
     {
         return Some(());
     }
@@ -75,20 +75,21 @@ fn hash_of_row(key: CellKey) -> u64 {
     product ^ (product >> 29)
 }
 
-/// Programs can interrupt each other on one CPU, but each key is written by one program, which
-/// never interrupts itself. So only the taking of a free place needs an atomic step.
+/// Returns false if another key has this entry. Programs can interrupt each other on one CPU, but
+/// each key is written by one program, which never interrupts itself. So only the claim of a free
+/// entry must be atomic.
 #[inline(always)]
-fn add_at(place: &mut Place, key: Words, addend: &Cell) -> bool {
-    let held: &mut Words = bytemuck::must_cast_mut(&mut place.key);
+fn add_at(entry: &mut CpuCell, key: Words, addend: &Cell) -> bool {
+    let held: &mut Words = bytemuck::must_cast_mut(&mut entry.key);
     if (held[0] ^ key[0]) | (held[1] ^ key[1]) | (held[2] ^ key[2]) | (held[3] ^ key[3]) != 0 {
-        if place.claims != 0 {
+        if entry.claims != 0 {
             return false;
         }
-        increment(&mut place.claims);
+        increment(&mut entry.claims);
         // SAFETY: both are references. Volatile keeps the order: the key's kind is in its last
         // word, so a half-written key matches none.
         unsafe {
-            if core::ptr::read_volatile(&place.claims) != 1 {
+            if core::ptr::read_volatile(&entry.claims) != 1 {
                 return false;
             }
             for (word, value) in held.iter_mut().zip(key) {
@@ -96,7 +97,7 @@ fn add_at(place: &mut Place, key: Words, addend: &Cell) -> bool {
             }
         }
     }
-    add_to(&mut place.cell, addend);
+    add_to(&mut entry.cell, addend);
     true
 }
 
@@ -107,14 +108,15 @@ fn add_to_shared(mut key: CellKey, addend: &Cell) -> Option<()> {
     if found.is_none() {
         let used = CELLS_USED.get_ptr_mut(0)?;
         // SAFETY: a map value outlives the program run.
-        if unsafe { *used } >= setting(|s| &s.cell_budget) {
-            // The room left is for rows that name no statement or process, so totals stay exact.
+        if unsafe { *used } >= setting(|settings| &settings.shared_cell_limit) {
+            // The last of the table is kept for cells that name no statement or process, so that
+            // the totals stay exact.
             if key.kind == CellKind::MEASURE {
                 return None;
             } else if key.kind == CellKind::PROCESS {
-                key.subject = 0;
-            } else if OwnerKey(key.subject).is_dynamic() {
-                (key.subject, key.detail) = (OwnerKey::OVERFLOW.0, 0);
+                key.owner_or_task = 0;
+            } else if OwnerKey(key.owner_or_task).is_dynamic() {
+                (key.owner_or_task, key.detail) = (OwnerKey::OVERFLOW.0, 0);
             }
             found = cells.get_ptr_mut(&key);
         }

@@ -1,14 +1,14 @@
 //! Times each commit, from its first wait for WAL to its last.
 //!
-//! A flush alone is no commit, since evicting a dirty buffer flushes too. But a commit ends by
-//! copying `XactLastRecEnd` to `XactLastCommitEnd`, so a wait was a commit's if the first value,
-//! as it stood during the wait, turns up in the second.
+//! Not every WAL flush is a commit: evicting a dirty buffer flushes too. But a commit ends by
+//! copying `XactLastRecEnd` to `XactLastCommitEnd`. So a wait belonged to a commit if the value
+//! that `XactLastRecEnd` had during the wait later appears in `XactLastCommitEnd`.
 
 use pgstrace_ebpf::{
     abi::{
         config::Server,
         measure::{CommitKind, MeasureId},
-        task::{Lane, Task, TaskNumber},
+        task::{Caller, Task, TaskNumber},
     },
     rules::part::Part,
 };
@@ -27,7 +27,7 @@ pub fn enter(task: &Task) {
     let concerned = task.call.detail.part.makes_durable()
         || task.commit.started_ns != 0
         || task.session.replying.get();
-    if concerned && task.call.detail.lane == Lane::OWN {
+    if concerned && task.call.detail.caller == Caller::BACKEND {
         follow_commit(task.number.0);
     }
 }
@@ -50,7 +50,7 @@ fn count_if_ended(task: &mut Task, server: &Server) {
     let end = user(server.globals.last_commit_end).unwrap_or(0);
     let commit = &mut task.commit;
     if end == commit.last_end {
-        // A reply ends the transaction's chance to have waited here.
+        // The reply has come with no commit, so the wait was for something else.
         if task.session.replying.get() {
             commit.started_ns = 0;
         }
@@ -60,19 +60,13 @@ fn count_if_ended(task: &mut Task, server: &Server) {
     let started_ns = core::mem::take(&mut commit.started_ns);
     if started_ns != 0 && end == commit.record_end {
         let waited_ns = task.returned_ns.saturating_sub(started_ns);
-        measures::add(
-            commit.charge,
-            MeasureId::COMMIT,
-            commit.kind.0,
-            waited_ns,
-            0,
-        );
+        measures::add(commit.owner, MeasureId::COMMIT, commit.kind.0, waited_ns, 0);
     } else {
         let kind = match user::<u32>(server.globals.synchronous_commit) {
             Some(0) => CommitKind::ASYNCHRONOUS,
             _ => CommitKind::WITHOUT_WAIT,
         };
-        measures::add(task.call.charge, MeasureId::COMMIT, kind.0, 0, 0);
+        measures::add(task.call.owner, MeasureId::COMMIT, kind.0, 0, 0);
     }
 }
 
@@ -87,7 +81,7 @@ fn extend_wait(task: &mut Task, server: &Server) {
     if commit.started_ns == 0 || commit.record_end != record_end {
         commit.started_ns = task.call.started_ns;
         commit.record_end = record_end;
-        commit.charge = task.call.charge;
+        commit.owner = task.call.owner;
         commit.kind = CommitKind::FOLLOWER;
     }
     if matches!(task.call.detail.part, Part::WAL_WRITE | Part::WAL_SYNC) {

@@ -29,7 +29,8 @@ const REGULAR: u16 = 0o100_000;
 /// `O_SYNC` includes it.
 const O_DSYNC: u32 = 0o10_000;
 
-/// A file's id, then in the cache the descriptor's high bits, then the file's class.
+/// From the high bits down: the file's id, the descriptor's high bits (only in a task's cache), and
+/// the file's class.
 #[derive(Clone, Copy)]
 pub struct File(u64);
 
@@ -88,7 +89,7 @@ pub fn describe(task: &mut Task) {
     (task.call.file_class, task.call.file) = (file.class(), file.id());
 }
 
-/// Drops from the cache what the call being entered may close.
+/// Removes from the task's cache the descriptors that its call may close.
 #[inline(always)]
 pub fn forget_closed(task: &mut Task) {
     if task.call.is(SyscallTraits::CLOSES_FD) {
@@ -137,24 +138,24 @@ pub extern "C" fn announce_file(fd: u32, id: u64) -> u64 {
 /// The `struct file` behind a descriptor, or 0.
 #[inline(always)]
 fn open_file(fd: u32) -> Option<u64> {
-    let files: u64 = kernel(running_task() + offset(|k| &k.task_files))?;
-    let table: u64 = kernel(files + offset(|k| &k.files_fdt))?;
-    if fd >= kernel::<u32>(table + offset(|k| &k.fdtable_max_fds))? {
+    let files: u64 = kernel(running_task() + offset(|kernel| &kernel.task_files))?;
+    let table: u64 = kernel(files + offset(|kernel| &kernel.files_fdt))?;
+    if fd >= kernel::<u32>(table + offset(|kernel| &kernel.fdtable_max_fds))? {
         return Some(0);
     }
-    let array: u64 = kernel(table + offset(|k| &k.fdtable_fd))?;
+    let array: u64 = kernel(table + offset(|kernel| &kernel.fdtable_fd))?;
     kernel(array + u64::from(fd) * 8)
 }
 
 #[inline(always)]
 fn classify(file: u64) -> Option<File> {
-    let inode: u64 = kernel(file + offset(|k| &k.file_inode))?;
-    match kernel::<u16>(inode + offset(|k| &k.inode_mode))? & FILE_TYPE {
+    let inode: u64 = kernel(file + offset(|kernel| &kernel.file_inode))?;
+    match kernel::<u16>(inode + offset(|kernel| &kernel.inode_mode))? & FILE_TYPE {
         SOCKET => return Some(File::unnamed(FileClass::SOCKET)),
         REGULAR => {}
         _ => return Some(File::unnamed(FileClass::OTHER)),
     }
-    let dentry: u64 = kernel(file + offset(|k| &k.file_dentry))?;
+    let dentry: u64 = kernel(file + offset(|kernel| &kernel.file_dentry))?;
     let (mut name, mut directory): (Name, Name) = ([0; _], [0; _]);
     read_name(dentry, &mut name)?;
     let parent = parent_of(dentry)?;
@@ -165,7 +166,9 @@ fn classify(file: u64) -> Option<File> {
             let id = words.fold(parent, |id, word| mix(id, u64::from_ne_bytes(*word)));
             File(id << ID_SHIFT | u64::from(FileClass::RELATION.0))
         }
-        FileClass::WAL if kernel::<u32>(file + offset(|k| &k.file_flags))? & O_DSYNC != 0 => {
+        FileClass::WAL
+            if kernel::<u32>(file + offset(|kernel| &kernel.file_flags))? & O_DSYNC != 0 =>
+        {
             File::unnamed(FileClass::SYNCED_WAL)
         }
         class => File::unnamed(class),
@@ -174,12 +177,12 @@ fn classify(file: u64) -> Option<File> {
 
 #[inline(always)]
 fn parent_of(dentry: u64) -> Option<u64> {
-    kernel(dentry + offset(|k| &k.dentry_parent))
+    kernel(dentry + offset(|kernel| &kernel.dentry_parent))
 }
 
 #[inline(always)]
 fn read_name(dentry: u64, into: &mut [u8]) -> Option<()> {
-    kernel_string(kernel(dentry + offset(|k| &k.dentry_name))?, into).then_some(())
+    kernel_string(kernel(dentry + offset(|kernel| &kernel.dentry_name))?, into).then_some(())
 }
 
 /// Writes the last parts of a descriptor's path, innermost first.
@@ -187,7 +190,7 @@ fn read_name(dentry: u64, into: &mut [u8]) -> Option<()> {
 pub fn read_path(fd: i32, path: &mut Path) -> Option<()> {
     path.iter_mut().for_each(|part| part[0] = 0);
     let file = open_file(u32::try_from(fd).ok()?)?;
-    let mut dentry: u64 = kernel(file + offset(|k| &k.file_dentry))?;
+    let mut dentry: u64 = kernel(file + offset(|kernel| &kernel.file_dentry))?;
     for part in path {
         read_name(dentry, part)?;
         // The root of a file system is its own parent.

@@ -1,4 +1,4 @@
-//! Follows io_uring's reads, which are no syscalls, from submission to completion.
+//! Follows io_uring's reads from submission to completion, since no syscall shows them.
 
 use aya_ebpf::{
     bindings::BPF_ANY,
@@ -29,9 +29,9 @@ const PF_IO_WORKER: u32 = 0x10;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct RingRequest {
+struct Request {
     submitted_ns: u64,
-    charge: OwnerKey,
+    owner: OwnerKey,
     file: FileId,
     position: u64,
     slot: u32,
@@ -40,27 +40,27 @@ struct RingRequest {
 
 /// The io_uring thread that a CPU is running.
 #[repr(C)]
-struct RingThread {
+struct KernelThread {
     task_struct: u64,
-    /// What it had fetched from storage when it got the CPU.
+    /// Its count of bytes read from storage when it was scheduled.
     fetched_bytes: u64,
 }
 
 /// By the address of the kernel's request.
 #[btf_map]
-static RING_REQUESTS: HashMap<u64, RingRequest, 1> = HashMap::new();
+static IO_URING_REQUESTS: HashMap<u64, Request, 1> = HashMap::new();
 
 #[btf_map]
-static RING_THREAD: PerCpuArray<RingThread, 1> = PerCpuArray::new();
+static IO_URING_THREAD: PerCpuArray<KernelThread, 1> = PerCpuArray::new();
 
 #[btf_tracepoint(function = "io_uring_submit_req")]
-pub fn on_ring_submit(context: BtfTracePointContext) -> i32 {
+pub fn on_io_uring_submit(context: BtfTracePointContext) -> i32 {
     submit(context.arg(0));
     0
 }
 
 #[btf_tracepoint(function = "io_uring_complete")]
-pub fn on_ring_complete(context: BtfTracePointContext) -> i32 {
+pub fn on_io_uring_complete(context: BtfTracePointContext) -> i32 {
     complete(context.arg(1));
     0
 }
@@ -74,32 +74,32 @@ pub fn on_switch(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 fn submit(request: u64) -> Option<()> {
     let task = settings::server().and(tasks::current())?;
-    task.ring_charge = task.call.charge;
-    let opcode: u8 = kernel(request + offset(|k| &k.ring.request_opcode))?;
+    task.io_uring_owner = task.call.owner;
+    let opcode: u8 = kernel(request + offset(|kernel| &kernel.io_uring.request_opcode))?;
     let reads = matches!(
         opcode,
         IORING_OP_READV | IORING_OP_READ_FIXED | IORING_OP_READ
     );
-    if !reads || task.call.started_ns == 0 || task.call.charge == OwnerKey::IGNORED {
+    if !reads || task.call.started_ns == 0 || task.call.owner == OwnerKey::IGNORED {
         return None;
     }
-    let fd = kernel(request + offset(|k| &k.ring.request_fd)).unwrap_or(-1);
-    let mut entry = RingRequest {
+    let fd = kernel(request + offset(|kernel| &kernel.io_uring.request_fd)).unwrap_or(-1);
+    let mut entry = Request {
         submitted_ns: now(),
-        charge: task.call.charge,
+        owner: task.call.owner,
         file: files::look_up(task, fd).id(),
-        position: kernel(request + offset(|k| &k.ring.request_position)).unwrap_or(0),
+        position: kernel(request + offset(|kernel| &kernel.io_uring.request_position)).unwrap_or(0),
         slot: task.call.for_slot,
         in_flight: 0,
     };
     if let Some(slot) = slots::get(entry.slot) {
         entry.in_flight = worker_waits::add_read(slot, entry.submitted_ns).into();
     }
-    if RING_REQUESTS
+    if IO_URING_REQUESTS
         .insert(request, &entry, BPF_ANY.into())
         .is_err()
     {
-        count(Counter::RingRequestDropped);
+        count(Counter::IoUringRequestDropped);
         step(&mut slots::get(entry.slot)?.reading, entry.submitted_ns, -1);
     }
     Some(())
@@ -108,34 +108,41 @@ fn submit(request: u64) -> Option<()> {
 #[inline(always)]
 fn complete(request: u64) -> Option<()> {
     // SAFETY: entries are never changed in place, and only this completion removes this one.
-    let entry = *unsafe { RING_REQUESTS.get(request) }?;
-    RING_REQUESTS.remove(request).ok()?;
+    let entry = *unsafe { IO_URING_REQUESTS.get(request) }?;
+    IO_URING_REQUESTS.remove(request).ok()?;
     let now_ns = now();
     if let Some(slot) = slots::get(entry.slot) {
         step(&mut slot.reading, now_ns, -1);
     }
-    let result = kernel::<i32>(request + offset(|k| &k.ring.request_result));
+    let result = kernel::<i32>(request + offset(|kernel| &kernel.io_uring.request_result));
     let (result, latency_ns) = (result.unwrap_or(-1).into(), now_ns - entry.submitted_ns);
     let detail = bytemuck::must_cast(CallDetail {
         adjacent: reads::is_adjacent(entry.slot, entry.file, entry.position, result),
         in_flight: entry.in_flight as u8,
         ..CallDetail::zeroed()
     });
-    let (charge, file) = (entry.charge, entry.file.0);
-    measures::add(charge, MeasureId::RING_READ, detail, latency_ns, result);
-    measures::add(charge, MeasureId::FILE_RING_READ, file, latency_ns, result);
+    let (owner, file) = (entry.owner, entry.file.0);
+    measures::add(owner, MeasureId::IO_URING_READ, detail, latency_ns, result);
+    measures::add(
+        owner,
+        MeasureId::FILE_IO_URING_READ,
+        file,
+        latency_ns,
+        result,
+    );
     Some(())
 }
 
-/// io_uring's threads make no syscalls, so what they fetch is read as they get and leave a CPU.
+/// io_uring's threads make no syscalls, so their reads from storage are counted at context
+/// switches.
 #[inline(always)]
 fn switch(leaving: u64, arriving: u64) -> Option<()> {
     // SAFETY: only this program uses it, and the kernel never nests a program on one CPU.
-    let thread = unsafe { &mut *RING_THREAD.get_ptr_mut(0)? };
+    let thread = unsafe { &mut *IO_URING_THREAD.get_ptr_mut(0)? };
     if core::mem::take(&mut thread.task_struct) == leaving {
-        charge_thread(fetched_by(leaving).saturating_sub(thread.fetched_bytes));
+        add_device_bytes(fetched_by(leaving).saturating_sub(thread.fetched_bytes));
     }
-    if typed_member::<u32>(arriving, offset(|k| &k.task_flags)) & PF_IO_WORKER != 0 {
+    if typed_member::<u32>(arriving, offset(|kernel| &kernel.task_flags)) & PF_IO_WORKER != 0 {
         (thread.task_struct, thread.fetched_bytes) = (arriving, fetched_by(arriving));
     }
     Some(())
@@ -143,17 +150,17 @@ fn switch(leaving: u64, arriving: u64) -> Option<()> {
 
 #[inline(always)]
 fn fetched_by(task_struct: u64) -> u64 {
-    match offset(|k| &k.task_read_bytes) {
+    match offset(|kernel| &kernel.task_read_bytes) {
         0 => 0,
         at => kernel(task_struct + at).unwrap_or(0),
     }
 }
 
 #[inline(always)]
-fn charge_thread(bytes: u64) -> Option<()> {
-    let charge = tasks::with_id(tasks::current_ids(settings::server()?)?.tgid)?.ring_charge;
-    if bytes != 0 && charge != OwnerKey::NONE {
-        measures::add(charge, MeasureId::RING_DEVICE, 0, 0, bytes.cast_signed());
+fn add_device_bytes(bytes: u64) -> Option<()> {
+    let owner = tasks::with_id(tasks::current_ids(settings::server()?)?.tgid)?.io_uring_owner;
+    if bytes != 0 && owner != OwnerKey::NONE {
+        measures::add(owner, MeasureId::IO_URING_DEVICE, 0, 0, bytes.cast_signed());
     }
     Some(())
 }

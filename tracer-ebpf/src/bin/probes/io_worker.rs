@@ -22,23 +22,23 @@ use crate::{
 /// The upper limit of `io_max_concurrency`.
 const MOST_HANDLES: u32 = 1024;
 
-/// What a worker does between its start and its exit, files aside.
+/// The syscalls of a worker's main loop, apart from opening and closing files.
 const MAIN_LOOP: SyscallTraits = (SyscallTraits::READS.with(SyscallTraits::POLLS))
     .with(SyscallTraits::SIGNALS.with(SyscallTraits::FUTEX));
 
 /// A request that was still in flight when its statement ended, as after a cancel or a FETCH.
 #[repr(C)]
-struct Straggler {
+struct LeftoverRequest {
     generation: u64,
-    charge: OwnerKey,
+    owner: OwnerKey,
 }
 
 /// By the address of the I/O handle.
 #[btf_map]
-static STRAGGLERS: LruHashMap<u64, Straggler, 8192> = LruHashMap::new();
+static LEFTOVER_REQUESTS: LruHashMap<u64, LeftoverRequest, 8192> = LruHashMap::new();
 
 #[inline(always)]
-pub fn charge(task: &mut Task, server: &Server) -> OwnerKey {
+pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     let finished_handle = core::mem::take(&mut task.worker.finished_handle);
     let transfers = task.call.traits.has(SyscallTraits::POSITIONED);
     if task.call.waits_for_work(&server.layout) {
@@ -48,7 +48,7 @@ pub fn charge(task: &mut Task, server: &Server) -> OwnerKey {
         };
     }
     if !task.call.is(MAIN_LOOP) {
-        // It may be exiting, and its place in shared memory may soon be another's.
+        // The worker may be exiting, and another process may soon reuse its wait event's address.
         task.wait_event_address = 0;
     }
     let context = match task.worker.context {
@@ -60,41 +60,42 @@ pub fn charge(task: &mut Task, server: &Server) -> OwnerKey {
         && request.handle == finished_handle
         && task.call.is(SyscallTraits::SIGNALS)
     {
-        // It is waking those who waited for the read that it has just made.
+        // The worker is waking the processes that waited for the read that it has just made.
         task.worker.finished_handle = finished_handle;
-        task.call.for_slot = request.owner;
-        return task.call.charge;
+        task.call.for_slot = request.requester;
+        return task.call.owner;
     }
     if transfers {
-        request = request.filter(|it| describes(it.handle, server, task));
+        request = request.filter(|request| matches_call(request.handle, server, task));
         task.worker.context = request.map_or(0, |_| context);
-        task.worker.finished_handle = request.map_or(0, |it| it.handle);
-        // A worker that serves requests has its place in shared memory.
+        task.worker.finished_handle = request.map_or(0, |request| request.handle);
+        // Once a worker serves requests, its wait event has moved to shared memory for good.
         if task.wait_event_address == 0 && request.is_some() {
             task.wait_event_address = pointer(server.globals.wait_event).unwrap_or(0);
         }
     }
 
-    let (charge, owner_selected) = match request.zip(request.and_then(|it| slots::get(it.owner))) {
-        Some((Request { handle, owner }, slot)) => {
-            slot.served = Flag::YES;
-            task.call.for_slot = owner;
-            let tagged = match slot.has_stragglers.get() {
-                true => straggler(handle, server),
-                false => None,
-            };
-            let charge =
-                tagged.unwrap_or_else(|| charge_of_owner(&mut task.worker, server, owner, slot));
-            (charge, slot.selected.get())
-        }
-        _ if transfers && files::look_up(task, task.call.fd).class() == FileClass::RELATION => {
-            count(Counter::HandleMismatch);
-            (OwnerKey::UNATTRIBUTED, false)
-        }
-        _ => (OwnerKey::BACKGROUND, false),
-    };
-    if task.selected.get() || owner_selected {
-        charge
+    let (owner, requester_selected) =
+        match request.zip(request.and_then(|request| slots::get(request.requester))) {
+            Some((Request { handle, requester }, slot)) => {
+                slot.served = Flag::YES;
+                task.call.for_slot = requester;
+                let tagged = match slot.has_leftovers.get() {
+                    true => leftover_owner(handle, server),
+                    false => None,
+                };
+                let owner = tagged
+                    .unwrap_or_else(|| statement_of(&mut task.worker, server, requester, slot));
+                (owner, slot.selected.get())
+            }
+            _ if transfers && files::look_up(task, task.call.fd).class() == FileClass::RELATION => {
+                count(Counter::HandleMismatch);
+                (OwnerKey::UNATTRIBUTED, false)
+            }
+            _ => (OwnerKey::BACKGROUND, false),
+        };
+    if task.selected.get() || requester_selected {
+        owner
     } else {
         OwnerKey::IGNORED
     }
@@ -103,10 +104,10 @@ pub fn charge(task: &mut Task, server: &Server) -> OwnerKey {
 #[derive(Clone, Copy)]
 struct Request {
     handle: u64,
-    owner: u32,
+    requester: u32,
 }
 
-/// A worker keeps the handle that it serves in its error context, to name the owner in errors.
+/// A worker keeps the handle that it serves in its error context, to name the requester in errors.
 #[inline(always)]
 fn current_request(context: u64, server: &Server) -> Option<Request> {
     let aio = &server.aio;
@@ -114,13 +115,13 @@ fn current_request(context: u64, server: &Server) -> Option<Request> {
     let distance = handle.checked_sub(aio.handles)?;
     let index = distance.checked_div(aio.handle_size.into())?;
     let aligned = index * u64::from(aio.handle_size) == distance;
-    // Each process owns one run of handles.
-    let owner = (index as u32).checked_div(aio.handles_per_backend)?;
-    (aligned && index < aio.handle_count.into()).then_some(Request { handle, owner })
+    // Each process has one contiguous range of handles.
+    let requester = (index as u32).checked_div(aio.handles_per_backend)?;
+    (aligned && index < aio.handle_count.into()).then_some(Request { handle, requester })
 }
 
 #[inline(always)]
-fn describes(handle: u64, server: &Server, task: &Task) -> bool {
+fn matches_call(handle: u64, server: &Server, task: &Task) -> bool {
     let aio = &server.aio;
     Snapshot::take(handle, aio.handle_size).is_some_and(|handle| {
         handle.member::<i32>(aio.handle_fd) == task.call.fd
@@ -129,32 +130,33 @@ fn describes(handle: u64, server: &Server, task: &Task) -> bool {
 }
 
 #[inline(always)]
-fn straggler(handle: u64, server: &Server) -> Option<OwnerKey> {
+fn leftover_owner(handle: u64, server: &Server) -> Option<OwnerKey> {
     // SAFETY: entries are replaced whole and never changed in place.
-    let tag = unsafe { STRAGGLERS.get(handle) }?;
-    (member(handle, server.aio.handle_generation) == Some(tag.generation)).then_some(tag.charge)
+    let tag = unsafe { LEFTOVER_REQUESTS.get(handle) }?;
+    (member(handle, server.aio.handle_generation) == Some(tag.generation)).then_some(tag.owner)
 }
 
 #[inline(always)]
-fn charge_of_owner(worker: &mut Worker, server: &Server, owner: u32, slot: &mut Slot) -> OwnerKey {
+fn statement_of(worker: &mut Worker, server: &Server, requester: u32, slot: &mut Slot) -> OwnerKey {
     if slot.fixed.get() {
-        return slot.charge;
+        return slot.owner;
     }
-    match stamp_of(worker, server, owner) {
-        // SAFETY: both are references. Volatile keeps the order in which the owner wrote them.
+    match stamp_of(worker, server, requester) {
+        // SAFETY: both are references. Volatile keeps the order in which the requester wrote them.
         Some(stamp) if stamp == unsafe { core::ptr::read_volatile(&slot.stamp) } => unsafe {
-            core::ptr::read_volatile(&slot.charge)
+            core::ptr::read_volatile(&slot.owner)
         },
-        // The owner has made no syscall in this statement yet. At its next, it will name it.
+        // The requester has made no syscall in this statement yet. Its next one resolves this
+        // token.
         Some(stamp) => {
-            slot.wanted = stamp;
-            OwnerKey::pending(owner, stamp)
+            slot.pending_stamp = stamp;
+            OwnerKey::pending(requester, stamp)
         }
         // User space maps the page in when it sees this counter move.
         None => {
             count(Counter::OwnerUnreadable);
             if slot.open.get() {
-                slot.charge
+                slot.owner
             } else {
                 OwnerKey::UNATTRIBUTED
             }
@@ -164,38 +166,38 @@ fn charge_of_owner(worker: &mut Worker, server: &Server, owner: u32, slot: &mut 
 
 /// Reads another process's status entry, which lies in the same array as this one's.
 #[inline(always)]
-fn stamp_of(worker: &mut Worker, server: &Server, owner: u32) -> Option<u64> {
+fn stamp_of(worker: &mut Worker, server: &Server, requester: u32) -> Option<u64> {
     let layout = &server.layout;
-    let place = |slot: u32| u64::from(slot) * u64::from(layout.status_size);
+    let offset_of = |slot: u32| u64::from(slot) * u64::from(layout.status_size);
     if worker.statuses == 0 {
         let own = pointer(server.globals.status)?;
-        worker.statuses = own.wrapping_sub(place(user(server.globals.slot)?));
+        worker.statuses = own.wrapping_sub(offset_of(user(server.globals.slot)?));
     }
-    let entry = Snapshot::take(worker.statuses + place(owner), layout.status_needed)?;
+    let entry = Snapshot::take(worker.statuses + offset_of(requester), layout.status_needed)?;
     Some(stamp(
         entry.member(layout.status_activity_start),
         entry.member(layout.status_query_id),
     ))
 }
 
-/// Fixes the charge of the running backend's requests in flight, whatever it runs next.
+/// Gives the running backend's requests in flight to `requester`, whatever statement it runs next.
 #[inline(always)]
-pub fn note_stragglers(session: &mut Session, server: &Server, charge: OwnerKey) -> Option<()> {
-    let aio = Some(&server.aio).filter(|it| it.handles != 0)?;
+pub fn note_leftovers(session: &mut Session, server: &Server, owner: OwnerKey) -> Option<()> {
+    let aio = Some(&server.aio).filter(|aio| aio.handles != 0)?;
     if session.aio == 0 {
         session.aio = pointer(aio.my_backend)?;
     }
     let any = member::<u32>(session.aio, aio.backend_in_flight)? != 0;
-    slots::get(session.slot)?.has_stragglers = Flag::new(any);
+    slots::get(session.slot)?.has_leftovers = Flag::new(any);
     if any {
-        tag_stragglers(session.slot, charge.0);
+        tag_leftovers(session.slot, owner.0);
     }
     Some(())
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn tag_stragglers(slot: u32, charge: u64) -> u64 {
+pub extern "C" fn tag_leftovers(slot: u32, owner: u64) -> u64 {
     let Some(Server { aio, .. }) = settings::server() else {
         return 0;
     };
@@ -204,27 +206,27 @@ pub extern "C" fn tag_stragglers(slot: u32, charge: u64) -> u64 {
         if index >= aio.handles_per_backend {
             break;
         }
-        tag_straggler(first + u64::from(index), charge);
+        tag_leftover(first + u64::from(index), owner);
     }
     0
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn tag_straggler(index: u64, charge: u64) -> u64 {
+pub extern "C" fn tag_leftover(index: u64, owner: u64) -> u64 {
     let tag = || {
         let server = settings::server()?;
         let handle = server.aio.handles + index * u64::from(server.aio.handle_size);
-        // An idle handle (state 0) keeps its generation for its next request, and an earlier
-        // statement's request keeps its tag.
-        if user::<u8>(handle)? == 0 || straggler(handle, server).is_some() {
+        // Skip an idle handle (state 0), whose generation will be its next request's, and a request
+        // that an earlier statement has tagged.
+        if user::<u8>(handle)? == 0 || leftover_owner(handle, server).is_some() {
             return None;
         }
-        let tag = Straggler {
+        let tag = LeftoverRequest {
             generation: member(handle, server.aio.handle_generation)?,
-            charge: OwnerKey(charge),
+            owner: OwnerKey(owner),
         };
-        STRAGGLERS.insert(handle, tag, BPF_ANY.into()).ok()
+        LEFTOVER_REQUESTS.insert(handle, tag, BPF_ANY.into()).ok()
     };
     tag().is_some().into()
 }

@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use pgstrace_ebpf::abi::{
     counter::Counter,
-    event::{EventKind, Moment},
+    event::{EventKind, TaskEvent},
     owner::OwnerKey,
     task::{Flag, Task, TaskId, TaskKind},
 };
@@ -17,7 +17,7 @@ use crate::{
     tasks,
 };
 
-/// Of a status as `wait` returns it.
+/// The bits of an exit status that hold the number of the fatal signal.
 const SIGNAL_BITS: u32 = 0x7f;
 
 #[btf_tracepoint(function = "sched_process_fork")]
@@ -40,10 +40,10 @@ pub fn on_exit(_: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn fork(parent_struct: u64, child_struct: u64) -> Option<()> {
-    tasks::forget_verdict(kernel(child_struct + offset(|k| &k.task_tid))?);
+    tasks::uncache(kernel(child_struct + offset(|kernel| &kernel.task_tid))?);
     let parent = settings::server().and(tasks::current())?;
-    let group = |task: u64| kernel::<u32>(task + offset(|k| &k.task_tgid));
-    let is_thread = group(parent_struct)? == group(child_struct)?;
+    let thread_group = |task: u64| kernel::<u32>(task + offset(|kernel| &kernel.task_tgid));
+    let is_thread = thread_group(parent_struct)? == thread_group(child_struct)?;
     // Other children, as for COPY PROGRAM or archive_command, are not the server's processes.
     if !is_thread && parent.kind != TaskKind::POSTMASTER {
         return None;
@@ -61,10 +61,10 @@ fn fork(parent_struct: u64, child_struct: u64) -> Option<()> {
         child.pid = parent.pid;
         child.role = parent.role;
         child.selected = parent.selected;
-        role::introduce(child, 0);
+        role::report(child, 0);
     } else {
         child.pid = tid;
-        child.selected = Flag::new(setting(|s| &s.whole_cluster) != 0);
+        child.selected = Flag::new(setting(|settings| &settings.whole_cluster) != 0);
     }
     Some(())
 }
@@ -72,22 +72,22 @@ fn fork(parent_struct: u64, child_struct: u64) -> Option<()> {
 /// Makes an entry for a new task, under its id in its own PID namespace.
 #[inline(always)]
 fn follow(task: u64) -> Option<(u32, &'static mut Task)> {
-    let pid: u64 = kernel(task + offset(|k| &k.task_thread_pid))?;
-    let level: u32 = kernel(pid + offset(|k| &k.pid_level))?;
-    let numbers = pid + offset(|k| &k.pid_numbers);
-    let tid: u32 = kernel(numbers + u64::from(level) * offset(|k| &k.upid_size))?;
+    let pid: u64 = kernel(task + offset(|kernel| &kernel.task_thread_pid))?;
+    let level: u32 = kernel(pid + offset(|kernel| &kernel.pid_level))?;
+    let numbers = pid + offset(|kernel| &kernel.pid_numbers);
+    let tid: u32 = kernel(numbers + u64::from(level) * offset(|kernel| &kernel.upid_size))?;
     Some((tid, tasks::add(tid)?))
 }
 
-/// Stops following the running task. If it never had a role, its calls go to `early_calls`.
+/// Stops following the running task. If its role was never known, `early_calls` owns its calls.
 #[inline(always)]
 fn forget(early_calls: OwnerKey) -> Option<()> {
     let task = settings::server().and(tasks::current())?;
     if task.kind == TaskKind::STARTING {
-        role::settle_early_calls(task, early_calls);
+        role::resolve_early_calls(task, early_calls);
     }
-    let status: u32 = of_running_task(offset(|k| &k.task_exit_code)).unwrap_or(0);
-    emit(&Moment {
+    let status: u32 = of_running_task(offset(|kernel| &kernel.task_exit_code)).unwrap_or(0);
+    emit(&TaskEvent {
         kind: EventKind::EXITED,
         task: task.id,
         at_ns: now(),

@@ -8,9 +8,9 @@
 //! them once, not at every call, which is what lets their loops fit its limits. On Linux 5.10
 //! and 6.1 they can take and return only bare integers: no newtypes.
 //!
-//! A call costs more than many instructions, since the kernel defeats the prediction of returns,
-//! and a read of the server's memory is several calls. So the common paths use arrays, whose
-//! look-ups the kernel inlines, and read as seldom as they can.
+//! A function call is slow, because the kernel's Spectre mitigations defeat return prediction, and
+//! one read of the server's memory is several calls. So the common paths use array maps, whose
+//! look-ups the kernel inlines, and read the server as seldom as they can.
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]

@@ -65,13 +65,13 @@ pub fn running_task() -> u64 {
     unsafe { generated::bpf_get_current_task() }
 }
 
-/// The same, as a pointer that the verifier lets a probe load from. It takes Linux 5.11, and the
-/// verifier skips the branch that the setting rules out.
+/// The running task's `task_struct`, as a pointer that the verifier lets a probe load from. `None`
+/// before Linux 5.11, where the verifier skips the branch with the missing helper.
 #[inline(always)]
 pub fn typed_task() -> Option<u64> {
     // SAFETY: the helper takes no arguments and cannot fail.
     let task = || unsafe { generated::bpf_get_current_task_btf() };
-    (offset(|k| &k.has_typed_task) != 0).then(|| task() as u64)
+    (offset(|kernel| &kernel.has_typed_task) != 0).then(|| task() as u64)
 }
 
 /// Loads a member of a kernel struct whose type the verifier knows. `offset` must be a setting.

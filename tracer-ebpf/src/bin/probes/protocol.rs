@@ -1,8 +1,8 @@
 //! Reads the protocol messages in a backend's buffers, mainly for a long statement's whole text.
 //!
-//! A statement that makes no syscall while it executes is first seen at its commit or its reply.
-//! By then `debug_query_string` is NULL and the status entry holds only a prefix, but the message
-//! is still in the receive buffer. Anything ambiguous there, TLS included, finds nothing.
+//! A statement that makes no syscall while it executes is first seen at its commit or its reply. By
+//! then `debug_query_string` is NULL and the status entry holds only a prefix, but the message is
+//! still in the receive buffer. If that is ambiguous or encrypted, no text is found.
 
 use aya_ebpf::{bindings::BPF_ANY, btf_maps::LruHashMap, macros::btf_map};
 use pgstrace_ebpf::{
@@ -22,7 +22,7 @@ const MOST_MESSAGES: usize = 8;
 /// A type byte and a length.
 const HEADER: u64 = 5;
 
-/// A prepared statement: its task, its name, and its text as the status entry cuts it.
+/// Identifies a prepared statement: a hash of its task, its name and the status entry's text.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Name(u64);
@@ -44,12 +44,12 @@ impl Name {
     }
 }
 
-/// What the last messages said of their statement. A part that they lack is 0.
+/// The statement that the last messages were about. A field is 0 if they did not give it.
 #[derive(Default)]
 pub struct Message {
     name: u64,
     text: u64,
-    /// For the unnamed statement, which any Parse replaces, the receive that brought it.
+    /// Only for the unnamed statement, which any Parse replaces: the number of the receive call.
     receive: u64,
 }
 
@@ -61,20 +61,20 @@ impl Message {
 
     #[inline(always)]
     fn parse(task: &Task) -> Option<Self> {
-        let inbox = task.session.inbox;
-        let bodies = statement_messages(inbox, task.session.inbox_len.into());
+        let received = task.session.received;
+        let bodies = statement_messages(received, task.session.received_len.into());
         let (with_text, bind) = (bodies >> 32, bodies & u64::from(u32::MAX));
         let mut message = Self::default();
-        if with_text != 0 && user::<u8>(inbox + with_text - HEADER)? == b'Q' {
-            message.text = inbox + with_text;
+        if with_text != 0 && user::<u8>(received + with_text - HEADER)? == b'Q' {
+            message.text = received + with_text;
             return Some(message);
         }
         if with_text != 0 {
-            let name = text::hash_name(inbox + with_text)?;
+            let name = text::hash_name(received + with_text)?;
             (message.name, message.text) = (name.hash, name.address + name.len + 1);
         }
         if bind != 0 {
-            let portal = text::hash_name(inbox + bind)?;
+            let portal = text::hash_name(received + bind)?;
             let name = text::hash_name(portal.address + portal.len + 1)?;
             if with_text != 0 && name.hash != message.name {
                 return None;
@@ -88,8 +88,8 @@ impl Message {
         (bodies != 0).then_some(message)
     }
 
-    /// The name under which later receives will look for the statement. The unnamed one is good
-    /// only for the next, since one that could not be read may have replaced it.
+    /// The name by which later Binds find the statement. The unnamed statement's name is valid only
+    /// for the next receive call, because a Parse that could not be read may replace it after that.
     #[inline(always)]
     pub fn name_from_now_on(&self, prefix: &Text) -> Name {
         self.name_at(self.receive + u64::from(self.receive != 0), prefix)
@@ -123,8 +123,8 @@ impl Message {
     }
 }
 
-/// Where the body of a buffer's Query or Parse message starts, in the high half, and that of its
-/// Bind, in the low. It is 0 unless the buffer holds whole messages about one statement.
+/// The offset of the body of the Query or Parse message in the high half, and that of the Bind
+/// message in the low. 0 unless the buffer holds whole messages about one statement.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn statement_messages(buffer: u64, len: u64) -> u64 {

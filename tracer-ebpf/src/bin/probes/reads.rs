@@ -1,4 +1,4 @@
-//! What a read of a relation was like: advised or not, scattered or not, cached or not.
+//! Describes each read of a relation: whether it was advised, was sequential, and reached storage.
 
 use aya_ebpf::{
     bindings::BPF_ANY,
@@ -9,7 +9,7 @@ use pgstrace_ebpf::{
     abi::{
         config::{READ_SETTINGS_BYTES, Server, SyscallTraits},
         measure::{MeasureId, ReadSettings},
-        task::{Call, EDGES, Flag, Task},
+        task::{Call, Flag, READ_BOUNDS, Task},
     },
     mix,
     rules::{file_class::FileId, part::Part},
@@ -41,7 +41,7 @@ fn has_advice() -> Option<&'static mut u64> {
 /// The running task's count of bytes fetched from storage, or 0 if the call fetches none.
 #[inline(always)]
 pub fn device_bytes(call: &Call) -> u64 {
-    let at = offset(|k| &k.task_read_bytes);
+    let at = offset(|kernel| &kernel.task_read_bytes);
     if at != 0 && call.traits.fetches(call.file_class) {
         of_running_task(at).unwrap_or(0)
     } else {
@@ -57,9 +57,9 @@ pub fn leave(task: &mut Task, result: i64) {
     if call.is(SyscallTraits::ADVISES) {
         call.detail.advice = call.arguments[3].min(u8::MAX.into()) as u8;
         if call.detail.advice == POSIX_FADV_WILLNEED && result == 0 {
-            let place = mix(call.file.0, call.arguments[1]);
+            let block = mix(call.file.0, call.arguments[1]);
             // The table evicts its oldest entry to make room, so this does not fail for lack of it.
-            let _ = ADVISED.insert(place, call.started_ns, BPF_ANY.into());
+            let _ = ADVISED.insert(block, call.started_ns, BPF_ANY.into());
             if let Some(flag @ 0) = has_advice() {
                 *flag = 1;
             }
@@ -71,37 +71,42 @@ pub fn leave(task: &mut Task, result: i64) {
             match_advice(call);
             call.detail.adjacent = is_adjacent(call.for_slot, call.file, call.arguments[3], result);
         }
-        measures::add(call.charge, id, call.file.0, duration_ns, result);
+        measures::add(call.owner, id, call.file.0, duration_ns, result);
     }
 }
 
 #[inline(always)]
 fn match_advice(read: &mut Call) -> Option<()> {
     has_advice().filter(|flag| **flag != 0)?;
-    let place = mix(read.file.0, read.arguments[3]);
+    let block = mix(read.file.0, read.arguments[3]);
     // SAFETY: entries are replaced whole and never changed in place.
-    let lead_ns = (read.started_ns).saturating_sub(*unsafe { ADVISED.get(place) }?);
+    let lead_ns = (read.started_ns).saturating_sub(*unsafe { ADVISED.get(block) }?);
     read.detail.advised = Flag::YES;
-    measures::add_time(read.charge, MeasureId::ADVICE_LEAD, lead_ns);
-    ADVISED.remove(place).ok()
+    measures::add_time(read.owner, MeasureId::ADVICE_LEAD, lead_ns);
+    ADVISED.remove(block).ok()
 }
 
-/// Whether a read borders on a recent one for the same process, on either side, since
-/// asynchronous reads finish in any order.
+/// Whether a read starts where a recent one for the same process ended, or ends where one started.
+/// Both count, since asynchronous reads finish in any order.
 #[inline(always)]
 pub fn is_adjacent(slot: u32, file: FileId, position: u64, result: i64) -> Flag {
     let end = position.wrapping_add(result.max(0).cast_unsigned());
-    Flag::new(note_edges(slot, mix(file.0, position), mix(file.0, end)) != 0)
+    Flag::new(note_read_bounds(slot, mix(file.0, position), mix(file.0, end)) != 0)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn note_edges(slot: u32, start: u64, end: u64) -> u64 {
+pub extern "C" fn note_read_bounds(slot: u32, start: u64, end: u64) -> u64 {
     const AS_END: u64 = 1;
     let Some(slot) = slots::get(slot) else {
         return 0;
     };
-    let mut swap = |edge: u64| core::mem::replace(&mut slot.edges[edge as usize / 2 % EDGES], edge);
+    let mut swap = |bound: u64| {
+        core::mem::replace(
+            &mut slot.read_bounds[bound as usize / 2 % READ_BOUNDS],
+            bound,
+        )
+    };
     let follows = swap(start & !AS_END) == start | AS_END;
     let precedes = swap(end | AS_END) == end & !AS_END;
     (follows | precedes).into()
@@ -111,9 +116,9 @@ pub extern "C" fn note_edges(slot: u32, start: u64, end: u64) -> u64 {
 #[inline(always)]
 pub fn report_settings(task: &mut Task, server: &Server) {
     let (globals, session) = (&server.globals, &mut task.session);
-    // Settings shape the calls that ask for reads, and not the waits that follow.
+    // The settings affect the calls that start reads, so repeated waits need not read them again.
     let only_waits = task.call.detail.part == Part::IO_WAIT;
-    let execution = task.call.charge.0.wrapping_add(session.activity_start);
+    let execution = task.call.owner.0.wrapping_add(session.activity_start);
     if core::mem::replace(&mut session.settings_read_in, execution) == execution && only_waits {
         return;
     }
@@ -122,7 +127,7 @@ pub fn report_settings(task: &mut Task, server: &Server) {
     let value = |address: u64| match address.wrapping_sub(globals.read_settings) {
         _ if address == 0 => ReadSettings::UNKNOWN,
         at if together => (if at < 8 { words[0] } else { words[1] } >> (at % 8 * 8)) as u16,
-        _ => user::<u32>(address).map_or(ReadSettings::UNKNOWN, |it| it as u16),
+        _ => user::<u32>(address).map_or(ReadSettings::UNKNOWN, |value| value as u16),
     };
     let settings = bytemuck::must_cast(ReadSettings {
         effective_io_concurrency: value(globals.effective_io_concurrency),
@@ -130,9 +135,9 @@ pub fn report_settings(task: &mut Task, server: &Server) {
         io_combine_limit: value(globals.io_combine_limit),
         padding: 0,
     });
-    let charge = task.call.charge;
-    let report = mix(mix(settings, charge.0), session.activity_start);
+    let owner = task.call.owner;
+    let report = mix(mix(settings, owner.0), session.activity_start);
     if core::mem::replace(&mut session.reported_settings, report) != report {
-        measures::add(charge, MeasureId::READ_SETTINGS, settings, 0, 0);
+        measures::add(owner, MeasureId::READ_SETTINGS, settings, 0, 0);
     }
 }

@@ -4,7 +4,7 @@ use pgstrace_ebpf::{
     abi::{
         config::{Phase, Server},
         counter::Counter,
-        event::{EventKind, Introduced, Resolved, TITLE_SIZE},
+        event::{EventKind, Resolved, RoleKnown, TITLE_SIZE},
         owner::OwnerKey,
         task::{Flag, RoleKey, Task, TaskKind},
     },
@@ -22,8 +22,8 @@ use crate::{
 
 /// Gives a starting task its role and kind, once the process has set them.
 #[inline(always)]
-pub fn settle(task: &mut Task, server: &Server) -> Option<()> {
-    let backend_type = user::<u32>(server.globals.backend_type).filter(|&it| it != 0)?;
+pub fn learn(task: &mut Task, server: &Server) -> Option<()> {
+    let backend_type = user::<u32>(server.globals.backend_type).filter(|&number| number != 0)?;
     let mut early_calls = OwnerKey::BACKGROUND;
     let mut worker_type = 0;
     let mut kind = TaskKind::SESSION;
@@ -33,13 +33,13 @@ pub fn settle(task: &mut Task, server: &Server) -> Option<()> {
         worker_type = pointer(server.globals.bgworker)? + u64::from(server.layout.bgworker_type);
         role = RoleKey::named(text::hash_name(worker_type)?.hash);
         if role == const { RoleKey::named(Shape::VERBATIM.of(b"parallel worker")) } {
-            // A leader that is asleep gets its slot from user space, before recording starts.
+            // Until recording starts, user space may still be filling in a sleeping leader's slot.
             if server.phase != Phase::RECORDING {
                 return None;
             }
             let leader = slots::get(user(server.globals.leader_slot)?)?;
             // A leader waits for its workers to exit, so its statement outlasts them.
-            early_calls = leader.charge;
+            early_calls = leader.owner;
             kind = TaskKind::PARALLEL_WORKER;
             task.selected = Flag::new(task.selected.get() | leader.selected.get());
             publish_for_io_workers(task, server, early_calls);
@@ -52,23 +52,25 @@ pub fn settle(task: &mut Task, server: &Server) -> Option<()> {
 
     task.kind = kind;
     task.role = role;
-    introduce(task, worker_type);
-    settle_early_calls(task, early_calls);
+    report(task, worker_type);
+    resolve_early_calls(task, early_calls);
     Some(())
 }
 
-/// Does the same once the process has a title of its own.
+/// Gives a starting task its role, once its title differs from the postmaster's.
 #[inline(always)]
-pub fn settle_by_title(task: &mut Task) -> Option<()> {
-    let title = setting(|s| &s.title);
+pub fn learn_from_title(task: &mut Task) -> Option<()> {
+    let title = setting(|settings| &settings.title);
     let [first, second] = user::<[u64; 2]>(title)?;
-    if first == setting(|s| &s.inherited_title[0]) && second == setting(|s| &s.inherited_title[1]) {
+    if first == setting(|settings| &settings.inherited_title[0])
+        && second == setting(|settings| &settings.inherited_title[1])
+    {
         return None;
     }
     task.role = RoleKey::named(hash_title(title));
     task.kind = TaskKind::TITLED;
-    introduce(task, title);
-    settle_early_calls(task, OwnerKey::UNATTRIBUTED);
+    report(task, title);
+    resolve_early_calls(task, OwnerKey::UNATTRIBUTED);
     Some(())
 }
 
@@ -82,7 +84,7 @@ pub extern "C" fn hash_title(address: u64) -> u64 {
     let title = &mut buffer[..TITLE_SIZE];
     user_string(address, title);
     let mut hash = 0;
-    for &byte in title.iter().take_while(|&&it| it != 0) {
+    for &byte in title.iter().take_while(|&&byte| byte != 0) {
         // All ones unless it is a digit. A branch would double the verifier's paths at each byte.
         let counts = (opaque(9u64.wrapping_sub(byte.wrapping_sub(b'0').into())).cast_signed()
             >> 63)
@@ -97,7 +99,7 @@ fn publish_for_io_workers(task: &mut Task, server: &Server, statement: OwnerKey)
     task.session.statement = statement;
     task.session.slot = user(server.globals.slot)?;
     let slot = slots::get(task.session.slot)?;
-    slot.charge = statement;
+    slot.owner = statement;
     slot.selected = task.selected;
     slot.fixed = Flag::YES;
     Some(())
@@ -111,15 +113,15 @@ pub fn follow_change(task: &mut Task, server: &Server) {
         && task.role != RoleKey(backend_type)
     {
         task.role = RoleKey(backend_type);
-        introduce(task, 0);
+        report(task, 0);
     }
 }
 
 /// Tells user space a task's role. `name` is the address of a name for it, or 0.
 #[inline(always)]
-pub fn introduce(task: &Task, name: u64) {
-    emit_in_place(&EVENTS, Counter::EventDropped, |event: &mut Introduced| {
-        event.kind = EventKind::INTRODUCED;
+pub fn report(task: &Task, name: u64) {
+    emit_in_place(&EVENTS, Counter::EventDropped, |event: &mut RoleKnown| {
+        event.kind = EventKind::ROLE_KNOWN;
         event.task = task.id;
         event.pid = task.pid;
         event.role = task.role;
@@ -130,14 +132,14 @@ pub fn introduce(task: &Task, name: u64) {
     });
 }
 
-/// Says where the calls belong that a task made before it had a role.
+/// Tells user space who owns the calls that a task made before its role was known.
 #[inline(always)]
-pub fn settle_early_calls(task: &Task, charge: OwnerKey) {
+pub fn resolve_early_calls(task: &Task, owner: OwnerKey) {
     emit(&Resolved {
         kind: EventKind::RESOLVED,
         token: OwnerKey::starting(task.id),
-        charge: if task.selected.get() {
-            charge
+        owner: if task.selected.get() {
+            owner
         } else {
             OwnerKey::IGNORED
         },

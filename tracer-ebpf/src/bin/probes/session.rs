@@ -1,4 +1,5 @@
-//! Charges a process's calls by its own entry in the server's status array.
+//! Finds the owner of a process's call from its own `PgBackendStatus`, the row that
+//! `pg_stat_activity` shows.
 
 use bytemuck::{Pod, Zeroable};
 use pgstrace_ebpf::abi::{
@@ -32,8 +33,8 @@ struct StatusHead {
 const EAGAIN: i64 = 11;
 
 #[inline(always)]
-pub fn charge(task: &mut Task, server: &Server) -> OwnerKey {
-    if task.session.status == 0 && adopt(task, server).is_none() {
+pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
+    if task.session.status == 0 && find_status(task, server).is_none() {
         wait_event::read(task, server);
         return outside_statements(task, server);
     }
@@ -44,14 +45,15 @@ pub fn charge(task: &mut Task, server: &Server) -> OwnerKey {
         wait_event::read(task, server);
     }
     let awaits_client = receives || task.call.wait_event == server.layout.client_read;
-    // A backend that has received nothing has begun nothing, so its entry is as it was.
-    let is_still_idle = awaits_client && task.session.starved.get();
+    // A backend that has received nothing cannot have begun a statement, so its status is
+    // unchanged.
+    let is_still_idle = awaits_client && task.session.found_no_input.get();
     if !is_still_idle {
-        task.session.starved = Flag::NO;
+        task.session.found_no_input = Flag::NO;
         match refresh(task, server, on_client_socket && !receives) {
             Some(pid) if pid == task.pid => {}
             Some(_) => {
-                // It is exiting, and its places in shared memory may soon be another's.
+                // The process is exiting, and another may soon reuse its entries in shared memory.
                 task.session.status = 0;
                 task.wait_event_address = 0;
                 return outside_statements(task, server);
@@ -63,50 +65,50 @@ pub fn charge(task: &mut Task, server: &Server) -> OwnerKey {
         }
     }
 
-    // An idle backend sends and receives under no event.
+    // An idle backend has no wait event while it sends or receives.
     if on_client_socket && !task.session.state.is_idle() {
         wait_event::read(task, server);
     }
     task.call.for_slot = task.session.slot;
     if receives {
-        task.call.fills_inbox = Flag::YES;
-        task.session.inbox = buffer;
-        task.session.inbox_len = 0;
+        task.call.receives_from_client = Flag::YES;
+        task.session.received = buffer;
+        task.session.received_len = 0;
     }
     if is_still_idle {
-        return task.call.charge;
+        return task.call.owner;
     }
-    let mut charge = account(task, server, awaits_client);
-    if charge == OwnerKey::NONE {
+    let mut owner = non_query_owner(task, server, awaits_client);
+    if owner == OwnerKey::NONE {
         // The text of a backend that was not chosen never leaves the server.
-        charge = if task.selected.get() {
+        owner = if task.selected.get() {
             statement::current(task)
         } else {
             OwnerKey::IGNORED
         };
         if on_client_socket && task.call.traits.has(SyscallTraits::SENDS) {
-            note_reply(task, server, charge, buffer);
+            note_reply(task, server, owner, buffer);
         }
     }
-    publish(task, server, charge);
-    charge
+    publish(task, server, owner);
+    owner
 }
 
 /// For a receive from the client that has just returned.
 #[inline(always)]
 pub fn note_receipt(task: &mut Task, result: i64) {
     let session = &mut task.session;
-    session.starved = Flag::new(result == -EAGAIN && task.call.charge.is_idle());
+    session.found_no_input = Flag::new(result == -EAGAIN && task.call.owner.is_idle());
     if result > 0 {
-        session.inbox_len = result as u32;
+        session.received_len = result as u32;
         session.receives = session.receives.wrapping_add(1);
-        session.has_news = Flag::YES;
+        session.has_new_input = Flag::YES;
     }
 }
 
-/// Takes up the process's status entry, once it is its own and not its last occupant's.
+/// Finds the process's status entry. `None` while that still shows the previous process's pid.
 #[inline(always)]
-fn adopt(task: &mut Task, server: &Server) -> Option<()> {
+fn find_status(task: &mut Task, server: &Server) -> Option<()> {
     role::follow_change(task, server);
     let status = pointer(server.globals.status)?;
     if user::<StatusHead>(status)?.pid != task.pid {
@@ -127,8 +129,8 @@ fn adopt(task: &mut Task, server: &Server) -> Option<()> {
 #[inline(always)]
 fn refresh(task: &mut Task, server: &Server, sends: bool) -> Option<u32> {
     let (session, layout) = (&mut task.session, &server.layout);
-    // Where a change is likely, a look at the count alone would be a read wasted.
-    if !(sends || session.has_news.get()) {
+    // Check the change count first, unless a change is so likely that this read would be wasted.
+    if !(sends || session.has_new_input.get()) {
         let head: StatusHead = user(session.status)?;
         if head.change_count == session.change_count {
             return Some(head.pid);
@@ -136,7 +138,7 @@ fn refresh(task: &mut Task, server: &Server, sends: bool) -> Option<u32> {
     }
     let entry = Snapshot::take(session.status, layout.status_needed)?;
     let (change_count, pid): (u32, u32) = (entry.member(0), entry.member(4));
-    session.has_news = Flag::NO;
+    session.has_new_input = Flag::NO;
     // An odd count means that a signal handler interrupted an update.
     if pid != task.pid || change_count % 2 != 0 {
         return Some(pid);
@@ -169,16 +171,17 @@ fn outside_statements(task: &Task, server: &Server) -> OwnerKey {
     }
 }
 
-/// The fixed account that the call belongs to, or `NONE` if it is the current statement's.
+/// The call's owner if that is not a statement, such as `IDLE`. `NONE` if the current statement
+/// owns it.
 #[inline(always)]
-fn account(task: &mut Task, server: &Server, awaits_client: bool) -> OwnerKey {
+fn non_query_owner(task: &mut Task, server: &Server, awaits_client: bool) -> OwnerKey {
     let in_message = || pointer(server.globals.query_string).is_some();
     let has_client = task.session.client_fd >= 0;
     if task.call.waits_for_work(&server.layout) {
         return OwnerKey::BACKGROUND;
     }
     match task.session.state {
-        // Inside a message the client is feeding COPY. Between messages it is thinking.
+        // A wait for the client inside a message is COPY's. Between messages, the backend is idle.
         State::RUNNING if awaits_client && !in_message() => OwnerKey::IDLE,
         State::RUNNING => OwnerKey::NONE,
         State::IDLE | State::IDLE_IN_TRANSACTION if has_client => while_idle(
@@ -200,7 +203,8 @@ fn account(task: &mut Task, server: &Server, awaits_client: bool) -> OwnerKey {
     }
 }
 
-/// A backend calls itself idle before it sends its reply, which still is the statement's.
+/// The owner of a call by a backend whose state is idle. It sets that state before it sends its
+/// reply, so the reply still belongs to the statement, and the result is `NONE`.
 #[inline(always)]
 fn while_idle(
     session: &mut Session,
@@ -216,8 +220,9 @@ fn while_idle(
         return OwnerKey::NONE;
     } else if user::<u8>(server.globals.exiting).is_some_and(|exiting| exiting != 0) {
         return OwnerKey::CONNECTION;
-    } else if waits_in_server && session.inbox_len != 0 {
-        // A Describe message can wait for a lock or read, and the server does not say for what.
+    } else if waits_in_server && session.received_len != 0 {
+        // A Describe message can wait for a lock or a read, and the server does not say for which
+        // statement.
         return OwnerKey::UNATTRIBUTED;
     }
     if session.state == State::IDLE {
@@ -235,7 +240,7 @@ fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64)
         return;
     }
     session.replied = session.activity_start;
-    io_worker::note_stragglers(session, server, statement);
+    io_worker::note_leftovers(session, server, statement);
     if let Some(slot) = slots::get(session.slot) {
         slot.served = Flag::NO;
     }
@@ -251,39 +256,39 @@ fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64)
 
 /// Tells the workers that serve this process what it is working on.
 #[inline(always)]
-fn publish(task: &mut Task, server: &Server, charge: OwnerKey) -> Option<()> {
+fn publish(task: &mut Task, server: &Server, owner: OwnerKey) -> Option<()> {
     let session = &mut task.session;
     let slot = slots::get(session.slot)?;
     let stamp = stamp(session.activity_start, session.query_id);
-    if !charge.is_idle() && stamp != slot.stamp {
-        // In a pipeline no reply separates two statements, so a request that is in flight by now
-        // may be this one's or, as under a cursor, the last one's.
-        let blurred = slot.open.get() && slot.served.get() && slot.charge != charge;
-        session.start_is_blurred = Flag::new(blurred);
-        if blurred {
-            io_worker::note_stragglers(session, server, OwnerKey::UNATTRIBUTED);
+    if !owner.is_idle() && stamp != slot.stamp {
+        // In a pipeline no reply separates two statements. An I/O request that is in flight now may
+        // be this statement's or, as with a cursor, the previous one's.
+        let ambiguous = slot.open.get() && slot.served.get() && slot.owner != owner;
+        session.start_is_ambiguous = Flag::new(ambiguous);
+        if ambiguous {
+            io_worker::note_leftovers(session, server, OwnerKey::UNATTRIBUTED);
         }
     }
     slot.selected = task.selected;
     slot.fixed = Flag::NO;
-    slot.open = Flag::new(!charge.is_idle());
-    if !charge.is_idle() {
-        // SAFETY: both are references. Volatile keeps the order: a matching stamp vouches for
-        // the charge.
+    slot.open = Flag::new(!owner.is_idle());
+    if !owner.is_idle() {
+        // SAFETY: both are references. Volatile keeps the order, so a worker that sees the new
+        // stamp also sees the new owner.
         unsafe {
-            core::ptr::write_volatile(&mut slot.charge, charge);
+            core::ptr::write_volatile(&mut slot.owner, owner);
             core::ptr::write_volatile(&mut slot.stamp, stamp);
         }
     }
-    if slot.wanted != 0 && slot.wanted == slot.stamp {
-        slot.wanted = 0;
+    if slot.pending_stamp != 0 && slot.pending_stamp == slot.stamp {
+        slot.pending_stamp = 0;
         emit(&Resolved {
             kind: EventKind::RESOLVED,
             token: OwnerKey::pending(session.slot, slot.stamp),
-            charge: if session.start_is_blurred.get() && task.selected.get() {
+            owner: if session.start_is_ambiguous.get() && task.selected.get() {
                 OwnerKey::UNATTRIBUTED
             } else {
-                slot.charge
+                slot.owner
             },
         });
     }

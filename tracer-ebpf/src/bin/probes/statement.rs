@@ -74,8 +74,8 @@ fn identify(task: &mut Task, server: &Server) -> Option<OwnerKey> {
     key_by_id(task, server, database)
 }
 
-/// Where ids are computed, there is none until parse analysis ends. Calls before that get a key
-/// for this execution alone, which is linked to the id once there is one.
+/// A statement has no query id until parse analysis ends. If it may get one, its calls until then
+/// get a key for this execution alone, which is linked to the id later.
 #[inline(always)]
 fn key_without_id(task: &mut Task, server: &Server) -> OwnerKey {
     let session = &mut task.session;
@@ -115,7 +115,7 @@ fn link(session: &Session) {
     });
 }
 
-/// Usually needs no look at the text.
+/// Reads the text only if user space has not been sent it yet.
 #[inline(always)]
 fn key_by_id(task: &Task, server: &Server, database: u32) -> Option<OwnerKey> {
     let query_id = task.session.query_id;
@@ -167,7 +167,8 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<OwnerKey> 
     Some(key)
 }
 
-/// The whole text while a message is being processed, and else the status entry's copy.
+/// Hashes the whole text while a message is being processed, and otherwise the status entry's copy,
+/// which may be cut short.
 #[inline(always)]
 fn find_text(task: &Task, server: &Server) -> Option<Text> {
     match message_text(task, server) {
@@ -214,7 +215,7 @@ struct Announcement(u8);
 
 impl Announcement {
     const NONE: Self = Self(0);
-    /// A string of several statements, which a statement on its own should replace.
+    /// The text sent was a string of several statements. The statement alone replaces it when seen.
     const PROVISIONAL: Self = Self(1);
     const FINAL: Self = Self(2);
 }
@@ -276,7 +277,7 @@ fn send<const SIZE: usize>(
     text: &Text,
 ) -> Option<()> {
     let mut entry = EVENTS.reserve::<WithText<SIZE>>(0)?;
-    // SAFETY: the ring's memory is initialised, and every bit pattern is a `WithText`.
+    // SAFETY: the buffer's memory is initialised, and every bit pattern is a `WithText`.
     let event = unsafe { entry.assume_init_mut() };
     if user_string(text.address, &mut event.text[..SIZE.min(TEXT_LIMIT + 1)]).is_none() {
         entry.discard(NO_WAKEUP);

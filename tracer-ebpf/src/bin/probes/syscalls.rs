@@ -5,9 +5,9 @@ use bytemuck::Zeroable;
 use pgstrace_ebpf::{
     abi::{
         config::{Phase, Server, SyscallTraits},
-        event::{EventKind, Moment},
+        event::{EventKind, TaskEvent},
         owner::OwnerKey,
-        task::{CallDetail, Flag, Lane, NO_SLOT, RoleKey, Task, TaskKind},
+        task::{CallDetail, Caller, Flag, NO_SLOT, RoleKey, Task, TaskKind},
     },
     rules::{file_class::FileClass, part::Part},
 };
@@ -56,10 +56,10 @@ fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
     let (task, server) = (tasks::current()?, settings::server()?);
     let traits = traits_of(syscall);
     let previous = (task.call.detail.part, task.call.is(SyscallTraits::POLLS));
-    task.undisturbed = Flag::NO;
+    task.unseen_since_start = Flag::NO;
     task.call.started_ns = 0;
     task.call.detail = CallDetail::zeroed();
-    task.call.fills_inbox = Flag::NO;
+    task.call.receives_from_client = Flag::NO;
     task.call.syscall = syscall.min(u16::MAX.into()) as u16;
     task.call.traits = traits;
     task.call.arguments = [
@@ -74,18 +74,18 @@ fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
         -1
     };
 
-    // Even a call that is not recorded publishes its statement and retires its descriptors.
-    let may_drain = previous.1 && wait_event::reads_like_a_drain(&task.call);
+    // A call that is not recorded still publishes its statement and updates the descriptor cache.
+    let may_drain = previous.1 && wait_event::may_drain_signalfd(&task.call);
     if !(may_drain && task.call.fd == task.signal_fd) {
         let event_before = core::mem::take(&mut task.call.wait_event);
         task.call.for_slot = NO_SLOT;
-        task.call.charge = charge(task, server);
+        task.call.owner = find_owner(task, server);
         if may_drain && event_before != 0 && task.call.wait_event == event_before {
             task.signal_fd = task.call.fd;
         }
     }
     let timed = task.call.is(SyscallTraits::TRACED)
-        && (task.call.charge != OwnerKey::IGNORED || affects_others(task, server));
+        && (task.call.owner != OwnerKey::IGNORED || affects_others(task, server));
     if timed {
         files::describe(task);
     }
@@ -94,7 +94,7 @@ fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
         return None;
     }
     task.call.device_bytes_before = reads::device_bytes(&task.call);
-    if setting(|s| &s.measures) != 0 {
+    if setting(|settings| &settings.measures) != 0 {
         start_measures(task, server, previous.0, previous.1);
     } else {
         task.call.started_ns = now();
@@ -102,47 +102,49 @@ fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
     Some(())
 }
 
-/// Whether a chosen backend's measures depend on this task's calls, whoever they are for.
+/// Whether this task's calls are timed even under `-p`, since the chosen backends' measures need
+/// them.
 #[inline(always)]
 fn affects_others(task: &Task, server: &Server) -> bool {
     task.kind == TaskKind::IO_WORKER || task.role == RoleKey(server.layout.type_checkpointer)
 }
 
-/// It also notes the call's wait event.
+/// Finds whom the call is charged to, and reads its wait event.
 #[inline(always)]
-fn charge(task: &mut Task, server: &Server) -> OwnerKey {
-    if setting(|s| &s.title) != 0 {
-        return charge_by_title(task);
+fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
+    if setting(|settings| &settings.title) != 0 {
+        return owner_by_title(task);
     }
-    let is_settled = task.kind != TaskKind::STARTING || role::settle(task, server).is_some();
+    let has_role = task.kind != TaskKind::STARTING || role::learn(task, server).is_some();
     // A session can often do without.
     if task.kind != TaskKind::SESSION {
         wait_event::read(task, server);
     }
-    if !is_settled {
+    if !has_role {
         return OwnerKey::starting(task.id);
     }
-    let charge = match task.kind {
-        TaskKind::IO_WORKER => return io_worker::charge(task, server),
-        TaskKind::SESSION => session::charge(task, server),
+    let owner = match task.kind {
+        TaskKind::IO_WORKER => return io_worker::find_owner(task, server),
+        TaskKind::SESSION => session::find_owner(task, server),
         TaskKind::PARALLEL_WORKER => {
             task.call.for_slot = task.session.slot;
             task.session.statement
         }
-        TaskKind::THREAD => charge_of_process(server),
+        TaskKind::THREAD => owner_of_process(server),
         _ => OwnerKey::BACKGROUND,
     };
     if task.selected.get() {
-        charge
+        owner
     } else {
         OwnerKey::IGNORED
     }
 }
 
-/// User space tells a background process's calls from the rest, as it alone knows the roles.
+/// For a server of which only titles can be read. User space later picks out the background
+/// processes' calls, since only it can parse a title.
 #[inline(always)]
-fn charge_by_title(task: &mut Task) -> OwnerKey {
-    if task.kind == TaskKind::STARTING && role::settle_by_title(task).is_none() {
+fn owner_by_title(task: &mut Task) -> OwnerKey {
+    if task.kind == TaskKind::STARTING && role::learn_from_title(task).is_none() {
         OwnerKey::starting(task.id)
     } else if task.selected.get() {
         OwnerKey::UNATTRIBUTED
@@ -151,11 +153,11 @@ fn charge_by_title(task: &mut Task) -> OwnerKey {
     }
 }
 
-/// What a thread's process is working on.
+/// A thread's calls belong to the statement that its process is running.
 #[inline(always)]
-fn charge_of_process(server: &Server) -> OwnerKey {
+fn owner_of_process(server: &Server) -> OwnerKey {
     match user(server.globals.slot).and_then(slots::get) {
-        Some(slot) if slot.open.get() || slot.fixed.get() => slot.charge,
+        Some(slot) if slot.open.get() || slot.fixed.get() => slot.owner,
         _ => OwnerKey::BACKGROUND,
     }
 }
@@ -163,13 +165,13 @@ fn charge_of_process(server: &Server) -> OwnerKey {
 #[inline(always)]
 fn leave(result: i64) -> Option<()> {
     let (task, server) = (tasks::current()?, settings::server()?);
-    if task.call.fills_inbox.get() {
+    if task.call.receives_from_client.get() {
         session::note_receipt(task, result);
     }
-    if task.undisturbed.get() {
-        task.undisturbed = Flag::NO;
+    if task.unseen_since_start.get() {
+        task.unseen_since_start = Flag::NO;
         task.returned_ns = now();
-        emit(&Moment {
+        emit(&TaskEvent {
             kind: EventKind::WOKE,
             task: task.id,
             at_ns: task.returned_ns,
@@ -180,10 +182,10 @@ fn leave(result: i64) -> Option<()> {
         return None;
     }
     task.returned_ns = now();
-    if setting(|s| &s.measures) != 0 {
+    if setting(|settings| &settings.measures) != 0 {
         finish_measures(task, server, result);
     }
-    if server.phase == Phase::RECORDING && task.call.charge != OwnerKey::IGNORED {
+    if server.phase == Phase::RECORDING && task.call.owner != OwnerKey::IGNORED {
         if task.call.is(SyscallTraits::RETURNS_FD) {
             task.call.fd = result as i32;
             files::describe(task);
@@ -199,11 +201,11 @@ fn leave(result: i64) -> Option<()> {
 #[inline(always)]
 fn start_measures(task: &mut Task, server: &Server, previous: Part, follows_poll: bool) {
     task.call.detail.part = budget::part(task, server, previous, follows_poll);
-    task.call.detail.lane = match task.kind {
-        TaskKind::SESSION => Lane::OWN,
-        TaskKind::PARALLEL_WORKER => Lane::PARALLEL,
-        TaskKind::IO_WORKER => Lane::SERVING,
-        _ => Lane::NONE,
+    task.call.detail.caller = match task.kind {
+        TaskKind::SESSION => Caller::BACKEND,
+        TaskKind::PARALLEL_WORKER => Caller::PARALLEL_WORKER,
+        TaskKind::IO_WORKER => Caller::IO_WORKER,
+        _ => Caller::NONE,
     };
     task.call.started_ns = now();
     budget::enter(task, server);
@@ -219,7 +221,7 @@ fn finish_measures(task: &mut Task, server: &Server, result: i64) {
         reads::leave(task, result);
     }
     let detail = &task.call.detail;
-    if detail.lane == Lane::OWN && (detail.part.fetches() || detail.wakes_worker.get()) {
+    if detail.caller == Caller::BACKEND && (detail.part.fetches() || detail.wakes_worker.get()) {
         reads::report_settings(task, server);
     }
     worker_waits::leave(task, server);
@@ -227,7 +229,7 @@ fn finish_measures(task: &mut Task, server: &Server, result: i64) {
         wakeup::leave(task);
     }
     wal_sync::leave(task, server);
-    if task.call.detail.lane == Lane::OWN {
+    if task.call.detail.caller == Caller::BACKEND {
         budget::leave(task, result);
     }
 }

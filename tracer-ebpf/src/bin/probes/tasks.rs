@@ -1,4 +1,5 @@
-//! Finds a task's entry. Every syscall on the machine comes here, so it is two array look-ups.
+//! The table of the server's threads. Every syscall on the machine looks here, so a look-up is just
+//! two array accesses.
 
 use aya_ebpf::{
     bindings::{BPF_ANY, bpf_pidns_info},
@@ -16,15 +17,16 @@ use crate::{
     settings::{self, offset},
 };
 
-const VERDICT_SLOTS: usize = 1 << 15;
+const CACHE_SLOTS: usize = 1 << 15;
 
-/// Beyond the table, whatever its size.
+/// The number of a thread that is not the server's. It lies beyond the end of `TASKS`.
 const FOREIGN: TaskNumber = TaskNumber(u32::MAX);
 
-/// The kernel's id of a thread, above its `TaskNumber`. One word, so it is never seen torn.
+/// The kernel's thread id in the high half, and its `TaskNumber` in the low. Being one word, it is
+/// never seen half-written.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
-struct Verdict(u64);
+struct CachedNumber(u64);
 
 #[btf_map]
 static TASKS: Array<Task, 1> = Array::new();
@@ -42,58 +44,58 @@ static FREE_NUMBERS: Stack<TaskNumber, 1> = Stack::new();
 
 /// A cache of `NUMBERS` for all threads that ran lately, by the low bits of the kernel's thread id.
 #[btf_map]
-static VERDICTS: Array<Verdict, VERDICT_SLOTS> = Array::new();
+static NUMBER_CACHE: Array<CachedNumber, CACHE_SLOTS> = Array::new();
 
 /// The running thread's entry, if it is one of the server's.
 #[inline(always)]
 pub fn current() -> Option<&'static mut Task> {
     let tid = kernel_tid();
-    let Verdict(verdict) = *VERDICTS.get(tid % VERDICT_SLOTS as u32)?;
-    numbered(TaskNumber(match (verdict >> 32) as u32 == tid {
-        true => verdict as u32,
-        false => judge_task(tid),
+    let CachedNumber(cached) = *NUMBER_CACHE.get(tid % CACHE_SLOTS as u32)?;
+    numbered(TaskNumber(match (cached >> 32) as u32 == tid {
+        true => cached as u32,
+        false => find_task_number(tid),
     }))
 }
 
 #[inline(always)]
 fn kernel_tid() -> u32 {
     match typed_task() {
-        Some(task) => typed_member(task, offset(|k| &k.task_tid)),
+        Some(task) => typed_member(task, offset(|kernel| &kernel.task_tid)),
         None => bpf_get_current_pid_tgid() as u32,
     }
 }
 
-/// Looks the running thread up by its id in the server's namespace, which is all that user space
-/// can know of it, and remembers the answer, which is a `TaskNumber`.
+/// Returns the running thread's `TaskNumber`, and caches it. `NUMBERS` goes by ids in the server's
+/// PID namespace, because user space may not know the kernel's own ids.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn judge_task(kernel_tid: u32) -> u32 {
+pub extern "C" fn find_task_number(kernel_tid: u32) -> u32 {
     let Some(server) = settings::server() else {
         return FOREIGN.0;
     };
     // SAFETY: a reference is valid for a read. Volatile, so that it precedes the look-up: until
     // recording begins, user space is still adding tasks.
-    let is_settled = unsafe { core::ptr::read_volatile(&server.phase) } == Phase::RECORDING;
+    let is_complete = unsafe { core::ptr::read_volatile(&server.phase) } == Phase::RECORDING;
     let number = current_ids(server).and_then(|ids| number_of(ids.pid));
     let number = number.unwrap_or(FOREIGN);
-    if is_settled {
-        let verdict = u64::from(kernel_tid) << 32 | u64::from(number.0);
-        set_verdict(kernel_tid, Verdict(verdict));
+    if is_complete {
+        let cached = u64::from(kernel_tid) << 32 | u64::from(number.0);
+        set_cached(kernel_tid, CachedNumber(cached));
     }
     number.0
 }
 
-/// For an id that now stands for another thread, or for one that is no longer followed.
+/// Call it when the id is reused by a new thread, or its thread is no longer followed.
 #[inline(always)]
-pub fn forget_verdict(kernel_tid: u32) {
-    set_verdict(kernel_tid, Verdict(FOREIGN.0.into()));
+pub fn uncache(kernel_tid: u32) {
+    set_cached(kernel_tid, CachedNumber(FOREIGN.0.into()));
 }
 
 #[inline(always)]
-fn set_verdict(kernel_tid: u32, verdict: Verdict) {
-    if let Some(place) = VERDICTS.get_ptr_mut(kernel_tid % VERDICT_SLOTS as u32) {
+fn set_cached(kernel_tid: u32, cached: CachedNumber) {
+    if let Some(entry) = NUMBER_CACHE.get_ptr_mut(kernel_tid % CACHE_SLOTS as u32) {
         // SAFETY: a map value outlives the program run, and this one is a single aligned word.
-        unsafe { place.write_volatile(verdict) };
+        unsafe { entry.write_volatile(cached) };
     }
 }
 
@@ -123,7 +125,9 @@ pub fn with_id(tid: u32) -> Option<&'static mut Task> {
 pub fn numbered(number: TaskNumber) -> Option<&'static mut Task> {
     // SAFETY: a map value outlives the program run. Other tasks touch only single aligned words
     // of an entry, or all of it before its task first runs.
-    TASKS.get_ptr_mut(number.0).map(|it| unsafe { &mut *it })
+    TASKS
+        .get_ptr_mut(number.0)
+        .map(|task| unsafe { &mut *task })
 }
 
 /// Makes a blank entry for a task that has not run yet.
@@ -142,7 +146,7 @@ pub fn add(tid: u32) -> Option<&'static mut Task> {
 /// Stops following the running task.
 #[inline(always)]
 pub fn remove(task: &Task) -> Option<()> {
-    forget_verdict(kernel_tid());
+    uncache(kernel_tid());
     // User space may be removing it too, and only one of the two succeeds.
     NUMBERS.remove(task.id.tid()).ok()?;
     FREE_NUMBERS.push(task.number, 0).ok()

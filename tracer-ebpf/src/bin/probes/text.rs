@@ -18,14 +18,15 @@ const UNREADABLE: u64 = u64::MAX;
 struct Hasher {
     shape: Shape,
     chunk: [u8; CHUNK + 8],
-    /// Prepared statements repeat byte for byte, and those bytes can be hashed eight at a time.
+    /// A cache of the chunks hashed lately. Prepared statements repeat byte for byte, and a chunk
+    /// can be recognised eight bytes at a time, which is faster than `Shape::feed`.
     recent: [Step; 128],
 }
 
-/// What a chunk made of a shape.
+/// The result of feeding one chunk to a shape.
 #[repr(C)]
 struct Step {
-    /// A hash of the two.
+    /// A hash of the chunk and of the shape before it.
     input: u64,
     output: Shape,
 }

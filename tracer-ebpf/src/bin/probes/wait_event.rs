@@ -1,4 +1,4 @@
-//! Reads the wait event in force.
+//! Reads the running process's current wait event.
 
 use pgstrace_ebpf::abi::{
     cell::WAIT_EVENT_UNREADABLE,
@@ -12,10 +12,10 @@ use crate::{
     memory::{pointer, user},
 };
 
-/// A process that was woken empties its signalfd before it leaves its wait. Once that descriptor
-/// is known, such a read takes its event and its charge from the poll before it.
+/// Whether a read looks like the one with which a woken process empties its signalfd. Once that
+/// descriptor is known, such a read keeps the wait event and the owner of the poll before it.
 #[inline(always)]
-pub fn reads_like_a_drain(call: &Call) -> bool {
+pub fn may_drain_signalfd(call: &Call) -> bool {
     const DRAIN_BUFFER: u64 = 1024;
     call.is(SyscallTraits::READS) && call.fd > 0 && call.arguments[2] == DRAIN_BUFFER
 }
@@ -27,7 +27,7 @@ pub fn read(task: &mut Task, server: &Server) {
         known => Some(known),
     };
     task.call.wait_event = address.and_then(user).unwrap_or_else(|| {
-        // Outside shared memory, the word is on a page that may never have been written.
+        // Until it moves to shared memory, the wait event is on a page that may not be mapped yet.
         if task.wait_event_address == 0 {
             return 0;
         }

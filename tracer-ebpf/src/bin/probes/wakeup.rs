@@ -4,14 +4,14 @@ use pgstrace_ebpf::{
     abi::{
         config::{Server, SyscallTraits},
         measure::MeasureId,
-        task::{Call, Flag, Lane, RoleKey, Task},
+        task::{Call, Caller, Flag, RoleKey, Task},
     },
     rules::part::Part,
 };
 
 use crate::{measures, tasks};
 
-/// What sets a latch.
+/// The signal with which PostgreSQL sets another process's latch.
 const SIGURG: u32 = 23;
 
 #[inline(always)]
@@ -28,7 +28,7 @@ pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
         let is_worker = sleeper.role == RoleKey(server.layout.type_io_worker);
         task.call.detail.wakes_worker = Flag::new(is_worker);
         if sleeper.waker.signalled_ns == 0 {
-            sleeper.waker.charge = task.call.charge;
+            sleeper.waker.owner = task.call.owner;
             sleeper.waker.for_slot = task.call.for_slot;
             sleeper.waker.signalled_ns = task.call.started_ns;
         }
@@ -36,7 +36,7 @@ pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
     Some(())
 }
 
-/// For a poll that has just returned. 0 if no signal ended it.
+/// The time from the signal until the task's poll returned. 0 if no signal ended the poll.
 #[inline(always)]
 pub fn latency_ns(task: &Task) -> u64 {
     match task.waker.signalled_ns {
@@ -51,9 +51,9 @@ pub fn leave(task: &Task) {
     if latency_ns == 0 {
         return;
     }
-    if task.call.detail.lane == Lane::SERVING {
-        measures::add_time(task.waker.charge, MeasureId::WORKER_WAKES, latency_ns);
+    if task.call.detail.caller == Caller::IO_WORKER {
+        measures::add_time(task.waker.owner, MeasureId::WORKER_WAKES, latency_ns);
     } else if task.call.detail.part == Part::IO_WAIT {
-        measures::add_time(task.call.charge, MeasureId::WAITER_WAKES, latency_ns);
+        measures::add_time(task.call.owner, MeasureId::WAITER_WAKES, latency_ns);
     }
 }

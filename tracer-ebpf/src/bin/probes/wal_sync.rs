@@ -1,4 +1,5 @@
-//! Looks inside each WAL sync. The server's WAL lock allows one at a time.
+//! Splits each WAL sync's time into device time and waits for a CPU. `WALWriteLock` allows only one
+//! such sync at a time.
 
 use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use pgstrace_ebpf::{
@@ -7,7 +8,7 @@ use pgstrace_ebpf::{
         measure::MeasureId,
         task::{Flag, RoleKey, Task, TaskNumber},
     },
-    rules::{clock::Clock, part::Part},
+    rules::{part::Part, stopwatch::Stopwatch},
 };
 
 use crate::{
@@ -20,25 +21,25 @@ use crate::{
 
 /// The sync under way. The block layer's probes fill in its operations.
 #[repr(C)]
-pub struct SyncWatch {
+pub struct WalSync {
     /// The `task_struct` that is syncing, or 0.
     pub task_struct: u64,
     pub number: u64,
     pub writes: u64,
     pub flushes: u64,
     /// Runs while one of its requests is at a device.
-    pub device: Clock,
+    pub device: Stopwatch,
     runnable_before_ns: u64,
     checkpoint_before_ns: u64,
     /// Runs while the checkpointer syncs a file, during a WAL sync or not.
-    checkpoint: Clock,
+    checkpoint: Stopwatch,
 }
 
 #[btf_map]
-static WAL_SYNC: Array<SyncWatch, 1> = Array::new();
+static WAL_SYNC: Array<WalSync, 1> = Array::new();
 
 #[inline(always)]
-pub fn state() -> Option<&'static mut SyncWatch> {
+pub fn state() -> Option<&'static mut WalSync> {
     // SAFETY: a map value outlives the program run, and each field is made of aligned words.
     WAL_SYNC.get_ptr_mut(0).map(|sync| unsafe { &mut *sync })
 }
@@ -76,7 +77,7 @@ fn syncs_for_checkpoint(task: &Task, server: &Server) -> bool {
 /// How long the running task has waited for a CPU in its life.
 #[inline(always)]
 fn runnable_ns() -> u64 {
-    match offset(|k| &k.task_run_delay) {
+    match offset(|kernel| &kernel.task_run_delay) {
         0 => 0,
         at => of_running_task(at).unwrap_or(0),
     }
@@ -94,22 +95,22 @@ pub extern "C" fn explain_sync(task: u32) -> u64 {
 #[inline(always)]
 fn explain(task: &mut Task) -> Option<()> {
     let sync = state().filter(|sync| sync.task_struct == running_task())?;
-    let charge = task.call.charge;
+    let owner = task.call.owner;
     sync.task_struct = 0;
     let overlaps = sync.checkpoint.read(task.returned_ns) > sync.checkpoint_before_ns;
     task.call.detail.during_checkpoint = Flag::new(overlaps);
 
     let at_device_ns = sync.device.read(task.returned_ns).min(task.call_ns());
-    if setting(|s| &s.wal_disks[0]) != 0 {
-        measures::add_time(charge, MeasureId::SYNC_AT_DEVICE, at_device_ns);
-        measures::add(charge, MeasureId::SYNC_WRITES, 0, 0, sync.writes as i64);
-        measures::add(charge, MeasureId::SYNC_FLUSHES, 0, 0, sync.flushes as i64);
+    if setting(|settings| &settings.wal_disks[0]) != 0 {
+        measures::add_time(owner, MeasureId::SYNC_AT_DEVICE, at_device_ns);
+        measures::add(owner, MeasureId::SYNC_WRITES, 0, 0, sync.writes as i64);
+        measures::add(owner, MeasureId::SYNC_FLUSHES, 0, 0, sync.flushes as i64);
     }
-    if offset(|k| &k.task_run_delay) != 0 {
+    if offset(|kernel| &kernel.task_run_delay) != 0 {
         // A wait for the CPU can overlap the device's work, and then costs the sync nothing.
         let waited_ns = runnable_ns().saturating_sub(sync.runnable_before_ns);
         let waited_ns = waited_ns.min(task.call_ns() - at_device_ns);
-        measures::add_time(charge, MeasureId::SYNC_RUNNABLE, waited_ns);
+        measures::add_time(owner, MeasureId::SYNC_RUNNABLE, waited_ns);
     }
     Some(())
 }

@@ -5,7 +5,7 @@ use pgstrace_ebpf::{
     abi::{
         config::{Server, SyscallTraits},
         measure::MeasureId,
-        task::{Call, Lane, Slot, Task, TaskNumber},
+        task::{Call, Caller, Slot, Task, TaskNumber},
     },
     rules::part::Part,
 };
@@ -21,14 +21,15 @@ static WORKERS_BUSY_NS: Array<u64, 1> = Array::new();
 
 #[inline(always)]
 pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
-    if task.call.detail.lane == Lane::SERVING && task.call.reads_relation() {
+    if task.call.detail.caller == Caller::IO_WORKER && task.call.reads_relation() {
         begin_read(task, slots::get(task.call.for_slot)?);
     } else if waits_for_worker(&task.call, server) {
         let (slot, now_ns) = (slots::get(task.call.for_slot)?, task.call.started_ns);
         (slot.queued_ns, slot.waiting_ns) = (0, now_ns);
-        task.pool.reading_ns = slot.reading.read(now_ns);
-        if task.pool.looked_ns == 0 {
-            (task.pool.looked_ns, task.pool.busy_ns) = (now_ns, *WORKERS_BUSY_NS.get(0)?);
+        task.worker_wait.reading_ns = slot.reading.read(now_ns);
+        if task.worker_wait.sampled_ns == 0 {
+            (task.worker_wait.sampled_ns, task.worker_wait.busy_ns) =
+                (now_ns, *WORKERS_BUSY_NS.get(0)?);
         }
     }
     Some(())
@@ -36,10 +37,10 @@ pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
 
 #[inline(always)]
 pub fn leave(task: &mut Task, server: &Server) -> Option<()> {
-    if task.call.detail.lane == Lane::SERVING {
+    if task.call.detail.caller == Caller::IO_WORKER {
         let mut busy_ns = task.call.gap_ns;
         if task.call.is(SyscallTraits::POLLS) {
-            (task.pool.awake_ns, task.pool.last_served) = (task.returned_ns, 0);
+            (task.worker_wait.awake_ns, task.worker_wait.last_served) = (task.returned_ns, 0);
         } else {
             busy_ns += task.call_ns();
         }
@@ -59,24 +60,25 @@ fn waits_for_worker(call: &Call, server: &Server) -> bool {
     call.detail.part == Part::IO_WAIT && call.is(SyscallTraits::POLLS) && server.aio.handles != 0
 }
 
-/// Counts a read as in progress, and says how many of its owner's now are.
+/// Counts a read as in progress, and returns how many the requester now has in progress.
 #[inline(always)]
-pub fn add_read(owner: &mut Slot, now_ns: u64) -> u8 {
-    step(&mut owner.reading, now_ns, 1);
-    owner.reading.in_progress.clamp(1, u8::MAX.into()) as u8
+pub fn add_read(requester: &mut Slot, now_ns: u64) -> u8 {
+    step(&mut requester.reading, now_ns, 1);
+    requester.reading.in_progress.clamp(1, u8::MAX.into()) as u8
 }
 
 #[inline(always)]
-fn begin_read(worker: &mut Task, owner: &mut Slot) {
+fn begin_read(worker: &mut Task, requester: &mut Slot) {
     let now_ns = worker.call.started_ns;
     let served = u64::from(worker.call.for_slot) + 1;
-    let before = core::mem::replace(&mut worker.pool.last_served, served);
+    let before = core::mem::replace(&mut worker.worker_wait.last_served, served);
     let came_from_another = before != 0 && before != served;
-    if came_from_another && owner.waiting_ns != 0 && owner.reading.in_progress == 0 {
-        let since_ns = (owner.waiting_ns.max(owner.reading.changed_ns)).max(worker.pool.awake_ns);
-        owner.queued_ns += now_ns.saturating_sub(since_ns);
+    if came_from_another && requester.waiting_ns != 0 && requester.reading.in_progress == 0 {
+        let since_ns = (requester.waiting_ns.max(requester.reading.changed_ns))
+            .max(worker.worker_wait.awake_ns);
+        requester.queued_ns += now_ns.saturating_sub(since_ns);
     }
-    worker.call.detail.in_flight = add_read(owner, now_ns);
+    worker.call.detail.in_flight = add_read(requester, now_ns);
 }
 
 #[unsafe(no_mangle)]
@@ -85,7 +87,7 @@ pub extern "C" fn explain_wait(task: u32) -> u64 {
     let explain = || {
         let task = tasks::numbered(TaskNumber(task))?;
         split_wait(task, slots::get(task.call.for_slot)?);
-        sample_pool(task, *WORKERS_BUSY_NS.get(0)?);
+        sample_busy_time(task, *WORKERS_BUSY_NS.get(0)?);
         Some(())
     };
     explain().is_some().into()
@@ -99,14 +101,14 @@ fn split_wait(task: &Task, slot: &mut Slot) {
         let taken_ns = most_ns.min(rest_ns);
         rest_ns -= taken_ns;
         if taken_ns != 0 {
-            measures::add_time(task.call.charge, id, taken_ns);
+            measures::add_time(task.call.owner, id, taken_ns);
         }
     };
     let reading_ns = slot.reading.read(task.returned_ns);
-    let own_ns = reading_ns.saturating_sub(task.pool.reading_ns);
+    let own_ns = reading_ns.saturating_sub(task.worker_wait.reading_ns);
     take(MeasureId::WAIT_OWN_READ, own_ns);
     take(MeasureId::WAIT_QUEUED, slot.queued_ns);
-    // It wanted a block that another process had asked for first.
+    // A worker woke it after another process's read: both wanted the same block.
     if wakeup::latency_ns(task) != 0 && task.waker.for_slot != task.call.for_slot {
         let until_signal_ns = task.call_ns().saturating_sub(wakeup::latency_ns(task));
         let unexplained_ns = until_signal_ns.saturating_sub(own_ns + slot.queued_ns);
@@ -117,9 +119,17 @@ fn split_wait(task: &Task, slot: &mut Slot) {
 
 /// Measures how busy the workers are while this statement depends on them.
 #[inline(always)]
-fn sample_pool(task: &mut Task, busy_ns: u64) {
-    let watched_ns = task.returned_ns.saturating_sub(task.pool.looked_ns);
-    let more_ns = busy_ns.saturating_sub(task.pool.busy_ns).cast_signed();
-    measures::add(task.call.charge, MeasureId::POOL, 0, watched_ns, more_ns);
-    (task.pool.looked_ns, task.pool.busy_ns) = (task.returned_ns, busy_ns);
+fn sample_busy_time(task: &mut Task, busy_ns: u64) {
+    let watched_ns = task.returned_ns.saturating_sub(task.worker_wait.sampled_ns);
+    let more_ns = busy_ns
+        .saturating_sub(task.worker_wait.busy_ns)
+        .cast_signed();
+    measures::add(
+        task.call.owner,
+        MeasureId::WORKERS_BUSY,
+        0,
+        watched_ns,
+        more_ns,
+    );
+    (task.worker_wait.sampled_ns, task.worker_wait.busy_ns) = (task.returned_ns, busy_ns);
 }

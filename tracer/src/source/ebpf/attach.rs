@@ -9,7 +9,7 @@ use pgstrace_ebpf::{
     abi::{
         config::SyscallTraits,
         owner::OwnerKey,
-        task::{Flag, Lane, RoleKey, Slot, Task, TaskId, TaskKind, stamp},
+        task::{Caller, Flag, RoleKey, Slot, Task, TaskId, TaskKind, stamp},
     },
     mix,
     rules::{
@@ -37,15 +37,15 @@ use crate::{
 pub struct Sleeper {
     pub task: TaskId,
     pub call: PartialCall,
-    pub charge: OwnerKey,
-    pub lane: Lane,
+    pub owner_key: OwnerKey,
+    pub caller: Caller,
     pub part: Part,
 }
 
 pub struct Attached {
     pub sleepers: Vec<Sleeper>,
     /// The chosen backends, or else the postmaster.
-    pub subjects: Vec<TaskId>,
+    pub watched: Vec<TaskId>,
 }
 
 struct Attacher<'a> {
@@ -76,17 +76,17 @@ pub fn follow_cluster(
         processes.extend(attacher.follow(child)?.map(|task| (child, task)));
     }
 
-    let mut subjects = Vec::new();
+    let mut watched = Vec::new();
     for backend in &options.backends {
         let found = processes.iter().find(|process| process.0 == *backend);
         let gone = || format!("process {backend} exited before the trace could begin");
         let (_, task) = found.with_context(gone)?;
         let role = attacher.translator.names.role(task.role);
         require_own_work(*backend, &role)?;
-        subjects.push(task.id);
+        watched.push(task.id);
     }
-    if subjects.is_empty() {
-        subjects.push(postmaster.id);
+    if watched.is_empty() {
+        watched.push(postmaster.id);
     }
 
     // Parallel workers go last, as they take their leaders' statements.
@@ -95,7 +95,7 @@ pub fn follow_cluster(
     for (pid, task) in processes {
         sleepers.extend(attacher.fill_in(pid, &task)?);
     }
-    Ok(Attached { sleepers, subjects })
+    Ok(Attached { sleepers, watched })
 }
 
 impl Attacher<'_> {
@@ -111,7 +111,7 @@ impl Attacher<'_> {
         let mut task = Task::zeroed();
         task.id = TaskId::new(own_pid, 0);
         task.pid = own_pid;
-        task.undisturbed = Flag::YES;
+        task.unseen_since_start = Flag::YES;
         task.shares_files = Flag::new(!threads.is_empty());
         let backends = &self.options.backends;
         let is_wanted = backends.is_empty() || backends.contains(&pid);
@@ -131,7 +131,7 @@ impl Attacher<'_> {
         }
         let (process, selected) = (Pid(own_pid), task.selected.get());
         self.translator
-            .introduce(task.id, process, task.role, selected);
+            .learn_task(task.id, process, task.role, selected);
 
         for thread in threads {
             let Some(tid) = thread.in_own_namespace() else {
@@ -139,7 +139,7 @@ impl Attacher<'_> {
             };
             let (id, kind) = (TaskId::new(tid, 0), TaskKind::THREAD);
             self.probes.tasks.follow(tid, Task { id, kind, ..task })?;
-            self.translator.introduce(id, process, task.role, false);
+            self.translator.learn_task(id, process, task.role, false);
             if thread.stat().is_none() {
                 self.probes.tasks.unfollow(tid);
             }
@@ -159,7 +159,9 @@ impl Attacher<'_> {
     /// Publishes a sleeping process's statement for its workers, and notes the call it is in.
     fn fill_in(&mut self, pid: HostPid, task: &Task) -> Result<Option<Sleeper>> {
         let internals = self.server.internals();
-        let activity = internals.map_or(Some(Activity::default()), |it| Activity::read(it, pid));
+        let activity = internals.map_or(Some(Activity::default()), |internals| {
+            Activity::read(internals, pid)
+        });
         let (Some(mut activity), blocked) = (activity, pid.blocked_call()) else {
             return Ok(None);
         };
@@ -168,13 +170,17 @@ impl Attacher<'_> {
             return Ok(None);
         };
         let slot = self.slot_for(task, &mut activity);
-        // Once the probes have given it a kind, it publishes for itself.
-        let silent = current.kind == TaskKind::STARTING;
-        if let Some(number) = activity.slot.filter(|&it| silent && it < self.server.slots) {
+        // Once the probes know its kind, they publish its slot themselves.
+        let is_unseen = current.kind == TaskKind::STARTING;
+        if let Some(number) = activity
+            .slot
+            .filter(|&number| is_unseen && number < self.server.slots)
+        {
             self.probes.publish(number, slot)?;
         }
 
-        let Some(blocked) = blocked.filter(|_| current.undisturbed.get() && slot.selected.get())
+        let Some(blocked) =
+            blocked.filter(|_| current.unseen_since_start.get() && slot.selected.get())
         else {
             return Ok(None);
         };
@@ -194,16 +200,16 @@ impl Attacher<'_> {
             file_class,
         });
         let names = &self.translator.names;
-        let charge = if row.waits_for_work() || names.is_background_by_title(task.role) {
+        let owner_key = if row.waits_for_work() || names.is_background_by_title(task.role) {
             OwnerKey::BACKGROUND
         } else if internals.is_none() {
             OwnerKey::UNATTRIBUTED
         } else {
-            self.idle_account(&activity).unwrap_or(slot.charge)
+            self.idle_owner(&activity).unwrap_or(slot.owner)
         };
         let call = PartialCall {
             pid: Some(Pid(task.pid)),
-            owner: self.translator.owner_of(charge),
+            owner: self.translator.owner_of(owner_key),
             row,
             observed_ns: 0,
             began_before_trace: true,
@@ -212,8 +218,8 @@ impl Attacher<'_> {
         let part = Part::of(Clues {
             traits: traits_of(&syscall),
             file_class,
-            by_event: internals.map_or(Part::OUTSIDE, |it| {
-                event_part(&it.layout, activity.wait_event)
+            by_event: internals.map_or(Part::OUTSIDE, |internals| {
+                event_part(&internals.layout, activity.wait_event)
             }),
             has_event: activity.wait_event != 0,
             submits: false,
@@ -223,8 +229,8 @@ impl Attacher<'_> {
         Ok(Some(Sleeper {
             task: task.id,
             call,
-            charge,
-            lane: self.translator.names.lane(task.role),
+            owner_key,
+            caller: self.translator.names.caller(task.role),
             part,
         }))
     }
@@ -234,15 +240,18 @@ impl Attacher<'_> {
         let mut slot = Slot::zeroed();
         slot.selected = task.selected;
         if self.is_parallel_worker(task) {
-            if let Some(leader) = activity.leader_slot.and_then(|it| self.probes.slot(it)) {
-                slot.charge = leader.charge;
+            if let Some(leader) = activity
+                .leader_slot
+                .and_then(|number| self.probes.slot(number))
+            {
+                slot.owner = leader.owner;
                 slot.selected = Flag::new(task.selected.get() || leader.selected.get());
                 slot.fixed = Flag::YES;
             }
             return slot;
         }
         let is_io_worker = activity.role.as_ref().is_some_and(Role::serves_a_backend);
-        slot.charge = match &activity.status {
+        slot.owner = match &activity.status {
             None if activity.has_client => OwnerKey::CONNECTION,
             _ if activity.has_client || is_io_worker => OwnerKey::UNATTRIBUTED,
             _ => OwnerKey::BACKGROUND,
@@ -251,17 +260,20 @@ impl Attacher<'_> {
             slot.stamp = stamp(status.activity_start, status.query_id);
             // Another backend's text must stay out of a capture that is not about it.
             if let Some(statement) = status.statement.take().filter(|_| slot.selected.get()) {
-                slot.charge = OwnerKey::statement(mix(task.id.0, slot.stamp));
+                slot.owner = OwnerKey::statement(mix(task.id.0, slot.stamp));
                 slot.open = Flag::YES;
-                self.translator.learn_statement(slot.charge, statement);
+                self.translator.learn_statement(slot.owner, statement);
             }
         }
         slot
     }
 
-    /// The idle account, for a backend that waits for its client's next message.
-    fn idle_account(&self, activity: &Activity) -> Option<OwnerKey> {
-        let status = activity.status.as_ref().filter(|it| !it.in_message)?;
+    /// The owner of the wait, if the backend is waiting for its client's next message.
+    fn idle_owner(&self, activity: &Activity) -> Option<OwnerKey> {
+        let status = activity
+            .status
+            .as_ref()
+            .filter(|status| !status.in_message)?;
         let awaits_client =
             Some(activity.wait_event) == self.server.internals()?.layout.client_read();
         awaits_client.then_some(match status.state {

@@ -10,7 +10,7 @@ use aya::maps::{Array, ArrayOfMaps, HashMap, IterableMap, MapData};
 use bytemuck::Zeroable;
 use memmap2::{MmapOptions, MmapRaw};
 use nix::libc;
-use pgstrace_ebpf::abi::cell::{Cell, CellKey, Place};
+use pgstrace_ebpf::abi::cell::{Cell, CellKey, CpuCell};
 
 use super::probes::Plain;
 
@@ -19,15 +19,15 @@ const BATCH: usize = 4096;
 
 type Table = HashMap<MapData, Plain<CellKey>, Plain<Cell>>;
 
-/// How the cells are divided. The whole takes the same memory however many CPUs there are.
+/// How `--cells` is divided among the tables. The total does not depend on the number of CPUs.
 #[derive(Clone, Copy, Debug)]
-pub struct Room {
+pub struct TableSizes {
     cpus: u32,
     pub per_cpu: u32,
     pub shared: u32,
 }
 
-impl Room {
+impl TableSizes {
     pub fn divide(cells: u32, cpus: u32) -> Self {
         let shared = cells.div_ceil(2);
         Self {
@@ -37,20 +37,20 @@ impl Room {
         }
     }
 
-    /// In both tables of every CPU.
-    pub fn places(self) -> u32 {
+    /// The number of entries in both tables of every CPU together.
+    pub fn cpu_cells(self) -> u32 {
         2 * self.cpus * self.per_cpu
     }
 
-    /// The part of the shared table that rows naming a statement or a process may take.
-    pub fn budget(self) -> u64 {
+    /// How many of the shared table's cells may name a statement or a process.
+    pub fn shared_limit(self) -> u64 {
         u64::from(self.shared) * 3 / 4
     }
 }
 
 pub struct Cells {
-    room: Room,
-    places: MmapRaw,
+    sizes: TableSizes,
+    cpu_cells: MmapRaw,
     outer: ArrayOfMaps<MapData, Table>,
     used: Array<MapData, u64>,
     active: Table,
@@ -72,20 +72,20 @@ struct BatchRequest {
 
 impl Cells {
     pub fn new(
-        room: Room,
-        places: Array<MapData, Plain<Place>>,
+        sizes: TableSizes,
+        cpu_cells: Array<MapData, Plain<CpuCell>>,
         mut outer: ArrayOfMaps<MapData, Table>,
         used: Array<MapData, u64>,
         [active, spare]: [Table; 2],
     ) -> Result<Self> {
         outer.set(0, &active, 0)?;
-        let bytes = room.places() as usize * size_of::<Place>();
+        let bytes = sizes.cpu_cells() as usize * size_of::<CpuCell>();
         let mapped = MmapOptions::new()
             .len(bytes)
-            .map_raw(&places.map().fd().as_fd());
+            .map_raw(&cpu_cells.map().fd().as_fd());
         Ok(Self {
-            room,
-            places: mapped.context("cannot map the kernel's counts")?,
+            sizes,
+            cpu_cells: mapped.context("cannot map the kernel's counts")?,
             outer,
             used,
             active,
@@ -95,7 +95,7 @@ impl Cells {
 
     /// Whether it should be drained before the interval is over.
     pub fn is_filling(&self) -> Result<bool> {
-        Ok(self.used.get(&0, 0)? > self.room.budget() / 2)
+        Ok(self.used.get(&0, 0)? > self.sizes.shared_limit() / 2)
     }
 
     /// The probes must already have been told to leave the CPUs' tables on `side` alone.
@@ -105,18 +105,18 @@ impl Cells {
         self.outer.set(0, &self.spare, 0)?;
         std::mem::swap(&mut self.active, &mut self.spare);
         let mut cells = empty(&self.spare).context("cannot read the kernel's counts")?;
-        let size = self.room.per_cpu as usize;
-        for cpu in 0..self.room.cpus as usize {
+        let size = self.sizes.per_cpu as usize;
+        for cpu in 0..self.sizes.cpus as usize {
             let first = (cpu * 2 + side as usize % 2) * size;
             // SAFETY: the table lies inside the mapping, which is aligned to a page, and no
-            // program uses this side until the next drain. Every bit pattern is a `Place`.
+            // program uses this side until the next drain. Every bit pattern is a `CpuCell`.
             let table = unsafe {
-                let places = self.places.as_mut_ptr().cast::<Place>();
-                std::slice::from_raw_parts_mut(places.add(first), size)
+                let cpu_cells = self.cpu_cells.as_mut_ptr().cast::<CpuCell>();
+                std::slice::from_raw_parts_mut(cpu_cells.add(first), size)
             };
-            for place in table.iter_mut().filter(|it| it.claims != 0) {
-                cells.extend(place.is_in_use().then_some((place.key, place.cell)));
-                *place = Place::zeroed();
+            for entry in table.iter_mut().filter(|entry| entry.claims != 0) {
+                cells.extend(entry.is_in_use().then_some((entry.key, entry.cell)));
+                *entry = CpuCell::zeroed();
             }
         }
         Ok(cells)

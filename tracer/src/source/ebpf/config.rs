@@ -13,7 +13,7 @@ use pgstrace_ebpf::{
     rules::part::{EventParts, Part},
 };
 
-use super::{Options, cells::Room, instruments::Instruments};
+use super::{Options, cells::TableSizes, features::Features};
 use crate::{
     host::{
         btf::KernelTypes,
@@ -33,9 +33,9 @@ use crate::{
 pub fn settings(
     server: &Server,
     options: &Options,
-    room: Room,
+    sizes: TableSizes,
     types: &KernelTypes,
-    instruments: &Instruments,
+    features: &Features,
 ) -> Result<Settings> {
     let traits = |number: usize| {
         let syscall = syscall_table::name_of(number as u16);
@@ -53,14 +53,14 @@ pub fn settings(
     Ok(Settings {
         title: title.0,
         inherited_title,
-        kernel: kernel_layout(types, instruments)?,
+        kernel: kernel_layout(types, features)?,
         slow_ns: options.scope.slow_ns.unwrap_or(u64::MAX),
         lists_calls: options.scope.most_events.is_some().into(),
-        cell_budget: room.budget(),
-        places_per_cpu: room.per_cpu.into(),
+        shared_cell_limit: sizes.shared_limit(),
+        cells_per_cpu: sizes.per_cpu.into(),
         whole_cluster: options.backends.is_empty().into(),
-        measures: instruments.has(Instrument::Budgets).into(),
-        wal_disks: instruments.wal_disks,
+        measures: features.has(Instrument::Budgets).into(),
+        wal_disks: features.wal_disks,
         syscalls: std::array::from_fn(traits),
     })
 }
@@ -71,7 +71,7 @@ fn title_of(process: HostPid) -> Option<(Address, [u64; 2])> {
     Some((address, Memory::of(process).ok()?.read(address)?))
 }
 
-fn kernel_layout(types: &KernelTypes, instruments: &Instruments) -> Result<KernelLayout> {
+fn kernel_layout(types: &KernelTypes, features: &Features) -> Result<KernelLayout> {
     let Some(architecture) = Architecture::NATIVE else {
         bail!(
             "the probes are for x86-64 and arm64, and this is {}",
@@ -103,13 +103,13 @@ fn kernel_layout(types: &KernelTypes, instruments: &Instruments) -> Result<Kerne
         task_flags: types.offset("task_struct", "flags")?,
         task_exit_code: types.offset("task_struct", "exit_code")?,
         padding: 0,
-        task_read_bytes: instruments.task_read_bytes,
-        task_run_delay: instruments.task_run_delay,
+        task_read_bytes: features.task_read_bytes,
+        task_run_delay: features.task_run_delay,
         has_typed_task: (types.enumerator("bpf_func_id", "BPF_FUNC_get_current_task_btf"))
             .is_ok()
             .into(),
-        block: instruments.block,
-        ring: instruments.ring,
+        block: features.block,
+        io_uring: features.io_uring,
     })
 }
 
@@ -126,7 +126,7 @@ pub fn server(server: &Server) -> Result<shared::Server> {
     (bare.layout.wal_sender_wait, bare.layout.type_checkpointer) = (u32::MAX, u32::MAX);
     server
         .internals()
-        .map_or(Ok(bare), |it| with_internals(bare, it))
+        .map_or(Ok(bare), |internals| with_internals(bare, internals))
 }
 
 fn with_internals(bare: shared::Server, server: &Internals) -> Result<shared::Server> {
@@ -143,7 +143,7 @@ fn with_internals(bare: shared::Server, server: &Internals) -> Result<shared::Se
             query_string: globals.query_string.0,
             error_context: globals.error_context.0,
             exiting: globals.exiting.0,
-            standard_strings: globals.standard_strings.map_or(0, |it| it.0),
+            standard_strings: globals.standard_strings.map_or(0, |address| address.0),
             compute_query_id: globals.compute_query_id.0,
             query_id_enabled: globals.query_id_enabled.0,
             last_record_end: globals.last_record_end.0,
@@ -152,7 +152,7 @@ fn with_internals(bare: shared::Server, server: &Internals) -> Result<shared::Se
             commit_delay: globals.commit_delay.0,
             effective_io_concurrency: globals.effective_io_concurrency.0,
             maintenance_io_concurrency: globals.maintenance_io_concurrency.0,
-            io_combine_limit: globals.io_combine_limit.map_or(0, |it| it.0),
+            io_combine_limit: globals.io_combine_limit.map_or(0, |address| address.0),
             read_settings: start_of_read_settings(server).unwrap_or(0),
         },
         layout: struct_layout(server)?,
@@ -171,15 +171,15 @@ fn start_of_read_settings(server: &Internals) -> Option<u64> {
         globals.maintenance_io_concurrency,
     ];
     let all = || all.into_iter().chain(globals.io_combine_limit);
-    let first = all().map(|it| it.0).min()?;
-    (all().all(|it| it.0 + 4 <= first + READ_SETTINGS_BYTES)).then_some(first)
+    let first = all().map(|address| address.0).min()?;
+    (all().all(|address| address.0 + 4 <= first + READ_SETTINGS_BYTES)).then_some(first)
 }
 
 pub fn event_part(layout: &Layout, wait_event: u32) -> Part {
     let part = layout
         .wait_event(wait_event)
-        .and_then(|it| waits::part_of(&it));
-    part.map_or(Part::OUTSIDE, |it| Part(it as u8))
+        .and_then(|event| waits::part_of(&event));
+    part.map_or(Part::OUTSIDE, |part| Part(part as u8))
 }
 
 fn struct_layout(server: &Internals) -> Result<StructLayout> {
@@ -188,7 +188,7 @@ fn struct_layout(server: &Internals) -> Result<StructLayout> {
     let status = &layout.status;
     let last = (status.query_id.max(status.activity)).max(status.state.max(status.database));
     let status_needed = last.max(status.activity_start) + 8;
-    let longest = status_needed.max(layout.aio.map_or(0, |it| it.size));
+    let longest = status_needed.max(layout.aio.map_or(0, |aio| aio.size));
     ensure!(
         (longest as usize) < SNAPSHOT_BYTES,
         "this server's structs are larger than the probes can read; please report its version"

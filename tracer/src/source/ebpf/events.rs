@@ -1,10 +1,10 @@
-//! Decodes what the probes put in their rings.
+//! Decodes what the probes put in their ring buffers.
 
 use bytemuck::Pod;
 use pgstrace_ebpf::abi::{
     event::{
-        EventKind, File, Introduced, Link, Moment, Resolved, SingleCall, SlowCall, SlowTrip,
-        Statement,
+        EventKind, File, Link, Resolved, RoleKnown, SingleCall, SlowCall, SlowTrip, Statement,
+        TaskEvent,
     },
     owner::OwnerKey,
 };
@@ -19,9 +19,9 @@ pub enum Event {
     Statement(OwnerKey, RawStatement),
     Link(Link),
     Resolved(Resolved),
-    Introduced(Box<Introduced>),
-    Exited(Moment),
-    Woke(Moment),
+    RoleKnown(Box<RoleKnown>),
+    Exited(TaskEvent),
+    Woke(TaskEvent),
     Slow(Box<SlowCall>),
     Single(SingleCall),
     File(Box<File>),
@@ -36,11 +36,11 @@ impl Event {
             EventKind::STATEMENT => statement(bytes),
             EventKind::LINK => read(bytes).map(Self::Link),
             EventKind::RESOLVED => read(bytes).map(Self::Resolved),
-            EventKind::INTRODUCED => read(bytes).map(|it| Self::Introduced(Box::new(it))),
+            EventKind::ROLE_KNOWN => read(bytes).map(Box::new).map(Self::RoleKnown),
             EventKind::EXITED => read(bytes).map(Self::Exited),
             EventKind::WOKE => read(bytes).map(Self::Woke),
-            EventKind::FILE => read(bytes).map(|it| Self::File(Box::new(it))),
-            EventKind::SLOW_TRIP => read(bytes).map(|it| Self::SlowTrip(Box::new(it))),
+            EventKind::FILE => read(bytes).map(Box::new).map(Self::File),
+            EventKind::SLOW_TRIP => read(bytes).map(Box::new).map(Self::SlowTrip),
             _ => None,
         });
         decoded.unwrap_or(Self::Garbled)

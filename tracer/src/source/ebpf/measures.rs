@@ -6,7 +6,7 @@ use pgstrace_ebpf::{
         config::SyscallTraits,
         measure as shared,
         measure::MeasureId,
-        task::{CallDetail, Lane},
+        task::{CallDetail, Caller},
     },
     rules::file_class::{FileClass, FileId},
 };
@@ -26,11 +26,11 @@ use crate::{
     source::classify::part,
 };
 
-/// The measure that a lane's time in a part goes to.
-pub fn time_in(lane: Lane, part: Part) -> Option<Measure> {
-    match lane {
-        Lane::OWN => Some(Measure::Spent(part)),
-        Lane::PARALLEL => Some(Measure::Parallel(part)),
+/// The measure that counts such a caller's time in `part`.
+pub fn time_in(caller: Caller, part: Part) -> Option<Measure> {
+    match caller {
+        Caller::BACKEND => Some(Measure::Spent(part)),
+        Caller::PARALLEL_WORKER => Some(Measure::Parallel(part)),
         _ => None,
     }
 }
@@ -50,30 +50,30 @@ pub fn of_calls(
         ..Calls::only_time(cell.total_ns)
     };
     if let (Some(inside), Some(outside)) = (
-        time_in(detail.lane, part),
-        time_in(detail.lane, Part::OutsideSyscalls),
+        time_in(detail.caller, part),
+        time_in(detail.caller, Part::OutsideSyscalls),
     ) {
         add(inside, &plain);
         add(outside, &Calls::only_time(cell.gap_ns));
     }
-    if detail.lane == Lane::SERVING {
+    if detail.caller == Caller::IO_WORKER {
         add(Measure::Serving, &plain);
     }
 
     if traits.has(SyscallTraits::READS) && on_relation {
-        let reader = match detail.lane {
-            Lane::SERVING => Reader::Worker,
+        let reader = match detail.caller {
+            Caller::IO_WORKER => Reader::Worker,
             _ => Reader::Backend,
         };
         add_read(reader, detail, calls, &mut add);
     } else if traits.has(SyscallTraits::ADVISES) && on_relation {
         add(Measure::Advice(Advice(detail.advice)), calls);
-    } else if traits.has(SyscallTraits::ENTERS_RING) {
+    } else if traits.has(SyscallTraits::ENTERS_IO_URING) {
         add(Measure::IoUringDevice, &fetched(cell.device_bytes));
-    } else if detail.wakes_worker.get() && detail.lane != Lane::SERVING {
+    } else if detail.wakes_worker.get() && detail.caller != Caller::IO_WORKER {
         add(Measure::WakeupSent, &plain);
     } else if traits.has(SyscallTraits::SIGNALS)
-        && detail.lane == Lane::SERVING
+        && detail.caller == Caller::IO_WORKER
         && !detail.wakes_worker.get()
     {
         add(Measure::WakeupReceived, &plain);
@@ -105,7 +105,7 @@ pub fn of_measure(
     }
     let file = |usage: FileUse| Measure::File(usage, names.relation_path(FileId(key.detail)));
     let measure = match id {
-        MeasureId::RING_READ => {
+        MeasureId::IO_URING_READ => {
             return add_read(
                 Reader::IoUring,
                 bytemuck::must_cast(key.detail),
@@ -113,7 +113,7 @@ pub fn of_measure(
                 &mut add,
             );
         }
-        MeasureId::RING_DEVICE => return add(Measure::IoUringDevice, &fetched(cell.bytes)),
+        MeasureId::IO_URING_DEVICE => return add(Measure::IoUringDevice, &fetched(cell.bytes)),
         MeasureId::ROUND_TRIP => Measure::RoundTrip,
         MeasureId::EARLY_TRIP => Measure::EarlyTrip,
         MeasureId::COMMIT => Measure::Commit(match shared::CommitKind(key.detail) {
@@ -125,14 +125,14 @@ pub fn of_measure(
         MeasureId::ADVICE_LEAD => Measure::AdviceLead,
         MeasureId::WORKER_WAKES => Measure::WorkerWakes,
         MeasureId::WAITER_WAKES => Measure::WaiterWakes,
-        MeasureId::FILE_READ | MeasureId::FILE_RING_READ => file(FileUse::Read),
+        MeasureId::FILE_READ | MeasureId::FILE_IO_URING_READ => file(FileUse::Read),
         MeasureId::FILE_WRITE => file(FileUse::Write),
         MeasureId::READ_SETTINGS => Measure::ReadSettings(settings(key.detail)),
         MeasureId::WAIT_OWN_READ => Measure::WorkerWait(WaitCause::OwnRead),
         MeasureId::WAIT_QUEUED => Measure::WorkerWait(WaitCause::Queued),
         MeasureId::WAIT_SHARED => Measure::WorkerWait(WaitCause::Shared),
         MeasureId::WAIT_HANDOFF => Measure::WorkerWait(WaitCause::Handoff),
-        MeasureId::POOL => Measure::Pool,
+        MeasureId::WORKERS_BUSY => Measure::Pool,
         MeasureId::SYNC_AT_DEVICE => Measure::SyncAtDevice,
         MeasureId::SYNC_RUNNABLE => Measure::SyncRunnable,
         MeasureId::SYNC_WRITES => Measure::SyncWrites,

@@ -1,19 +1,19 @@
-//! The eBPF source: the only user of aya and of the types shared with the probes.
+//! The eBPF source: loads the probes, and turns what they count into records.
 
 mod attach;
 mod cells;
+mod computing;
 mod config;
 mod events;
-mod instruments;
-mod item;
+mod features;
 mod measures;
 mod names;
+mod observation;
 mod ongoing;
 mod owners;
 mod probes;
 mod processes;
 mod programs;
-mod tail;
 mod tasks;
 mod timing;
 mod translate;
@@ -25,7 +25,7 @@ use nix::{
     sys::signal::Signal,
     time::{ClockId, clock_gettime},
 };
-use pgstrace_ebpf::abi::{event::Moment, task::TaskId};
+use pgstrace_ebpf::abi::{event::TaskEvent, task::TaskId};
 
 use self::{attach::Sleeper, events::Event, probes::Probes, timing::Timing, translate::Translator};
 use super::{Options, Tracing, classify};
@@ -47,21 +47,22 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// A server that crashes again and again would otherwise fill the report with them.
 const MOST_KILLS_NOTED: u32 = 10;
 
-/// More than the default ring holds.
+/// More than the default buffer holds.
 const MOST_SINGLE_CALLS_AT_ONCE: u32 = 1 << 20;
 
 /// What bounds a trace's memory.
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// In the kernel, for one interval.
+    /// How many cells the kernel can hold for one interval.
     pub cells: u32,
     pub queries: u32,
-    /// The ring for events. That for slow calls is half as large, and that for all calls twice.
+    /// The size of the buffer for events. That for slow calls is half of it, that for all calls
+    /// double.
     pub buffer_kb: u32,
     /// `None` for as many as the server can have.
     pub tasks: Option<u32>,
     /// How many of io_uring's reads can be in progress at once.
-    pub ring_requests: u32,
+    pub io_uring_requests: u32,
 }
 
 impl Limits {
@@ -70,11 +71,11 @@ impl Limits {
         queries: 20_000,
         buffer_kb: 8192,
         tasks: None,
-        ring_requests: 16_384,
+        io_uring_requests: 16_384,
     };
 }
 
-/// The context of an error that is this kernel's, and not the server's.
+/// Marks an error that the kernel is to blame for, rather than the server.
 #[derive(Debug)]
 pub struct CannotLoad;
 
@@ -94,8 +95,8 @@ pub struct Tracer {
     sleepers: Vec<Sleeper>,
     /// How many processes a signal has killed.
     kills: u32,
-    /// Whose exit leaves nothing to trace: the chosen backends, or else the postmaster.
-    subjects: Vec<TaskId>,
+    /// The trace ends when these have all exited: the chosen backends, or else the postmaster.
+    watched: Vec<TaskId>,
     started_ns: u64,
     drained_ns: u64,
 }
@@ -130,14 +131,14 @@ impl Tracer {
                 started_ns: started_unix_ns,
                 server: server.info.clone(),
                 scope: options.scope,
-                unavailable: Some(probes.instruments.unavailable.clone()),
+                unavailable: Some(probes.features.unavailable.clone()),
                 storage: volumes.storage.clone().into(),
                 architecture: Architecture::NATIVE,
             },
         );
         if let Some(reason) = server
             .internals()
-            .and_then(|it| it.why_events_are_unnamed.as_ref())
+            .and_then(|internals| internals.why_events_are_unnamed.as_ref())
         {
             translator.push(Record::note(format!(
                 "Wait events go by number, and time budgets and findings are off: {reason}."
@@ -151,7 +152,7 @@ impl Tracer {
             timing: Timing::new(),
             sleepers: attached.sleepers,
             kills: 0,
-            subjects: attached.subjects,
+            watched: attached.watched,
             started_ns,
             drained_ns: started_ns,
         })
@@ -160,7 +161,7 @@ impl Tracer {
 
 impl Tracing for Tracer {
     fn has_nothing_left(&self) -> bool {
-        self.subjects.is_empty()
+        self.watched.is_empty()
     }
 
     fn cost(&self) -> Cost {
@@ -172,7 +173,7 @@ impl Tracing for Tracer {
         }
     }
 
-    /// Empties the rings, and ends an interval when one is due.
+    /// Empties the ring buffers, and ends an interval when one is due.
     fn poll(&mut self) -> Result<Vec<Record>> {
         self.timing.poll(&self.probes);
         self.read_events()?;
@@ -190,21 +191,21 @@ impl Tracing for Tracer {
     fn ongoing(&mut self) -> Result<Vec<Ongoing>> {
         let mut tasks = self.probes.tasks.all()?;
         // A table that changes under a listing can give an entry twice.
-        tasks.sort_by_key(|it| it.id.0);
-        tasks.dedup_by_key(|it| it.id);
+        tasks.sort_by_key(|task| task.id.0);
+        tasks.dedup_by_key(|task| task.id);
         // After the tasks, so that their statements are known.
         self.read_events()?;
         let trace_ns = (self.started_ns, now_ns()?);
-        tasks.retain(|task| self.sleepers.iter().all(|it| it.task != task.id));
-        let asleep = self.sleepers.iter().map(|it| {
-            let (mut call, part) = (it.call.clone(), classify::part(it.part));
+        tasks.retain(|task| !self.is_asleep(task.id));
+        let asleep = self.sleepers.iter().map(|sleeper| {
+            let (mut call, part) = (sleeper.call.clone(), classify::part(sleeper.part));
             (call.observed_ns, call.in_flight_at_end) = (trace_ns.1 - trace_ns.0, true);
             Ongoing { call, part }
         });
         let awake = ongoing::of(&self.server, &mut self.translator, &tasks, trace_ns);
         Ok(asleep
             .chain(awake)
-            .filter(|it| !it.call.is_idle())
+            .filter(|ongoing| !ongoing.call.is_idle())
             .collect())
     }
 
@@ -212,24 +213,24 @@ impl Tracing for Tracer {
         self.probes.stop_recording()?;
         let stopped_ns = now_ns()?;
         let disks = self.volumes.new_operations();
-        // Draining also waits out the probes that were running, so the tasks now hold still.
+        // Draining waits for the probes that are running, so the tasks do not change after it.
         self.drain()?;
         while let Some(call) = self.probes.next_single_call() {
             self.translator.add_event(call);
         }
         self.translator.add_cells(Vec::new());
         let tasks = self.probes.tasks.all()?.into_iter();
-        let (in_calls, mut others): (Vec<_>, _) = tasks.partition(|it| it.call.started_ns != 0);
+        let (in_calls, mut others): (Vec<_>, _) = tasks.partition(|task| task.call.started_ns != 0);
         for task in &in_calls {
             self.translator.in_flight(task, stopped_ns);
         }
-        if self.probes.instruments.has(Instrument::Budgets) {
-            others.retain(|task| self.sleepers.iter().all(|it| it.task != task.id));
+        if self.probes.features.has(Instrument::Budgets) {
+            others.retain(|task| !self.is_asleep(task.id));
             let trace_ns = (self.started_ns, stopped_ns);
-            tail::add(&self.server, &mut self.translator, &others, trace_ns);
+            computing::add(&self.server, &mut self.translator, &others, trace_ns);
         }
         for sleeper in std::mem::take(&mut self.sleepers) {
-            (self.translator).add_unfinished_trip(sleeper.charge, sleeper.lane, 0, stopped_ns);
+            (self.translator).add_unfinished_trip(sleeper.owner_key, sleeper.caller, 0, stopped_ns);
             self.report(sleeper, stopped_ns, true);
         }
         self.translator.give_up_waiting();
@@ -239,6 +240,10 @@ impl Tracing for Tracer {
 }
 
 impl Tracer {
+    fn is_asleep(&self, task: TaskId) -> bool {
+        self.sleepers.iter().any(|sleeper| sleeper.task == task)
+    }
+
     fn drain(&mut self) -> Result<()> {
         let cells = self.probes.drain_cells()?;
         // After the cells, so that every event that explains one of them has been seen.
@@ -257,14 +262,14 @@ impl Tracer {
         let mut new_io_worker = false;
         while let Some(event) = self.probes.next_event() {
             match &event {
-                Event::Woke(moment) => self.wake(moment.task, moment.at_ns),
-                Event::Exited(moment) => self.bury(moment),
-                Event::Introduced(it) => new_io_worker |= self.translator.is_new_io_worker(it),
+                Event::Woke(woke) => self.wake(woke.task, woke.at_ns),
+                Event::Exited(exit) => self.note_exit(exit),
+                Event::RoleKnown(known) => new_io_worker |= self.translator.is_new_io_worker(known),
                 _ => {}
             }
             self.translator.add_event(event);
         }
-        // The server can make calls faster than they are taken, so this must end by itself.
+        // The server can make calls faster than this loop reads them, so the loop needs a limit.
         for _ in 0..MOST_SINGLE_CALLS_AT_ONCE {
             let Some(call) = self.probes.next_single_call() else {
                 break;
@@ -286,26 +291,30 @@ impl Tracer {
             if activity::expose_statuses_to_io_worker(internals, child).is_some() {
                 let memory = Memory::of(child).ok();
                 first_handle = memory
-                    .and_then(|it| internals.first_io_handle_now(&it))
+                    .and_then(|memory| internals.first_io_handle_now(&memory))
                     .or(first_handle);
             }
         }
-        first_handle.map_or(Ok(()), |it| self.probes.move_io_handles(it))
+        first_handle.map_or(Ok(()), |handle| self.probes.move_io_handles(handle))
     }
 
     fn wake(&mut self, task: TaskId, at_ns: u64) {
-        if let Some(index) = self.sleepers.iter().position(|it| it.task == task) {
+        if let Some(index) = self
+            .sleepers
+            .iter()
+            .position(|sleeper| sleeper.task == task)
+        {
             let sleeper = self.sleepers.swap_remove(index);
-            // The end of a wait for work, or for a client, is no news.
+            // A wait for work, or for a client, is not worth reporting.
             if at_ns > self.started_ns && !sleeper.call.is_idle() {
                 self.report(sleeper, at_ns, false);
             }
         }
     }
 
-    fn bury(&mut self, exit: &Moment) {
+    fn note_exit(&mut self, exit: &TaskEvent) {
         self.wake(exit.task, exit.at_ns);
-        self.subjects.retain(|&subject| subject != exit.task);
+        self.watched.retain(|&task| task != exit.task);
         let killed = (exit.signal != 0).then(|| self.translator.process(exit.task));
         let Some((pid, role)) = killed.flatten().filter(|_| self.kills <= MOST_KILLS_NOTED) else {
             return;
@@ -327,7 +336,7 @@ impl Tracer {
         sleeper.call.in_flight_at_end = in_flight_at_end;
         let (part, time_ns) = (classify::part(sleeper.part), sleeper.call.observed_ns);
         self.translator
-            .add_time(sleeper.charge, sleeper.lane, part, time_ns);
+            .add_time(sleeper.owner_key, sleeper.caller, part, time_ns);
         self.translator.push(Record::Partial(sleeper.call));
     }
 }

@@ -7,7 +7,7 @@ use pgstrace_ebpf::{
         cell::{CellKey, WAIT_EVENT_UNREADABLE},
         config::SyscallTraits,
         event,
-        task::{Call, Lane, RoleKey},
+        task::{Call, Caller, RoleKey},
     },
     rules::{file_class as shared, file_class::FileId, shape::Shape},
 };
@@ -84,7 +84,7 @@ pub struct Names {
 impl Names {
     pub fn new(server: &Server) -> Self {
         let built_in = server.internals().into_iter();
-        let built_in = built_in.flat_map(|it| &it.layout.backend_types);
+        let built_in = built_in.flat_map(|internals| &internals.layout.backend_types);
         let built_in = built_in.map(|(&number, role)| (RoleKey(number), role.clone()));
         let directory = server.cluster.data_directory.file_name();
         Self {
@@ -108,9 +108,9 @@ impl Names {
             Some(_) => Some(Role(decode(
                 &name[..name.len().min(event::WORKER_TYPE_SIZE)],
             ))),
-            None => self.titles.parse(&decode(name)).map(|it| it.role),
+            None => self.titles.parse(&decode(name)).map(|title| title.role),
         };
-        self.roles.extend(role.map(|it| (key, it)));
+        self.roles.extend(role.map(|role| (key, role)));
     }
 
     /// Whether calls of this role are the server's own work, which the probes could not tell.
@@ -139,15 +139,15 @@ impl Names {
     pub fn is_io_worker(&self, key: RoleKey) -> bool {
         self.roles
             .get(&key)
-            .is_some_and(|it| it.0 == Role::IO_WORKER)
+            .is_some_and(|role| role.0 == Role::IO_WORKER)
     }
 
-    /// The lane that the probes give the calls of a process of this role.
-    pub fn lane(&self, key: RoleKey) -> Lane {
+    /// The kind of caller that the probes take a process of this role for.
+    pub fn caller(&self, key: RoleKey) -> Caller {
         match self.role(key).0.as_str() {
-            Role::IO_WORKER => Lane::SERVING,
-            Role::PARALLEL_WORKER => Lane::PARALLEL,
-            _ => Lane::OWN,
+            Role::IO_WORKER => Caller::IO_WORKER,
+            Role::PARALLEL_WORKER => Caller::PARALLEL_WORKER,
+            _ => Caller::BACKEND,
         }
     }
 
@@ -157,7 +157,8 @@ impl Names {
             syscall: syscall_table::name_of(raw.syscall),
             wait_event: match raw.wait_event {
                 WAIT_EVENT_UNREADABLE => Some(WaitEvent("unavailable".into())),
-                info => (self.internals.as_ref()).and_then(|it| it.layout.wait_event(info)),
+                info => (self.internals.as_ref())
+                    .and_then(|internals| internals.layout.wait_event(info)),
             },
             file_class: file_class(raw.file_class),
         }
@@ -187,13 +188,15 @@ impl Names {
     /// A file's path, relative to the data directory where it lies in there.
     pub fn file(&self, path: &event::Path, class: shared::FileClass) -> Option<String> {
         let parts = path.iter().map(|part| decode(c_string(part)));
-        let mut parts: Vec<_> = parts.take_while(|it| !it.is_empty() && it != "/").collect();
-        let class = file_class(class).filter(|&it| it != FileClass::Socket)?;
+        let mut parts: Vec<_> = parts
+            .take_while(|part| !part.is_empty() && part != "/")
+            .collect();
+        let class = file_class(class).filter(|&class| class != FileClass::Socket)?;
         let name = parts.first()?;
         if class == FileClass::Wal {
             return Some(format!("pg_wal/{name}"));
         }
-        let under = |directory: &str| parts.iter().skip(1).position(|it| it == directory);
+        let under = |directory: &str| parts.iter().skip(1).position(|part| part == directory);
         if let Some(depth) = under(&self.data_directory) {
             parts.truncate(depth + 1);
         } else if parts.len() > 1 {

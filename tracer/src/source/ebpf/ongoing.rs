@@ -1,10 +1,10 @@
-//! What processes are in the middle of. Without it a live view would miss the query that is stuck.
+//! Calls and computations that have not ended yet, so that a live view shows a query that is stuck.
 
 use pgstrace_ebpf::abi::task::Task;
 
 use super::{
+    computing::{self, LONG_ENOUGH_NS},
     names::RawRow,
-    tail::{self, WORTH_ASKING_NS},
     translate::Translator,
 };
 use crate::{
@@ -19,23 +19,25 @@ use crate::{
     source::classify,
 };
 
-/// The probes are running, so an entry may be torn. One that has stood still for a while is not.
+/// The probes are running, so a task's entry may be half-written. But only tasks that have not
+/// changed for `LONG_ENOUGH_NS` are reported.
 pub fn of(
     server: &Server,
     translator: &mut Translator,
     tasks: &[Task],
     trace_ns: (u64, u64),
 ) -> Vec<Ongoing> {
-    let (in_calls, others): (Vec<_>, Vec<_>) = tasks.iter().partition(|it| it.call.started_ns != 0);
-    let computing = tail::computing(server, translator, others.into_iter(), trace_ns);
+    let (in_calls, others): (Vec<_>, Vec<_>) =
+        tasks.iter().partition(|task| task.call.started_ns != 0);
+    let computing = computing::tasks(server, translator, others.into_iter(), trace_ns);
     let blocked = in_calls.into_iter().map(|task| {
         let since_ns = task.call.started_ns.max(trace_ns.0);
-        (task, task.call.charge, trace_ns.1.saturating_sub(since_ns))
+        (task, task.call.owner, trace_ns.1.saturating_sub(since_ns))
     });
     let lasting = blocked
         .chain(computing)
-        .filter(|it| it.2 >= WORTH_ASKING_NS);
-    let describe = |(task, charge, observed_ns): (&Task, _, _)| {
+        .filter(|&(_, _, observed_ns)| observed_ns >= LONG_ENOUGH_NS);
+    let describe = |(task, owner_key, observed_ns): (&Task, _, _)| {
         let mut row = translator.names.row(RawRow::of(&task.call, task.role));
         let (mut part, mut since_ns) =
             (classify::part(task.call.detail.part), task.call.started_ns);
@@ -50,7 +52,7 @@ pub fn of(
         }
         let call = PartialCall {
             pid: Some(Pid(task.pid)),
-            owner: translator.owner_of(charge),
+            owner: translator.owner_of(owner_key),
             row,
             observed_ns,
             began_before_trace: since_ns < trace_ns.0,

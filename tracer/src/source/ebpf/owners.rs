@@ -1,13 +1,13 @@
-//! What each of the probes' charges stands for.
+//! Turns the probes' owner keys into the model's owners.
 
 use pgstrace_ebpf::abi::owner::OwnerKey;
 use rustc_hash::FxHashMap;
 
 use crate::model::record::{NonQuery, Owner};
 
-/// Each key is one way of writing a statement, so a server can have endless keys for few
-/// statements. When this many are known, the older half is forgotten. The probes remember far
-/// fewer, and announce again what they forgot.
+/// A statement can be written in endless ways, each with its own key. When this many new keys are
+/// known, the older ones are forgotten. The probes remember far fewer, so they announce a forgotten
+/// key again.
 const KEYS_PER_GENERATION: usize = 110_000;
 
 /// How many intervals a token is remembered, for calls that were slow to end.
@@ -48,7 +48,8 @@ impl Generations {
 #[derive(Default)]
 pub struct Owners {
     statements: Generations,
-    /// Kept apart, so that they never push out a key that the probes will not announce again.
+    /// Keys of single executions. They are kept apart, or they would push out statements' keys that
+    /// the probes still remember and so will not announce again.
     executions: Generations,
     /// With the interval in which each was resolved.
     tokens: FxHashMap<OwnerKey, (OwnerKey, u64)>,
@@ -64,23 +65,27 @@ impl Owners {
         self.executions.insert(key, owner);
     }
 
-    pub fn learn_token(&mut self, token: OwnerKey, charge: OwnerKey, interval: u64) {
-        self.tokens.insert(token, (charge, interval));
+    pub fn learn_token(&mut self, token: OwnerKey, owner_key: OwnerKey, interval: u64) {
+        self.tokens.insert(token, (owner_key, interval));
     }
 
     pub fn forget_old_tokens(&mut self, interval: u64) {
-        self.tokens.retain(|_, it| it.1 + TOKEN_LIFETIME > interval);
+        self.tokens
+            .retain(|_, (_, resolved_in)| *resolved_in + TOKEN_LIFETIME > interval);
     }
 
-    pub fn look_up(&mut self, charge: OwnerKey) -> Lookup {
-        let charge = self.tokens.get(&charge).map_or(charge, |token| token.0);
-        let known = self.statements.get(charge);
-        if let Some(owner) = known.or_else(|| self.executions.get(charge)) {
+    pub fn look_up(&mut self, owner_key: OwnerKey) -> Lookup {
+        let owner_key = self
+            .tokens
+            .get(&owner_key)
+            .map_or(owner_key, |token| token.0);
+        let known = self.statements.get(owner_key);
+        if let Some(owner) = known.or_else(|| self.executions.get(owner_key)) {
             return Lookup::Found(owner);
         }
-        Lookup::Found(Owner::NonQuery(match charge {
+        Lookup::Found(Owner::NonQuery(match owner_key {
             OwnerKey::IGNORED => return Lookup::Ignored,
-            _ if charge.is_dynamic() => return Lookup::Unknown,
+            _ if owner_key.is_dynamic() => return Lookup::Unknown,
             OwnerKey::IDLE => NonQuery::Idle,
             OwnerKey::IDLE_IN_TRANSACTION => NonQuery::IdleInTransaction,
             OwnerKey::CONNECTION => NonQuery::Connection,

@@ -16,10 +16,10 @@ use pgstrace_ebpf::abi::{
 
 use super::{
     Limits, Options,
-    cells::{Cells, Room},
+    cells::{Cells, TableSizes},
     config,
     events::Event,
-    instruments::Instruments,
+    features::Features,
     programs,
     tasks::Tasks,
 };
@@ -50,7 +50,7 @@ pub struct Probes {
     ebpf: Ebpf,
     pub cells: Cells,
     pub tasks: Tasks,
-    pub instruments: Instruments,
+    pub features: Features,
     pub map_bytes: Option<u64>,
     server: Array<MapData, Plain<shared::Server>>,
     slots: Array<MapData, Plain<Slot>>,
@@ -71,23 +71,19 @@ impl Probes {
     ) -> Result<Self> {
         kernel::raise_memlock_limit();
         let types = KernelTypes::load()?;
-        let mut instruments = Instruments::survey(&types, server, volumes, &options.scope);
-        let room = Room::divide(
+        let mut features = Features::detect(&types, server, volumes, &options.scope);
+        let sizes = TableSizes::divide(
             limits.cells,
-            aya::util::nr_cpus().map_err(|it| it.1)?.try_into()?,
+            aya::util::nr_cpus()
+                .map_err(|(_, error)| error)?
+                .try_into()?,
         );
-        let settings = Plain(config::settings(
-            server,
-            options,
-            room,
-            &types,
-            &instruments,
-        )?);
+        let settings = Plain(config::settings(server, options, sizes, &types, &features)?);
         drop(types);
-        let follows_ring = server.info.uses_io_uring() && instruments.has(Instrument::IoUring);
-        let event_ring = limits.buffer_kb * 1024;
-        let slow_ring = options.scope.slow_ns.map_or(4096, |_| event_ring / 2);
-        let call_ring = options.scope.most_events.map_or(4096, |_| event_ring * 2);
+        let follows_io_uring = server.info.uses_io_uring() && features.has(Instrument::IoUring);
+        let event_bytes = limits.buffer_kb * 1024;
+        let slow_call_bytes = options.scope.slow_ns.map_or(4096, |_| event_bytes / 2);
+        let single_call_bytes = options.scope.most_events.map_or(4096, |_| event_bytes * 2);
         let tasks = limits.tasks.unwrap_or(server.slots + SPARE_TASKS);
         let mut ebpf = EbpfLoader::new()
             .override_global("SETTINGS", &settings, true)
@@ -95,27 +91,28 @@ impl Probes {
             .map_max_entries("NUMBERS", tasks)
             .map_max_entries("FREE_NUMBERS", tasks)
             .map_max_entries("SLOTS", server.slots)
-            .map_max_entries("PLACES", room.places())
-            .map_max_entries("CELLS_A", room.shared)
-            .map_max_entries("CELLS_B", room.shared)
-            .map_max_entries("EVENTS", event_ring)
-            .map_max_entries("SLOW_CALLS", slow_ring)
-            .map_max_entries("SINGLE_CALLS", call_ring)
+            .map_max_entries("CPU_CELLS", sizes.cpu_cells())
+            .map_max_entries("CELLS_A", sizes.shared)
+            .map_max_entries("CELLS_B", sizes.shared)
+            .map_max_entries("EVENTS", event_bytes)
+            .map_max_entries("SLOW_CALLS", slow_call_bytes)
+            .map_max_entries("SINGLE_CALLS", single_call_bytes)
             .map_max_entries(
-                "RING_REQUESTS",
-                if follows_ring {
-                    limits.ring_requests
+                "IO_URING_REQUESTS",
+                if follows_io_uring {
+                    limits.io_uring_requests
                 } else {
                     1
                 },
             )
             .load(OBJECT)
-            .map_err(|error| refusal(error.into()))?;
+            .map_err(|error| explain_failure(error.into()))?;
 
         let map_bytes = programs::map_bytes(&ebpf);
         // Until the server is described, the programs find no task to follow.
-        programs::attach_all(&mut ebpf, &mut instruments, follows_ring).map_err(refusal)?;
-        // What that took goes back before the rings and the cells are mapped.
+        programs::attach_all(&mut ebpf, &mut features, follows_io_uring)
+            .map_err(explain_failure)?;
+        // What that took goes back before the buffers and the cells are mapped.
         usage::release_free_memory();
 
         let (outer, used) = (take(&mut ebpf, "CELLS")?, take(&mut ebpf, "CELLS_USED")?);
@@ -125,7 +122,7 @@ impl Probes {
             take(&mut ebpf, "FREE_NUMBERS")?,
         );
         let mut probes = Self {
-            cells: Cells::new(room, take(&mut ebpf, "PLACES")?, outer, used, tables)?,
+            cells: Cells::new(sizes, take(&mut ebpf, "CPU_CELLS")?, outer, used, tables)?,
             server: take(&mut ebpf, "SERVER")?,
             tasks: Tasks::new(take(&mut ebpf, "TASKS")?, numbers, free)?,
             slots: take(&mut ebpf, "SLOTS")?,
@@ -134,7 +131,7 @@ impl Probes {
             slow_calls: take(&mut ebpf, "SLOW_CALLS")?,
             single_calls: take(&mut ebpf, "SINGLE_CALLS")?,
             reported: Default::default(),
-            instruments,
+            features,
             map_bytes,
             ebpf,
         };
@@ -191,9 +188,12 @@ impl Probes {
 
     /// How far each counter has risen since the last call.
     pub fn new_shortfalls(&mut self) -> Result<Vec<(Shortfall, u64)>> {
-        let mut totals = programs::missed_runs(&self.ebpf, &self.instruments).to_vec();
+        let mut totals = programs::missed_runs(&self.ebpf, &self.features).to_vec();
         for counter in Counter::ALL {
-            totals.push((meaning(counter), self.counters.get(&(counter as u32), 0)?));
+            totals.push((
+                shortfall_of(counter),
+                self.counters.get(&(counter as u32), 0)?,
+            ));
         }
         for (shortfall, count) in &mut totals {
             let before = self.reported.insert(*shortfall, *count);
@@ -211,7 +211,7 @@ fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &'static str) 
     Ok(ebpf.take_map(name).context(name)?.try_into()?)
 }
 
-fn meaning(counter: Counter) -> Shortfall {
+fn shortfall_of(counter: Counter) -> Shortfall {
     match counter {
         Counter::CellDropped => Shortfall::CellsDropped,
         Counter::TaskDropped => Shortfall::ProcessesDropped,
@@ -224,15 +224,15 @@ fn meaning(counter: Counter) -> Shortfall {
         Counter::HandleMismatch => Shortfall::HandleMismatch,
         Counter::OwnerUnreadable => Shortfall::OwnerUnreadable,
         Counter::MeasureDropped => Shortfall::MeasuresDropped,
-        Counter::RingRequestDropped => Shortfall::IoUringRequestsDropped,
+        Counter::IoUringRequestDropped => Shortfall::IoUringRequestsDropped,
         Counter::SingleCallDropped => Shortfall::SingleCallsDropped,
     }
 }
 
-fn refusal(error: anyhow::Error) -> anyhow::Error {
+fn explain_failure(error: anyhow::Error) -> anyhow::Error {
     let cause = error
         .chain()
-        .find_map(|it| it.downcast_ref::<std::io::Error>());
+        .find_map(|cause| cause.downcast_ref::<std::io::Error>());
     match cause.and_then(std::io::Error::raw_os_error) {
         Some(EPERM) if let Some(limit) = kernel::binding_memlock_limit() => {
             return anyhow!(
@@ -267,7 +267,7 @@ mod tests {
         let object = object::File::parse(OBJECT).unwrap();
         let btf = object.section_by_name(".BTF").unwrap().data().unwrap();
         let functions = KernelTypes::index(btf).unwrap().global_functions();
-        assert!(functions.iter().any(|it| it.0 == "judge_task"));
+        assert!(functions.iter().any(|(name, _)| name == "find_task_number"));
         // The loader makes memcpy and its like static.
         for (name, is_plain) in functions {
             assert!(

@@ -17,11 +17,10 @@ use crate::{
 /// A task's last cells arrive in the interval of its exit, or in the next.
 const INTERVALS_AFTER_EXIT: u64 = 3;
 
-struct Known {
+struct TaskInfo {
     pid: Pid,
     role: RoleKey,
-    /// Its process's first thread.
-    leader: TaskId,
+    main_thread: TaskId,
     listed_as: Option<ProcessId>,
     exited_in: Option<u64>,
     calls: u64,
@@ -29,27 +28,27 @@ struct Known {
 
 #[derive(Default)]
 pub struct Processes {
-    tasks: FxHashMap<TaskId, Known>,
-    leaders: FxHashMap<Pid, TaskId>,
+    tasks: FxHashMap<TaskId, TaskInfo>,
+    main_threads: FxHashMap<Pid, TaskId>,
     listed: usize,
     /// Those that are listed and have exited, with the fewest calls first.
     exited: BinaryHeap<Reverse<(u64, ProcessId, Role)>>,
 }
 
 impl Processes {
-    pub fn introduce(
+    pub fn learn_task(
         &mut self,
         (task, pid, role): (TaskId, Pid, RoleKey),
         names: &Names,
         catalog: &mut Catalog,
     ) {
         if task.tid() == pid.0 {
-            self.leaders.insert(pid, task);
+            self.main_threads.insert(pid, task);
         }
-        let known = self.tasks.entry(task).or_insert(Known {
+        let known = self.tasks.entry(task).or_insert(TaskInfo {
             pid,
             role,
-            leader: self.leaders.get(&pid).copied().unwrap_or(task),
+            main_thread: self.main_threads.get(&pid).copied().unwrap_or(task),
             listed_as: None,
             exited_in: None,
             calls: 0,
@@ -65,8 +64,10 @@ impl Processes {
         self.tasks.get(&task).map(|known| known.role)
     }
 
-    pub fn is_leader(&self, task: TaskId) -> bool {
-        self.tasks.get(&task).is_some_and(|it| it.leader == task)
+    pub fn is_main_thread(&self, task: TaskId) -> bool {
+        self.tasks
+            .get(&task)
+            .is_some_and(|known| known.main_thread == task)
     }
 
     /// The process that a task's calls are listed under. `role` is used if the task is unknown.
@@ -77,9 +78,12 @@ impl Processes {
         names: &Names,
         catalog: &mut Catalog,
     ) -> ProcessId {
-        let leader = self.tasks.get(&task).map_or(task, |known| known.leader);
-        match self.tasks.get_mut(&leader) {
-            Some(Known {
+        let main_thread = self
+            .tasks
+            .get(&task)
+            .map_or(task, |known| known.main_thread);
+        match self.tasks.get_mut(&main_thread) {
+            Some(TaskInfo {
                 listed_as: Some(id),
                 ..
             }) => *id,
@@ -121,11 +125,12 @@ impl Processes {
             catalog.retire(id, &role);
             self.listed -= 1;
         }
-        self.leaders.retain(|_, task| self.tasks.contains_key(task));
+        self.main_threads
+            .retain(|_, task| self.tasks.contains_key(task));
     }
 }
 
-impl Known {
+impl TaskInfo {
     fn most_listed(&self) -> usize {
         self.exited_in.map_or(MOST_LISTED, |_| MOST_SHORT_LIVED)
     }

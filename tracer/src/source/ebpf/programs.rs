@@ -9,7 +9,7 @@ use aya::{
     programs::{BtfTracePoint, Program},
 };
 
-use super::instruments::Instruments;
+use super::features::Features;
 use crate::model::{
     cost::ProbeTime,
     quality::{Instrument, Shortfall},
@@ -34,36 +34,32 @@ const BLOCK_PROGRAMS: [Hook; 3] = [
     ("on_bio_queue", "block_bio_queue"),
 ];
 
-fn ring_programs(instruments: &Instruments) -> [Hook; 3] {
+fn io_uring_programs(features: &Features) -> [Hook; 3] {
     [
         ("on_switch", "sched_switch"),
-        ("on_ring_complete", "io_uring_complete"),
-        ("on_ring_submit", instruments.ring_submit_tracepoint),
+        ("on_io_uring_complete", "io_uring_complete"),
+        ("on_io_uring_submit", features.io_uring_submit_tracepoint),
     ]
 }
 
-/// An instrument whose programs the kernel refuses is given up.
-pub fn attach_all(
-    ebpf: &mut Ebpf,
-    instruments: &mut Instruments,
-    follows_ring: bool,
-) -> Result<()> {
+/// If the kernel refuses an optional feature's programs, that feature is disabled.
+pub fn attach_all(ebpf: &mut Ebpf, features: &mut Features, follows_io_uring: bool) -> Result<()> {
     let btf = Btf::from_sys_fs()?;
     attach(ebpf, &btf, &PROGRAMS)?;
     for (programs, instrument, is_wanted) in [
         (BLOCK_PROGRAMS, Instrument::BlockLayer, true),
         (
-            ring_programs(instruments),
+            io_uring_programs(features),
             Instrument::IoUring,
-            follows_ring,
+            follows_io_uring,
         ),
     ] {
         if is_wanted
-            && instruments.has(instrument)
+            && features.has(instrument)
             && let Err(tracepoint) = attach(ebpf, &btf, &programs)
         {
             let reason = format!("the kernel refused the probe for {tracepoint}");
-            instruments.give_up(instrument, reason);
+            features.disable(instrument, reason);
         }
     }
     Ok(())
@@ -78,17 +74,17 @@ fn attach(ebpf: &mut Ebpf, btf: &Btf, programs: &[Hook]) -> Result<()> {
     Ok(())
 }
 
-/// The kernel skips a program that is preempted on the same CPU, and counts that.
-pub fn missed_runs(ebpf: &Ebpf, instruments: &Instruments) -> [(Shortfall, u64); 2] {
-    let missed = |it: &Program| fdinfo(it.fd().ok()?.as_fd(), "recursion_misses");
+/// The kernel skips a program that is already running on the same CPU, and counts those runs.
+pub fn missed_runs(ebpf: &Ebpf, features: &Features) -> [(Shortfall, u64); 2] {
+    let missed = |program: &Program| fdinfo(program.fd().ok()?.as_fd(), "recursion_misses");
     let sum = |hooks: &[Hook]| {
         hooks
             .iter()
-            .filter_map(|it| missed(ebpf.program(it.0)?))
+            .filter_map(|(name, _)| missed(ebpf.program(name)?))
             .sum()
     };
-    let [_, ring_complete, ring_submit] = ring_programs(instruments);
-    let counting = [&PROGRAMS[..], &[ring_complete, ring_submit]].concat();
+    let [_, complete, submit] = io_uring_programs(features);
+    let counting = [&PROGRAMS[..], &[complete, submit]].concat();
     [
         (Shortfall::ProbeRunsMissed, sum(&counting)),
         (Shortfall::BlockRunsMissed, sum(&BLOCK_PROGRAMS)),
@@ -108,13 +104,13 @@ pub fn time_so_far(ebpf: &Ebpf) -> ProbeTime {
     time
 }
 
-/// Ask before any map is taken out.
+/// The kernel memory of all maps. Call it before any map is taken out of `ebpf`.
 pub fn map_bytes(ebpf: &Ebpf) -> Option<u64> {
     let bytes = |map| fdinfo(descriptor(map)?, "memlock");
-    // Linux 6.1 leaves out the rings, and much of each hash table.
-    let ring = ebpf.map("EVENTS")?;
-    let is_counted = bytes(ring)? >= fdinfo(descriptor(ring)?, "max_entries")?;
-    is_counted.then(|| ebpf.maps().map(|it| bytes(it.1)).sum())?
+    // Linux 6.1 leaves out the ring buffers, and much of each hash table.
+    let buffer = ebpf.map("EVENTS")?;
+    let is_counted = bytes(buffer)? >= fdinfo(descriptor(buffer)?, "max_entries")?;
+    is_counted.then(|| ebpf.maps().map(|(_, map)| bytes(map)).sum())?
 }
 
 /// `None` for a kind of map that the probes do not have.
@@ -136,6 +132,6 @@ fn fdinfo(fd: BorrowedFd<'_>, field: &str) -> Option<u64> {
     let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd())).ok()?;
     let mut values = info
         .lines()
-        .filter_map(|it| it.strip_prefix(field)?.strip_prefix(':'));
+        .filter_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
     values.next()?.trim().parse().ok()
 }

@@ -41,8 +41,8 @@ impl Tasks {
         };
         self.free.push(number, 0)?;
         match error {
-            aya::maps::MapError::SyscallError(it)
-                if it.io_error.kind() == std::io::ErrorKind::AlreadyExists =>
+            aya::maps::MapError::SyscallError(failed)
+                if failed.io_error.kind() == std::io::ErrorKind::AlreadyExists =>
             {
                 Ok(false)
             }

@@ -1,7 +1,7 @@
 //! Has the kernel time the probes, for a twentieth of the trace.
 //!
-//! Its timing reads the clock twice in each run of every BPF program on the machine, which is too
-//! dear to leave on.
+//! While it does, the kernel reads the clock twice in each run of every BPF program on the machine.
+//! That costs too much to leave on, so the time is sampled.
 
 use std::{
     os::fd::OwnedFd,
@@ -13,26 +13,26 @@ use aya::sys::{Stats, enable_stats};
 use super::probes::Probes;
 use crate::model::cost::ProbeTime;
 
-/// A moment is followed by this many times its length without timing.
-const REST: u32 = 19;
+/// The pause after a sample is this many times as long as the sample.
+const PAUSE_FACTOR: u32 = 19;
 
-/// Less than the time between two polls, which is what such a moment lasts.
-const SHORT_MOMENT: Duration = Duration::from_millis(20);
+/// Shorter than the time between two polls, so a short sample ends at the next poll.
+const SHORT_SAMPLE: Duration = Duration::from_millis(20);
 
-/// The kernel patches its own code at each switch, so a long trace switches seldom.
-const LONG_MOMENT: Duration = Duration::from_secs(1);
+/// The kernel patches its own code to turn timing on or off, so a long trace does that seldom.
+const LONG_SAMPLE: Duration = Duration::from_secs(1);
 
-/// Moments are short until this much has been timed.
-const ENOUGH_TO_GO_ON: Duration = Duration::from_millis(500);
+/// Samples are short until this much has been timed.
+const SHORT_SAMPLES_UNTIL: Duration = Duration::from_millis(500);
 
-/// By then a command that the trace runs is under way.
+/// The first sample waits this long, so that a command that the trace runs has started.
 const DELAY: Duration = Duration::from_millis(90);
 
 pub struct Timing {
     due: Instant,
     /// The statistics stay on while the descriptor is open.
     open: Option<(OwnedFd, Instant, ProbeTime)>,
-    /// `None` until a moment has been timed, which takes CAP_SYS_ADMIN.
+    /// `None` until a sample has been taken, which needs CAP_SYS_ADMIN.
     pub sum: Option<ProbeTime>,
 }
 
@@ -53,24 +53,24 @@ impl Timing {
         let sum = self.sum.unwrap_or_default();
         if let Some((_switch, since, before)) = self.open.take() {
             let after = probes.time_so_far();
-            let moment = ProbeTime {
+            let sample = ProbeTime {
                 timed_ns: (now - since).as_nanos() as u64,
                 syscalls: after.syscalls.saturating_sub(before.syscalls),
                 run_ns: after.run_ns.saturating_sub(before.run_ns),
             };
             // This process made syscalls itself, so none means that the kernel did not count.
-            if moment.syscalls > 0 {
-                self.sum = Some(sum.plus(moment));
+            if sample.syscalls > 0 {
+                self.sum = Some(sum.plus(sample));
             }
-            self.due = now + (now - since).min(LONG_MOMENT) * REST;
+            self.due = now + (now - since).min(LONG_SAMPLE) * PAUSE_FACTOR;
         } else {
             let switch = enable_stats(Stats::RunTime).ok();
-            self.open = switch.map(|it| (it, Instant::now(), probes.time_so_far()));
-            let is_early = Duration::from_nanos(sum.timed_ns) < ENOUGH_TO_GO_ON;
+            self.open = switch.map(|switch| (switch, Instant::now(), probes.time_so_far()));
+            let is_early = Duration::from_nanos(sum.timed_ns) < SHORT_SAMPLES_UNTIL;
             self.due = now
                 + match self.open {
-                    Some(_) if is_early => SHORT_MOMENT,
-                    _ => LONG_MOMENT,
+                    Some(_) if is_early => SHORT_SAMPLE,
+                    _ => LONG_SAMPLE,
                 };
         }
     }

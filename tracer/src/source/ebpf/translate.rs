@@ -5,9 +5,9 @@ use pgstrace_ebpf::{
         cell::{Cell, CellKey, CellKind},
         config::SyscallTraits,
         event,
-        event::{Introduced, Link},
+        event::{Link, Resolved, RoleKnown},
         owner::OwnerKey,
-        task::{Lane, RoleKey, Task, TaskId},
+        task::{Caller, RoleKey, Task, TaskId},
     },
     rules::file_class::FileClass,
 };
@@ -15,9 +15,9 @@ use rustc_hash::FxHashMap;
 
 use super::{
     events::{Event, c_string},
-    item::Item,
     measures,
     names::{Names, RawRow},
+    observation::Observation,
     owners::{Lookup, Owners},
     processes::Processes,
 };
@@ -37,23 +37,23 @@ use crate::{
     },
     server::{Server, activity::RawStatement},
     source::{
-        catalog::{Catalog, Topic, TopicId},
+        catalog::{Catalog, SeriesKind, SeriesKindId},
         classify,
     },
 };
 
 /// How many intervals calls wait for an event that names their owner.
-const PATIENCE: u64 = 60;
+const MOST_INTERVALS_HELD: u64 = 60;
 
 pub struct Translator {
     pub names: Names,
     catalog: Catalog,
     owners: Owners,
     processes: Processes,
-    /// Spares each cell the building of its row's names.
-    topics: FxHashMap<RawRow, TopicId>,
+    /// A cache, so that a row's names are not built again for each cell.
+    kinds: FxHashMap<RawRow, SeriesKindId>,
     /// With the interval in which each arrived.
-    waiting: Vec<(Item, u64)>,
+    held: Vec<(Observation, u64)>,
     header: Option<Header>,
     scope: Scope,
     interval: u64,
@@ -69,8 +69,8 @@ impl Translator {
             catalog: Catalog::for_queries(most_queries),
             owners: Owners::default(),
             processes: Processes::default(),
-            topics: FxHashMap::default(),
-            waiting: Vec::new(),
+            kinds: FxHashMap::default(),
+            held: Vec::new(),
             header: None,
             scope: scope.clone(),
             interval: 0,
@@ -110,17 +110,17 @@ impl Translator {
         self.owners.learn_statement(key, owner);
     }
 
-    pub fn owner_of(&mut self, charge: OwnerKey) -> Owner {
-        match self.owners.look_up(charge) {
+    pub fn owner_of(&mut self, owner_key: OwnerKey) -> Owner {
+        match self.owners.look_up(owner_key) {
             Lookup::Found(owner) => owner,
             _ => Owner::NonQuery(NonQuery::Unattributed),
         }
     }
 
     /// With `listed`, the process appears in the report even if it makes no call.
-    pub fn introduce(&mut self, task: TaskId, pid: Pid, role: RoleKey, listed: bool) {
+    pub fn learn_task(&mut self, task: TaskId, pid: Pid, role: RoleKey, listed: bool) {
         let (names, catalog) = (&self.names, &mut self.catalog);
-        self.processes.introduce((task, pid, role), names, catalog);
+        self.processes.learn_task((task, pid, role), names, catalog);
         if listed {
             self.processes.entry(task, role, names, catalog);
         }
@@ -130,31 +130,33 @@ impl Translator {
     pub fn process(&self, task: TaskId) -> Option<(Pid, Role)> {
         let role = self.names.role(self.processes.role(task)?);
         self.processes
-            .is_leader(task)
+            .is_main_thread(task)
             .then_some((Pid(task.tid()), role))
     }
 
-    pub fn is_new_io_worker(&self, it: &Introduced) -> bool {
-        self.processes.role(it.task).is_none() && self.names.is_io_worker(it.role)
+    pub fn is_new_io_worker(&self, known: &RoleKnown) -> bool {
+        self.processes.role(known.task).is_none() && self.names.is_io_worker(known.role)
     }
 
     pub fn add_event(&mut self, event: Event) {
         match event {
             Event::Statement(key, statement) => self.learn_statement(key, statement),
             Event::Link(link) => self.link(link),
-            Event::Resolved(it) => self.owners.learn_token(it.token, it.charge, self.interval),
-            Event::Introduced(it) => {
-                if let name @ [_, ..] = c_string(&it.name) {
-                    self.names.learn_role(it.role, name);
-                }
-                self.introduce(it.task, Pid(it.pid), it.role, false);
+            Event::Resolved(Resolved { token, owner, .. }) => {
+                self.owners.learn_token(token, owner, self.interval)
             }
-            Event::Exited(moment) => self.processes.exited(moment.task, self.interval),
+            Event::RoleKnown(known) => {
+                if let name @ [_, ..] = c_string(&known.name) {
+                    self.names.learn_role(known.role, name);
+                }
+                self.learn_task(known.task, Pid(known.pid), known.role, false);
+            }
+            Event::Exited(exit) => self.processes.exited(exit.task, self.interval),
             Event::Woke(_) => {}
-            // It waits for the drain, by when its statement may have been linked to an id.
-            Event::Slow(slow) => self.waiting.push((Item::Slow(slow), self.interval)),
-            Event::SlowTrip(trip) => self.waiting.push((Item::SlowTrip(trip), self.interval)),
-            Event::Single(call) => self.waiting.push((Item::Single(call), self.interval)),
+            // These wait for the next drain. By then their statement may be linked to a query id.
+            Event::Slow(slow) => self.held.push((Observation::Slow(slow), self.interval)),
+            Event::SlowTrip(trip) => self.held.push((Observation::SlowTrip(trip), self.interval)),
+            Event::Single(call) => self.held.push((Observation::Single(call), self.interval)),
             Event::File(file) => self.names.learn_relation_file(&file),
             Event::Garbled => self.add_shortfall(Shortfall::EventsDropped, 1),
         }
@@ -167,76 +169,83 @@ impl Translator {
                 query_id,
                 ..self.catalog.statement(id).clone()
             }),
-            // This spelling found no room, but its query may be listed. The calls wait for the id.
+            // This text found no room, but its query id may be listed, so the calls wait for the
+            // id.
             (Owner::NonQuery(NonQuery::Overflow), None) => return,
             (overflow @ Owner::NonQuery(NonQuery::Overflow), Some(id)) => {
                 let listed = self.catalog.with_id(DatabaseOid(link.database_oid), id);
                 listed.map_or(overflow, Owner::Statement)
             }
-            (account, _) => account,
+            (non_query, _) => non_query,
         };
         self.owners.learn_execution(link.key, owner);
     }
 
     pub fn add_cells(&mut self, cells: Vec<(CellKey, Cell)>) {
-        for (item, arrived) in std::mem::take(&mut self.waiting) {
-            self.offer(item, arrived);
+        for (observation, arrived) in std::mem::take(&mut self.held) {
+            self.record_or_hold(observation, arrived);
         }
         for (key, cell) in cells {
             if key.kind == CellKind::PROCESS {
-                self.add_to_process(TaskId(key.subject), &key, &cell);
+                self.add_to_process(TaskId(key.owner_or_task), &key, &cell);
             } else {
-                self.offer(Item::Cell(key, cell), self.interval);
+                self.record_or_hold(Observation::Cell(key, cell), self.interval);
             }
         }
     }
 
     pub fn in_flight(&mut self, task: &Task, stopped_ns: u64) {
-        self.offer(Item::InFlight(Box::new(*task), stopped_ns), self.interval);
+        self.record_or_hold(
+            Observation::InFlight(Box::new(*task), stopped_ns),
+            self.interval,
+        );
         let call = &task.call;
         let observed_ns = stopped_ns.saturating_sub(call.started_ns.max(self.started_ns));
         let part = classify::part(call.detail.part);
         self.add_unfinished_trip(
-            call.charge,
-            call.detail.lane,
-            task.trip.started_ns,
+            call.owner,
+            call.detail.caller,
+            task.round_trip.started_ns,
             stopped_ns,
         );
-        self.add_time(call.charge, call.detail.lane, part, observed_ns);
+        self.add_time(call.owner, call.detail.caller, part, observed_ns);
         self.add_time(
-            call.charge,
-            call.detail.lane,
+            call.owner,
+            call.detail.caller,
             Part::OutsideSyscalls,
             call.gap_ns,
         );
     }
 
-    /// For a round trip that the end of the trace cut. `began_ns` is 0 if the start cut it too.
+    /// For a round trip still under way when the trace ends. `began_ns` is 0 if it began before it.
     pub fn add_unfinished_trip(
         &mut self,
-        charge: OwnerKey,
-        lane: Lane,
+        owner_key: OwnerKey,
+        caller: Caller,
         began_ns: u64,
         stopped_ns: u64,
     ) {
-        if self.has_budgets && lane == Lane::OWN {
+        if self.has_budgets && caller == Caller::BACKEND {
             let seen_ns = stopped_ns.saturating_sub(began_ns.max(self.started_ns));
-            self.offer(
-                Item::Time(charge, Measure::UnfinishedTrip, seen_ns),
+            self.record_or_hold(
+                Observation::Time(owner_key, Measure::UnfinishedTrip, seen_ns),
                 self.interval,
             );
         }
     }
 
-    pub fn add_time(&mut self, charge: OwnerKey, lane: Lane, part: Part, time_ns: u64) {
-        if let Some(measure) = measures::time_in(lane, part).filter(|_| self.has_budgets) {
-            self.offer(Item::Time(charge, measure, time_ns), self.interval);
+    pub fn add_time(&mut self, owner_key: OwnerKey, caller: Caller, part: Part, time_ns: u64) {
+        if let Some(measure) = measures::time_in(caller, part).filter(|_| self.has_budgets) {
+            self.record_or_hold(
+                Observation::Time(owner_key, measure, time_ns),
+                self.interval,
+            );
         }
     }
 
     pub fn give_up_waiting(&mut self) {
-        for (item, _) in std::mem::take(&mut self.waiting) {
-            self.give_up_on(item);
+        for (observation, _) in std::mem::take(&mut self.held) {
+            self.give_up_on(observation);
         }
     }
 
@@ -247,43 +256,46 @@ impl Translator {
         (self.processes).forget_exited(self.interval, &self.names, &mut self.catalog);
     }
 
-    fn offer(&mut self, item: Item, arrived: u64) {
-        match self.owners.look_up(item.charge()) {
-            Lookup::Found(owner) => self.record(item, owner),
+    fn record_or_hold(&mut self, observation: Observation, arrived: u64) {
+        match self.owners.look_up(observation.owner_key()) {
+            Lookup::Found(owner) => self.record(observation, owner),
             Lookup::Ignored => {}
-            Lookup::Unknown if arrived + PATIENCE < self.interval => self.give_up_on(item),
-            Lookup::Unknown => self.waiting.push((item, arrived)),
+            Lookup::Unknown if arrived + MOST_INTERVALS_HELD < self.interval => {
+                self.give_up_on(observation)
+            }
+            Lookup::Unknown => self.held.push((observation, arrived)),
         }
     }
 
-    fn give_up_on(&mut self, item: Item) {
+    fn give_up_on(&mut self, observation: Observation) {
         // A process that never got as far as a role was not working for a chosen backend.
-        if self.scope.pids.is_none() || item.charge().starting_task().is_none() {
-            self.record(item, Owner::NonQuery(NonQuery::Unattributed));
+        if self.scope.pids.is_none() || observation.owner_key().starting_task().is_none() {
+            self.record(observation, Owner::NonQuery(NonQuery::Unattributed));
         }
     }
 
-    fn record(&mut self, item: Item, owner: Owner) {
-        let starting = item.charge().starting_task();
+    fn record(&mut self, observation: Observation, owner: Owner) {
+        let starting = observation.owner_key().starting_task();
         let later_role = starting.and_then(|task| self.processes.role(task));
-        let owner = match later_role.or(item.role()) {
+        let owner = match later_role.or(observation.role()) {
             Some(role) if self.names.is_background_by_title(role) => {
-                if matches!(&item, Item::Slow(it) if it.call.is(SyscallTraits::POLLS)) {
+                if matches!(&observation, Observation::Slow(slow) if slow.call.is(SyscallTraits::POLLS))
+                {
                     return;
                 }
                 Owner::NonQuery(NonQuery::Background)
             }
             _ => owner,
         };
-        match item {
-            Item::Cell(mut key, cell) => {
+        match observation {
+            Observation::Cell(mut key, cell) => {
                 key.role = later_role.unwrap_or(key.role);
                 self.add_to_owner(owner, &key, &cell);
                 if let Some(task) = starting.filter(|_| key.kind == CellKind::CALLS) {
                     self.add_to_process(task, &key, &cell);
                 }
             }
-            Item::Slow(slow) => self.catalog.add_slow_call(SlowCall {
+            Observation::Slow(slow) => self.catalog.add_slow_call(SlowCall {
                 start_ns: slow
                     .call
                     .started_ns
@@ -299,8 +311,8 @@ impl Translator {
                     .filter(|_| self.may_name_file(&slow, owner)),
                 result: slow.result,
             }),
-            Item::Single(call) => self.list(owner, later_role.unwrap_or(call.role), &call),
-            Item::InFlight(task, stopped_ns) => self.push(Record::Partial(PartialCall {
+            Observation::Single(call) => self.list(owner, later_role.unwrap_or(call.role), &call),
+            Observation::InFlight(task, stopped_ns) => self.push(Record::Partial(PartialCall {
                 pid: Some(Pid(task.pid)),
                 owner,
                 row: self.names.row(RawRow::of(&task.call, task.role)),
@@ -308,8 +320,8 @@ impl Translator {
                 began_before_trace: task.call.started_ns < self.started_ns,
                 in_flight_at_end: true,
             })),
-            Item::SlowTrip(trip) => self.add_slow_trip(owner, &trip),
-            Item::Time(_, measure, time_ns) => {
+            Observation::SlowTrip(trip) => self.add_slow_trip(owner, &trip),
+            Observation::Time(_, measure, time_ns) => {
                 let mut calls = Calls::only_time(time_ns);
                 calls.latency.max_ns = time_ns;
                 self.catalog.add_measure(owner, measure, &calls);
@@ -318,9 +330,10 @@ impl Translator {
     }
 
     fn series(&mut self, owner: Owner, row: RawRow) -> SeriesId {
-        let topic = self.topics.entry(row);
-        let topic = *topic.or_insert_with(|| self.catalog.topic(Topic::Row(self.names.row(row))));
-        self.catalog.series(owner, topic)
+        let kind = self.kinds.entry(row);
+        let kind =
+            *kind.or_insert_with(|| self.catalog.kind_id(SeriesKind::Row(self.names.row(row))));
+        self.catalog.series(owner, kind)
     }
 
     fn list(&mut self, owner: Owner, role: RoleKey, call: &event::SingleCall) {
@@ -351,7 +364,8 @@ impl Translator {
         });
     }
 
-    /// A query's file of no known class may be named by a literal, as in `COPY ... TO`.
+    /// A query's file of no known class may have its name from a literal, as in `COPY ... TO`, and
+    /// literals are shown only on request.
     fn may_name_file(&self, slow: &event::SlowCall, owner: Owner) -> bool {
         self.scope.raw_text
             || slow.call.file_class != FileClass::OTHER
@@ -377,7 +391,7 @@ impl Translator {
         }
         let series = self.series(owner, RawRow::of_cell(key));
         let is_unlisted = owner == Owner::NonQuery(NonQuery::Overflow)
-            && OwnerKey(key.subject).is_dynamic()
+            && OwnerKey(key.owner_or_task).is_dynamic()
             && !self.catalog.is_full();
         if is_unlisted {
             self.add_shortfall(Shortfall::CallsOfUnlistedQueries, cell.count.into());

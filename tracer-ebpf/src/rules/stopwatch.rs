@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Clock {
+pub struct Stopwatch {
     pub in_progress: u64,
     /// When `in_progress` last changed.
     pub changed_ns: u64,
@@ -12,7 +12,7 @@ pub struct Clock {
     pub elapsed_ns: u64,
 }
 
-impl Clock {
+impl Stopwatch {
     /// How long it has run since the last change.
     #[inline(always)]
     pub const fn running_ns(&self, now_ns: u64) -> u64 {

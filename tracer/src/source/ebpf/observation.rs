@@ -1,4 +1,4 @@
-//! What the probes report for a charge.
+//! The things that the probes report with an owner.
 
 use pgstrace_ebpf::abi::{
     cell::{Cell, CellKey},
@@ -9,18 +9,18 @@ use pgstrace_ebpf::abi::{
 
 use crate::model::measure::Measure;
 
-/// Calls that the probes have charged, perhaps to something that is not named yet.
-pub enum Item {
+/// Its owner may be a token, or a statement whose text has not arrived yet.
+pub enum Observation {
     Cell(CellKey, Cell),
     Slow(Box<event::SlowCall>),
     Single(event::SingleCall),
     InFlight(Box<Task>, u64),
     SlowTrip(Box<event::SlowTrip>),
-    /// Time that an edge of the trace cut off from any whole call.
+    /// Time in a call or a round trip that the start or the end of the trace cut through.
     Time(OwnerKey, Measure, u64),
 }
 
-impl Item {
+impl Observation {
     pub fn role(&self) -> Option<RoleKey> {
         match self {
             Self::Cell(key, _) => Some(key.role),
@@ -31,14 +31,14 @@ impl Item {
         }
     }
 
-    pub fn charge(&self) -> OwnerKey {
+    pub fn owner_key(&self) -> OwnerKey {
         match self {
-            Self::Cell(key, _) => OwnerKey(key.subject),
-            Self::Slow(slow) => slow.call.charge,
-            Self::Single(call) => call.charge,
-            Self::InFlight(task, _) => task.call.charge,
-            Self::SlowTrip(trip) => trip.charge,
-            Self::Time(charge, ..) => *charge,
+            Self::Cell(key, _) => OwnerKey(key.owner_or_task),
+            Self::Slow(slow) => slow.call.owner,
+            Self::Single(call) => call.owner,
+            Self::InFlight(task, _) => task.call.owner,
+            Self::SlowTrip(trip) => trip.owner,
+            Self::Time(owner_key, ..) => *owner_key,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Zeroable;
-use pgstrace_ebpf::abi::config::{BlockLayout, RingLayout, WAL_DISKS};
+use pgstrace_ebpf::abi::config::{BlockLayout, IoUringLayout, WAL_DISKS};
 
 use crate::{
     host::btf::KernelTypes,
@@ -19,39 +19,40 @@ const ACCOUNTED_FILE_SYSTEMS: &str =
 
 const MINOR_BITS: u32 = 20;
 
-pub struct Instruments {
+pub struct Features {
     pub unavailable: Vec<(Instrument, String)>,
     pub task_read_bytes: u32,
     pub task_run_delay: u32,
     pub block: BlockLayout,
     pub wal_disks: [u32; WAL_DISKS],
-    pub ring: RingLayout,
-    pub ring_submit_tracepoint: &'static str,
+    pub io_uring: IoUringLayout,
+    pub io_uring_submit_tracepoint: &'static str,
 }
 
-impl Instruments {
-    pub fn survey(types: &KernelTypes, server: &Server, volumes: &Volumes, scope: &Scope) -> Self {
+impl Features {
+    pub fn detect(types: &KernelTypes, server: &Server, volumes: &Volumes, scope: &Scope) -> Self {
         let mut found = Self {
             unavailable: Vec::new(),
             task_read_bytes: 0,
             task_run_delay: 0,
             block: BlockLayout::zeroed(),
             wal_disks: [0; _],
-            ring: RingLayout::zeroed(),
+            io_uring: IoUringLayout::zeroed(),
             // Linux 6.1 has the first name, and recent kernels the second.
-            ring_submit_tracepoint: match types.tracepoint_arguments("io_uring_submit_sqe") {
+            io_uring_submit_tracepoint: match types.tracepoint_arguments("io_uring_submit_sqe") {
                 Ok(_) => "io_uring_submit_sqe",
                 Err(_) => "io_uring_submit_req",
             },
         };
-        found.task_read_bytes = found.take(Instrument::DeviceBytes, read_bytes(types, volumes));
+        found.task_read_bytes =
+            found.or_disable(Instrument::DeviceBytes, read_bytes(types, volumes));
         if let Err(reason) = &server.internals {
-            found.give_up(Instrument::Queries, reason.clone());
+            found.disable(Instrument::Queries, reason.clone());
         }
         if let Some(reason) = why_only_counts(server, scope) {
             for instrument in Instrument::ALL {
                 if ![Instrument::DeviceBytes, Instrument::Queries].contains(&instrument) {
-                    found.give_up(instrument, reason.into());
+                    found.disable(instrument, reason.into());
                 }
             }
             return found;
@@ -60,38 +61,40 @@ impl Instruments {
         let run_delay = run_delay
             .ok()
             .context("this kernel is built without CONFIG_SCHED_INFO");
-        found.task_run_delay = found.take(Instrument::Scheduler, run_delay);
+        found.task_run_delay = found.or_disable(Instrument::Scheduler, run_delay);
         let block = wal_disks(volumes).and_then(|disks| Ok((disks, block_layout(types)?)));
-        (found.wal_disks, found.block) = found.take(Instrument::BlockLayer, block);
+        (found.wal_disks, found.block) = found.or_disable(Instrument::BlockLayer, block);
         if server.info.uses_io_uring() {
-            let ring = ring_layout(types, found.ring_submit_tracepoint);
-            found.ring = found.take(Instrument::IoUring, ring);
+            let io_uring = io_uring_layout(types, found.io_uring_submit_tracepoint);
+            found.io_uring = found.or_disable(Instrument::IoUring, io_uring);
         }
         found
     }
 
     pub fn has(&self, instrument: Instrument) -> bool {
-        self.unavailable.iter().all(|entry| entry.0 != instrument)
+        self.unavailable
+            .iter()
+            .all(|(missing, _)| *missing != instrument)
     }
 
-    pub fn give_up(&mut self, instrument: Instrument, reason: String) {
+    pub fn disable(&mut self, instrument: Instrument, reason: String) {
         self.unavailable.push((instrument, reason));
     }
 
-    /// The probes take zeros to mean that an instrument is off.
-    fn take<T: Zeroable>(&mut self, instrument: Instrument, found: Result<T>) -> T {
+    /// The probes take zeros to mean that a feature is off.
+    fn or_disable<T: Zeroable>(&mut self, instrument: Instrument, found: Result<T>) -> T {
         found.unwrap_or_else(|error| {
-            self.give_up(instrument, error.to_string());
+            self.disable(instrument, error.to_string());
             T::zeroed()
         })
     }
 }
 
-/// Why nothing that spans calls can be measured, if so.
+/// Why only single calls can be counted, with no budgets or other measures. `None` if all work.
 fn why_only_counts(server: &Server, scope: &Scope) -> Option<&'static str> {
     match server.internals() {
         None => Some(NEEDS_QUERIES),
-        Some(it) if it.why_events_are_unnamed.is_some() => {
+        Some(internals) if internals.why_events_are_unnamed.is_some() => {
             Some("this server's wait events are not known")
         }
         Some(_) => {
@@ -106,9 +109,9 @@ fn read_bytes(types: &KernelTypes, volumes: &Volumes) -> Result<u32> {
         storage.data.is_some(),
         "the data directory's filesystem could not be examined"
     );
-    for name in storage.of_relations().map(|it| &it.file_system) {
+    for name in storage.of_relations().map(|volume| &volume.file_system) {
         ensure!(
-            ACCOUNTED_FILE_SYSTEMS.split(' ').any(|it| it == name),
+            ACCOUNTED_FILE_SYSTEMS.split(' ').any(|known| known == name),
             "{name} is not known to charge its reads to the process that asked for them"
         );
     }
@@ -146,7 +149,7 @@ fn wal_disks(volumes: &Volumes) -> Result<[u32; WAL_DISKS]> {
     Ok(numbers)
 }
 
-/// Tracepoints are no stable interface, and the probes take their arguments on trust.
+/// Checks the type of an argument. Tracepoints change between kernels, and the probes cannot check.
 fn expect_argument(types: &KernelTypes, tracepoint: &str, at: usize, to: &str) -> Result<()> {
     let arguments = types.tracepoint_arguments(tracepoint)?;
     ensure!(
@@ -175,9 +178,9 @@ fn block_layout(types: &KernelTypes) -> Result<BlockLayout> {
     })
 }
 
-fn ring_layout(types: &KernelTypes, submit_tracepoint: &str) -> Result<RingLayout> {
+fn io_uring_layout(types: &KernelTypes, submit_tracepoint: &str) -> Result<IoUringLayout> {
     expect_argument(types, submit_tracepoint, 0, "io_kiocb")?;
-    // Its request is an untyped pointer, which every kernel with the form above passes second.
+    // This one's request is a `void *`. Every kernel that passes the check above passes it second.
     types.tracepoint_arguments("io_uring_complete")?;
     expect_argument(types, "sched_switch", 1, "task_struct")?;
     // A read's `kiocb` lies at the start of its request.
@@ -185,7 +188,7 @@ fn ring_layout(types: &KernelTypes, submit_tracepoint: &str) -> Result<RingLayou
         types.offset("io_kiocb", "cmd")? == 0 && types.offset("io_rw", "kiocb")? == 0,
         "this kernel lays out io_uring's requests in an unknown way"
     );
-    Ok(RingLayout {
+    Ok(IoUringLayout {
         request_opcode: types.offset("io_kiocb", "opcode")?,
         request_fd: types.offset("io_kiocb", "cqe.fd")?,
         request_result: types.offset("io_kiocb", "cqe.res")?,
