@@ -10,7 +10,7 @@ use crate::{
     pg::layout::BackendState,
 };
 
-/// Where a backend's transaction stands in the WAL.
+/// The globals that show how far a backend is with a commit.
 #[derive(Clone, Copy, Debug)]
 pub struct WalProgress {
     /// `XactLastRecEnd`, which a commit ends by copying to `XactLastCommitEnd`.
@@ -27,18 +27,18 @@ impl WalProgress {
     }
 }
 
-/// Enough of its row of `pg_stat_activity` to tell whether its statement has changed.
+/// Enough of a backend's row in `pg_stat_activity` to tell whether its statement has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stage {
+pub struct Status {
     pub state: Option<BackendState>,
     pub activity_start: u64,
     query_id: u64,
     change_count: u32,
-    /// The message that it is processing, if it is.
+    /// `debug_query_string`, which is set while the backend processes a message.
     message: Option<Address>,
 }
 
-impl Stage {
+impl Status {
     pub fn is_in_message(self) -> bool {
         self.message.is_some()
     }
@@ -47,11 +47,11 @@ impl Stage {
         self.is_in_message() || self.state == Some(BackendState::Running)
     }
 
-    /// Whether both are of one message, whose text is the best that will be seen of it.
+    /// Whether the statement is still that of `earlier`, so that its text need not be read again.
     pub fn continues(self, earlier: Self) -> bool {
         let is_same =
             self.activity_start == earlier.activity_start && self.query_id == earlier.query_id;
-        // Autovacuum changes its text within one statement's time.
+        // Autovacuum changes its text without a new `activity_start`, so that alone is not enough.
         self == earlier || is_same && earlier.is_in_message() && self.message.is_none()
     }
 }
@@ -63,18 +63,18 @@ pub struct IoRequest {
     generation: u64,
 }
 
-pub struct Lens {
+pub struct BackendMemory {
     memory: Memory,
-    /// Its row and its pid, once it has a row.
-    status: Option<(Address, u32)>,
+    /// The address of its `PgBackendStatus` and its pid, once it has an entry.
+    entry: Option<(Address, u32)>,
 }
 
-impl Lens {
-    pub fn on(pid: HostPid) -> Option<Self> {
+impl BackendMemory {
+    pub fn open(pid: HostPid) -> Option<Self> {
         let memory = Memory::of(pid).ok()?;
         Some(Self {
             memory,
-            status: None,
+            entry: None,
         })
     }
 
@@ -87,22 +87,22 @@ impl Lens {
             .read(self.memory.pointer(server.globals.wait_event)?)
     }
 
-    /// `None` while it has no row of its own.
-    pub fn stage(&mut self, server: &Internals) -> Option<Stage> {
+    /// `None` while the process has no status entry of its own.
+    pub fn status(&mut self, server: &Internals) -> Option<Status> {
         let (memory, offsets) = (&self.memory, &server.layout.status);
-        let (entry, pid) = match self.status {
+        let (entry, pid) = match self.entry {
             Some(known) => known,
             None => (
                 memory.pointer(server.globals.status)?,
                 memory.read(server.globals.pid)?,
             ),
         };
-        // Before it starts and after it ends, the row is another's.
+        // While a process starts or exits, the entry may be another process's.
         let row = memory
             .bytes(entry, offsets.size as usize)
-            .filter(|it| field(it, offsets.pid) == Some(pid))?;
-        self.status = Some((entry, pid));
-        Some(Stage {
+            .filter(|row| field(row, offsets.pid) == Some(pid))?;
+        self.entry = Some((entry, pid));
+        Some(Status {
             state: server
                 .layout
                 .states
@@ -115,22 +115,24 @@ impl Lens {
         })
     }
 
-    /// The one that it runs, or ran last. `None` if that changed under the read, as it can for a
-    /// process that is not held.
-    pub fn statement(&mut self, server: &Internals, stage: Stage) -> Option<RawStatement> {
+    /// The current or last statement. `None` if it changed while being read, which can happen when
+    /// the process is not held in a call.
+    pub fn statement(&mut self, server: &Internals, status: Status) -> Option<RawStatement> {
         let found = activity::statement(
             server,
             &self.memory,
-            self.status?.0,
-            (stage.state, stage.query_id),
+            self.entry?.0,
+            (status.state, status.query_id),
         );
-        found.filter(|_| stage.change_count.is_multiple_of(2) && self.stage(server) == Some(stage))
+        found.filter(|_| {
+            status.change_count.is_multiple_of(2) && self.status(server) == Some(status)
+        })
     }
 
     pub fn is_exiting(&self, server: &Internals) -> bool {
         self.memory
             .read::<u8>(server.globals.exiting)
-            .is_some_and(|it| it != 0)
+            .is_some_and(|flag| flag != 0)
     }
 
     pub fn client_socket(&self, server: &Internals) -> Option<u32> {
@@ -173,13 +175,13 @@ impl Lens {
             handle: handle.0,
             generation: field(&fields, aio.generation)?,
         };
-        // Every process sees all rows, which lie in the order of their numbers.
+        // The status entries are one shared array, indexed by process number.
         let [own, owner] = [
             memory.read::<u32>(server.globals.slot)?,
             field(&fields, aio.owner)?,
         ];
         let offsets = &server.layout.status;
-        let [own, owner] = [own, owner].map(|it| u64::from(it) * u64::from(offsets.size));
+        let [own, owner] = [own, owner].map(|slot| u64::from(slot) * u64::from(offsets.size));
         let row = memory
             .pointer(server.globals.status)?
             .minus(own)
@@ -187,13 +189,13 @@ impl Lens {
         Some((request, Pid(memory.read(row.plus(offsets.pid))?)))
     }
 
-    /// Those of its own that have not been reclaimed, as a cursor's read-ahead may not be.
+    /// The backend's I/O requests that are still in flight, such as a cursor's read-ahead.
     pub fn requests_in_flight(&self, server: &Internals) -> Option<Vec<IoRequest>> {
         let (memory, aio, handles) = (&self.memory, server.layout.aio?, server.io_handles?);
         let backend = memory.pointer(handles.my_backend)?;
         memory
             .read::<u32>(backend.plus(aio.backend_in_flight))
-            .filter(|&it| it > 0)?;
+            .filter(|&count| count > 0)?;
         let size = u64::from(handles.per_backend) * u64::from(aio.size);
         let first = handles
             .first
@@ -202,7 +204,7 @@ impl Lens {
         let in_use = all
             .chunks(aio.size as usize)
             .zip(0u64..)
-            .filter(|it| it.0[0] != 0);
+            .filter(|(fields, _)| fields[0] != 0);
         let request = |(fields, index): (&[u8], u64)| {
             Some(IoRequest {
                 handle: first.plus(index * u64::from(aio.size)).0,

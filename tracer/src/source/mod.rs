@@ -58,7 +58,7 @@ impl Method {
                 limits,
             },
             (Self::Strace { protocol_only }, examined) => {
-                Prepared::Strace(strace::live::Subject::new(cluster, examined, protocol_only))
+                Prepared::Strace(strace::live::Target::new(cluster, examined, protocol_only))
             }
         })
     }
@@ -70,7 +70,7 @@ pub enum Prepared {
         server: Box<Server>,
         limits: ebpf::Limits,
     },
-    Strace(strace::live::Subject),
+    Strace(strace::live::Target),
 }
 
 /// A trace in progress.
@@ -93,7 +93,7 @@ impl Prepared {
     pub fn cluster(&self) -> &Cluster {
         match self {
             Self::Ebpf { server, .. } => &server.cluster,
-            Self::Strace(subject) => &subject.cluster,
+            Self::Strace(target) => &target.cluster,
         }
     }
 
@@ -101,14 +101,14 @@ impl Prepared {
     pub fn server(&self) -> Option<&Server> {
         match self {
             Self::Ebpf { server, .. } => Some(server),
-            Self::Strace(subject) => subject.server.as_deref(),
+            Self::Strace(target) => target.server.as_deref(),
         }
     }
 
     pub fn info(&self) -> &ServerInfo {
         match self {
             Self::Ebpf { server, .. } => &server.info,
-            Self::Strace(subject) => &subject.info,
+            Self::Strace(target) => &target.info,
         }
     }
 
@@ -125,8 +125,8 @@ impl Prepared {
                 limits,
                 at_last_moment,
             )?),
-            Self::Strace(subject) => Box::new(strace::live::Tracer::start(
-                subject,
+            Self::Strace(target) => Box::new(strace::live::Tracer::start(
+                target,
                 &options,
                 at_last_moment,
             )?),

@@ -1,9 +1,9 @@
 //! The strace source: a live strace, or a log of one.
 //!
-//! Text passes through `syntax`, `parse`, `infer` and `books`, in that order. `live` and `log` feed
-//! it to the `Pipeline` that joins them.
+//! Text passes through `syntax`, `parse`, `infer` and `count`, in that order. The `Pipeline` joins
+//! those stages, and `live` or `log` feeds it lines.
 
-mod books;
+mod count;
 mod infer;
 pub mod live;
 pub mod log;

@@ -12,8 +12,8 @@ use crate::{
         classify::{class_of_path, file_class},
         strace::{
             parse::{
-                kinds::{Kind, Verb},
-                timekeeper::Moment,
+                kinds::{Action, Kind},
+                timestamps::Timestamp,
             },
             syntax::{arguments, arguments::Descriptor},
         },
@@ -24,20 +24,20 @@ const LONGEST_PATH: usize = 4096;
 /// Far above `max_files_per_process`. A log that lacks its `close` calls could go on for ever.
 const MOST_DESCRIPTORS: usize = 1 << 16;
 
-/// Tells files apart, in every process alike. 0 where the path is unknown.
+/// The same for one file in every process. 0 if the path is unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FileId(u64);
 
 pub struct File {
     pub class: Cell<FileClass>,
-    /// From the data directory, where it lies in there.
+    /// Relative to the data directory, if the file is inside it.
     pub path: Option<String>,
     pub id: FileId,
     /// It is open with `O_DSYNC`, so that each write is a sync too.
     pub is_synced: bool,
     /// When it was found in `/proc`, if it was.
     pub looked_up_ns: Option<u64>,
-    /// What `-y` called it.
+    /// The `<...>` that `strace -y` printed after the descriptor.
     label: Box<[u8]>,
 }
 
@@ -53,13 +53,13 @@ impl File {
         }
     }
 
-    /// For a path, or the target of a link in `/proc/PID/fd`, or what `-yy` makes of that.
+    /// `path` is a path, the target of a link in `/proc/PID/fd`, or a socket's label under `-yy`.
     pub fn at(path: &[u8], is_synced: bool) -> Self {
         let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
         if !path.starts_with(b"/") && path.contains(&b':') {
             let is_socket = [&b"socket"[..], b"TCP", b"UDP", b"UNIX"]
                 .iter()
-                .any(|it| path.starts_with(it));
+                .any(|prefix| path.starts_with(prefix));
             return Self::of_class(if is_socket {
                 FileClass::Socket
             } else {
@@ -69,8 +69,8 @@ impl File {
         let class = file_class(class_of_path(Path::new(OsStr::from_bytes(path))));
         let directories: [&[u8]; 4] = [b"/base/", b"/global/", b"/pg_wal/", b"/pg_tblspc/"];
         let start = memrchr_iter(b'/', path)
-            .find(|&at| directories.iter().any(|it| path[at..].starts_with(it)));
-        let path = &path[start.map_or(0, |it| it + 1)..];
+            .find(|&at| directories.iter().any(|name| path[at..].starts_with(name)));
+        let path = &path[start.map_or(0, |slash| slash + 1)..];
         Self {
             path: Some(decode(path)),
             id: FileId(FxBuildHasher.hash_one(path)),
@@ -105,8 +105,9 @@ impl Descriptors {
         file
     }
 
-    pub fn close(&mut self, number: u32, when: Option<Moment>) {
-        // strace runs ahead of its reader, so a look-up can find the descriptor's next file.
+    pub fn close(&mut self, number: u32, when: Option<Timestamp>) {
+        // strace runs ahead of us. A look-up in /proc made after this close found whichever file
+        // reused the number.
         if let (Some(file), Some(when)) = (self.0.remove(&number), when)
             && file.looked_up_ns > Some(when.ns)
         {
@@ -114,7 +115,7 @@ impl Descriptors {
         }
     }
 
-    /// `after_result` has the label, if there is one.
+    /// `after_result` is the text after the returned descriptor, where `-y` puts its label.
     pub fn open(
         &mut self,
         number: u32,
@@ -123,10 +124,10 @@ impl Descriptors {
         scratch: &mut Vec<u8>,
     ) -> Rc<File> {
         let flags = arguments
-            .rsplit(|&it| it == b'"')
+            .rsplit(|&byte| byte == b'"')
             .next()
             .unwrap_or_default();
-        let is_synced = flags.windows(4).any(|it| it == b"SYNC");
+        let is_synced = flags.windows(4).any(|flag| flag == b"SYNC");
         let file = match arguments::label(after_result) {
             Some((label, _)) => File::labelled(label, is_synced),
             None if arguments::string(arguments, LONGEST_PATH, scratch).is_some() => {
@@ -137,14 +138,14 @@ impl Descriptors {
         self.set(number, file)
     }
 
-    /// `look_up` is for a descriptor that was opened before the trace.
+    /// `look_up` is called for a descriptor that was opened before the trace.
     pub fn get(
         &mut self,
         descriptor: &Descriptor<'_>,
         look_up: impl FnOnce() -> Option<File>,
     ) -> Rc<File> {
         let file = match (self.0.get(&descriptor.number), descriptor.label) {
-            (Some(known), label) if label.is_none_or(|it| *it == *known.label) => {
+            (Some(known), label) if label.is_none_or(|label| *label == *known.label) => {
                 return known.clone();
             }
             (_, Some(label)) => File::labelled(label, false),
@@ -154,21 +155,21 @@ impl Descriptors {
     }
 }
 
-/// The class that a call shows its file to have. `arguments` are those after the descriptor.
+/// The class of file that a call implies. `arguments` are those after the descriptor.
 pub fn class_by_behaviour(
     kind: &Kind,
     arguments: &[u8],
     scratch: &mut Vec<u8>,
 ) -> Option<FileClass> {
     let name = kind.syscall.0.as_str();
-    match kind.verb {
-        Verb::Receive | Verb::Send | Verb::Accept => Some(FileClass::Socket),
-        Verb::Poll | Verb::EnterRing => Some(FileClass::Other),
-        // The server uses these for nothing else.
-        Verb::Sync if name == "fdatasync" => Some(FileClass::Wal),
-        Verb::Advise if arguments.ends_with(b"WILLNEED") => Some(FileClass::Relation),
-        Verb::Seek if arguments.ends_with(b" 0, SEEK_END") => Some(FileClass::Relation),
-        Verb::Read | Verb::Write => {
+    match kind.action {
+        Action::Receive | Action::Send | Action::Accept => Some(FileClass::Socket),
+        Action::Poll | Action::EnterIoUring => Some(FileClass::Other),
+        // The server makes each of these calls on only one class of file.
+        Action::Sync if name == "fdatasync" => Some(FileClass::Wal),
+        Action::Advise if arguments.ends_with(b"WILLNEED") => Some(FileClass::Relation),
+        Action::Seek if arguments.ends_with(b" 0, SEEK_END") => Some(FileClass::Relation),
+        Action::Read | Action::Write => {
             arguments::string(arguments, 20, scratch)?;
             class_by_contents(scratch, name == "read" && arguments.ends_with(b", 1024"))
         }
@@ -181,9 +182,9 @@ pub fn class_by_behaviour(
 
 fn class_by_contents(start: &[u8], may_be_signalfd: bool) -> Option<FileClass> {
     match start {
-        // A page's header has its layout version, 4, and its size.
+        // A data page's header holds its layout version, 4, and its size, 8 kB.
         _ if start.get(18..20) == Some(&[4, 0x20]) => Some(FileClass::Relation),
-        // A WAL page's has a magic number, flags and a timeline.
+        // A WAL page starts with a magic number, flags and a timeline id.
         [_, 0xd0 | 0xd1, 0..=0x0f, 0, _, _, 0, 0, ..] => Some(FileClass::Wal),
         // SIGURG.
         [23, 0, 0, 0, ..] if may_be_signalfd => Some(FileClass::Other),

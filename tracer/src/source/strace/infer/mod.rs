@@ -1,36 +1,36 @@
-//! Works out what each call was for, and from all of them, what each process and file is.
+//! Works out each call's owner, and from many calls, each process's role and each file's class.
 //!
-//! Its facts wait in a queue before they are counted, since the clue often comes after the call.
+//! Calls wait in a queue before they are counted, since the evidence often comes later.
 
-mod conversation;
-pub mod facts;
+mod behaviour;
 pub mod files;
-mod habits;
-pub mod member;
+pub mod process;
+mod process_table;
+pub mod queue;
 mod requests;
-mod roster;
+mod session;
 mod signals;
 pub mod statements;
-mod watch;
+mod tracker;
 
 use std::{collections::VecDeque, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
 use self::{
-    facts::{Fact, Sighting},
     files::File,
-    member::Member,
-    roster::Roster,
+    process::TracedProcess,
+    process_table::ProcessTable,
+    queue::{Queued, Snapshot},
     signals::Signals,
     statements::Statements,
-    watch::Watch,
+    tracker::Tracker,
 };
-use super::parse::{self, speakers::Tracee};
+use super::parse::{self, tracees::Tracee};
 use crate::model::{record::Pid, role::Role};
 
 /// What a live trace can ask about a process, and a log cannot. Pids are the host's.
-pub trait Machine {
+pub trait ProcessLookup {
     /// The pid that the server knows it by. `None` if it is no part of the server.
     fn server_pid(&self, pid: u32) -> Option<Pid>;
     /// `None` until a new process has taken its role.
@@ -44,30 +44,30 @@ pub struct Identity {
     pub leader: Option<Pid>,
 }
 
-/// What all processes share.
-pub struct Common {
+/// The state that all processes' trackers share.
+pub struct Shared {
     pub statements: Statements,
-    pub queue: VecDeque<Fact>,
-    /// How many facts have ever joined the queue.
+    pub queue: VecDeque<Queued>,
+    /// How many items have ever been queued, which is the next item's position.
     queued: u64,
-    pub roster: Roster,
+    pub process_table: ProcessTable,
     signals: Signals,
-    machine: Option<Box<dyn Machine>>,
+    lookup: Option<Box<dyn ProcessLookup>>,
     scratch: Vec<u8>,
 }
 
-impl Common {
-    pub fn has_had_facts(&self) -> bool {
+impl Shared {
+    pub fn has_queued_any(&self) -> bool {
         self.queued > 0
     }
 
-    fn push(&mut self, fact: Fact) {
-        self.queue.push_back(fact);
+    fn push(&mut self, item: Queued) {
+        self.queue.push_back(item);
         self.queued += 1;
     }
 
-    /// The fact that was pushed when `queued` had this value, if it still waits.
-    fn waiting(&mut self, place: u64) -> Option<&mut Fact> {
+    /// The item at this position, if it is still in the queue.
+    fn waiting(&mut self, place: u64) -> Option<&mut Queued> {
         let index = self
             .queue
             .len()
@@ -77,17 +77,17 @@ impl Common {
 }
 
 pub struct Inference {
-    watches: FxHashMap<Tracee, Box<Watch>>,
-    /// Those that have turned up since the last review.
-    newcomers: Vec<Rc<Member>>,
-    pub common: Common,
+    trackers: FxHashMap<Tracee, Box<Tracker>>,
+    /// Processes first seen since the last review.
+    new_processes: Vec<Rc<TracedProcess>>,
+    pub shared: Shared,
 }
 
-/// What the facts in the queue show as a whole.
+/// What the queued calls show as a whole.
 pub struct Review {
-    pub newcomers: Vec<Rc<Member>>,
+    pub new_processes: Vec<Rc<TracedProcess>>,
     /// A read by an io worker may be for a process whose statement is not known.
-    pub workers_serve_strangers: bool,
+    pub workers_serve_unknown: bool,
     pub has_several_processes: bool,
 }
 
@@ -95,85 +95,87 @@ impl Inference {
     pub fn new(
         keeps_raw_text: bool,
         roles: &[(Pid, Role)],
-        machine: Option<Box<dyn Machine>>,
+        lookup: Option<Box<dyn ProcessLookup>>,
     ) -> Self {
         Self {
-            watches: FxHashMap::default(),
-            newcomers: Vec::new(),
-            common: Common {
+            trackers: FxHashMap::default(),
+            new_processes: Vec::new(),
+            shared: Shared {
                 statements: Statements::new(keeps_raw_text),
                 queue: VecDeque::new(),
                 queued: 0,
-                roster: Roster::new(roles),
+                process_table: ProcessTable::new(roles),
                 signals: Signals::default(),
-                machine,
+                lookup,
                 scratch: Vec::new(),
             },
         }
     }
 
-    fn watch(&mut self, tracee: Tracee) -> (&mut Watch, &mut Common) {
-        let watch = self.watches.entry(tracee).or_insert_with(|| {
-            let watch = Watch::new(tracee, &mut self.common);
-            self.newcomers.push(watch.member.clone());
-            Box::new(watch)
+    fn tracker_of(&mut self, tracee: Tracee) -> (&mut Tracker, &mut Shared) {
+        let tracker = self.trackers.entry(tracee).or_insert_with(|| {
+            let tracker = Tracker::new(tracee, &mut self.shared);
+            self.new_processes.push(tracker.process.clone());
+            Box::new(tracker)
         });
-        (watch, &mut self.common)
+        (tracker, &mut self.shared)
     }
 
     pub fn call(&mut self, call: parse::Call<'_>) {
-        let (watch, common) = self.watch(call.tracee);
-        watch.call(call, common);
+        let (tracker, shared) = self.tracker_of(call.tracee);
+        tracker.call(call, shared);
     }
 
-    /// Keeps what `look` finds for the call that the process is entering.
-    pub fn sight(
+    /// Stores the snapshot that `inspect` takes, for the call that the process is entering.
+    pub fn take_snapshot(
         &mut self,
         tracee: Tracee,
-        look: impl FnOnce(&Rc<Member>, &mut Statements) -> Option<Sighting>,
+        inspect: impl FnOnce(&Rc<TracedProcess>, &mut Statements) -> Option<Snapshot>,
     ) {
-        let (watch, common) = self.watch(tracee);
-        if !watch.member.is_ignored.get() {
-            watch.ask_identity(common);
-            watch.sighting = look(&watch.member, &mut common.statements).map(Box::new);
+        let (tracker, shared) = self.tracker_of(tracee);
+        if !tracker.process.is_ignored.get() {
+            tracker.ask_identity(shared);
+            tracker.snapshot = inspect(&tracker.process, &mut shared.statements).map(Box::new);
         }
     }
 
-    /// From here on it counts as traced.
-    pub fn member(&mut self, tracee: Tracee) -> &Rc<Member> {
-        &self.watch(tracee).0.member
+    /// The tracee's process, which counts as traced from now on.
+    pub fn process(&mut self, tracee: Tracee) -> &Rc<TracedProcess> {
+        &self.tracker_of(tracee).0.process
     }
 
     pub fn identify(&mut self, tracee: Tracee, pid: u32) {
-        let (watch, common) = self.watch(tracee);
-        common.roster.admit(&watch.member, Pid(pid));
+        let (tracker, shared) = self.tracker_of(tracee);
+        shared.process_table.set_pid(&tracker.process, Pid(pid));
     }
 
     pub fn exit(&mut self, tracee: Tracee) {
-        if let Some(mut watch) = self.watches.remove(&tracee) {
-            watch.end(&mut self.common);
-            self.common.roster.bury(&watch.member);
-            self.common.push(Fact::Exited(watch.member));
+        if let Some(mut tracker) = self.trackers.remove(&tracee) {
+            tracker.end(&mut self.shared);
+            self.shared.process_table.remove(&tracker.process);
+            self.shared.push(Queued::Exited(tracker.process));
         }
     }
 
     /// No more lines will come.
     pub fn finish(&mut self) {
-        let mut watches: Vec<_> = self.watches.iter_mut().collect();
-        watches.sort_by_key(|it| *it.0);
-        watches
+        let mut trackers: Vec<_> = self.trackers.iter_mut().collect();
+        trackers.sort_by_key(|&(&tracee, _)| tracee);
+        trackers
             .into_iter()
-            .for_each(|(_, watch)| watch.end(&mut self.common));
+            .for_each(|(_, tracker)| tracker.end(&mut self.shared));
     }
 
     pub fn review(&mut self) -> Review {
-        self.watches.values().for_each(|it| it.member.review());
-        let workers_serve_strangers = self.common.signals.review();
-        self.common.roster.prune();
+        self.trackers
+            .values()
+            .for_each(|tracker| tracker.process.review());
+        let workers_serve_unknown = self.shared.signals.review();
+        self.shared.process_table.prune();
         Review {
-            newcomers: std::mem::take(&mut self.newcomers),
-            workers_serve_strangers,
-            has_several_processes: self.watches.len() > 1 || self.common.machine.is_some(),
+            new_processes: std::mem::take(&mut self.new_processes),
+            workers_serve_unknown,
+            has_several_processes: self.trackers.len() > 1 || self.shared.lookup.is_some(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Which statement the bytes of one `recvfrom` are for.
 //!
-//! A backend reads only once it has dealt with all that it read before, so its calls until the next
-//! `recvfrom` are for these messages.
+//! A backend reads from its client only after it has handled everything that it read before. So its
+//! calls up to the next `recvfrom` belong to these messages.
 
 use rustc_hash::FxHashMap;
 
@@ -23,8 +23,8 @@ const LARGEST_TRAILER: usize = 64;
 /// For one connection. A client that never closes its statements could go on for ever.
 const MOST_NAMES: usize = 10_000;
 
-/// A statement, or why it is not known.
-pub type Subject = Result<Owner, Shortfall>;
+/// The statement that a request is for, or why that is unknown.
+pub type RequestOwner = Result<Owner, Shortfall>;
 
 /// What a statement does to the session's transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,13 +35,15 @@ pub enum Effect {
 }
 
 #[derive(Clone, Copy)]
-struct Named(Subject, Effect);
+struct ParsedStatement(RequestOwner, Effect);
 
+/// What the messages of one `recvfrom` add up to.
 #[derive(Default)]
 pub struct Batch {
     /// `None` if no message names a statement.
-    pub subject: Option<Subject>,
-    /// The subject is only a BEGIN, which drivers send ahead of a statement and which makes no call.
+    pub statement: Option<RequestOwner>,
+    /// The statement so far is a BEGIN. Drivers send one ahead of another statement, and it makes
+    /// no calls, so the next statement replaces it.
     only_begins: bool,
     pub executes: bool,
     pub effect: Option<Effect>,
@@ -50,15 +52,17 @@ pub struct Batch {
 }
 
 impl Batch {
-    fn add(&mut self, Named(subject, effect): Named) {
+    fn add(&mut self, ParsedStatement(statement, effect): ParsedStatement) {
         let begins = effect == Effect::Opens;
         if effect != Effect::Neither {
             self.effect = Some(effect);
         }
-        match self.subject {
-            Some(earlier) if earlier == subject || begins => {}
-            Some(_) if !self.only_begins => self.subject = Some(Err(Shortfall::RequestsPipelined)),
-            _ => (self.subject, self.only_begins) = (Some(subject), begins),
+        match self.statement {
+            Some(earlier) if earlier == statement || begins => {}
+            Some(_) if !self.only_begins => {
+                self.statement = Some(Err(Shortfall::RequestsPipelined))
+            }
+            _ => (self.statement, self.only_begins) = (Some(statement), begins),
         }
     }
 }
@@ -67,23 +71,24 @@ impl Batch {
 pub struct Requests {
     /// Empty if unknown.
     pub database: Vec<u8>,
-    prepared: FxHashMap<Box<[u8]>, Named>,
-    portals: FxHashMap<Box<[u8]>, Named>,
-    /// The name that the latest Parse gave, and what it meant before, until the server answers.
-    unconfirmed: Option<(Box<[u8]>, Option<Named>)>,
-    /// What is still to come of a message that an earlier read began.
-    owed: usize,
-    /// An earlier read may have ended inside a message that was not visible.
-    is_adrift: bool,
+    prepared: FxHashMap<Box<[u8]>, ParsedStatement>,
+    portals: FxHashMap<Box<[u8]>, ParsedStatement>,
+    /// The name in the latest Parse and its previous statement, kept until the server answers.
+    unconfirmed: Option<(Box<[u8]>, Option<ParsedStatement>)>,
+    /// The bytes still to come of a message that an earlier read began.
+    bytes_pending: usize,
+    /// An earlier read may have ended inside a message that strace cut, so the start of the next
+    /// message is unknown.
+    is_misaligned: bool,
 }
 
 impl Requests {
-    /// The next read begins with a message.
+    /// Notes that the next read begins at the start of a message.
     pub fn realign(&mut self) {
-        (self.owed, self.is_adrift) = (0, false);
+        (self.bytes_pending, self.is_misaligned) = (0, false);
     }
 
-    /// A Parse that is refused leaves its name as it was.
+    /// If the reply is an error, undoes the latest Parse.
     pub fn answer(&mut self, reply: &[u8]) {
         match self.unconfirmed.take().filter(|_| reply.starts_with(b"E")) {
             Some((name, Some(earlier))) => drop(self.prepared.insert(name, earlier)),
@@ -92,21 +97,21 @@ impl Requests {
         }
     }
 
-    /// SQL can drop a name too, and then give it to another statement.
+    /// DEALLOCATE and DISCARD drop prepared statements, whose names may then be reused.
     fn forget_dropped_by(&mut self, sql: Text<'_>) {
         if self.prepared.is_empty() {
             return;
         }
-        for statement in sql.bytes.split(|&it| it == b';') {
+        for statement in sql.bytes.split(|&byte| byte == b';') {
             let mut words = statement
                 .split(u8::is_ascii_whitespace)
-                .filter(|it| !it.is_empty());
+                .filter(|word| !word.is_empty());
             let first = words.next().unwrap_or_default();
             if first.eq_ignore_ascii_case(b"discard") || first.eq_ignore_ascii_case(b"deallocate") {
                 let last = words.next_back().unwrap_or_default();
                 let name = last
                     .strip_prefix(b"\"")
-                    .and_then(|it| it.strip_suffix(b"\""));
+                    .and_then(|name| name.strip_suffix(b"\""));
                 match name.map_or_else(|| last.to_ascii_lowercase(), Vec::from) {
                     name if sql.is_whole && name != b"all" => drop(self.prepared.remove(&name[..])),
                     _ => self.prepared.clear(),
@@ -115,23 +120,23 @@ impl Requests {
         }
     }
 
-    /// `current` is what the read before was for. `None` if these bytes are no messages.
+    /// `current` is the previous read's statement. `None` if the bytes are not protocol messages.
     pub fn read(
         &mut self,
         visible: &[u8],
         size: usize,
-        current: Option<Subject>,
+        current: Option<RequestOwner>,
         statements: &mut Statements,
     ) -> Option<Batch> {
         let mut batch = Batch::default();
-        let mut at = std::mem::take(&mut self.owed);
-        if self.is_adrift {
-            self.is_adrift = size >= BUFFER;
+        let mut at = std::mem::take(&mut self.bytes_pending);
+        if self.is_misaligned {
+            self.is_misaligned = size >= BUFFER;
             batch.executes = true;
             return Some(batch);
         }
         if let (1.., Some(current)) = (at, current) {
-            batch.subject = Some(current);
+            batch.statement = Some(current);
         }
         let mut latest = None;
         while let Some((request, length)) = visible.get(at..).and_then(protocol::request) {
@@ -142,11 +147,12 @@ impl Requests {
         if at == 0 {
             return None;
         }
-        self.owed = at.saturating_sub(size);
+        self.bytes_pending = at.saturating_sub(size);
         let hidden = size.saturating_sub(at);
-        self.is_adrift = hidden > 0 && size >= BUFFER;
+        self.is_misaligned = hidden > 0 && size >= BUFFER;
         batch.executes |= hidden >= SMALLEST_EXECUTION;
-        // A Bind can be of any size, so after a Parse the size shows nothing.
+        // More hidden bytes than expected mean another statement. A Bind can have any size, so
+        // after a Parse there is no limit.
         let most_expected = match latest {
             Some(Request::Query(_)) => 0,
             Some(Request::Parse { .. }) if batch.only_begins => LARGEST_TRAILER,
@@ -159,7 +165,7 @@ impl Requests {
             _ => usize::MAX,
         };
         if hidden > most_expected {
-            batch.subject = Some(Err(match batch.subject {
+            batch.statement = Some(Err(match batch.statement {
                 Some(_) => Shortfall::RequestsPipelined,
                 None => Shortfall::RequestsUnreadable,
             }));
@@ -182,32 +188,33 @@ impl Requests {
         {
             self.unconfirmed = Some((name.into(), self.prepared.get(name).copied()));
         }
-        let unreadable = Named(Err(Shortfall::RequestsUnreadable), Effect::Neither);
+        let unreadable = ParsedStatement(Err(Shortfall::RequestsUnreadable), Effect::Neither);
         let mut define = |sql: Text<'_>| match sql.is_whole || !sql.bytes.trim_ascii().is_empty() {
-            true => Named(
-                Ok(statements.sent(sql, &self.database)),
+            true => ParsedStatement(
+                Ok(statements.define_from_message(sql, &self.database)),
                 effect_of(sql.bytes),
             ),
             false => unreadable,
         };
-        let find = |names: &FxHashMap<Box<[u8]>, Named>, name: Text<'_>| match name.whole() {
-            None => unreadable,
-            Some(name) => *names.get(name).unwrap_or(&Named(
-                Err(Shortfall::RequestsPreparedEarlier),
-                Effect::Neither,
-            )),
-        };
+        let find =
+            |names: &FxHashMap<Box<[u8]>, ParsedStatement>, name: Text<'_>| match name.whole() {
+                None => unreadable,
+                Some(name) => *names.get(name).unwrap_or(&ParsedStatement(
+                    Err(Shortfall::RequestsPreparedEarlier),
+                    Effect::Neither,
+                )),
+            };
         let named = match request {
             Request::Query(sql) => define(sql),
             Request::Parse { name, sql } => remember(&mut self.prepared, name, define(sql)),
             Request::Bind { portal, name } => {
                 remember(&mut self.portals, portal, find(&self.prepared, name))
             }
-            // Cut short, it is taken for the portal that was just bound.
-            Request::Execute { portal } if !portal.is_whole && batch.subject.is_some() => return,
+            // If its name is cut, assume the portal that was just bound.
+            Request::Execute { portal } if !portal.is_whole && batch.statement.is_some() => return,
             Request::Execute { portal } => find(&self.portals, portal),
             Request::Close { name } => {
-                name.whole().and_then(|it| self.prepared.remove(it));
+                name.whole().and_then(|name| self.prepared.remove(name));
                 return;
             }
             Request::FunctionCall => unreadable,
@@ -220,7 +227,11 @@ impl Requests {
     }
 }
 
-fn remember(names: &mut FxHashMap<Box<[u8]>, Named>, name: Text<'_>, named: Named) -> Named {
+fn remember(
+    names: &mut FxHashMap<Box<[u8]>, ParsedStatement>,
+    name: Text<'_>,
+    named: ParsedStatement,
+) -> ParsedStatement {
     if let Some(name) = name.whole() {
         if let Some(known) = names.get_mut(name) {
             *known = named;
@@ -231,20 +242,21 @@ fn remember(names: &mut FxHashMap<Box<[u8]>, Named>, name: Text<'_>, named: Name
     named
 }
 
-/// For replies that are cut before they tell.
+/// Needed when strace cuts the reply before the transaction status in ReadyForQuery.
 fn effect_of(sql: &[u8]) -> Effect {
     let sql = sql.trim_ascii();
-    let mut words = sql.split(|it| !it.is_ascii_alphabetic());
+    let mut words = sql.split(|byte| !byte.is_ascii_alphabetic());
     let first = words.next().unwrap_or_default();
     let is = |wanted: &str| {
         wanted
             .split(' ')
-            .any(|it| it.as_bytes().eq_ignore_ascii_case(first))
+            .any(|keyword| keyword.as_bytes().eq_ignore_ascii_case(first))
     };
     let is_alone = || !sql.strip_suffix(b";").unwrap_or(sql).contains(&b';');
     if is("begin start") && is_alone() {
         Effect::Opens
-    } else if is("commit end rollback abort") && !words.any(|it| it.eq_ignore_ascii_case(b"to")) {
+    } else if is("commit end rollback abort") && !words.any(|word| word.eq_ignore_ascii_case(b"to"))
+    {
         Effect::Closes
     } else {
         Effect::Neither

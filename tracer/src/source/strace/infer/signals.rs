@@ -4,29 +4,29 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::member::{Job, Member, MemberId};
+use super::process::{ProcessKey, RoleGroup, TracedProcess};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
-    /// It sets a latch, from PostgreSQL 14.
-    Urgent,
-    /// It brings news, such as a parallel worker's for its leader.
-    First,
-    Second,
+    /// Sets a latch, since PostgreSQL 14.
+    Urg,
+    /// Announces a message, such as a parallel worker's to its leader.
+    Usr1,
+    Usr2,
 }
 
 impl Signal {
     pub fn named(name: &[u8]) -> Option<Self> {
         match name {
-            b"SIGURG" => Some(Self::Urgent),
-            b"SIGUSR1" => Some(Self::First),
-            b"SIGUSR2" => Some(Self::Second),
+            b"SIGURG" => Some(Self::Urg),
+            b"SIGUSR1" => Some(Self::Usr1),
+            b"SIGUSR2" => Some(Self::Usr2),
             _ => None,
         }
     }
 }
 
-type Pairs = FxHashMap<(MemberId, MemberId), [Rc<Member>; 2]>;
+type Pairs = FxHashMap<(ProcessKey, ProcessKey), [Rc<TracedProcess>; 2]>;
 
 #[derive(Default)]
 pub struct Signals {
@@ -35,64 +35,68 @@ pub struct Signals {
 }
 
 impl Signals {
-    pub fn note(&mut self, from: &Rc<Member>, to: &Rc<Member>, signal: Signal) {
+    pub fn note(&mut self, from: &Rc<TracedProcess>, to: &Rc<TracedProcess>, signal: Signal) {
         if from.id == to.id {
             return;
         }
-        let (mut sender, mut receiver) = (from.habits.borrow_mut(), to.habits.borrow_mut());
+        let (mut sender, mut receiver) = (from.behaviour.borrow_mut(), to.behaviour.borrow_mut());
         // From 19 an io worker asks the postmaster for another.
-        sender.notifies |= signal == Signal::First && !receiver.leads_cluster;
+        sender.notifies |= signal == Signal::Usr1 && !receiver.is_postmaster;
         match signal {
-            Signal::Urgent => {
+            Signal::Urg => {
                 receiver.is_woken_by_client |= sender.has_client;
                 sender.clients_woken += u64::from(receiver.has_client);
                 self.pairs[0]
                     .entry((from.id, to.id))
                     .or_insert_with(|| [from.clone(), to.clone()]);
             }
-            Signal::First
+            Signal::Usr1
                 if receiver.has_client
                     && !sender.has_client
-                    && !sender.leads_cluster
+                    && !sender.is_postmaster
                     && sender.was_forked =>
             {
                 from.leader.borrow_mut().get_or_insert_with(|| to.clone());
             }
-            Signal::First => {}
-            Signal::Second => sender.reports_to_launcher = true,
+            Signal::Usr1 => {}
+            Signal::Usr2 => sender.reports_to_launcher = true,
         }
     }
 
-    /// An io worker is known by its company, from backends outwards. Returns whether any process
-    /// has newly been found in that company.
+    /// Marks the processes that exchange wake-ups with backends or io workers, as candidates for io
+    /// worker. Returns whether it marked a new one.
     fn find_io_workers(&self) -> bool {
-        let mut is_news = false;
+        let mut found_new = false;
         for [from, to] in self.pairs.iter().flat_map(FxHashMap::values) {
-            let other = match (from.job(), to.job()) {
-                (Job::Client | Job::IoWorker, _) => to,
-                (_, Job::Client) => from,
+            let other = match (from.role_group(), to.role_group()) {
+                (RoleGroup::Client | RoleGroup::IoWorker, _) => to,
+                (_, RoleGroup::Client) => from,
                 _ => continue,
             };
-            if !std::mem::replace(&mut other.habits.borrow_mut().meets_readers, true) {
+            if !std::mem::replace(&mut other.behaviour.borrow_mut().may_be_io_worker, true) {
                 other.review();
-                is_news = true;
+                found_new = true;
             }
         }
-        is_news
+        found_new
     }
 
-    /// Whether io workers have lately dealt with a process whose statements are not known. It also
-    /// begins a new period.
+    /// Returns whether an io worker has recently exchanged wake-ups with a process whose statements
+    /// are unknown, and starts a new period.
     pub fn review(&mut self) -> bool {
         while self.find_io_workers() {}
-        let is_stranger = |it: &Member| {
-            let is_unfollowed = matches!(it.job(), Job::Unknown | Job::Background);
-            !it.is_traced.get() || is_unfollowed && it.habits.borrow().may_request_reads()
+        let has_unknown_statements = |process: &TracedProcess| {
+            let is_unfollowed = matches!(
+                process.role_group(),
+                RoleGroup::Unknown | RoleGroup::Background
+            );
+            !process.is_traced.get()
+                || is_unfollowed && process.behaviour.borrow().may_request_reads()
         };
         let mut pairs = self.pairs.iter().flat_map(FxHashMap::values);
         let found = pairs.any(|[from, to]| {
-            from.job() == Job::IoWorker && is_stranger(to)
-                || to.job() == Job::IoWorker && is_stranger(from)
+            from.is_io_worker() && has_unknown_statements(to)
+                || to.is_io_worker() && has_unknown_statements(from)
         });
         self.pairs.swap(0, 1);
         self.pairs[0].clear();

@@ -9,7 +9,7 @@ use crate::{
     source::catalog::Catalog,
 };
 
-/// In bytes. Texts with literals seldom repeat, so it starts afresh when full.
+/// The cache's size in bytes. Texts with literals seldom repeat, so a full cache is emptied.
 const MOST_REMEMBERED: usize = 1 << 20;
 
 pub struct Statements {
@@ -31,8 +31,8 @@ impl Statements {
         }
     }
 
-    /// One that a client sent. `database` is empty if unknown.
-    pub fn sent(&mut self, sql: Text<'_>, database: &[u8]) -> Owner {
+    /// Defines a statement that a client sent. `database` is empty if unknown.
+    pub fn define_from_message(&mut self, sql: Text<'_>, database: &[u8]) -> Owner {
         self.remember(&[&[u8::from(sql.is_whole)], database, sql.bytes], || {
             RawStatement {
                 query_id: None,
@@ -47,12 +47,12 @@ impl Statements {
         })
     }
 
-    /// One that was read from the server's memory.
-    pub fn held(&mut self, raw: &RawStatement) -> Owner {
-        let id = raw.query_id.map_or(0, |it| it.0).to_le_bytes();
-        let oid = raw.database_oid.map_or(0, |it| it.0).to_le_bytes();
+    /// Defines a statement that was read from the server's memory.
+    pub fn define_from_memory(&mut self, raw: &RawStatement) -> Owner {
+        let id = raw.query_id.map_or(0, |id| id.0).to_le_bytes();
+        let oid = raw.database_oid.map_or(0, |oid| oid.0).to_le_bytes();
         let flags = [2 + u8::from(raw.cut), raw.backslash as u8];
-        // The round trips of an untracked session are seen in its messages.
+        // An untracked session's round trips are still known here, from its messages.
         self.remember(&[&flags, &id, &oid, &raw.database, &raw.text], || {
             RawStatement {
                 untracked: false,

@@ -1,11 +1,11 @@
 //! Runs strace on a server, and reads its output as it comes.
 
-mod channel;
-mod listener;
-mod machine;
-mod program;
-mod subject;
-mod witness;
+mod child;
+mod inspector;
+mod lookup;
+mod pipe;
+mod reader;
+mod target;
 
 use std::{
     collections::HashSet,
@@ -16,12 +16,12 @@ use std::{
 
 use anyhow::{Result, anyhow, ensure};
 
+pub use self::{child::version, target::Target};
 use self::{
-    channel::Channel,
-    listener::{Message, Setup},
-    program::{Arguments, Program},
+    child::{Arguments, Strace},
+    pipe::OutputPipe,
+    reader::{Message, Setup},
 };
-pub use self::{program::version, subject::Subject};
 use super::pipeline;
 use crate::{
     host::{
@@ -38,49 +38,49 @@ pub const SLOWDOWN: &str =
     "Under strace a busy server keeps only a sixth to a quarter of its throughput";
 
 const TIME_TO_ATTACH: Duration = Duration::from_secs(60);
-/// For a process that slipped by to end by itself, as a short connection does.
-const TIME_TO_LEAVE: Duration = Duration::from_millis(300);
-/// Far less than the time for which an idle io worker stays, by default.
-const BETWEEN_LOOKS_AT_POOL: Duration = Duration::from_secs(1);
+/// How long to wait for a process that strace missed to exit, as a short connection will.
+const TIME_TO_EXIT: Duration = Duration::from_millis(300);
+/// Far shorter than an idle io worker's default lifetime.
+const POOL_CHECK_PERIOD: Duration = Duration::from_secs(1);
 const ATTEMPTS: u32 = 5;
 
 pub struct Tracer {
-    program: Program,
+    child: Strace,
     messages: Receiver<Message>,
-    listener: JoinHandle<Result<()>>,
+    reader: JoinHandle<Result<()>>,
     records: Vec<Record>,
     notes: Vec<Record>,
     /// `None` once the trace has begun.
     attached: Option<HashSet<HostPid>>,
-    complaints: Vec<String>,
-    /// Whose exit leaves nothing to trace: the chosen backends, or else the postmaster.
-    subjects: Vec<Handle>,
+    errors: Vec<String>,
+    /// The trace ends when all of these have exited: the chosen backends, or else the postmaster.
+    awaited: Vec<Handle>,
     /// strace has exited, and all that it wrote has been read.
     is_over: bool,
-    /// Where forks are not followed: the server, and when to look next for a new io worker.
-    pool_watch: Option<(Subject, Instant)>,
+    /// When only chosen backends are traced: the server, and when to check it for a new io worker.
+    pool_check: Option<(Target, Instant)>,
 }
 
 impl Tracer {
     pub fn start(
-        subject: Subject,
+        target: Target,
         options: &Options,
         mut at_last_moment: impl FnMut() -> Result<()>,
     ) -> Result<Self> {
-        // Each process's memory takes a descriptor.
+        // Reading a process's memory takes a descriptor for each process.
         process::allow_many_open_files();
         let mut attempts = 1..ATTEMPTS;
         loop {
             at_last_moment()?;
-            let pids = subject.processes(options);
+            let pids = target.processes(options);
             ensure!(
                 !pids.is_empty(),
                 "the chosen backends have exited; take a pid from pg_stat_activity"
             );
-            let mut tracer = Self::spawn(&subject, options, &pids)?;
+            let mut tracer = Self::spawn(&target, options, &pids)?;
             tracer.await_attachment(&pids)?;
             let missed = if options.backends.is_empty() {
-                tracer.slipped_by(&subject, options)
+                tracer.count_missed(&target, options)
             } else {
                 0
             };
@@ -95,64 +95,64 @@ impl Tracer {
                     true,
                 );
             }
-            if let Err(reason) = &subject.memory {
+            if let Err(reason) = &target.memory {
                 tracer.note(
                     format!("Queries come from their clients' messages alone, as {reason}."),
                     false,
                 );
             }
-            (tracer.attached, tracer.complaints) = (None, Vec::new());
-            tracer.pool_watch = (!options.backends.is_empty()).then(|| (subject, Instant::now()));
+            (tracer.attached, tracer.errors) = (None, Vec::new());
+            tracer.pool_check = (!options.backends.is_empty()).then(|| (target, Instant::now()));
             return Ok(tracer);
         }
     }
 
-    fn spawn(subject: &Subject, options: &Options, pids: &[HostPid]) -> Result<Self> {
-        let server = subject.memory.clone().ok();
-        let (channel, output) = Channel::new(server.is_some())?;
+    fn spawn(target: &Target, options: &Options, pids: &[HostPid]) -> Result<Self> {
+        let server = target.memory.clone().ok();
+        let (pipe, output) = OutputPipe::new(server.is_some())?;
         let arguments = Arguments {
             pids,
             follows_forks: options.backends.is_empty(),
             shows_replies: server.is_none(),
         };
-        let why_no_state = subject.memory.as_ref().err().map(String::as_str);
-        let mut header =
-            pipeline::header(subject.info.clone(), options.scope.clone(), why_no_state);
+        let why_no_state = target.memory.as_ref().err().map(String::as_str);
+        let mut header = pipeline::header(target.info.clone(), options.scope.clone(), why_no_state);
         header.started_ns = clock::unix_ns();
         let (sender, messages) = mpsc::channel();
-        let postmaster = subject.cluster.postmaster;
+        let postmaster = target.cluster.postmaster;
         let setup = Setup {
             header,
             postmaster,
             server,
-            channel,
+            pipe,
             messages: sender,
         };
         Ok(Self {
-            listener: thread::Builder::new().spawn(|| listener::listen(setup))?,
-            program: Program::spawn(&arguments, output)?,
+            reader: thread::Builder::new().spawn(|| reader::read_output(setup))?,
+            child: Strace::spawn(&arguments, output)?,
             messages,
             records: Vec::new(),
             notes: Vec::new(),
             attached: Some(HashSet::new()),
-            complaints: Vec::new(),
-            subjects: match &options.backends[..] {
+            errors: Vec::new(),
+            awaited: match &options.backends[..] {
                 [] => Vec::from_iter(Handle::of(postmaster)),
                 chosen => chosen.iter().copied().filter_map(Handle::of).collect(),
             },
             is_over: false,
-            pool_watch: None,
+            pool_check: None,
         })
     }
 
-    /// Takes all messages that have come, after waiting this long for the first.
-    fn receive(&mut self, mut patience: Duration) {
+    /// Takes all queued messages, waiting up to `timeout` for the first.
+    fn receive(&mut self, mut timeout: Duration) {
         loop {
-            match self.messages.recv_timeout(std::mem::take(&mut patience)) {
-                Ok(Message::Attached(pid)) => {
-                    self.attached.iter_mut().for_each(|it| _ = it.insert(pid))
-                }
-                Ok(Message::Complaint(text)) => self.complaints.push(text),
+            match self.messages.recv_timeout(std::mem::take(&mut timeout)) {
+                Ok(Message::Attached(pid)) => self
+                    .attached
+                    .iter_mut()
+                    .for_each(|attached| _ = attached.insert(pid)),
+                Ok(Message::Error(text)) => self.errors.push(text),
                 Ok(Message::Records(records)) => self.records.extend(records),
                 Err(error) => return self.is_over = error == RecvTimeoutError::Disconnected,
             }
@@ -162,17 +162,20 @@ impl Tracer {
     fn await_attachment(&mut self, pids: &[HostPid]) -> Result<()> {
         let deadline = Instant::now() + TIME_TO_ATTACH;
         for &pid in pids {
-            while !self.attached.as_ref().is_some_and(|it| it.contains(&pid))
+            while !self
+                .attached
+                .as_ref()
+                .is_some_and(|attached| attached.contains(&pid))
                 && pid.stat().is_some()
             {
-                // Older versions do not name the process, and go on with the others.
-                let refusal = self.complaints.iter().find(|it| {
-                    it.contains("not permitted")
-                        && (it.contains(&format!(" {pid})")) || it.contains("..."))
+                // Older versions of strace print "..." for the pid, and carry on.
+                let refusal = self.errors.iter().find(|error| {
+                    error.contains("not permitted")
+                        && (error.contains(&format!(" {pid})")) || error.contains("..."))
                 });
                 if refusal.is_some() || self.is_over || Instant::now() > deadline {
-                    let said = refusal.or(self.complaints.last()).cloned();
-                    self.program.stop();
+                    let said = refusal.or(self.errors.last()).cloned();
+                    self.child.stop();
                     return Err(ptrace::explain_refusal(
                         pid,
                         said.as_deref().unwrap_or("it gave no reason"),
@@ -184,12 +187,13 @@ impl Tracer {
         Ok(())
     }
 
-    /// How many processes were forked after the listing and before strace had the postmaster.
-    fn slipped_by(&self, subject: &Subject, options: &Options) -> usize {
-        let mut untraced = subject.processes(options);
-        let deadline = Instant::now() + TIME_TO_LEAVE;
+    /// How many processes were forked after we listed them and before strace had attached to the
+    /// postmaster.
+    fn count_missed(&self, target: &Target, options: &Options) -> usize {
+        let mut untraced = target.processes(options);
+        let deadline = Instant::now() + TIME_TO_EXIT;
         loop {
-            untraced.retain(|it| it.tracer().is_none() && it.stat().is_some());
+            untraced.retain(|pid| pid.tracer().is_none() && pid.stat().is_some());
             if untraced.is_empty() || Instant::now() > deadline {
                 return untraced.len();
             }
@@ -197,11 +201,12 @@ impl Tracer {
         }
     }
 
-    fn look_at_pool(&mut self) {
-        // Once strace has let go, no worker is traced.
-        let has_grown = (self.pool_watch.as_ref()).is_some_and(|it| it.0.has_untraced_io_worker());
-        if has_grown && !self.program.has_exited() {
-            self.pool_watch = None;
+    fn check_pool(&mut self) {
+        // After strace has exited every worker looks untraced.
+        let has_grown =
+            (self.pool_check.as_ref()).is_some_and(|(target, _)| target.has_untraced_io_worker());
+        if has_grown && !self.child.has_exited() {
+            self.pool_check = None;
             let text = "An io worker that started during the trace was not traced, so reads are \
                         missing. Trace the whole cluster; or, from 19, fix the pool's size with \
                         io_min_workers.";
@@ -216,33 +221,37 @@ impl Tracer {
 
 impl Tracing for Tracer {
     fn has_nothing_left(&self) -> bool {
-        self.is_over || !self.subjects.iter().any(Handle::is_running)
+        self.is_over || !self.awaited.iter().any(Handle::is_running)
     }
 
     fn cost(&self) -> Cost {
         Cost {
-            cpu_ns: self.program.pid().cpu_ns(),
+            cpu_ns: self.child.pid().cpu_ns(),
             ..Cost::default()
         }
     }
 
     fn poll(&mut self) -> Result<Vec<Record>> {
-        if let Some((_, due)) = self.pool_watch.as_mut().filter(|it| Instant::now() >= it.1) {
-            *due = Instant::now() + BETWEEN_LOOKS_AT_POOL;
-            self.look_at_pool();
+        if let Some((_, due)) = self
+            .pool_check
+            .as_mut()
+            .filter(|check| Instant::now() >= check.1)
+        {
+            *due = Instant::now() + POOL_CHECK_PERIOD;
+            self.check_pool();
         }
         self.receive(Duration::ZERO);
         Ok(std::mem::take(&mut self.records))
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<Record>> {
-        self.look_at_pool();
-        let has_subjects = self.subjects.iter().any(Handle::is_running);
-        if self.program.has_exited() && has_subjects {
+        self.check_pool();
+        let is_any_running = self.awaited.iter().any(Handle::is_running);
+        if self.child.has_exited() && is_any_running {
             let said = self
-                .complaints
+                .errors
                 .last()
-                .map(|it| format!(" It said \"{it}\"."));
+                .map(|error| format!(" It said \"{error}\"."));
             self.note(
                 format!(
                     "strace ended before the trace did, so later calls are missing.{}",
@@ -251,15 +260,15 @@ impl Tracing for Tracer {
                 true,
             );
         }
-        self.program.stop();
+        self.child.stop();
         while !self.is_over {
             self.receive(Duration::from_secs(1));
         }
-        let listened = self
-            .listener
+        let outcome = self
+            .reader
             .join()
             .map_err(|_| anyhow!("the reader of strace's output failed"))?;
-        listened.map_err(|error| anyhow!("cannot read strace's output: {error}"))?;
+        outcome.map_err(|error| anyhow!("cannot read strace's output: {error}"))?;
         Ok([self.records, self.notes].concat())
     }
 }

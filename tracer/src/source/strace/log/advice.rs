@@ -14,23 +14,23 @@ const COMMAND: &str = r#"strace -f -ttt -T -y -s 8192 -o pg.log -p "$PM $(pgrep 
 
 /// What the records so far have shown.
 #[derive(Default)]
-pub struct Gaps {
+pub struct MissingDetails {
     has_rows: bool,
     has_table: bool,
-    talks_or_waits: bool,
+    has_socket_or_poll: bool,
     lacks_durations: bool,
     lacks_paths: bool,
     lacks_text: bool,
-    lacks_helpers: bool,
+    lacks_workers: bool,
 }
 
-impl Gaps {
+impl MissingDetails {
     pub fn notice(&mut self, record: &Record) {
         match record {
             Record::Statement(statement) => self.lacks_text |= statement.cut,
             Record::Series(Series::Row(_, row)) => {
                 self.has_rows = true;
-                self.talks_or_waits |=
+                self.has_socket_or_poll |=
                     row.syscall.polls() || row.syscall.is_among("recvfrom sendto");
                 self.lacks_paths |=
                     row.file_class == Some(FileClass::Unknown) && row.syscall.is_notable();
@@ -39,13 +39,18 @@ impl Gaps {
                 self.lacks_paths |= *path == RelationPath::unknown()
             }
             Record::Interval(interval) => {
-                self.has_table |= interval.calls.iter().any(|it| it.1.summary_ns.is_some());
-                self.lacks_durations |=
-                    interval.calls.iter().any(|it| it.1.latency.max().is_none());
-                self.lacks_helpers |= interval
+                self.has_table |= interval
+                    .calls
+                    .iter()
+                    .any(|(_, calls)| calls.summary_ns.is_some());
+                self.lacks_durations |= interval
+                    .calls
+                    .iter()
+                    .any(|(_, calls)| calls.latency.max().is_none());
+                self.lacks_workers |= interval
                     .shortfalls
                     .iter()
-                    .any(|it| it.0 == Shortfall::WorkersUntraced);
+                    .any(|&(kind, _)| kind == Shortfall::WorkersUntraced);
             }
             _ => {}
         }
@@ -53,8 +58,9 @@ impl Gaps {
 
     pub fn report(&self, pipeline: &mut Pipeline) {
         let header = &pipeline.header;
-        let is_narrow = self.has_rows && !self.talks_or_waits && header.scope.syscalls.is_none();
-        let gaps = [
+        let is_narrow =
+            self.has_rows && !self.has_socket_or_poll && header.scope.syscalls.is_none();
+        let missing = [
             (
                 self.has_table,
                 "single calls and their queries (leave out -c)",
@@ -71,21 +77,25 @@ impl Gaps {
             (self.lacks_paths, "file names (-y)"),
             (self.lacks_text, "whole statements (-s)"),
             (
-                self.lacks_helpers,
+                self.lacks_workers,
                 "the workers, which -f misses if they are running already (-p)",
             ),
         ];
-        let gaps: Vec<_> = gaps.iter().filter(|it| it.0).map(|it| it.1).collect();
+        let missing: Vec<_> = missing
+            .iter()
+            .filter(|&&(is_lacking, _)| is_lacking)
+            .map(|&(_, what)| what)
+            .collect();
         if is_narrow {
             let text = "The log has no call on a socket and no wait. If strace ran with -e, import \
                         with the same -e, or the syscalls that it left out read as 0.";
             pipeline.note(text.into(), false);
         }
-        if !gaps.is_empty() {
+        if !missing.is_empty() {
             let text = format!(
                 "The log lacks {}. With the postmaster's pid in PM, this records more, and slows \
                  the server while it runs:",
-                gaps.join(", ")
+                missing.join(", ")
             );
             pipeline.note(format!("{text}\n{COMMAND}"), false);
         }

@@ -12,7 +12,7 @@ use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 use memchr::{memchr_iter, memchr2, memchr3};
 
-/// `-s 1000000` makes lines a quarter as long.
+/// Four times the longest line of `-s 1000000`.
 const LONGEST_LINE: u64 = 16 << 20;
 const BUFFER: usize = 64 << 10;
 
@@ -20,12 +20,12 @@ const BUFFER: usize = 64 << 10;
 const ESCAPE: u8 = 0x1b;
 const NO_BREAK_SPACE: &[u8] = "\u{a0}".as_bytes();
 
-/// A terminal's log can have a few in one line.
+/// A terminal's log can have a few carriage returns in one line.
 const MOST_CARRIAGE_RETURNS: usize = 5;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 
-/// The first bytes of what is taken for a log by mistake, and what to do with it.
+/// The first bytes of formats that are mistaken for a log, and what to do instead.
 const OTHER_FORMATS: [(&[u8], &str); 5] = [
     (
         b"\x89pgstrace",
@@ -72,7 +72,7 @@ impl Input {
         let raw: Box<dyn Read> = match self {
             Self::Standard => Box::new(io::stdin()),
             Self::File(path) => {
-                Box::new(File::open(path).map_err(|it| unreadable(&self.name(), &it))?)
+                Box::new(File::open(path).map_err(|error| unreadable(&self.name(), &error))?)
             }
         };
         Lines::new(self.name(), Box::new(progress.wrap_read(raw)))
@@ -91,7 +91,7 @@ pub struct Lines {
     /// The current line's length if it is at the start of the buffer, or else 0.
     in_buffer: usize,
     line: Vec<u8>,
-    /// Of the current line, from 1.
+    /// The current line's number, from 1.
     pub number: u64,
     /// Why the rest of a compressed file could not be read.
     pub damage: Option<String>,
@@ -101,8 +101,12 @@ pub struct Lines {
 impl Lines {
     pub fn new(name: String, mut raw: Box<dyn Read>) -> Result<Self> {
         let mut start = Vec::new();
-        (raw.by_ref().take(16).read_to_end(&mut start)).map_err(|it| unreadable(&name, &it))?;
-        if let Some((_, advice)) = OTHER_FORMATS.iter().find(|it| start.starts_with(it.0)) {
+        (raw.by_ref().take(16).read_to_end(&mut start))
+            .map_err(|error| unreadable(&name, &error))?;
+        if let Some((_, advice)) = OTHER_FORMATS
+            .iter()
+            .find(|(magic, _)| start.starts_with(magic))
+        {
             bail!("{name} is not strace output: {advice}");
         }
         let is_compressed = start.starts_with(GZIP);
@@ -140,8 +144,8 @@ impl Lines {
         self.number += 1;
         let buffer = self.reader.buffer();
         let end =
-            memchr3(b'\n', ESCAPE, NO_BREAK_SPACE[0], buffer).filter(|&it| buffer[it] == b'\n');
-        self.in_buffer = end.map_or(0, |it| it + 1);
+            memchr3(b'\n', ESCAPE, NO_BREAK_SPACE[0], buffer).filter(|&end| buffer[end] == b'\n');
+        self.in_buffer = end.map_or(0, |end| end + 1);
         if self.in_buffer > 0 {
             Ok(true)
         } else {
@@ -149,7 +153,7 @@ impl Lines {
         }
     }
 
-    /// For a line that the buffer does not hold whole, such as the first, or that needs cleaning.
+    /// The slow path, for a line that is not whole in the buffer or that needs cleaning.
     fn gather(&mut self) -> Result<bool> {
         self.line.clear();
         if self.damage.is_some() {

@@ -2,9 +2,9 @@
 
 mod advice;
 mod input;
+mod line_stats;
 mod merge;
 mod runs;
-mod survey;
 mod tables;
 
 use std::collections::BTreeSet;
@@ -13,9 +13,9 @@ use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 
 use self::{
-    advice::Gaps,
+    advice::MissingDetails,
+    line_stats::LineStats,
     merge::{Merge, Step},
-    survey::Survey,
 };
 pub use self::{
     input::Lines,
@@ -50,8 +50,8 @@ pub struct Options {
 pub struct Import<'a, F> {
     options: &'a Options,
     pipeline: Pipeline,
-    survey: Survey,
-    gaps: Gaps,
+    line_stats: LineStats,
+    missing: MissingDetails,
     sink: F,
 }
 
@@ -65,25 +65,28 @@ impl<'a, F: FnMut(Vec<Record>) -> Result<()>> Import<'a, F> {
         Self {
             options,
             pipeline: Pipeline::new(header, &options.roles, None),
-            survey: Survey::default(),
-            gaps: Gaps::default(),
+            line_stats: LineStats::default(),
+            missing: MissingDetails::default(),
             sink,
         }
     }
 
-    /// Returns those pids of `Options::roles` that the run has.
+    /// Returns the pids in `Options::roles` that appear in the run.
     pub fn run(mut self, run: Run, progress: &ProgressBar) -> Result<BTreeSet<Pid>> {
         let files = match run {
             Run::Single(input) => return self.read(input.open(progress)?),
             Run::Split(files) => files,
         };
-        let name = files.first().map(|it| it.0.name()).unwrap_or_default();
+        let name = files
+            .first()
+            .map(|(input, _)| input.name())
+            .unwrap_or_default();
         let merge = Merge::of(files)?;
         self.pipeline.is_ordered = merge.is_ordered;
         merge.run(progress, |step| match step {
             Step::Line(lines, pid) => self.line(lines, Some(pid)),
             Step::End(lines) => {
-                self.survey.end_file(lines);
+                self.line_stats.end_file(lines);
                 Ok(())
             }
         })?;
@@ -94,62 +97,59 @@ impl<'a, F: FnMut(Vec<Record>) -> Result<()>> Import<'a, F> {
         while lines.advance()? {
             self.line(&lines, None)?;
         }
-        self.survey.end_file(&lines);
+        self.line_stats.end_file(&lines);
         self.finish(&lines.name)
     }
 
     fn line(&mut self, lines: &Lines, pid: Option<u32>) -> Result<()> {
         let may_be_cut = !lines.current().ends_with(b"\n");
-        let verdict = self
+        let status = self
             .pipeline
             .line(lines.current(), Context { pid, may_be_cut });
-        self.survey.add(verdict, lines)?;
-        if self.pipeline.settle_if_due() {
-            self.pass_on()?;
+        self.line_stats.add(status, lines)?;
+        if self.pipeline.count_if_due() {
+            self.send_records()?;
         }
         Ok(())
     }
 
-    fn pass_on(&mut self) -> Result<()> {
+    fn send_records(&mut self) -> Result<()> {
         let records = self.pipeline.take_records();
-        records.iter().for_each(|it| self.gaps.notice(it));
+        records
+            .iter()
+            .for_each(|record| self.missing.notice(record));
         (self.sink)(records)
     }
 
     fn finish(mut self, name: &str) -> Result<BTreeSet<Pid>> {
-        self.survey.require_strace(name)?;
+        self.line_stats.require_strace(name)?;
         let pipeline = &mut self.pipeline;
         pipeline.flush(0);
-        let complaints = std::mem::take(&mut pipeline.remarks.complaints);
+        let errors = std::mem::take(&mut pipeline.notices.errors);
         let summary = &pipeline.parser.summary;
         ensure!(
             !summary.lacks_columns,
             "the table in {name} lacks the column for calls, errors or seconds; record it without -U"
         );
         ensure!(
-            pipeline.inference.common.has_had_facts() || !summary.rows.is_empty(),
+            pipeline.inference.shared.has_queued_any() || !summary.rows.is_empty(),
             "{name} is strace's output, but holds no call: {}",
-            complaints.first().map_or(
+            errors.first().map_or(
                 "the process made none, or strace wrote them to another file".into(),
-                |it| format!("strace said \"{it}\"")
+                |error| format!("strace said \"{error}\"")
             )
         );
-        for complaint in complaints {
-            pipeline.note(format!("In {name}, strace said \"{complaint}\"."), false);
+        for error in errors {
+            pipeline.note(format!("In {name}, strace said \"{error}\"."), false);
         }
-        tables::enter(pipeline, self.options);
-        std::mem::take(&mut self.survey).report(pipeline);
+        tables::import(pipeline, self.options);
+        std::mem::take(&mut self.line_stats).report(pipeline);
         pipeline.close();
-        self.pass_on()?;
-        self.gaps.report(&mut self.pipeline);
+        self.send_records()?;
+        self.missing.report(&mut self.pipeline);
         self.pipeline.catalog().push(Record::End);
-        self.pass_on()?;
-        Ok(self
-            .pipeline
-            .inference
-            .common
-            .roster
-            .stated_pids_met()
-            .collect())
+        self.send_records()?;
+        let process_table = &self.pipeline.inference.shared.process_table;
+        Ok(process_table.stated_pids_seen().collect())
     }
 }

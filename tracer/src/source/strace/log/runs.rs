@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 use rustc_hash::FxHashSet;
 
 use super::input::{Input, unreadable};
-use crate::source::strace::syntax::{line, remark};
+use crate::source::strace::syntax::{line, notice};
 
 pub enum Run {
     Single(Input),
@@ -26,17 +26,17 @@ pub struct Runs {
     pub bytes: Option<u64>,
 }
 
-/// `capture` is where the import is to be saved, and `is_capture` says that one is there already.
+/// `capture` is where the import will be saved, and `is_capture` whether a capture is there now.
 pub fn find(paths: &[PathBuf], capture: Option<&Path>, is_capture: bool) -> Result<Runs> {
     let mut found = Runs {
         runs: Vec::new(),
         bytes: Some(0),
     };
     let mut split: BTreeMap<PathBuf, Vec<(Input, u32)>> = BTreeMap::new();
-    let identity = |it: &fs::Metadata| (it.dev(), it.ino());
+    let identity = |file: &fs::Metadata| (file.dev(), file.ino());
     let capture = capture
-        .and_then(|it| fs::metadata(it).ok())
-        .map(|it| identity(&it));
+        .and_then(|path| fs::metadata(path).ok())
+        .map(|metadata| identity(&metadata));
     let mut seen = FxHashSet::default();
     for path in paths {
         let is_standard = Input::at(path) == Input::Standard;
@@ -52,7 +52,7 @@ pub fn find(paths: &[PathBuf], capture: Option<&Path>, is_capture: bool) -> Resu
                 Input::File(file.clone())
             };
             let name = input.name();
-            let metadata = fs::metadata(&file).map_err(|it| unreadable(&name, &it))?;
+            let metadata = fs::metadata(&file).map_err(|error| unreadable(&name, &error))?;
             // An earlier import's capture may lie among the logs.
             if capture == Some(identity(&metadata))
                 && file != *path
@@ -73,7 +73,7 @@ pub fn find(paths: &[PathBuf], capture: Option<&Path>, is_capture: bool) -> Resu
             found.bytes = found
                 .bytes
                 .filter(|_| metadata.is_file())
-                .map(|it| it + metadata.len());
+                .map(|bytes| bytes + metadata.len());
             match pid_in_name(&file).filter(|_| metadata.is_file() && names_no_process(&input)) {
                 Some((prefix, pid)) => split.entry(prefix).or_default().push((input, pid)),
                 None => found.runs.push(Run::Single(input)),
@@ -90,11 +90,13 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
     }
     let name = path.display().to_string();
     let entries = fs::read_dir(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let entries = entries.map_err(|it| unreadable(&name, &it))?.into_iter();
-    let visible = entries.filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."));
+    let entries = entries
+        .map_err(|error| unreadable(&name, &error))?
+        .into_iter();
+    let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     let mut files: Vec<_> = visible
-        .map(|it| it.path())
-        .filter(|it| it.is_file())
+        .map(|entry| entry.path())
+        .filter(|path| path.is_file())
         .collect();
     ensure!(
         !files.is_empty(),
@@ -104,13 +106,13 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// A log that has pids of its own only happens to have a number in its name.
+/// Whether the first line has no pid. A log with pids is not from `-ff`, whatever its name.
 fn names_no_process(input: &Input) -> bool {
     let first_line = || {
         let mut lines = input.open(&ProgressBar::hidden()).ok()?;
         lines.advance().ok()?;
         let text = lines.current().trim_ascii_end();
-        Some(line::split_prefix(text).0.speaker.is_none() && remark::split(text).is_none())
+        Some(line::split_prefix(text).0.pid_field.is_none() && notice::split(text).is_none())
     };
     first_line().unwrap_or(false)
 }
@@ -120,7 +122,7 @@ fn pid_in_name(path: &Path) -> Option<(PathBuf, u32)> {
     let mut path = path.to_owned();
     while path
         .extension()
-        .is_some_and(|it| it == "gz" || it == "log" || it == "txt")
+        .is_some_and(|suffix| suffix == "gz" || suffix == "log" || suffix == "txt")
     {
         path.set_extension("");
     }

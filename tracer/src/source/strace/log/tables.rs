@@ -1,4 +1,4 @@
-//! Enters the tables of `strace -c`, which have counts and a time whose meaning they do not state.
+//! Imports the tables of `strace -c`, which give counts and a time that may be CPU or wall time.
 
 use pgstrace_ebpf::abi::config::SyscallTraits;
 
@@ -13,7 +13,7 @@ use crate::{
     source::strace::{parse::SummaryRow, pipeline::Pipeline},
 };
 
-pub fn enter(pipeline: &mut Pipeline, options: &Options) {
+pub fn import(pipeline: &mut Pipeline, options: &Options) {
     let summary = std::mem::take(&mut pipeline.parser.summary);
     if summary.is_cut() {
         pipeline.note(
@@ -31,12 +31,15 @@ pub fn enter(pipeline: &mut Pipeline, options: &Options) {
         return;
     }
     pipeline.note(meaning(options.summary_time).into(), false);
-    let pid = match pipeline.remarks.attached[..] {
+    let pid = match pipeline.notices.attached[..] {
         [only] => Some(Pid(only)),
         _ => None,
     };
-    let stated = options.roles.iter().find(|it| Some(it.0) == pid);
-    let role = stated.map_or_else(Role::unknown, |it| it.1.clone());
+    let stated = options
+        .roles
+        .iter()
+        .find(|&&(stated, _)| Some(stated) == pid);
+    let role = stated.map_or_else(Role::unknown, |(_, role)| role.clone());
     let catalog = pipeline.catalog();
     let process = catalog.define_process(Process {
         pid,
@@ -45,7 +48,7 @@ pub fn enter(pipeline: &mut Pipeline, options: &Options) {
     for row in summary
         .rows
         .values()
-        .filter(|it| options.scope.includes(&it.kind.syscall))
+        .filter(|row| options.scope.includes(&row.kind.syscall))
     {
         let has_file = row
             .kind

@@ -1,63 +1,53 @@
-//! The lines that are calls, or halves of calls, or news of a process.
+//! Lines that hold a call, half of a call, a signal or an exit.
 
 use std::rc::Rc;
 
 use super::{
-    Call, Context, Event, Parser, Verdict,
-    kinds::{Kind, Verb},
-    speakers::Tracee,
-    timekeeper::Moment,
+    Call, Context, Event, LineStatus, Parser,
+    kinds::{Action, Kind},
+    timestamps::Timestamp,
+    tracees::Tracee,
 };
 use crate::source::strace::syntax::{
     arguments,
-    line::{Body, Ending, Outcome, Prefix, Speaker, Stamp},
+    line::{Body, Ending, Outcome, PidField, Prefix, Stamp},
 };
 
 /// The first half of a call.
-pub(super) struct Open {
+pub(super) struct UnfinishedCall {
     kind: Rc<Kind>,
     arguments: Vec<u8>,
-    started: Option<Moment>,
-    /// Its line was judged to stop short, so its loss is not news.
+    started: Option<Timestamp>,
+    /// Its line was already reported as stopping short, so its loss is not reported again.
     is_reported: bool,
 }
 
 const SPARE_BUFFERS: usize = 16;
 
 impl Parser {
-    pub(super) fn report_open_calls(&mut self, sink: &mut impl FnMut(Event<'_>)) {
+    pub(super) fn report_unfinished_calls(&mut self, sink: &mut impl FnMut(Event<'_>)) {
         let mut open: Vec<_> = self.open.drain().collect();
-        open.sort_by_key(|it| it.0);
-        for (
-            tracee,
-            Open {
-                kind,
-                arguments,
-                started,
-                ..
-            },
-        ) in open
-        {
-            let (arguments, outcome) = (&arguments[..], None);
+        open.sort_by_key(|&(tracee, _)| tracee);
+        for (tracee, call) in open {
             sink(Event::Call(Call {
                 tracee,
-                kind,
-                arguments,
-                started,
-                outcome,
+                kind: call.kind,
+                arguments: &call.arguments,
+                started: call.started,
+                outcome: None,
             }));
         }
     }
 
-    /// `None` if it only looks like a call.
+    /// `None` if the line only looks like a call.
     #[inline(always)]
     pub(super) fn body(
         &mut self,
         prefix: Prefix<'_>,
         body: Body<'_>,
-        (context, pinned): (Context, Option<Tracee>),
+        (context, held_tracee): (Context, Option<Tracee>),
         sink: &mut impl FnMut(Event<'_>),
-    ) -> Option<Verdict> {
+    ) -> Option<LineStatus> {
         let Body::Call {
             name,
             resumed,
@@ -65,17 +55,19 @@ impl Parser {
             ending,
         } = body
         else {
-            let tracee = self.speaker(prefix, context, None, sink);
-            prefix.stamp.and_then(|it| self.timekeeper.place(it, 0));
+            let tracee = self.tracee_of(prefix, context, None, sink);
+            prefix
+                .stamp
+                .and_then(|stamp| self.timestamps.place(stamp, 0));
             if body == Body::Exit {
                 self.open.remove(&tracee);
-                self.speakers.left(tracee);
+                self.tracees.left(tracee);
                 sink(Event::Exited(tracee));
             }
-            return Some(Verdict::Understood);
+            return Some(LineStatus::Understood);
         };
-        let is_worded = matches!(prefix.speaker, Some(Speaker::Word(_)));
-        let is_plain = prefix.stamp.is_none() && (prefix.speaker.is_none() || is_worded);
+        let is_worded = matches!(prefix.pid_field, Some(PidField::Word(_)));
+        let is_plain = prefix.stamp.is_none() && (prefix.pid_field.is_none() || is_worded);
         let kind = self
             .kinds
             .of(name, !is_plain && ending != Ending::Missing)?;
@@ -84,20 +76,18 @@ impl Parser {
         if ending == Ending::Missing && is_plain && is_worded {
             return None;
         }
-        let tracee =
-            pinned.unwrap_or_else(|| self.speaker(prefix, context, Some((&kind, resumed)), sink));
+        let tracee = held_tracee
+            .unwrap_or_else(|| self.tracee_of(prefix, context, Some((&kind, resumed)), sink));
         let duration_ns = match ending {
-            Ending::Returned(Outcome {
-                duration: Some(it), ..
-            }) => it.ns,
+            Ending::Returned(outcome) => outcome.duration.map_or(0, |duration| duration.ns),
             _ => 0,
         };
         let stamp = prefix
             .stamp
-            .filter(|it| context.pid.is_none() || !matches!(it, Stamp::SincePrevious(_)));
-        let stamped = stamp.and_then(|it| {
-            self.timekeeper
-                .place(it, if resumed { 0 } else { duration_ns })
+            .filter(|stamp| context.pid.is_none() || !matches!(stamp, Stamp::SincePrevious(_)));
+        let stamped = stamp.and_then(|stamp| {
+            self.timestamps
+                .place(stamp, if resumed { 0 } else { duration_ns })
         });
 
         let earlier = if self.open.is_empty() {
@@ -107,7 +97,7 @@ impl Parser {
         };
         let (earlier, lost) = match earlier {
             Some(open) if resumed && open.kind.id == kind.id => (Some(open), false),
-            other => (None, other.is_some_and(|it| !it.is_reported)),
+            other => (None, other.is_some_and(|open| !open.is_reported)),
         };
         let mut joined = Vec::new();
         let (arguments, started) = match earlier {
@@ -118,15 +108,15 @@ impl Parser {
             }
             None if resumed => (
                 &[][..],
-                stamped.map(|it| Moment {
-                    ns: it.ns.saturating_sub(duration_ns),
-                    ..it
+                stamped.map(|end| Timestamp {
+                    ns: end.ns.saturating_sub(duration_ns),
+                    ..end
                 }),
             ),
             None => (arguments, stamped),
         };
         let is_echo = ending == Ending::Missing
-            && kind.verb == Verb::Write
+            && kind.action == Action::Write
             && matches!(arguments::first_integer(arguments), Some(1 | 2));
         if is_echo {
             self.writing = Some((tracee, kind.clone()));
@@ -136,8 +126,8 @@ impl Parser {
             Ending::Returned(outcome) => {
                 self.has_durations |= outcome.duration.is_some();
                 self.summary.saw_call();
-                if let (Verb::Fork, Ok(child @ 1..)) = (kind.verb, outcome.value) {
-                    self.speakers.forked(child as u32);
+                if let (Action::Fork, Ok(child @ 1..)) = (kind.action, outcome.value) {
+                    self.tracees.forked(child as u32);
                 }
                 let outcome = Some(outcome);
                 sink(Event::Call(Call {
@@ -153,7 +143,7 @@ impl Parser {
                 let mut copy = self.spare_buffers.pop().unwrap_or_default();
                 copy.clear();
                 copy.extend(arguments);
-                let open = Open {
+                let open = UnfinishedCall {
                     kind,
                     arguments: copy,
                     started,
@@ -166,13 +156,14 @@ impl Parser {
             self.spare_buffers.push(joined);
         }
         Some(match (lost, is_reported) {
-            (true, _) => Verdict::Damaged,
-            (_, true) => Verdict::StopsShort,
-            _ => Verdict::Understood,
+            (true, _) => LineStatus::Damaged,
+            (_, true) => LineStatus::StopsShort,
+            _ => LineStatus::Understood,
         })
     }
 
-    /// Takes back a result that may be a piece of data, or the first digits of a longer one.
+    /// Rejects a result that may really be part of a string, or a number whose last digits were
+    /// cut.
     #[inline(always)]
     fn trusted<'a>(
         &self,
@@ -184,16 +175,16 @@ impl Parser {
         let Ending::Returned(outcome @ Outcome { duration: None, .. }) = ending else {
             return ending;
         };
-        let holds_sql = matches!(kind.verb, Verb::Receive | Verb::Send);
-        // The quotes in a socket's label pair up too, as do those in each half of a call.
+        let holds_sql = matches!(kind.action, Action::Receive | Action::Send);
+        // Counting quotes is safe: they pair up in a socket's label and in each half of a call.
         let is_data = (holds_sql || context.may_be_cut) && arguments::end_inside_string(arguments);
-        let is_whole = match (outcome.value, kind.verb) {
+        let is_whole = match (outcome.value, kind.action) {
             _ if !context.may_be_cut => true,
             _ if self.has_durations => false,
             (Ok(-1), _) => false,
-            // All that was asked for is a whole number, and anything less may not be.
-            (Ok(bytes), Verb::Read | Verb::Write | Verb::Send | Verb::Receive) => {
-                (0..4).any(|it| arguments::integer_from_end(arguments, it) == Some(bytes))
+            // A result equal to the size requested is complete. A smaller one may be cut.
+            (Ok(bytes), Action::Read | Action::Write | Action::Send | Action::Receive) => {
+                (0..4).any(|place| arguments::integer_from_end(arguments, place) == Some(bytes))
             }
             _ => true,
         };
@@ -204,26 +195,27 @@ impl Parser {
         }
     }
 
-    fn speaker(
+    fn tracee_of(
         &mut self,
         prefix: Prefix<'_>,
         context: Context,
         call: Option<(&Kind, bool)>,
         sink: &mut impl FnMut(Event<'_>),
     ) -> Tracee {
-        if let Some(Speaker::Pid(pid)) = prefix.speaker
-            && let Some(nameless) = self.speakers.candidate_for(pid)
+        if let Some(PidField::Pid(pid)) = prefix.pid_field
+            && let Some(nameless) = self.tracees.candidate_for(pid)
         {
-            // If it is in a call, as when it forks, its next line resumes that.
+            // If the process without a pid is in a call, such as a fork, then only a line that
+            // resumes the call can be from it.
             let is_it = self.open.get(&nameless).is_none_or(|open| {
                 call.is_some_and(|(kind, resumed)| resumed && kind.id == open.kind.id)
             });
             if is_it {
-                self.speakers.identify(nameless, pid);
+                self.tracees.identify(nameless, pid);
                 sink(Event::Identified(nameless, pid));
             }
         }
-        self.speakers
-            .of(prefix.speaker.or(context.pid.map(Speaker::Pid)))
+        self.tracees
+            .of(prefix.pid_field.or(context.pid.map(PidField::Pid)))
     }
 }

@@ -16,13 +16,13 @@ const MOST_NAMES: usize = 2_000;
 
 /// What a syscall does, where that tells something about its process or its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
+pub enum Action {
     Accept,
     Advise,
     Close,
     /// It returns a new descriptor of this class.
     Create(FileClass),
-    EnterRing,
+    EnterIoUring,
     Exit,
     Fork,
     Futex,
@@ -40,26 +40,26 @@ pub enum Verb {
 }
 
 #[rustfmt::skip]
-const VERBS: [(Verb, &str); 16] = [
-    (Verb::Accept, "accept accept4"),
-    (Verb::Advise, "fadvise64 fadvise64_64"),
-    (Verb::Close, "close"),
-    (Verb::Create(FileClass::Other), "epoll_create epoll_create1 eventfd2 io_uring_setup signalfd signalfd4"),
-    (Verb::Create(FileClass::Socket), "socket"),
-    (Verb::EnterRing, "io_uring_enter"),
-    (Verb::Exit, "exit exit_group"),
-    (Verb::Fork, "clone clone3 fork vfork"),
-    (Verb::Futex, "futex semop semtimedop"),
-    (Verb::Kill, "kill"),
-    (Verb::Open, "creat open openat openat2"),
-    (Verb::Receive, "recv recvfrom"),
-    (Verb::Seek, "lseek"),
-    (Verb::Send, "send sendto"),
-    (Verb::Sleep, "clock_nanosleep nanosleep pselect6 select"),
-    (Verb::Sync, "fdatasync fsync"),
+const ACTIONS: [(Action, &str); 16] = [
+    (Action::Accept, "accept accept4"),
+    (Action::Advise, "fadvise64 fadvise64_64"),
+    (Action::Close, "close"),
+    (Action::Create(FileClass::Other), "epoll_create epoll_create1 eventfd2 io_uring_setup signalfd signalfd4"),
+    (Action::Create(FileClass::Socket), "socket"),
+    (Action::EnterIoUring, "io_uring_enter"),
+    (Action::Exit, "exit exit_group"),
+    (Action::Fork, "clone clone3 fork vfork"),
+    (Action::Futex, "futex semop semtimedop"),
+    (Action::Kill, "kill"),
+    (Action::Open, "creat open openat openat2"),
+    (Action::Receive, "recv recvfrom"),
+    (Action::Seek, "lseek"),
+    (Action::Send, "send sendto"),
+    (Action::Sleep, "clock_nanosleep nanosleep pselect6 select"),
+    (Action::Sync, "fdatasync fsync"),
 ];
 
-/// From 0, in the order in which they were met.
+/// Numbers the syscalls from 0, in order of first appearance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KindId(pub u16);
 
@@ -67,7 +67,7 @@ pub struct KindId(pub u16);
 pub struct Kind {
     pub id: KindId,
     pub syscall: Syscall,
-    pub verb: Verb,
+    pub action: Action,
     pub traits: SyscallTraits,
 }
 
@@ -80,12 +80,13 @@ impl Kind {
 #[derive(Default)]
 pub struct Kinds {
     by_name: FxHashMap<Box<[u8]>, Rc<Kind>>,
-    /// The latest of the names with one `slot`, which is quicker to find than a hash.
+    /// A cache indexed by a name's length and its first and last bytes, which is faster than
+    /// hashing.
     recent: [[Option<Rc<Kind>>; 16]; 16],
 }
 
 impl Kinds {
-    /// A name that no known kernel has counts only in a line that is `surely` strace's.
+    /// A name that no known kernel has is accepted only if the line is `surely` strace's.
     #[inline]
     pub fn of(&mut self, name: &[u8], surely: bool) -> Option<Rc<Kind>> {
         let (first, last) = (usize::from(*name.first()?), usize::from(*name.last()?));
@@ -110,18 +111,18 @@ impl Kinds {
             return None;
         }
         let syscall = Syscall(text.to_owned());
-        let verb = match VERBS.iter().find(|it| syscall.is_among(it.1)) {
+        let action = match ACTIONS.iter().find(|(_, names)| syscall.is_among(names)) {
             Some(found) => found.0,
-            None if syscall.polls() => Verb::Poll,
-            None if syscall.reads() => Verb::Read,
-            None if syscall.writes() => Verb::Write,
-            None => Verb::Other,
+            None if syscall.polls() => Action::Poll,
+            None if syscall.reads() => Action::Read,
+            None if syscall.writes() => Action::Write,
+            None => Action::Other,
         };
         let kind = Rc::new(Kind {
             id: KindId(self.by_name.len() as u16),
             traits: traits_of(&syscall),
             syscall,
-            verb,
+            action,
         });
         self.by_name.insert(name.into(), kind.clone());
         Some(kind)

@@ -1,10 +1,10 @@
-//! Turns lines into whole calls, joining those that other processes or remarks interrupted.
+//! Turns lines into whole calls, joining those that another process or strace itself interrupted.
 
 mod calls;
 pub mod kinds;
-pub mod speakers;
 mod summary;
-pub mod timekeeper;
+pub mod timestamps;
+pub mod tracees;
 
 use std::rc::Rc;
 
@@ -12,14 +12,14 @@ use rustc_hash::FxHashMap;
 
 pub use self::summary::{Summary, SummaryRow};
 use self::{
-    calls::Open,
+    calls::UnfinishedCall,
     kinds::{Kind, Kinds},
-    speakers::{Speakers, Tracee},
-    timekeeper::{Moment, Timekeeper},
+    timestamps::{Timestamp, Timestamps},
+    tracees::{Tracee, Tracees},
 };
 use super::syntax::{
-    line::{self, Body, Outcome, Prefix, Speaker, Stamp},
-    remark::{self, Remark},
+    line::{self, Body, Outcome, PidField, Prefix, Stamp},
+    notice::{self, Notice},
 };
 
 pub struct Call<'a> {
@@ -27,7 +27,7 @@ pub struct Call<'a> {
     pub kind: Rc<Kind>,
     /// Empty if its first half is not in the log.
     pub arguments: &'a [u8],
-    pub started: Option<Moment>,
+    pub started: Option<Timestamp>,
     /// `None` if it had not returned when the trace ended.
     pub outcome: Option<Outcome<'a>>,
 }
@@ -37,17 +37,17 @@ pub enum Event<'a> {
     Exited(Tracee),
     /// A process that had no pid has turned up with one.
     Identified(Tracee, u32),
-    Remark(Remark<'a>),
+    Notice(Notice<'a>),
 }
 
 /// What a line turned out to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum LineStatus {
     Understood,
     Blank,
-    /// Another program's, or a person's.
+    /// Not written by strace.
     Foreign,
-    /// It is strace's, and a call is lost with it or just before it.
+    /// Written by strace, but its call or the process's previous call is lost.
     Damaged,
     /// A call with no result, which is lost unless the log ends here.
     StopsShort,
@@ -61,19 +61,26 @@ pub struct Context {
     pub may_be_cut: bool,
 }
 
+impl Context {
+    pub const LAST_LINE: Self = Self {
+        pid: None,
+        may_be_cut: true,
+    };
+}
+
 #[derive(Default)]
 pub struct Parser {
     kinds: Kinds,
-    speakers: Speakers,
-    timekeeper: Timekeeper,
-    open: FxHashMap<Tracee, Open>,
+    tracees: Tracees,
+    timestamps: Timestamps,
+    open: FxHashMap<Tracee, UnfinishedCall>,
     spare_buffers: Vec<Vec<u8>>,
-    /// The start of a line that a remark interrupted.
+    /// The start of a line that one of strace's own messages interrupted.
     held: Vec<u8>,
-    /// Whose that line is.
-    pinned: Option<Tracee>,
+    /// The process that `held` is from.
+    held_tracee: Option<Tracee>,
     has_durations: bool,
-    /// The process whose write to strace's own terminal or file has broken its line.
+    /// A process whose write to standard output or error landed in the middle of its own line.
     writing: Option<(Tracee, Rc<Kind>)>,
     pub summary: Summary,
 }
@@ -84,19 +91,19 @@ impl Parser {
         text: &[u8],
         context: Context,
         sink: &mut impl FnMut(Event<'_>),
-    ) -> Verdict {
+    ) -> LineStatus {
         let text = text.trim_ascii_end();
         if text.is_empty() {
-            return Verdict::Blank;
+            return LineStatus::Blank;
         }
-        if let Some((before, remark)) = remark::split(text) {
+        if let Some((before, notice)) = notice::split(text) {
             self.held.extend(before);
             if !before.is_empty() {
-                // Before the remark changes who may speak without a pid.
+                // Do this first: an attach or detach changes whose a line without a pid is.
                 self.pin_held_line(context);
             }
-            self.remark(remark, sink);
-            return Verdict::Understood;
+            self.notice(notice, sink);
+            return LineStatus::Understood;
         }
         if self.held.is_empty() {
             return self.whole_line(text, context, sink);
@@ -106,7 +113,7 @@ impl Parser {
         self.whole_line(&joined, context, sink)
     }
 
-    /// The process and the call of a line that has only been begun.
+    /// Parses the first half of a line, which strace writes as a process enters a call.
     pub fn entering<'a>(&mut self, text: &'a [u8]) -> Option<Call<'a>> {
         let (prefix, rest) = line::split_prefix(text);
         prefix.stamp?;
@@ -120,7 +127,7 @@ impl Parser {
             return None;
         };
         Some(Call {
-            tracee: self.speakers.of(prefix.speaker),
+            tracee: self.tracees.of(prefix.pid_field),
             kind: self.kinds.of(name, true)?,
             arguments,
             started: None,
@@ -130,35 +137,31 @@ impl Parser {
 
     /// The time of the latest line, or 0.
     pub fn latest_ns(&self) -> u64 {
-        self.timekeeper.latest_ns()
+        self.timestamps.latest_ns()
     }
 
     /// Reports the calls that never returned.
     pub fn finish(&mut self, sink: &mut impl FnMut(Event<'_>)) {
         let held = std::mem::take(&mut self.held);
-        self.whole_line(
-            &held,
-            Context {
-                pid: None,
-                may_be_cut: true,
-            },
-            sink,
-        );
-        self.report_open_calls(sink);
+        self.whole_line(&held, Context::LAST_LINE, sink);
+        self.report_unfinished_calls(sink);
     }
 
     fn pin_held_line(&mut self, context: Context) {
-        let speaker = line::split_prefix(&self.held).0.speaker;
-        self.pinned = Some(self.speakers.of(speaker.or(context.pid.map(Speaker::Pid))));
+        let pid_field = line::split_prefix(&self.held).0.pid_field;
+        self.held_tracee = Some(
+            self.tracees
+                .of(pid_field.or(context.pid.map(PidField::Pid))),
+        );
     }
 
-    fn remark(&mut self, remark: Remark<'_>, sink: &mut impl FnMut(Event<'_>)) {
-        match remark {
-            Remark::Attached(Some(pid)) => self.speakers.attached(pid),
-            Remark::Detached(Some(pid)) => self.speakers.left(self.speakers.numbered(pid)),
+    fn notice(&mut self, notice: Notice<'_>, sink: &mut impl FnMut(Event<'_>)) {
+        match notice {
+            Notice::Attached(Some(pid)) => self.tracees.attached(pid),
+            Notice::Detached(Some(pid)) => self.tracees.left(self.tracees.numbered(pid)),
             _ => {}
         }
-        sink(Event::Remark(remark));
+        sink(Event::Notice(notice));
     }
 
     fn whole_line(
@@ -166,14 +169,14 @@ impl Parser {
         text: &[u8],
         context: Context,
         sink: &mut impl FnMut(Event<'_>),
-    ) -> Verdict {
-        let pinned = self.pinned.take();
+    ) -> LineStatus {
+        let held_tracee = self.held_tracee.take();
         let (prefix, rest) = line::split_prefix(text);
-        let verdict = match line::body(rest) {
-            Some(body) => self.body(prefix, body, (context, pinned), sink),
-            None => self.worded_line(text, (context, pinned), sink),
+        let status = match line::body(rest) {
+            Some(body) => self.body(prefix, body, (context, held_tracee), sink),
+            None => self.worded_line(text, (context, held_tracee), sink),
         };
-        verdict.unwrap_or_else(|| self.other_line(text, context, sink))
+        status.unwrap_or_else(|| self.other_line(text, context, sink))
     }
 
     #[cold]
@@ -182,7 +185,7 @@ impl Parser {
         text: &[u8],
         origin: (Context, Option<Tracee>),
         sink: &mut impl FnMut(Event<'_>),
-    ) -> Option<Verdict> {
+    ) -> Option<LineStatus> {
         let (prefix, rest) = line::split_worded_prefix(text)?;
         self.body(prefix, line::body(rest)?, origin, sink)
     }
@@ -193,7 +196,7 @@ impl Parser {
         text: &[u8],
         context: Context,
         sink: &mut impl FnMut(Event<'_>),
-    ) -> Verdict {
+    ) -> LineStatus {
         let (prefix, _) = line::split_prefix(text);
         if self.writing.is_some()
             && line::continues_call(text)
@@ -208,26 +211,26 @@ impl Parser {
             };
             return self
                 .body(prefix, body, (context, Some(tracee)), sink)
-                .unwrap_or(Verdict::Damaged);
+                .unwrap_or(LineStatus::Damaged);
         }
-        if let Some(remark) = remark::whole(text) {
-            self.remark(remark, sink);
-            return Verdict::Understood;
+        if let Some(notice) = notice::whole(text) {
+            self.notice(notice, sink);
+            return LineStatus::Understood;
         }
-        if let Some(verdict) = self.summary.line(line::unindent(text), &mut self.kinds) {
-            return verdict;
+        if let Some(status) = self.summary.line(line::unindent(text), &mut self.kinds) {
+            return status;
         }
-        let is_prefixed = prefix.stamp.is_some() && prefix.speaker.is_some()
+        let is_prefixed = prefix.stamp.is_some() && prefix.pid_field.is_some()
             || matches!(prefix.stamp, Some(Stamp::Unix(_)))
             || line::unindent(text).starts_with(b"[pid ");
         match is_prefixed {
-            _ if line::unindent(text).is_empty() => Verdict::Blank,
+            _ if line::unindent(text).is_empty() => LineStatus::Blank,
             _ if context.may_be_cut && (is_prefixed || prefix != Prefix::default()) => {
-                Verdict::StopsShort
+                LineStatus::StopsShort
             }
-            true => Verdict::Damaged,
-            false if line::holds_call(text) => Verdict::Damaged,
-            false => Verdict::Foreign,
+            true => LineStatus::Damaged,
+            false if line::holds_call(text) => LineStatus::Damaged,
+            false => LineStatus::Foreign,
         }
     }
 }

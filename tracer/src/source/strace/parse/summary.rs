@@ -1,9 +1,9 @@
-//! Collects the tables of `-c`, and sets those of `-C` aside, whose calls have lines of their own.
+//! Collects the tables of `-c`. A table of `-C` is only checked, since its calls have lines too.
 
 use std::{collections::BTreeMap, rc::Rc};
 
 use super::{
-    Verdict,
+    LineStatus,
     kinds::{Kind, Kinds},
 };
 use crate::{
@@ -20,10 +20,10 @@ pub struct SummaryRow {
 
 #[derive(Default)]
 pub struct Summary {
-    /// Of the table being read.
+    /// The heading of the table being read.
     heading: Option<Heading>,
     calls_in_table: u64,
-    /// The calls that have had lines since the table before.
+    /// How many calls have had their own lines since the previous table.
     calls_in_lines: u64,
     pub rows: BTreeMap<Syscall, SummaryRow>,
     /// Calls that a table of `-C` has and the lines lack.
@@ -43,16 +43,16 @@ impl Summary {
     }
 
     /// `None` for a line that is no part of a table.
-    pub(super) fn line(&mut self, text: &[u8], kinds: &mut Kinds) -> Option<Verdict> {
+    pub(super) fn line(&mut self, text: &[u8], kinds: &mut Kinds) -> Option<LineStatus> {
         if let Some(heading) = Heading::parse(text) {
             self.lacks_columns |= !heading.is_sufficient() && self.calls_in_lines == 0;
             self.cut_tables += u64::from(self.heading.replace(heading).is_some());
             self.calls_in_table = 0;
-            return Some(Verdict::Understood);
+            return Some(LineStatus::Understood);
         }
         let heading = self.heading.as_ref()?;
         if table::is_rule(text) || text.is_empty() {
-            return Some(Verdict::Understood);
+            return Some(LineStatus::Understood);
         }
         if let Some(adds_up) = table::total_shows(text, self.calls_in_table) {
             let in_lines = std::mem::take(&mut self.calls_in_lines);
@@ -62,9 +62,9 @@ impl Summary {
             }
             self.heading = None;
             return Some(if adds_up {
-                Verdict::Understood
+                LineStatus::Understood
             } else {
-                Verdict::Damaged
+                LineStatus::Damaged
             });
         }
         let Some((row, kind)) = heading.row(text).and_then(|row| {
@@ -72,7 +72,7 @@ impl Summary {
             Some((row, kind))
         }) else {
             // If it was a row, the total will not add up.
-            return Some(Verdict::Foreign);
+            return Some(LineStatus::Foreign);
         };
         self.calls_in_table = self.calls_in_table.saturating_add(row.calls);
         if self.calls_in_lines == 0 {
@@ -87,6 +87,6 @@ impl Summary {
             sum.errors = sum.errors.saturating_add(row.errors);
             sum.ns = sum.ns.saturating_add(row.ns);
         }
-        Some(Verdict::Understood)
+        Some(LineStatus::Understood)
     }
 }

@@ -12,7 +12,7 @@ pub struct Descriptor<'a> {
 }
 
 pub fn first_integer(arguments: &[u8]) -> Option<i64> {
-    integer(arguments.trim_ascii_start()).map(|it| it.0)
+    integer(arguments.trim_ascii_start()).map(|(value, _)| value)
 }
 
 /// The first argument as a descriptor, and the arguments after it.
@@ -33,14 +33,14 @@ pub fn label(text: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((&inside[..end], &inside[end + 1..]))
 }
 
-/// Those after the first, which must hold no comma.
+/// The arguments after the first, which must hold no comma.
 pub fn after_first(arguments: &[u8]) -> Option<&[u8]> {
     arguments.get(memchr(b',', arguments)? + 2..)
 }
 
 /// The argument at a place counted from the last, which is 0. Those after it must hold no comma.
 pub fn from_end(arguments: &[u8], place: usize) -> Option<&[u8]> {
-    let found = arguments.rsplit(|&it| it == b',').nth(place)?;
+    let found = arguments.rsplit(|&byte| byte == b',').nth(place)?;
     Some(found.trim_ascii())
 }
 
@@ -76,7 +76,7 @@ pub fn unescape<'a>(mut text: &'a [u8], most: usize, out: &mut Vec<u8>) -> Optio
     None
 }
 
-/// The byte that follows a backslash stands for, and the length of its spelling.
+/// Decodes the text after a backslash: the byte that it stands for, and its length.
 fn escape(text: &[u8]) -> Option<(u8, usize)> {
     let (start, most, radix) = match *text.first()? {
         b'x' => (1, 3, 16),
@@ -93,7 +93,7 @@ fn escape(text: &[u8]) -> Option<(u8, usize)> {
     Some((value as u8, spelling.len() - rest.len()))
 }
 
-/// Whether they end inside quotes, where SQL such as `f(x) = 1` looks like a result.
+/// Whether the arguments end inside quotes, where SQL such as `f(x) = 1` looks like a result.
 pub fn end_inside_string(mut arguments: &[u8]) -> bool {
     let mut inside = false;
     while let Some(at) = memchr2(b'\\', b'"', arguments) {

@@ -1,6 +1,6 @@
-//! One line of a trace: who wrote it, when, and what it says.
+//! One line of a trace: its pid, its time and its call.
 //!
-//! These run for every line, and return much, so they are inlined.
+//! These functions run for every line and return large values, so they are inlined.
 
 use std::sync::LazyLock;
 
@@ -13,7 +13,7 @@ use super::number::{
 };
 use crate::host::syscall_table;
 
-/// A time below this is no date, and so is the delay of `-r`.
+/// A smaller time cannot be a date, so it is a delay printed by `-r`.
 const EARLIEST_DATE_NS: u64 = 100_000_000 * SECOND_NS;
 const LARGEST_PID: u64 = 1 << 22;
 
@@ -28,7 +28,7 @@ const IN_NAME: [bool; 256] = {
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Speaker<'a> {
+pub enum PidField<'a> {
     Pid(u32),
     /// What someone put in a pid's place before publishing the log.
     Word(&'a [u8]),
@@ -43,7 +43,7 @@ pub enum Stamp {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Prefix<'a> {
-    pub speaker: Option<Speaker<'a>>,
+    pub pid_field: Option<PidField<'a>>,
     pub stamp: Option<Stamp>,
 }
 
@@ -84,11 +84,12 @@ pub struct Outcome<'a> {
 pub struct Errno<'a>(pub &'a [u8]);
 
 impl Errno<'_> {
-    /// As Linux numbers it. One that it does not know has the largest number that an error can.
+    /// The error's number on Linux. An unknown name gets the largest possible number.
     pub fn number(self) -> i64 {
         const LARGEST: i32 = 4095;
         static NUMBERS: LazyLock<FxHashMap<&[u8], i32>> = LazyLock::new(|| {
-            let named = |it: i32| Some((syscalls::Errno::new(it).name()?.as_bytes(), it));
+            let named =
+                |number: i32| Some((syscalls::Errno::new(number).name()?.as_bytes(), number));
             (1..LARGEST).filter_map(named).collect()
         });
         (*NUMBERS.get(self.0).unwrap_or(&LARGEST)).into()
@@ -110,23 +111,24 @@ pub fn unindent(mut text: &[u8]) -> &[u8] {
 #[inline(always)]
 pub fn split_prefix(line: &[u8]) -> (Prefix<'_>, &[u8]) {
     let line = unindent(line);
-    let (speaker, rest) = speaker(line).map_or((None, line), |(it, rest)| (Some(it), rest));
-    after_speaker(speaker, rest)
+    let (pid_field, rest) = pid_field(line).map_or((None, line), |(pid, rest)| (Some(pid), rest));
+    after_pid(pid_field, rest)
 }
 
-/// For a line that has no other reading, since any sentence begins with a word.
+/// Takes the first word for an anonymised pid. A last resort, since any sentence begins with a
+/// word.
 pub fn split_worded_prefix(line: &[u8]) -> Option<(Prefix<'_>, &[u8])> {
     let line = unindent(line);
     let (word, rest) = line.split_at(memchr(b' ', line)?);
-    let is_word = |it: &u8| it.is_ascii_alphanumeric() || b"_-<>[]*#$".contains(it);
-    (word.iter().all(is_word)).then(|| after_speaker(Some(Speaker::Word(word)), rest))
+    let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-<>[]*#$".contains(byte);
+    (word.iter().all(is_word)).then(|| after_pid(Some(PidField::Word(word)), rest))
 }
 
 #[inline(always)]
-fn after_speaker<'a>(speaker: Option<Speaker<'a>>, rest: &'a [u8]) -> (Prefix<'a>, &'a [u8]) {
+fn after_pid<'a>(pid_field: Option<PidField<'a>>, rest: &'a [u8]) -> (Prefix<'a>, &'a [u8]) {
     let rest = rest.trim_ascii_start();
-    let (stamp, mut rest) = stamp(rest).map_or((None, rest), |(it, rest)| (Some(it), rest));
-    // `-r` beside `-t`, the number of `-n` and the address of `-i`.
+    let (stamp, mut rest) = stamp(rest).map_or((None, rest), |(field, rest)| (Some(field), rest));
+    // Skip the delay of `-r` after `-t`, the syscall number of `-n` and the address of `-i`.
     loop {
         rest = rest.trim_ascii_start();
         let end = match rest {
@@ -136,27 +138,27 @@ fn after_speaker<'a>(speaker: Option<Speaker<'a>>, rest: &'a [u8]) -> (Prefix<'a
         };
         match end {
             Some(end) => rest = &rest[end + 1..],
-            None => return (Prefix { speaker, stamp }, rest),
+            None => return (Prefix { pid_field, stamp }, rest),
         }
     }
 }
 
 #[inline(always)]
-fn speaker(line: &[u8]) -> Option<(Speaker<'_>, &[u8])> {
+fn pid_field(line: &[u8]) -> Option<(PidField<'_>, &[u8])> {
     if let Some(rest) = line.strip_prefix(b"[pid") {
         let (inside, rest) = rest.split_at(memchr(b']', rest)?);
         let inside = inside.trim_ascii();
-        let speaker = match decimal(inside) {
-            Some((pid @ ..=LARGEST_PID, [] | [b'<', ..])) => Speaker::Pid(pid as u32),
-            _ => Speaker::Word(inside),
+        let pid_field = match decimal(inside) {
+            Some((pid @ ..=LARGEST_PID, [] | [b'<', ..])) => PidField::Pid(pid as u32),
+            _ => PidField::Word(inside),
         };
-        return Some((speaker, &rest[1..]));
+        return Some((pid_field, &rest[1..]));
     }
-    match decimal(line).filter(|it| it.0 <= LARGEST_PID)? {
-        (pid, rest @ [b' ' | b'\t', ..]) => Some((Speaker::Pid(pid as u32), rest)),
+    match decimal(line).filter(|&(pid, _)| pid <= LARGEST_PID)? {
+        (pid, rest @ [b' ' | b'\t', ..]) => Some((PidField::Pid(pid as u32), rest)),
         // The command name of `-Y`.
         (pid, rest @ [b'<', ..]) => {
-            Some((Speaker::Pid(pid as u32), &rest[memchr(b'>', rest)? + 1..]))
+            Some((PidField::Pid(pid as u32), &rest[memchr(b'>', rest)? + 1..]))
         }
         _ => None,
     }
@@ -175,7 +177,7 @@ fn stamp(text: &[u8]) -> Option<(Stamp, &[u8])> {
         return Some((Stamp::Unix(time), rest));
     }
     text.first()
-        .filter(|it| it.is_ascii_digit())
+        .filter(|byte| byte.is_ascii_digit())
         .and_then(|_| unusual_stamp(text))
 }
 
@@ -201,7 +203,7 @@ pub fn body(text: &[u8]) -> Option<Body<'_>> {
             let ways: [&[u8]; 3] = [b"exited", b"killed", b"superseded"];
             return ways
                 .iter()
-                .any(|it| rest.starts_with(it))
+                .any(|way| rest.starts_with(way))
                 .then_some(Body::Exit);
         }
         [b'-', b'-', b'-', b' ', rest @ ..] => {
@@ -211,11 +213,11 @@ pub fn body(text: &[u8]) -> Option<Body<'_>> {
         [b'<', b'.', b'.', b'.', b' ', rest @ ..] => (true, rest),
         _ => (false, text),
     };
-    let in_name = |it: &u8| IN_NAME[usize::from(*it)];
+    let in_name = |byte: &u8| IN_NAME[usize::from(*byte)];
     let (name, rest) = text.split_at(
         text.iter()
-            .position(|it| !in_name(it))
-            .filter(|&it| it > 0)?,
+            .position(|byte| !in_name(byte))
+            .filter(|&length| length > 0)?,
     );
     let rest = rest.strip_prefix(if resumed { &b" resumed>"[..] } else { b"(" })?;
     let (arguments, ending) = ending(rest);
@@ -234,7 +236,7 @@ pub fn ending(text: &[u8]) -> (&[u8], Ending<'_>) {
         return (arguments, Ending::Unfinished);
     }
     if text.ends_with(b" ...>") {
-        let arguments = &text[..text.iter().rposition(|&it| it == b'<').unwrap_or(0)];
+        let arguments = &text[..text.iter().rposition(|&byte| byte == b'<').unwrap_or(0)];
         return (
             arguments.strip_suffix(b" ").unwrap_or(arguments),
             Ending::Unfinished,
@@ -242,11 +244,11 @@ pub fn ending(text: &[u8]) -> (&[u8], Ending<'_>) {
     }
     let (mut before, duration) = split_duration(text);
     let whole = before;
-    while let Some(at) = before.iter().rposition(|&it| it == b'=') {
+    while let Some(at) = before.iter().rposition(|&byte| byte == b'=') {
         before = &before[..at];
         if let Some(arguments) = before
             .strip_suffix(b" ")
-            .and_then(|it| it.trim_ascii_end().strip_suffix(b")"))
+            .and_then(|text| text.trim_ascii_end().strip_suffix(b")"))
             && let Some(ending) = result(&whole[at + 1..], duration)
         {
             return (arguments, ending);
@@ -277,7 +279,7 @@ fn split_unusual_duration(text: &[u8]) -> (&[u8], Option<Seconds>) {
             .iter()
             .rev()
             .take(LONGEST)
-            .position(|&it| it == b'<')?;
+            .position(|&byte| byte == b'<')?;
         let (before, number) = inside.split_at(inside.len() - length);
         let (duration, []) = seconds(number)? else {
             return None;
@@ -312,12 +314,12 @@ fn result(text: &[u8], duration: Option<Seconds>) -> Option<Ending<'_>> {
     }))
 }
 
-/// Whether it is what strace adds to a line that the process's own output has broken.
+/// Whether this is the rest of a line that the process's own output interrupted.
 pub fn continues_call(text: &[u8]) -> bool {
     text.starts_with(b") ") || text.trim_ascii_start() == b"<unfinished ...>"
 }
 
-/// Whether a call stands behind something else, as when a prompt shares strace's terminal.
+/// Whether a call follows other text, as when a prompt shares strace's terminal.
 pub fn holds_call(text: &[u8]) -> bool {
     const FARTHEST: usize = 200;
     let is_start = |at: &usize| !IN_NAME[usize::from(text[at - 1])];

@@ -2,6 +2,6 @@
 
 pub mod arguments;
 pub mod line;
+pub mod notice;
 mod number;
-pub mod remark;
 pub mod table;

@@ -5,7 +5,7 @@ pub const SECOND_NS: u64 = 1_000_000_000;
 /// Any number of this many digits fits a `u64`.
 const MOST_DIGITS: usize = 19;
 
-/// What a unit in the last of so many decimal places is worth.
+/// The nanoseconds in one unit of the last decimal place, by the number of places.
 const PLACE_NS: [u64; 10] = [
     SECOND_NS,
     100_000_000,
@@ -35,7 +35,7 @@ pub fn digits(text: &[u8], radix: u32) -> Option<(u64, &[u8])> {
     let (mut value, mut length) = (0u64, 0);
     while let Some(digit) = text
         .get(length)
-        .and_then(|&it| char::from(it).to_digit(radix))
+        .and_then(|&byte| char::from(byte).to_digit(radix))
     {
         value = value.checked_mul(radix.into())?.checked_add(digit.into())?;
         length += 1;
@@ -74,11 +74,11 @@ fn eight_digits(text: [u8; 8]) -> Option<u64> {
     Some((fours.wrapping_mul(10_000) + (fours >> 32)) & 0xffff_ffff)
 }
 
-/// The usual end of a time, such as `0.000123`.
+/// Parses the last eight bytes of a time with microseconds, such as `0.000123`.
 #[inline(always)]
 pub fn last_microseconds(text: [u8; 8]) -> Option<Seconds> {
     let word = u64::from_le_bytes(text);
-    // The whole seconds take the point's place.
+    // Move the digit of the seconds over the decimal point.
     let digits = (word & !0xffff) | (word & 0xff) << 8 | u64::from(b'0');
     let ns = eight_digits(digits.to_le_bytes()).filter(|_| text[1] == b'.')? * 1_000;
     Some(Seconds {
@@ -93,8 +93,11 @@ pub fn usual_time_of_day(text: &[u8; 15]) -> Option<Seconds> {
     let [h1, h2, b':', m1, m2, b':', s1, last @ ..] = *text else {
         return None;
     };
-    let [hours, minutes, tens] = [[h1, h2], [m1, m2], [b'0', s1]]
-        .map(|it| decimal(&it).filter(|it| it.1.is_empty()).map(|it| it.0));
+    let [hours, minutes, tens] = [[h1, h2], [m1, m2], [b'0', s1]].map(|pair| {
+        decimal(&pair)
+            .filter(|(_, rest)| rest.is_empty())
+            .map(|(value, _)| value)
+    });
     let mut time = last_microseconds(last)?;
     time.ns += ((hours? * 60 + minutes?) * 60 + tens? * 10) * SECOND_NS;
     Some(time)
@@ -116,7 +119,7 @@ pub fn usual_unix_time(text: &[u8; 17]) -> Option<Seconds> {
 #[inline(always)]
 pub fn seconds(text: &[u8]) -> Option<(Seconds, &[u8])> {
     // Far from overflow, so that times can be added and given a sign.
-    let (whole, rest) = decimal(text).filter(|it| it.0 < 1 << 32)?;
+    let (whole, rest) = decimal(text).filter(|&(whole, _)| whole < 1 << 32)?;
     let (fraction, places, rest) = match rest {
         [b'.' | b',', after @ ..] => {
             let (fraction, rest) = decimal(after)?;
@@ -141,7 +144,7 @@ mod tests {
         #[test]
         fn the_usual_forms_read_as_any_other_would(text in "[1-3][0-9/:]{9}[.:][0-9/:]{6}|[1-3][0-9]{9}\\.[0-9]{6}") {
             let text = text.as_bytes();
-            let general = |text| seconds(text).filter(|it| it.1.is_empty()).map(|it| it.0);
+            let general = |text| seconds(text).filter(|(_,rest)| rest.is_empty()).map(|(time,_)| time);
             prop_assert_eq!(usual_unix_time(text.try_into().unwrap()), general(text));
             prop_assert_eq!(last_microseconds(text[9..].try_into().unwrap()), general(&text[9..]));
         }

@@ -8,7 +8,7 @@ enum Column {
     Calls,
     Errors,
     Name,
-    /// Each is derived from the others, or is of one call.
+    /// A column that is derived from the others, or that describes a single call.
     Ignored,
 }
 
@@ -27,49 +27,60 @@ pub struct Row<'a> {
 
 fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.split(u8::is_ascii_whitespace)
-        .filter(|it| !it.is_empty())
+        .filter(|word| !word.is_empty())
 }
 
 pub fn is_rule(line: &[u8]) -> bool {
-    line.starts_with(b"--") && line.iter().all(|it| b"- \t".contains(it))
+    line.starts_with(b"--") && line.iter().all(|byte| b"- \t".contains(byte))
 }
 
 impl Heading {
     pub fn parse(line: &[u8]) -> Option<Self> {
-        let columns = words(line).filter(|it| *it != b"%").map(|word| match word {
-            b"seconds" => Some(Column::Seconds),
-            b"calls" => Some(Column::Calls),
-            b"errors" => Some(Column::Errors),
-            b"syscall" => Some(Column::Name),
-            b"time" | b"%time" | b"usecs/call" | b"shortest" | b"longest" | b"wall-total"
-            | b"wall-min" | b"wall-max" | b"wall-avg" => Some(Column::Ignored),
-            _ => None,
-        });
+        let columns = words(line)
+            .filter(|word| *word != b"%")
+            .map(|word| match word {
+                b"seconds" => Some(Column::Seconds),
+                b"calls" => Some(Column::Calls),
+                b"errors" => Some(Column::Errors),
+                b"syscall" => Some(Column::Name),
+                b"time" | b"%time" | b"usecs/call" | b"shortest" | b"longest" | b"wall-total"
+                | b"wall-min" | b"wall-max" | b"wall-avg" => Some(Column::Ignored),
+                _ => None,
+            });
         let columns: Vec<_> = columns.collect::<Option<_>>()?;
         (columns.len() > 1 && columns.contains(&Column::Name)).then_some(Self(columns))
     }
 
-    /// Whether it has all that a row of the report needs.
+    /// Whether the table has every column that a report needs.
     pub fn is_sufficient(&self) -> bool {
         [Column::Calls, Column::Errors, Column::Seconds]
             .iter()
-            .all(|it| self.0.contains(it))
+            .all(|column| self.0.contains(column))
     }
 
-    /// Goes by the order of cells and not by their places, which a paste often loses. The cell for
-    /// no errors is blank.
+    /// Goes by the order of cells, since a paste often loses their alignment. The errors cell is
+    /// blank when there were none.
     pub fn row<'a>(&self, line: &'a [u8]) -> Option<Row<'a>> {
         let cells: Vec<_> = words(line).collect();
         let mut columns = self.0.clone();
         if cells.len() < columns.len() {
-            columns.retain(|&it| it != Column::Errors);
+            columns.retain(|&column| column != Column::Errors);
         }
         if cells.len() != columns.len() {
             return None;
         }
-        let cell = |wanted: Column| Some(cells[columns.iter().position(|&it| it == wanted)?]);
-        let count = |text: &[u8]| decimal(text).filter(|it| it.1.is_empty()).map(|it| it.0);
-        let time = |text: &[u8]| seconds(text).filter(|it| it.1.is_empty()).map(|it| it.0.ns);
+        let cell =
+            |wanted: Column| Some(cells[columns.iter().position(|&column| column == wanted)?]);
+        let count = |text: &[u8]| {
+            decimal(text)
+                .filter(|(_, rest)| rest.is_empty())
+                .map(|(count, _)| count)
+        };
+        let time = |text: &[u8]| {
+            seconds(text)
+                .filter(|(_, rest)| rest.is_empty())
+                .map(|(time, _)| time.ns)
+        };
         Some(Row {
             name: cell(Column::Name)?,
             calls: count(cell(Column::Calls)?)?,
@@ -79,8 +90,10 @@ impl Heading {
     }
 }
 
-/// For the total row, whether it shows this many calls. Some versions leave more of it blank.
+/// Whether the total row shows this many calls, or `None` for another row. Any cell may match,
+/// since some versions leave more cells blank.
 pub fn total_shows(line: &[u8], calls: u64) -> Option<bool> {
     let calls = calls.to_string();
-    (words(line).any(|it| it == b"total")).then(|| words(line).any(|it| it == calls.as_bytes()))
+    (words(line).any(|word| word == b"total"))
+        .then(|| words(line).any(|word| word == calls.as_bytes()))
 }

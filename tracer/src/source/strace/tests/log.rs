@@ -96,14 +96,16 @@ pub fn synced(messages: &[Vec<u8>]) -> Vec<u8> {
 }
 
 pub fn trips(profile: &Profile) -> Vec<(u64, u64)> {
-    let replies = profile.queries.iter().map(|it| it.replies.unwrap());
-    replies.map(|it| (it.round_trips, it.prepares)).collect()
+    let replies = profile.queries.iter().map(|query| query.replies.unwrap());
+    replies
+        .map(|replies| (replies.round_trips, replies.prepares))
+        .collect()
 }
 
 pub fn roles(profile: &Profile) -> Vec<&str> {
     profile
         .processes
         .iter()
-        .map(|it| it.process.role.0.as_str())
+        .map(|listed| listed.process.role.0.as_str())
         .collect()
 }

@@ -19,7 +19,10 @@ fn import(log: &str) -> Profile {
     // A timeline is asked for too, and holds each call or counts it.
     let shortfalls = &mut profile.quality.shortfalls;
     let unlisted = [Shortfall::SingleCallsUntimed, Shortfall::SingleCallsOmitted];
-    let unlisted: u64 = unlisted.iter().filter_map(|it| shortfalls.remove(it)).sum();
+    let unlisted: u64 = unlisted
+        .iter()
+        .filter_map(|kind| shortfalls.remove(kind))
+        .sum();
     let single = profile.totals().sum();
     assert!(single.summary_ns.is_some() || profile.events.len() as u64 + unlisted == single.count);
     profile
@@ -44,12 +47,12 @@ fn owners(profile: &Profile, syscall: &str) -> String {
     let queries = profile
         .queries
         .iter()
-        .map(|it| (it.name.text.clone(), &it.rows));
-    let accounts = profile
+        .map(|query| (query.name.text.clone(), &query.rows));
+    let non_query = profile
         .non_query
         .iter()
-        .map(|(it, rows): (&NonQuery, _)| (format!("{it:?}"), rows));
-    let counts = queries.chain(accounts).filter_map(|(name, rows)| {
+        .map(|(owner, rows): (&NonQuery, _)| (format!("{owner:?}"), rows));
+    let counts = queries.chain(non_query).filter_map(|(name, rows)| {
         let count = rows.sum_where(|key| key.syscall.0 == syscall).count;
         (count > 0).then(|| format!("{name}: {count}"))
     });
@@ -71,10 +74,10 @@ fn query(sql: &str) -> Vec<u8> {
 
 /// As `-s limit` prints data.
 fn quoted(bytes: &[u8], limit: usize) -> String {
-    let shown = bytes.iter().take(limit).map(|&it| match it {
-        b'"' | b'\\' => format!("\\{}", it as char),
-        b' '..=b'~' => (it as char).to_string(),
-        _ => format!("\\{it:03o}"),
+    let shown = bytes.iter().take(limit).map(|&byte| match byte {
+        b'"' | b'\\' => format!("\\{}", byte as char),
+        b' '..=b'~' => (byte as char).to_string(),
+        _ => format!("\\{byte:03o}"),
     });
     let dots = if bytes.len() > limit { "..." } else { "" };
     format!("\"{}\"{dots}", shown.collect::<String>())

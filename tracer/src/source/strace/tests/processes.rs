@@ -55,12 +55,10 @@ fn a_parallel_worker_is_known_by_its_report_to_its_leader() {
         .reply(1);
     let profile = log.profile();
     assert_eq!(owners(&profile, "pread64"), "table a: 1");
-    let roles: Vec<_> = profile
-        .processes
-        .iter()
-        .map(|it| it.process.role.0.as_str())
-        .collect();
-    assert_eq!(roles, ["postmaster", "client backend", "parallel worker"]);
+    assert_eq!(
+        roles(&profile),
+        ["postmaster", "client backend", "parallel worker"]
+    );
 }
 
 #[test]
@@ -80,7 +78,10 @@ fn attribution_holds_beyond_the_look_ahead() {
     }
     let profile = import(
         &(0..5)
-            .map(|it| log.text.replace("1800000000.", &format!("180000000{it}.")))
+            .map(|second| {
+                log.text
+                    .replace("1800000000.", &format!("180000000{second}."))
+            })
             .collect::<String>(),
     );
     assert_eq!(owners(&profile, "pread64"), "table a: 4500");

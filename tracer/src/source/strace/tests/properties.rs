@@ -39,7 +39,7 @@ fn call() -> impl Strategy<Value = Call> {
         "f(x",
     ];
     let data = prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..4)
-        .prop_map(|it| it.concat());
+        .prop_map(|pieces| pieces.concat());
     (0..6, data, 1..100_000u64).prop_map(|(which, data, size)| {
         let socket = r#"8<UNIX-STREAM:[1->2,"/run/a, b"]>"#;
         let sent = query(&data);
@@ -111,10 +111,13 @@ fn write_log(form: Form, steps: &[(u32, Call, bool)]) -> (String, Vec<(usize, Ca
             log += &format!("strace: Process {} attached\n", 1000 + number);
         }
         let current = inside.remove(pid);
-        let continues = on_line
-            .take()
-            .inspect(|it| log += if it == pid { "" } else { " <unfinished ...>\n" })
-            == Some(*pid);
+        let continues = on_line.take().inspect(|open| {
+            log += if open == pid {
+                ""
+            } else {
+                " <unfinished ...>\n"
+            }
+        }) == Some(*pid);
         if !continues {
             log += &if form.is_stderr {
                 format!("[pid {pid:5}] ")
@@ -174,10 +177,10 @@ proptest! {
         let (log, ended) = write_log(form, &steps);
         let first = ended[0].0;
         let at = first + at.index(log.len() - first + 1);
-        let whole = ended.partition_point(|it| it.0 <= at);
+        let whole = ended.partition_point(|&(end,_)| end <= at);
         let profile = import(&log[..at]);
         // The call that was cut may be counted too, but only if its result is the right one.
-        let allowed = [whole, ended.len().min(whole + 1)].map(|it| expected(&ended[..it]));
+        let allowed = [whole, ended.len().min(whole + 1)].map(|count| expected(&ended[..count]));
         prop_assert!(allowed.contains(&sums(&profile)), "{:?}\n{}", sums(&profile), &log[..at]);
         prop_assert!(profile.quality.is_complete(), "{}", &log[..at]);
     }
@@ -185,7 +188,7 @@ proptest! {
     #[test]
     fn a_log_that_begins_anywhere_has_the_calls_after_that(form in form(), steps in steps(), at in any::<Index>()) {
         let (log, ended) = write_log(form, &steps);
-        let starts: Vec<_> = [0].into_iter().chain(ended.iter().map(|it| it.0)).collect();
+        let starts: Vec<_> = [0].into_iter().chain(ended.iter().map(|&(end,_)| end)).collect();
         let skipped = at.index(ended.len());
         let profile = import(&log[starts[skipped]..]);
         prop_assert_eq!(sums(&profile), expected(&ended[skipped..]));

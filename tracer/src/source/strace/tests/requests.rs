@@ -173,7 +173,7 @@ fn without_replies_round_trips_are_unknown() {
         .read(1)
         .profile();
     assert_eq!(owners(&profile, "pread64"), "table a: 1; table b: 1");
-    assert!(profile.queries.iter().all(|it| it.replies.is_none()));
+    assert!(profile.queries.iter().all(|query| query.replies.is_none()));
 }
 
 #[test]
@@ -186,7 +186,7 @@ fn fadvise_is_missed_in_a_scan_and_not_in_many_look_ups() {
             log.reply(1);
         }
         let answers = Answers::then_select(&mut log.profile(), &Selection::default()).0;
-        Vec::from_iter(answers.findings.iter().map(|it| it.id.name()))
+        Vec::from_iter(answers.findings.iter().map(|finding| finding.id.name()))
     };
     assert_eq!(
         (findings(1, 120), findings(60, 2)),

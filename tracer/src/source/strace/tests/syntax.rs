@@ -10,10 +10,10 @@ use crate::model::{
 fn pids(log: &str) -> Vec<(Option<u32>, u64)> {
     let profile = import(log);
     let processes = profile.processes.iter();
-    let counts = processes.map(|it| {
+    let counts = processes.map(|listed| {
         (
-            it.process.pid.map(|Pid(pid)| pid),
-            it.calls.values().map(|it| it.count).sum(),
+            listed.process.pid.map(|Pid(pid)| pid),
+            listed.calls.values().map(|calls| calls.count).sum(),
         )
     });
     counts.collect()
@@ -82,7 +82,7 @@ fn failures_count_in_any_language_and_calls_that_never_return_do_not() {
     ];
     assert_eq!(
         sums(&profile),
-        expected.map(|it| (it.0.to_owned(), it.1)).into()
+        expected.map(|(name, sums)| (name.to_owned(), sums)).into()
     );
     assert!(profile.quality.shortfalls.is_empty());
 }
@@ -159,7 +159,11 @@ fn files_are_classed_by_path_or_by_behaviour() {
         ),
     ] {
         let totals = import(&format!("{log}\n")).totals();
-        let key = totals.0.keys().find(|it| it.syscall.0 == "fsync").unwrap();
+        let key = totals
+            .0
+            .keys()
+            .find(|key| key.syscall.0 == "fsync")
+            .unwrap();
         assert_eq!(key.file_class, Some(class), "{log}");
     }
 }
@@ -206,7 +210,10 @@ fn a_table_may_have_commas_blanks_and_other_columns() {
         assert_eq!(profile.totals().sum().summary_ns, Some(5_000_000));
         assert!(profile.quality.is_complete());
 
-        let without_a_row: Vec<_> = table.lines().filter(|it| !it.contains("futex")).collect();
+        let without_a_row: Vec<_> = table
+            .lines()
+            .filter(|line| !line.contains("futex"))
+            .collect();
         assert!(!import(&without_a_row.join("\n")).quality.is_complete());
         assert!(
             !import(&table[..table.find("futex").unwrap() + 5])

@@ -1,34 +1,34 @@
-//! Turns the stamps on lines into times on one scale.
+//! Converts the time fields of lines to nanoseconds on one scale.
 
 use crate::{model::record::Clock, source::strace::syntax::line::Stamp};
 
 const HOUR_NS: u64 = 3_600_000_000_000;
 pub const DAY_NS: u64 = 24 * HOUR_NS;
 
-/// A step back by more than the end of summer time is a new day.
+/// If the time of day goes back by more than a change from summer time would, it is a new day.
 const LONGEST_STEP_BACK_NS: u64 = 2 * HOUR_NS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Moment {
+pub struct Timestamp {
     pub ns: u64,
     pub clock: Clock,
     pub is_precise: bool,
 }
 
 #[derive(Default)]
-pub struct Timekeeper {
-    /// The first stamp's. One of another kind cannot be placed.
+pub struct Timestamps {
+    /// The clock of the first time field. Fields on another clock are rejected.
     clock: Option<Clock>,
     latest_ns: u64,
 }
 
-impl Timekeeper {
+impl Timestamps {
     pub fn latest_ns(&self) -> u64 {
         self.latest_ns
     }
 
-    /// When a line began. It was finished `lasted_ns` later, and lines are in that order.
-    pub fn place(&mut self, stamp: Stamp, lasted_ns: u64) -> Option<Moment> {
+    /// When a line's call began. Lines are ordered by when their calls ended, `lasted_ns` later.
+    pub fn place(&mut self, stamp: Stamp, lasted_ns: u64) -> Option<Timestamp> {
         let (clock, time) = match stamp {
             Stamp::Unix(time) => (Clock::Unix, time),
             Stamp::OfDay(time) => (Clock::TimeOfDay, time),
@@ -40,7 +40,7 @@ impl Timekeeper {
         }
         let ns = match stamp {
             Stamp::Unix(_) => time.ns,
-            // From the second day, so that a call from before midnight has a place.
+            // Start on day 1, so that a call from before the previous midnight is not negative.
             Stamp::OfDay(_) if is_first => DAY_NS + time.ns,
             Stamp::OfDay(_) => {
                 let earliest_ns = self.latest_ns.saturating_sub(LONGEST_STEP_BACK_NS);
@@ -61,7 +61,7 @@ impl Timekeeper {
         } else {
             ns + lasted_ns
         };
-        Some(Moment {
+        Some(Timestamp {
             ns,
             clock,
             is_precise: time.is_precise,

@@ -1,36 +1,37 @@
-//! Which process a line is from. On standard error strace names none while it traces only one.
+//! Which process a line is from. On standard error, strace prints no pid while it traces only one
+//! process.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::source::strace::syntax::line::Speaker;
+use crate::source::strace::syntax::line::PidField;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Tracee {
     Pid(u32),
-    /// One whose pid was replaced by a word, or is in no line so far.
+    /// A process whose pid was replaced by a word, or has not been printed yet.
     Nameless(u32),
 }
 
 #[derive(Default)]
-pub struct Speakers {
+pub struct Tracees {
     present: FxHashSet<Tracee>,
     words: FxHashMap<Box<[u8]>, Tracee>,
     nameless: u32,
-    /// The process that has spoken without a pid, until it turns up with one.
+    /// The process whose lines have had no pid.
     unprefixed: Option<Tracee>,
-    /// The pid that it turned up with.
+    /// The pid of that process, once a line has shown it.
     alias: Option<(u32, Tracee)>,
-    /// Those that it forked meanwhile, and so is not.
+    /// The pids that `unprefixed` has forked, none of which can be its own.
     children: FxHashSet<u32>,
     /// Saves a look-up for most lines.
     latest: Option<Tracee>,
 }
 
-impl Speakers {
-    pub fn of(&mut self, speaker: Option<Speaker<'_>>) -> Tracee {
-        let tracee = match speaker {
-            Some(Speaker::Pid(pid)) => self.numbered(pid),
-            Some(Speaker::Word(word)) => match self.words.get(word) {
+impl Tracees {
+    pub fn of(&mut self, pid_field: Option<PidField<'_>>) -> Tracee {
+        let tracee = match pid_field {
+            Some(PidField::Pid(pid)) => self.numbered(pid),
+            Some(PidField::Word(word)) => match self.words.get(word) {
                 Some(&known) => known,
                 None => {
                     let new = self.new_nameless();
@@ -46,7 +47,7 @@ impl Speakers {
         tracee
     }
 
-    /// The process that has spoken without a pid, if `pid` is new and so may be its.
+    /// The process whose lines have had no pid, if `pid` is new and so could be its pid.
     pub fn candidate_for(&self, pid: u32) -> Option<Tracee> {
         let is_new = || !self.present.contains(&Tracee::Pid(pid)) && !self.children.contains(&pid);
         self.unprefixed.filter(|_| self.alias.is_none() && is_new())
@@ -69,8 +70,8 @@ impl Speakers {
 
     pub fn numbered(&self, pid: u32) -> Tracee {
         self.alias
-            .filter(|it| it.0 == pid)
-            .map_or(Tracee::Pid(pid), |it| it.1)
+            .filter(|&(alias, _)| alias == pid)
+            .map_or(Tracee::Pid(pid), |(_, tracee)| tracee)
     }
 
     pub fn left(&mut self, tracee: Tracee) {

@@ -6,24 +6,34 @@ use crate::{
     host::{clock, process::HostPid},
     model::{calls::FileClass, record::Pid, role::Role},
     pg::title::Titles,
-    server::{backend_state::Lens, internals::Internals},
-    source::strace::infer::{Identity, Machine, files::File},
+    server::{backend_state::BackendMemory, internals::Internals},
+    source::strace::infer::{Identity, ProcessLookup, files::File},
 };
 
-pub struct Proc {
-    pub postmaster: HostPid,
-    pub titles: Titles,
-    /// It knows what a title leaves out: the type of an extension's worker.
-    pub server: Option<Arc<Internals>>,
+pub struct ProcLookup {
+    postmaster: HostPid,
+    titles: Titles,
+    /// For the type of an extension's worker, which its title lacks.
+    server: Option<Arc<Internals>>,
 }
 
-impl Machine for Proc {
+impl ProcLookup {
+    pub fn new(postmaster: HostPid, server: Option<Arc<Internals>>) -> Self {
+        Self {
+            postmaster,
+            titles: Titles::default(),
+            server,
+        }
+    }
+}
+
+impl ProcessLookup for ProcLookup {
     fn server_pid(&self, pid: u32) -> Option<Pid> {
         let process = HostPid(pid.cast_signed());
-        // One that is gone already was most likely a short connection.
+        // A process that has already exited was most likely a short connection.
         let is_servers = process
             .stat()
-            .is_none_or(|it| [it.pid, it.ppid].contains(&self.postmaster.0));
+            .is_none_or(|stat| [stat.pid, stat.ppid].contains(&self.postmaster.0));
         is_servers.then(|| Pid(process.in_own_namespace().unwrap_or(pid)))
     }
 
@@ -37,7 +47,7 @@ impl Machine for Proc {
             });
         }
         let title = self.titles.parse(&process.title()?)?;
-        let in_memory = || Lens::on(process)?.role(self.server.as_deref()?);
+        let in_memory = || BackendMemory::open(process)?.role(self.server.as_deref()?);
         Some(Identity {
             role: (title.role.0 == Role::BACKGROUND_WORKER)
                 .then(in_memory)
@@ -61,6 +71,6 @@ impl Machine for Proc {
 
 fn is_synced(process: HostPid, descriptor: u32) -> Option<bool> {
     let info = fs::read_to_string(process.path(&format!("fdinfo/{descriptor}"))).ok()?;
-    let flags = info.lines().find_map(|it| it.strip_prefix("flags:"))?;
+    let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
     Some(i32::from_str_radix(flags.trim(), 8).ok()? & nix::libc::O_DSYNC != 0)
 }

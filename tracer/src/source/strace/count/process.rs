@@ -1,12 +1,12 @@
-//! One process's calls in order: the time between them, and its round trips.
+//! What is kept for each process from one call to the next: its sums and its current round trip.
 
 use std::rc::Rc;
 
 use super::{
     commits::Commits,
-    gaps::Signs,
     parts::Previous,
-    tally::{ProcessSums, RoleId, Tally},
+    shortfalls::ShortfallDetector,
+    sums::{ProcessSums, RoleId, Sums},
 };
 use crate::{
     model::{
@@ -16,13 +16,13 @@ use crate::{
     },
     source::{
         catalog::Catalog,
-        strace::infer::member::{Job, Member},
+        strace::infer::process::{RoleGroup, TracedProcess},
     },
 };
 
-/// How a process stands in the capture.
+/// A process's definition in the catalog.
 #[derive(Clone, Copy)]
-pub struct Entry {
+pub struct Definition {
     pub revision: u32,
     pub role: RoleId,
     pub process: ProcessId,
@@ -35,33 +35,33 @@ struct Trip {
     total_ns: u64,
     /// Its request arrived during the trace.
     is_whole: bool,
-    /// Time spent on it before a pause for the client's next message.
+    /// Time spent working before a pause for the client's next message, not yet in `parts_ns`.
     carried_ns: u64,
 }
 
-pub struct Timeline {
-    pub member: Rc<Member>,
-    pub entry: Option<Entry>,
+pub struct ProcessState {
+    pub process: Rc<TracedProcess>,
+    pub definition: Option<Definition>,
     /// When its latest call returned.
     pub returned_ns: Option<u64>,
     pub previous: Previous,
-    /// What a backend is at work on.
+    /// The statement that a backend is running.
     pub current: Option<Owner>,
-    /// That, or what it was at work on last.
+    /// `current`, or else the last statement that it ran.
     pub latest: Option<Owner>,
-    pub signs: Signs,
-    /// These two are since it was last reported.
-    pub sums: ProcessSums,
+    pub shortfalls: ShortfallDetector,
+    /// `calls` and `busy_ns` cover the time since the last `report`.
+    pub calls: ProcessSums,
     pub busy_ns: u64,
     pub commits: Commits,
     trip: Trip,
 }
 
-impl Timeline {
-    pub fn new(member: Rc<Member>) -> Self {
+impl ProcessState {
+    pub fn new(process: Rc<TracedProcess>) -> Self {
         Self {
-            member,
-            entry: None,
+            process,
+            definition: None,
             returned_ns: None,
             previous: Previous {
                 part: Part::OutsideSyscalls,
@@ -69,52 +69,52 @@ impl Timeline {
             },
             current: None,
             latest: None,
-            signs: Signs::default(),
-            sums: ProcessSums::default(),
+            shortfalls: ShortfallDetector::default(),
+            calls: ProcessSums::default(),
             busy_ns: 0,
             commits: Commits::default(),
             trip: Trip::default(),
         }
     }
 
-    /// Hands its own sums on.
+    /// Moves the process's sums into the catalog.
     pub fn report(&mut self, catalog: &mut Catalog) {
-        let Some(Entry { process, .. }) = self.entry else {
+        let Some(Definition { process, .. }) = self.definition else {
             return;
         };
-        self.sums.drain_into(process, catalog);
+        self.calls.drain_into(process, catalog);
         if let busy_ns @ 1.. = std::mem::take(&mut self.busy_ns) {
             catalog.add_busy_time(process, busy_ns);
         }
     }
 
-    /// The measure of its time in a part.
-    pub fn lane(&self, part: Part) -> Measure {
-        match self.member.job() {
-            Job::ParallelWorker => Measure::Parallel(part),
+    /// The measure that holds this process's time in a part.
+    pub fn measure_of(&self, part: Part) -> Measure {
+        match self.process.role_group() {
+            RoleGroup::ParallelWorker => Measure::Parallel(part),
             _ => Measure::Spent(part),
         }
     }
 
-    /// Adds a call that is for a statement, and the time since the call before.
+    /// Adds a statement's call, and the gap since the previous call, to the budget.
     pub fn spend(
         &mut self,
         owner: Owner,
         part: Part,
         (gap_ns, call_ns): (u64, u64),
-        tally: &mut Tally,
+        sums: &mut Sums,
     ) {
         let gap_ns = gap_ns.saturating_add(std::mem::take(&mut self.trip.carried_ns));
         for (part, ns) in [(Part::OutsideSyscalls, gap_ns), (part, call_ns)] {
-            tally.add_time(owner, self.lane(part), ns);
+            sums.add_time(owner, self.measure_of(part), ns);
             let sum_ns = &mut self.trip.parts_ns[part as usize];
             *sum_ns = sum_ns.saturating_add(ns);
             self.trip.total_ns = self.trip.total_ns.saturating_add(ns);
         }
     }
 
-    /// It makes a call that is for no statement.
-    pub fn rest(&mut self, gap_ns: u64, is_idle: bool) {
+    /// Notes a call that belongs to no statement.
+    pub fn note_non_query(&mut self, gap_ns: u64, is_idle: bool) {
         match self.current {
             Some(Owner::Statement(_)) => {
                 self.trip.carried_ns = self.trip.carried_ns.saturating_add(gap_ns)
@@ -130,7 +130,7 @@ impl Timeline {
         &mut self,
         owner: Owner,
         origin_ns: u64,
-        tally: &mut Tally,
+        sums: &mut Sums,
         catalog: &mut Catalog,
     ) {
         let duration_ns = self.trip.total_ns;
@@ -141,31 +141,31 @@ impl Timeline {
                 ..Trip::default()
             },
         );
-        self.signs = Signs::default();
+        self.shortfalls = ShortfallDetector::default();
         let (Owner::Statement(statement), Some(ended_ns)) = (owner, self.returned_ns) else {
             return;
         };
         if !trip.is_whole {
-            return tally.time(owner, Measure::EarlyTrip, duration_ns);
+            return sums.time(owner, Measure::EarlyTrip, duration_ns);
         }
-        tally.time(owner, Measure::RoundTrip, duration_ns);
+        sums.time(owner, Measure::RoundTrip, duration_ns);
         if catalog.would_list_trip(statement, duration_ns) {
             let parts = Part::ALL.into_iter().zip(trip.parts_ns);
             catalog.add_slow_trip(SlowTrip {
                 statement,
-                pid: self.member.pid.get(),
+                pid: self.process.pid.get(),
                 start_ns: ended_ns
                     .saturating_sub(duration_ns)
                     .wrapping_sub(origin_ns)
                     .cast_signed(),
                 duration_ns,
-                parts_ns: parts.filter(|it| it.1 > 0).collect(),
+                parts_ns: parts.filter(|&(_, ns)| ns > 0).collect(),
             });
         }
     }
 
-    /// The trace, or the process, ends at this time.
-    pub fn cut_short(&mut self, end_ns: u64, tally: &mut Tally) {
+    /// Records the unfinished round trip of a process that exits, or that outlasts the trace.
+    pub fn end_unfinished_trip(&mut self, end_ns: u64, sums: &mut Sums) {
         if let (Some(owner @ Owner::Statement(_)), Some(returned_ns)) =
             (self.current, self.returned_ns)
         {
@@ -173,9 +173,9 @@ impl Timeline {
                 owner,
                 Part::Other,
                 (end_ns.saturating_sub(returned_ns), 0),
-                tally,
+                sums,
             );
-            tally.time(owner, Measure::UnfinishedTrip, self.trip.total_ns);
+            sums.time(owner, Measure::UnfinishedTrip, self.trip.total_ns);
         }
     }
 }

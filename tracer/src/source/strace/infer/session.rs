@@ -1,8 +1,8 @@
 //! Follows a backend through its client's requests: connecting, idle, busy, and replying.
 
 use super::{
-    habits::Habits,
-    requests::{Effect, Requests, Subject},
+    behaviour::Behaviour,
+    requests::{Effect, RequestOwner, Requests},
     statements::Statements,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-/// A backend sends in pieces of this size until the last.
+/// The size of a backend's send buffer. Every piece of a reply but the last has this size.
 const FULL_BUFFER: usize = 8192;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,9 +29,9 @@ enum Phase {
     Busy,
     /// Busy, and reading COPY data.
     Copying,
-    /// It has sent something, which ended the request if it reads next.
+    /// It has sent something. If its next call reads from the client, that was the whole reply.
     Answered(Reply),
-    /// It streams WAL to a standby, which is no one request's work.
+    /// It is streaming WAL to a standby, which is charged to no statement.
     Streaming,
     Closing,
 }
@@ -44,11 +44,11 @@ enum Reply {
     Hidden { is_full: bool },
 }
 
-/// What a `recvfrom` or a `sendto` moved.
+/// The data of one `recvfrom` or `sendto`.
 #[derive(Clone, Copy)]
 pub struct Data<'a> {
     pub socket: u32,
-    /// The start of it.
+    /// The first bytes, as many as strace printed.
     pub visible: &'a [u8],
     pub size: usize,
 }
@@ -56,52 +56,52 @@ pub struct Data<'a> {
 pub type Trip = (Owner, Replies);
 
 #[derive(Default)]
-pub struct Conversation {
+pub struct Session {
     socket: Option<u32>,
     phase: Phase,
     is_encrypted: bool,
     in_transaction: bool,
     /// The latest read found nothing, so the backend waits for its client.
-    is_listening: bool,
-    subject: Option<Subject>,
+    awaits_client: bool,
+    statement: Option<RequestOwner>,
     executes: bool,
     pub requests: Requests,
 }
 
-impl Conversation {
-    pub fn is_with(&self, socket: u32) -> bool {
+impl Session {
+    pub fn has_socket(&self, socket: u32) -> bool {
         self.socket == Some(socket)
     }
 
-    pub fn is_listening(&self) -> bool {
-        self.is_listening
+    pub fn awaits_client(&self) -> bool {
+        self.awaits_client
     }
 
-    /// Whom a call is for. `None` before a client is known.
+    /// The owner of the backend's next call. `None` until a client is known.
     pub fn owner(&self) -> Option<Owner> {
         match self.phase {
             Phase::Unknown => None,
             Phase::Connecting | Phase::Closing => Some(Owner::NonQuery(NonQuery::Connection)),
             Phase::Streaming => Some(Owner::NonQuery(NonQuery::Background)),
             Phase::Copying => self.working_on(),
-            _ if self.is_listening => Some(self.idle()),
+            _ if self.awaits_client => Some(self.idle()),
             _ => self.working_on().or(Some(self.idle())),
         }
     }
 
-    /// The request that has arrived and is not done with.
+    /// The owner of the request in progress.
     pub fn working_on(&self) -> Option<Owner> {
         let is_busy = matches!(
             self.phase,
             Phase::Busy | Phase::Copying | Phase::Answered(_)
         );
-        let subject = self.subject.filter(|_| is_busy)?;
-        Some(subject.unwrap_or(Owner::NonQuery(NonQuery::Unattributed)))
+        let statement = self.statement.filter(|_| is_busy)?;
+        Some(statement.unwrap_or(Owner::NonQuery(NonQuery::Unattributed)))
     }
 
-    /// What a round trip that ends now counts as.
+    /// How to count a round trip that ends now: as an execution, or as a prepare alone.
     pub fn replies(&self) -> Replies {
-        let prepares = !self.executes && matches!(self.subject, Some(Ok(_)));
+        let prepares = !self.executes && matches!(self.statement, Some(Ok(_)));
         Replies {
             round_trips: (!prepares).into(),
             prepares: prepares.into(),
@@ -120,25 +120,27 @@ impl Conversation {
         Some((self.working_on()?, self.replies()))
     }
 
-    /// The backend begins to read from its client. Returns the round trip that this shows ended.
-    pub fn listen(&mut self) -> Option<Trip> {
-        self.is_listening = true;
+    /// The backend starts to read from its client. Returns the round trip that has ended, unless it
+    /// was counted when its reply was sent.
+    pub fn begin_read(&mut self) -> Option<Trip> {
+        self.awaits_client = true;
         let Phase::Answered(reply) = self.phase else {
             return None;
         };
         let trip = self.trip().filter(|_| reply != Reply::Counted);
-        (self.phase, self.subject, self.executes) = (Phase::Idle, None, false);
+        (self.phase, self.statement, self.executes) = (Phase::Idle, None, false);
         self.requests.realign();
         trip
     }
 
     /// The process has exited or the trace has ended, so no read will follow its last reply.
     pub fn end(&mut self) -> Option<Trip> {
-        (self.phase == Phase::Answered(Reply::Hidden { is_full: false })).then(|| self.listen())?
+        (self.phase == Phase::Answered(Reply::Hidden { is_full: false }))
+            .then(|| self.begin_read())?
     }
 
-    /// The backend does something that it would not do after a whole reply.
-    pub fn carry_on(&mut self) {
+    /// The backend makes a call other than a read from its client, so its reply was not complete.
+    pub fn continue_request(&mut self) {
         if matches!(self.phase, Phase::Answered(_)) {
             self.phase = Phase::Busy;
         }
@@ -148,51 +150,56 @@ impl Conversation {
     pub fn receive(
         &mut self,
         data: Data<'_>,
-        habits: &mut Habits,
+        behaviour: &mut Behaviour,
         statements: &mut Statements,
     ) -> Option<Shortfall> {
-        if self.socket.is_none() && !self.recognise(data, habits) || !self.is_with(data.socket) {
+        if self.socket.is_none() && !self.recognise(data, behaviour)
+            || !self.has_socket(data.socket)
+        {
             return None;
         }
-        self.is_listening = false;
-        let may_greet =
+        self.awaits_client = false;
+        let may_be_startup =
             matches!(self.phase, Phase::Unknown | Phase::Connecting) && !self.is_encrypted;
         let record = protocol::tls_record(data.visible)
             .filter(|_| matches!(self.phase, Phase::Unknown | Phase::Connecting | Phase::Idle));
         self.is_encrypted |= record.is_some();
-        let was = self.subject;
+        let was = self.statement;
         if data.size == 0 {
             self.phase = Phase::Closing;
-        } else if habits.replicates && matches!(data.visible, [b'd', 0, 0, 0, _, b'r' | b'h', ..]) {
+        } else if behaviour.replicates
+            && matches!(data.visible, [b'd', 0, 0, 0, _, b'r' | b'h', ..])
+        {
             self.phase = Phase::Streaming;
-        } else if may_greet
-            && let Some(greeting) = protocol::startup_packet(data.visible, data.size)
+        } else if may_be_startup
+            && let Some(packet) = protocol::startup_packet(data.visible, data.size)
         {
             self.phase = Phase::Connecting;
             if let StartupPacket::Startup {
                 database,
                 replication,
-            } = greeting
+            } = packet
             {
                 self.requests.database = database.unwrap_or_default().into();
-                habits.replicates |= replication;
+                behaviour.replicates |= replication;
             }
         } else if self.is_encrypted {
-            // There is no seeing where the start-up ends, so only the handshake counts as that.
+            // The end of start-up is invisible under TLS, so only the handshake counts as
+            // connecting.
             if self.phase != Phase::Connecting || record == Some(TlsRecord::Data) {
                 self.begin(Some(Err(Shortfall::RequestsUnreadable)));
             }
         } else {
             self.read_requests(data, statements);
         }
-        self.subject.filter(|_| self.subject != was)?.err()
+        self.statement.filter(|_| self.statement != was)?.err()
     }
 
     /// Whether this is the client's socket, and not one to another server.
-    fn recognise(&mut self, data: Data<'_>, habits: &mut Habits) -> bool {
-        let request = protocol::request(data.visible).map(|it| it.0);
+    fn recognise(&mut self, data: Data<'_>, behaviour: &mut Behaviour) -> bool {
+        let request = protocol::request(data.visible).map(|(request, _)| request);
         // A standby's report of its progress.
-        habits.replicates |= matches!(data.visible, [b'd', 0, 0, 0, 0x26, b'r', ..]);
+        behaviour.replicates |= matches!(data.visible, [b'd', 0, 0, 0, 0x26, b'r', ..]);
         let is_client = matches!(
             request,
             Some(
@@ -204,7 +211,7 @@ impl Conversation {
         ) || protocol::startup_packet(data.visible, data.size).is_some()
             || protocol::tls_record(data.visible).is_some();
         if is_client {
-            (self.socket, habits.has_client) = (Some(data.socket), true);
+            (self.socket, behaviour.has_client) = (Some(data.socket), true);
         }
         is_client
     }
@@ -212,7 +219,7 @@ impl Conversation {
     fn read_requests(&mut self, data: Data<'_>, statements: &mut Statements) {
         let Some(batch) = self
             .requests
-            .read(data.visible, data.size, self.subject, statements)
+            .read(data.visible, data.size, self.statement, statements)
         else {
             if self.phase != Phase::Copying {
                 self.begin(Some(Err(Shortfall::RequestsUnreadable)));
@@ -223,40 +230,40 @@ impl Conversation {
         if let Some(effect) = batch.effect {
             self.in_transaction = effect == Effect::Opens;
         }
-        match batch.subject {
+        match batch.statement {
             _ if self.phase == Phase::Copying => {}
-            Some(_) => self.begin(batch.subject),
+            Some(_) => self.begin(batch.statement),
             None if batch.terminates => self.phase = Phase::Closing,
             None if batch.has_copy_data => {
-                self.begin(self.subject.or(Some(Err(Shortfall::RequestsUnreadable))));
+                self.begin(self.statement.or(Some(Err(Shortfall::RequestsUnreadable))));
                 self.phase = Phase::Copying;
             }
             None => {}
         }
     }
 
-    fn begin(&mut self, subject: Option<Subject>) {
-        (self.phase, self.subject) = (Phase::Busy, subject);
+    fn begin(&mut self, statement: Option<RequestOwner>) {
+        (self.phase, self.statement) = (Phase::Busy, statement);
     }
 
-    /// `data` is all that the backend offered, of which the kernel took `sent` bytes. Returns the
-    /// round trip that it is seen to end.
-    pub fn send(&mut self, data: Data<'_>, sent: usize, habits: &mut Habits) -> Option<Trip> {
+    /// `data` is what the backend tried to send, and the kernel took `sent` bytes of it. Returns
+    /// the round trip that this send visibly ends.
+    pub fn send(&mut self, data: Data<'_>, sent: usize, behaviour: &mut Behaviour) -> Option<Trip> {
         let is_whole = data.visible.len() >= data.size && !self.is_encrypted;
         let ready = protocol::ends_ready(data.visible).filter(|_| is_whole && sent == data.size);
         if self.socket.is_none() && ready.is_some() {
-            (self.socket, habits.has_client) = (Some(data.socket), true);
+            (self.socket, behaviour.has_client) = (Some(data.socket), true);
             self.begin(Some(Err(Shortfall::RequestsUnreadable)));
         }
-        if !self.is_with(data.socket) {
+        if !self.has_socket(data.socket) {
             return None;
         }
-        self.is_listening = false;
+        self.awaits_client = false;
         self.requests.answer(data.visible);
         self.in_transaction = ready.unwrap_or(self.in_transaction);
         match self.phase {
             Phase::Connecting if ready.is_some() => self.phase = Phase::Idle,
-            // What follows "authenticated" is cut, and the next thing is a request.
+            // AuthenticationOk, with the rest cut by strace. A request comes next.
             Phase::Connecting if !is_whole && data.visible.starts_with(b"R\0\0\0\x08\0\0\0\0") => {
                 self.phase = Phase::Idle
             }
@@ -266,7 +273,7 @@ impl Conversation {
             | Phase::Idle
             | Phase::Streaming
             | Phase::Closing => {}
-            _ if habits.replicates && data.visible.starts_with(b"W\0\0") => {
+            _ if behaviour.replicates && data.visible.starts_with(b"W\0\0") => {
                 self.phase = Phase::Streaming
             }
             _ if ready.is_some() => {

@@ -1,4 +1,5 @@
-//! Which part of a time budget a call belongs to. Without a wait event, its file and its waker stand in.
+//! Collects the clues that decide a call's part of the budget. A log has no wait events, so they
+//! are guessed from the call's file and from who woke the process.
 
 use pgstrace_ebpf::{
     abi::config::SyscallTraits,
@@ -11,16 +12,15 @@ use crate::{
         classify,
         strace::{
             infer::{
-                facts::{Call, Detail},
                 files::File,
-                member::Job,
+                queue::{Call, Detail},
             },
-            parse::kinds::Verb,
+            parse::kinds::Action,
         },
     },
 };
 
-/// Of the process's previous call.
+/// What the process's previous call was.
 #[derive(Clone, Copy)]
 pub struct Previous {
     pub part: Part,
@@ -28,15 +28,18 @@ pub struct Previous {
 }
 
 pub fn of(call: &Call, previous: Previous) -> Part {
-    let wal = call.sighting.as_ref().and_then(|it| it.wal);
-    if call.kind.verb == Verb::Sleep
+    let wal = call.snapshot.as_ref().and_then(|snapshot| snapshot.wal);
+    if call.kind.action == Action::Sleep
         && call.wait().is_none()
-        && wal.is_some_and(|it| it.is_delaying())
+        && wal.is_some_and(|wal| wal.is_delaying())
     {
         return Part::CommitDelay;
     }
-    let (by_event, has_event) = match call.sighting {
-        Some(_) => (call.wait().and_then(|it| it.part), call.wait().is_some()),
+    let (by_event, has_event) = match call.snapshot {
+        Some(_) => (
+            call.wait().and_then(|wait| wait.part),
+            call.wait().is_some(),
+        ),
         None => (guess(call), !matches!(call.detail, Detail::Releases)),
     };
     classify::part(shared::Part::of(Clues {
@@ -44,7 +47,7 @@ pub fn of(call: &Call, previous: Previous) -> Part {
         file_class: call
             .file
             .as_deref()
-            .map_or(SharedClass::NONE, |it| class(it, call)),
+            .map_or(SharedClass::NONE, |file| class(file, call)),
         by_event: shared::Part(by_event.unwrap_or(Part::OutsideSyscalls) as u8),
         has_event,
         submits: matches!(call.detail, Detail::Submits),
@@ -57,17 +60,17 @@ fn guess(call: &Call) -> Option<Part> {
     let wal = call
         .file
         .as_ref()
-        .filter(|it| it.class.get() == FileClass::Wal);
+        .filter(|file| file.class.get() == FileClass::Wal);
     let is_new = || {
-        wal.and_then(|it| it.path.as_ref())
-            .is_some_and(|it| it.contains("xlogtemp"))
+        wal.and_then(|file| file.path.as_ref())
+            .is_some_and(|path| path.contains("xlogtemp"))
     };
-    match (call.kind.verb, &call.detail) {
-        (Verb::Write | Verb::Sync, _) if is_new() => Some(Part::WalSegment),
-        (Verb::Write, _) => wal.map(|_| Part::WalWrite),
-        (Verb::Sync, _) => wal.map(|_| Part::WalSync),
+    match (call.kind.action, &call.detail) {
+        (Action::Write | Action::Sync, _) if is_new() => Some(Part::WalSegment),
+        (Action::Write, _) => wal.map(|_| Part::WalWrite),
+        (Action::Sync, _) => wal.map(|_| Part::WalSync),
         (_, Detail::AwaitsClient) => Some(Part::Client),
-        (_, Detail::WokenBy(waker, _)) if waker.job() == Job::IoWorker => Some(Part::IoWait),
+        (_, Detail::WokenBy(waker, _)) if waker.is_io_worker() => Some(Part::IoWait),
         _ => None,
     }
 }
@@ -80,7 +83,7 @@ fn class(file: &File, call: &Call) -> SharedClass {
         FileClass::Temp => SharedClass::TEMP,
         FileClass::Slru => SharedClass::SLRU,
         FileClass::Socket => SharedClass::SOCKET,
-        // Whichever of them it is, the server reads at an offset only in the database's files.
+        // The server uses positioned I/O only on storage files, and any storage class will do.
         FileClass::Unknown if call.kind.is(SyscallTraits::POSITIONED) => SharedClass::TEMP,
         FileClass::Other | FileClass::Unknown => SharedClass::OTHER,
     }

@@ -7,21 +7,21 @@ use anyhow::{Result, ensure};
 use super::input::Lines;
 use crate::{
     model::quality::Shortfall,
-    source::strace::{parse::Verdict, pipeline::Pipeline},
+    source::strace::{parse::LineStatus, pipeline::Pipeline},
     units,
 };
 
-/// A file with this many lines of something else first is no log.
+/// A file that begins with this many foreign lines is not a log.
 const LONGEST_PREAMBLE: u64 = 10_000;
 const PLACES_SHOWN: usize = 5;
 
 #[derive(Default)]
-struct Places {
+struct LineNumbers {
     count: u64,
     first: Vec<(String, u64)>,
 }
 
-impl Places {
+impl LineNumbers {
     fn add(&mut self, name: &str, number: u64) {
         self.count += 1;
         if self.first.len() < PLACES_SHOWN {
@@ -48,29 +48,31 @@ impl Places {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct LineStats {
     understood: u64,
-    foreign: Places,
-    damaged: Places,
-    /// The latest line stopped short, which is damage unless its file ends there.
-    suspect: Option<(String, u64)>,
-    cut_ends: Places,
-    breaks: Vec<String>,
+    foreign: LineNumbers,
+    damaged: LineNumbers,
+    /// The latest line, if it stopped short. That is damage unless its file ends there.
+    stopped_short: Option<(String, u64)>,
+    cut_ends: LineNumbers,
+    read_errors: Vec<String>,
 }
 
-impl Survey {
-    pub fn add(&mut self, verdict: Verdict, lines: &Lines) -> Result<()> {
-        if self.suspect.is_some() && !matches!(verdict, Verdict::Blank | Verdict::Foreign) {
-            self.suspect
+impl LineStats {
+    pub fn add(&mut self, status: LineStatus, lines: &Lines) -> Result<()> {
+        if self.stopped_short.is_some()
+            && !matches!(status, LineStatus::Blank | LineStatus::Foreign)
+        {
+            self.stopped_short
                 .take()
-                .inspect(|it| self.damaged.add(&it.0, it.1));
+                .inspect(|(name, number)| self.damaged.add(name, *number));
         }
-        match verdict {
-            Verdict::Understood => self.understood += 1,
-            Verdict::Blank => {}
-            Verdict::Damaged => self.damaged.add(&lines.name, lines.number),
-            Verdict::StopsShort => self.suspect = Some((lines.name.clone(), lines.number)),
-            Verdict::Foreign => {
+        match status {
+            LineStatus::Understood => self.understood += 1,
+            LineStatus::Blank => {}
+            LineStatus::Damaged => self.damaged.add(&lines.name, lines.number),
+            LineStatus::StopsShort => self.stopped_short = Some((lines.name.clone(), lines.number)),
+            LineStatus::Foreign => {
                 self.foreign.add(&lines.name, lines.number);
                 if self.foreign.count >= LONGEST_PREAMBLE {
                     self.require_strace(&lines.name)?;
@@ -81,7 +83,10 @@ impl Survey {
     }
 
     pub fn end_file(&mut self, lines: &Lines) {
-        if let Some((name, number)) = self.suspect.take_if(|it| it.0 == lines.name) {
+        if let Some((name, number)) = self
+            .stopped_short
+            .take_if(|stopped_short| stopped_short.0 == lines.name)
+        {
             self.cut_ends.add(&name, number);
         }
         let (name, number) = (&lines.name, lines.number - 1);
@@ -90,7 +95,7 @@ impl Survey {
                 "{name} is cut or damaged after line {number} ({cause}). The rest was not read."
             )
         };
-        self.breaks.extend(lines.damage.as_ref().map(note));
+        self.read_errors.extend(lines.damage.as_ref().map(note));
     }
 
     pub fn require_strace(&self, name: &str) -> Result<()> {
@@ -110,7 +115,7 @@ impl Survey {
     }
 
     pub fn report(self, pipeline: &mut Pipeline) {
-        for (places, shortfall, remark) in [
+        for (numbers, shortfall, notice) in [
             (
                 &self.foreign,
                 Shortfall::LinesForeign,
@@ -122,13 +127,13 @@ impl Survey {
                 "Damaged lines, whose calls are missing from the counts",
             ),
         ] {
-            if places.count > 0 {
-                pipeline.catalog().add_shortfall(shortfall, places.count);
+            if numbers.count > 0 {
+                pipeline.catalog().add_shortfall(shortfall, numbers.count);
                 pipeline.note(
                     format!(
-                        "{remark}: {} ({}).",
-                        units::count(places.count),
-                        places.list()
+                        "{notice}: {} ({}).",
+                        units::count(numbers.count),
+                        numbers.list()
                     ),
                     false,
                 );
@@ -143,8 +148,8 @@ impl Survey {
                 false,
             );
         }
-        self.breaks
+        self.read_errors
             .into_iter()
-            .for_each(|it| pipeline.note(it, true));
+            .for_each(|text| pipeline.note(text, true));
     }
 }

@@ -1,32 +1,33 @@
-//! Charges each fact to its owner, and sums the facts into intervals.
+//! Charges each call to its owner, and sums the calls into intervals.
 
 mod commits;
-mod gaps;
+mod io_workers;
 mod measures;
 mod owners;
 mod parts;
-mod pool;
+mod process;
 mod reads;
-mod tally;
-mod timeline;
+mod shortfalls;
+mod sums;
 
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use self::{
-    measures::{Meters, Placed},
+    io_workers::Span,
+    measures::{ChargedCall, Measures},
     parts::Previous,
-    pool::Span,
-    timeline::{Entry, Timeline},
+    process::{Definition, ProcessState},
+    sums::Sums,
 };
 use super::{
     infer::{
         Review,
-        facts::{Call, Detail, Fact},
-        member::{Job, Member, MemberId},
+        process::{ProcessKey, RoleGroup, TracedProcess},
+        queue::{Call, Detail, Queued},
     },
-    parse::kinds::Verb,
+    parse::kinds::Action,
 };
 use crate::{
     model::{
@@ -47,7 +48,7 @@ const UNATTRIBUTED: Owner = Owner::NonQuery(NonQuery::Unattributed);
 const CONNECTION: Owner = Owner::NonQuery(NonQuery::Connection);
 const BACKGROUND: Owner = Owner::NonQuery(NonQuery::Background);
 
-pub struct Books {
+pub struct CallCounter {
     scope: Scope,
     has_budgets: bool,
     /// The order of different processes' calls is known.
@@ -56,13 +57,13 @@ pub struct Books {
     latest_ns: u64,
     closed_ns: u64,
     listed: usize,
-    timelines: FxHashMap<MemberId, Box<Timeline>>,
-    meters: Meters,
+    processes: FxHashMap<ProcessKey, Box<ProcessState>>,
+    measures: Measures,
     has_several_processes: bool,
     has_launched_workers: bool,
 }
 
-impl Books {
+impl CallCounter {
     pub fn new(header: &Header, is_ordered: bool) -> Self {
         Self {
             scope: header.scope.clone(),
@@ -72,8 +73,8 @@ impl Books {
             latest_ns: header.started_ns,
             closed_ns: header.started_ns,
             listed: 0,
-            timelines: FxHashMap::default(),
-            meters: Meters::default(),
+            processes: FxHashMap::default(),
+            measures: Measures::default(),
             has_several_processes: false,
             has_launched_workers: false,
         }
@@ -81,54 +82,62 @@ impl Books {
 
     pub fn prepare(&mut self, review: Review) {
         self.has_several_processes |= review.has_several_processes;
-        self.meters.pool.serves_strangers = review.workers_serve_strangers || !self.is_ordered;
-        for member in review.newcomers {
-            let habits = member.habits.borrow();
-            // It may have asked a worker for a read before it made its first call.
-            if member.job() == Job::Client && habits.began_busy && !habits.was_forked {
-                let timeline = timeline_of(&mut self.timelines, &member);
-                self.meters
-                    .pool
-                    .switch(timeline.current.replace(UNATTRIBUTED), Some(UNATTRIBUTED));
+        self.measures.io_workers.serve_unknown = review.workers_serve_unknown || !self.is_ordered;
+        for process in review.new_processes {
+            let behaviour = process.behaviour.borrow();
+            // A backend that was busy when the trace began may have io workers reading for it
+            // before its own first call.
+            if process.role_group() == RoleGroup::Client
+                && behaviour.began_busy
+                && !behaviour.was_forked
+            {
+                let state = state_of(&mut self.processes, &process);
+                self.measures
+                    .io_workers
+                    .switch(state.current.replace(UNATTRIBUTED), Some(UNATTRIBUTED));
             }
         }
     }
 
-    /// The trace has lasted at least until this time.
+    /// Notes that the trace has lasted at least until this time.
     pub fn advance(&mut self, now_ns: u64) {
         self.latest_ns = self.latest_ns.max(now_ns);
     }
 
-    pub fn enter(&mut self, fact: &Fact, catalog: &mut Catalog) {
-        match fact {
-            Fact::Call(call) if call.sighting.as_ref().is_some_and(|it| it.is_foreign) => {}
-            Fact::Call(call) => self.enter_call(call, catalog),
-            Fact::Replied(member, owner, replies) => {
-                let timeline = timeline_of(&mut self.timelines, member);
-                self.meters.pool.switch(timeline.current.take(), None);
-                timeline.end_trip(*owner, self.origin_ns, &mut self.meters.tally, catalog);
+    pub fn add(&mut self, item: &Queued, catalog: &mut Catalog) {
+        match item {
+            Queued::Call(call)
+                if call
+                    .snapshot
+                    .as_ref()
+                    .is_some_and(|snapshot| snapshot.is_for_untraced) => {}
+            Queued::Call(call) => self.add_call(call, catalog),
+            Queued::Replied(process, owner, replies) => {
+                let state = state_of(&mut self.processes, process);
+                self.measures.io_workers.switch(state.current.take(), None);
+                state.end_trip(*owner, self.origin_ns, &mut self.measures.sums, catalog);
                 if let Owner::Statement(id) = owner {
                     catalog.add_replies(*id, *replies);
                 }
             }
-            Fact::Exited(member) => {
-                if let Some(mut timeline) = self.timelines.remove(&member.id) {
-                    timeline.cut_short(0, &mut self.meters.tally);
-                    self.meters.pool.switch(timeline.current, None);
-                    timeline.report(catalog);
+            Queued::Exited(process) => {
+                if let Some(mut state) = self.processes.remove(&process.id) {
+                    state.end_unfinished_trip(0, &mut self.measures.sums);
+                    self.measures.io_workers.switch(state.current, None);
+                    state.report(catalog);
                 }
             }
         }
     }
 
-    fn enter_call(&mut self, call: &Call, catalog: &mut Catalog) {
+    fn add_call(&mut self, call: &Call, catalog: &mut Catalog) {
         let owner = self.owner_of(call);
         let Some(result) = call.result else {
-            return self.enter_in_flight(call, owner, catalog);
+            return self.add_in_flight(call, owner, catalog);
         };
         let span = call
             .started
-            .filter(|it| it.is_precise)
+            .filter(|time| time.is_precise)
             .zip(call.duration_ns);
         let span = span.map(|(started, ns)| Span {
             start_ns: started.ns,
@@ -146,57 +155,59 @@ impl Books {
             _ => None,
         };
 
-        let timeline = timeline_of(&mut self.timelines, &call.process);
-        let entry = match timeline
-            .entry
-            .filter(|it| it.revision == call.process.revision())
+        let state = state_of(&mut self.processes, &call.process);
+        let definition = match state
+            .definition
+            .filter(|definition| definition.revision == call.process.revision())
         {
-            Some(entry) => entry,
-            None => enrol(timeline, &mut self.listed, &mut self.meters, catalog),
+            Some(definition) => definition,
+            None => define_process(state, &mut self.listed, &mut self.measures.sums, catalog),
         };
-        // Most other calls are of no measure.
+        // Only these calls add to a measure, so the rest need no part.
         let is_measured = matches!(owner, Owner::Statement(_) | UNATTRIBUTED)
-            || call
-                .file
-                .as_ref()
-                .is_some_and(|it| it.class.get() == FileClass::Wal);
+            || call.file_class() == Some(FileClass::Wal);
         let part = if is_measured {
-            parts::of(call, timeline.previous)
+            parts::of(call, state.previous)
         } else {
             Part::Other
         };
-        let placed = Placed {
+        let charged = ChargedCall {
             call,
             owner,
             part,
             span,
         };
-        self.meters.measure(&placed, timeline, wakers_owner);
-        if let Some(shortfall) = timeline.signs.read(&placed, &mut self.has_launched_workers) {
+        self.measures.measure(&charged, state, wakers_owner);
+        if let Some(shortfall) = state
+            .shortfalls
+            .detect(&charged, &mut self.has_launched_workers)
+        {
             catalog.add_shortfall(shortfall, 1);
         }
-        timeline.returned_ns = span.map(|it| it.end_ns);
-        timeline.previous = Previous {
+        state.returned_ns = span.map(|span| span.end_ns);
+        state.previous = Previous {
             part,
-            was_poll: call.kind.verb == Verb::Poll,
+            was_poll: call.kind.action == Action::Poll,
         };
-        if call.process.job() == Job::Client
-            || call.owner.is_some() && call.process.job() == Job::Background
+        if call.process.role_group() == RoleGroup::Client
+            || call.owner.is_some() && call.process.role_group() == RoleGroup::Background
         {
-            // A backend that is starting reads catalogs, and may ask io workers to.
-            let may_read = |it: &Owner| [UNATTRIBUTED, CONNECTION].contains(it);
-            let current = call.then.or(Some(owner).filter(may_read));
-            if current != timeline.current {
-                self.meters
-                    .pool
-                    .switch(std::mem::replace(&mut timeline.current, current), current);
-                timeline.latest = current.or(timeline.latest);
+            // A backend that is still connecting reads catalogs, perhaps through io workers.
+            let may_read = |owner: &Owner| [UNATTRIBUTED, CONNECTION].contains(owner);
+            let current = call.next_owner.or(Some(owner).filter(may_read));
+            if current != state.current {
+                self.measures
+                    .io_workers
+                    .switch(std::mem::replace(&mut state.current, current), current);
+                state.latest = current.or(state.latest);
             }
         }
 
         if self.scope.includes(&call.kind.syscall) {
-            timeline.sums.count(call);
-            self.meters.tally.count(call, owner, entry.role, catalog);
+            state.calls.count(call);
+            self.measures
+                .sums
+                .count(call, owner, definition.role, catalog);
             self.list_if_slow(call, owner, result, catalog);
             if self.scope.most_events.is_some() {
                 self.list(call, owner, result, catalog);
@@ -209,7 +220,7 @@ impl Books {
             return catalog.add_shortfall(Shortfall::SingleCallsUntimed, 1);
         };
         let listed = SingleCall {
-            series: catalog.row_series(owner, tally::row_of(call)),
+            series: catalog.row_series(owner, sums::row_of(call)),
             pid: call.process.pid.get(),
             start_ns: started.ns.wrapping_sub(self.origin_ns).cast_signed(),
             duration_ns,
@@ -231,8 +242,8 @@ impl Books {
     ) -> Option<()> {
         let duration_ns = call
             .duration_ns
-            .filter(|&it| self.scope.slow_ns.is_some_and(|least| it >= least))?;
-        let row = tally::row_of(call);
+            .filter(|&ns| self.scope.slow_ns.is_some_and(|least| ns >= least))?;
+        let row = sums::row_of(call);
         // A literal may have named a file that is not one of the database's.
         let may_show =
             self.scope.raw_text || owner == BACKGROUND || row.file_class != Some(FileClass::Other);
@@ -241,29 +252,30 @@ impl Books {
             catalog.add_slow_call(SlowCall {
                 start_ns: call
                     .started
-                    .map_or(0, |it| it.ns.wrapping_sub(self.origin_ns).cast_signed()),
+                    .map_or(0, |time| time.ns.wrapping_sub(self.origin_ns).cast_signed()),
                 duration_ns,
                 pid: call.process.pid.get(),
                 owner,
                 row,
-                file: file.and_then(|it| it.path.clone()),
+                file: file.and_then(|file| file.path.clone()),
                 result,
             });
         })
     }
 
-    fn enter_in_flight(&mut self, call: &Call, owner: Owner, catalog: &mut Catalog) {
-        let row = tally::row_of(call);
-        let started_ns = call.started.map_or(self.latest_ns, |it| it.ns);
+    fn add_in_flight(&mut self, call: &Call, owner: Owner, catalog: &mut Catalog) {
+        let row = sums::row_of(call);
+        let started_ns = call.started.map_or(self.latest_ns, |time| time.ns);
         let observed_ns = self.latest_ns.saturating_sub(started_ns);
-        let timeline = timeline_of(&mut self.timelines, &call.process);
-        if matches!(owner, Owner::Statement(_)) && call.process.job() != Job::IoWorker {
-            let gap_ns = started_ns.saturating_sub(timeline.returned_ns.unwrap_or(started_ns));
-            let part = parts::of(call, timeline.previous);
-            timeline.spend(owner, part, (gap_ns, observed_ns), &mut self.meters.tally);
-            timeline.current = Some(owner).filter(|_| call.process.job() != Job::ParallelWorker);
+        let state = state_of(&mut self.processes, &call.process);
+        if matches!(owner, Owner::Statement(_)) && !call.process.is_io_worker() {
+            let gap_ns = started_ns.saturating_sub(state.returned_ns.unwrap_or(started_ns));
+            let part = parts::of(call, state.previous);
+            state.spend(owner, part, (gap_ns, observed_ns), &mut self.measures.sums);
+            state.current =
+                Some(owner).filter(|_| call.process.role_group() != RoleGroup::ParallelWorker);
         }
-        timeline.returned_ns = Some(self.latest_ns);
+        state.returned_ns = Some(self.latest_ns);
         if self.scope.includes(&row.syscall) {
             catalog.push(Record::Partial(PartialCall {
                 pid: call.process.pid.get(),
@@ -276,7 +288,7 @@ impl Books {
         }
     }
 
-    /// Ends the interval if this time lies beyond it.
+    /// Ends the current interval if `now_ns` is past its end.
     pub fn close_interval_before(&mut self, now_ns: u64, catalog: &mut Catalog) {
         let passed_ns = now_ns.saturating_sub(self.closed_ns);
         if passed_ns >= INTERVAL_NS {
@@ -285,53 +297,53 @@ impl Books {
     }
 
     fn close_interval(&mut self, end_ns: u64, catalog: &mut Catalog) {
-        self.meters.tally.drain_into(catalog);
-        self.timelines
+        self.measures.sums.drain_into(catalog);
+        self.processes
             .values_mut()
-            .for_each(|it| it.report(catalog));
+            .for_each(|state| state.report(catalog));
         catalog.close_interval(end_ns - self.origin_ns, DiskOperations::default());
         self.closed_ns = end_ns;
     }
 
     pub fn finish(&mut self, catalog: &mut Catalog) {
         let end_ns = self.latest_ns.max(self.closed_ns);
-        for timeline in self.timelines.values_mut() {
-            timeline.cut_short(end_ns, &mut self.meters.tally);
+        for state in self.processes.values_mut() {
+            state.end_unfinished_trip(end_ns, &mut self.measures.sums);
         }
         self.close_interval(end_ns, catalog);
     }
 }
 
-fn timeline_of<'a>(
-    timelines: &'a mut FxHashMap<MemberId, Box<Timeline>>,
-    member: &Rc<Member>,
-) -> &'a mut Timeline {
-    timelines
-        .entry(member.id)
-        .or_insert_with(|| Box::new(Timeline::new(member.clone())))
+fn state_of<'a>(
+    processes: &'a mut FxHashMap<ProcessKey, Box<ProcessState>>,
+    process: &Rc<TracedProcess>,
+) -> &'a mut ProcessState {
+    processes
+        .entry(process.id)
+        .or_insert_with(|| Box::new(ProcessState::new(process.clone())))
 }
 
 /// Defines a process, or brings its definition up to date.
-fn enrol(
-    timeline: &mut Timeline,
+fn define_process(
+    state: &mut ProcessState,
     listed: &mut usize,
-    meters: &mut Meters,
+    sums: &mut Sums,
     catalog: &mut Catalog,
-) -> Entry {
-    timeline.report(catalog);
-    let member = &timeline.member;
+) -> Definition {
+    state.report(catalog);
+    let traced = &state.process;
     let described = Process {
-        pid: member.pid.get(),
-        role: member.role().clone(),
+        pid: traced.pid.get(),
+        role: traced.role().clone(),
     };
     // Those forked in the trace are mostly short-lived.
-    let most = if member.habits.borrow().was_forked {
+    let most = if traced.behaviour.borrow().was_forked {
         MOST_SHORT_LIVED
     } else {
         MOST_LISTED
     };
-    let (process, is_listed) = match timeline.entry {
-        Some(Entry {
+    let (process, is_listed) = match state.definition {
+        Some(Definition {
             process,
             is_listed: true,
             ..
@@ -343,11 +355,11 @@ fn enrol(
             *listed += 1;
             (catalog.define_process(described), true)
         }
-        _ => (catalog.merged_process(&member.role()), false),
+        _ => (catalog.merged_process(&traced.role()), false),
     };
-    let role = meters.tally.role_id(&member.role());
-    *timeline.entry.insert(Entry {
-        revision: member.revision(),
+    let role = sums.role_id(&traced.role());
+    *state.definition.insert(Definition {
+        revision: traced.revision(),
         role,
         process,
         is_listed,

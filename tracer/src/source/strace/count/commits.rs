@@ -1,13 +1,13 @@
 //! Times a backend's commits where its memory is read, by the rule that the probes use.
 
-use super::tally::Tally;
+use super::sums::Sums;
 use crate::{
     model::{
         measure::{CommitKind, Measure},
         part::Part,
         record::Owner,
     },
-    source::strace::infer::facts::Call,
+    source::strace::infer::queue::Call,
 };
 
 struct Wait {
@@ -30,44 +30,42 @@ impl Commits {
         call: &Call,
         (owner, part): (Owner, Part),
         returned_ns: u64,
-        tally: &mut Tally,
+        sums: &mut Sums,
     ) -> Option<()> {
-        let sighting = call.sighting.as_ref()?;
-        let wal = sighting.wal?;
+        let snapshot = call.snapshot.as_ref()?;
+        let wal = snapshot.wal?;
         if self
             .latest_end
             .replace(wal.commit_end)
-            .is_some_and(|it| it != wal.commit_end)
+            .is_some_and(|end| end != wal.commit_end)
         {
             match self
                 .wait
                 .take()
-                .filter(|it| it.record_end == wal.commit_end)
+                .filter(|wait| wait.record_end == wal.commit_end)
             {
-                Some(wait) => tally.time(
+                Some(wait) => sums.time(
                     wait.owner,
                     Measure::Commit(wait.kind),
                     returned_ns.saturating_sub(wait.started_ns),
                 ),
                 None if wal.is_asynchronous => {
-                    tally
-                        .measure(owner, Measure::Commit(CommitKind::Asynchronous))
+                    sums.measure(owner, Measure::Commit(CommitKind::Asynchronous))
                         .count += 1
                 }
                 None => {
-                    tally
-                        .measure(owner, Measure::Commit(CommitKind::WithoutWait))
+                    sums.measure(owner, Measure::Commit(CommitKind::WithoutWait))
                         .count += 1
                 }
             }
         }
-        if sighting.replies || wal.record_end == 0 {
+        if snapshot.replies || wal.record_end == 0 {
             self.wait = None;
         } else if part.makes_durable() {
             let same = self
                 .wait
                 .take()
-                .filter(|it| it.record_end == wal.record_end);
+                .filter(|wait| wait.record_end == wal.record_end);
             let wait = self.wait.insert(same.unwrap_or(Wait {
                 started_ns: call.started?.ns,
                 record_end: wal.record_end,

@@ -1,27 +1,28 @@
-//! What inference hands on. Processes and files are shared, so a later clue reaches earlier calls.
+//! The items that `infer` queues for `count`. They share their process and file through `Rc`, so a
+//! role or a class that is learnt later applies to the calls still in the queue.
 
 use std::rc::Rc;
 
-use super::{files::File, member::Member};
+use super::{files::File, process::TracedProcess};
 use crate::{
     model::{
-        calls::WaitEvent,
+        calls::{FileClass, WaitEvent},
         measure::{Advice, ReadSettings},
         part::Part,
         record::{Owner, Replies},
     },
     server::backend_state::WalProgress,
-    source::strace::parse::{kinds::Kind, timekeeper::Moment},
+    source::strace::parse::{kinds::Kind, timestamps::Timestamp},
 };
 
-pub enum Fact {
+pub enum Queued {
     Call(Call),
     /// The process's latest call ended a round trip.
-    Replied(Rc<Member>, Owner, Replies),
-    Exited(Rc<Member>),
+    Replied(Rc<TracedProcess>, Owner, Replies),
+    Exited(Rc<TracedProcess>),
 }
 
-impl Fact {
+impl Queued {
     pub fn as_call(&self) -> Option<&Call> {
         match self {
             Self::Call(call) => Some(call),
@@ -31,9 +32,9 @@ impl Fact {
 }
 
 pub struct Call {
-    pub process: Rc<Member>,
+    pub process: Rc<TracedProcess>,
     pub kind: Rc<Kind>,
-    pub started: Option<Moment>,
+    pub started: Option<Timestamp>,
     pub duration_ns: Option<u64>,
     /// Negative for a failure. `None` if it had not returned when the trace ended.
     pub result: Option<i64>,
@@ -42,9 +43,9 @@ pub struct Call {
     pub detail: Detail,
     /// `None` where the process's role decides.
     pub owner: Option<Owner>,
-    /// What the process works on once the call returns, if anything.
-    pub then: Option<Owner>,
-    pub sighting: Option<Box<Sighting>>,
+    /// The owner of the request in progress once the call has returned.
+    pub next_owner: Option<Owner>,
+    pub snapshot: Option<Box<Snapshot>>,
 }
 
 impl Call {
@@ -53,11 +54,15 @@ impl Call {
     }
 
     pub fn failed(&self) -> bool {
-        self.result.is_some_and(|it| it < 0)
+        self.result.is_some_and(|result| result < 0)
+    }
+
+    pub fn file_class(&self) -> Option<FileClass> {
+        self.file.as_ref().map(|file| file.class.get())
     }
 
     pub fn wait(&self) -> Option<&Rc<Wait>> {
-        self.sighting.as_ref()?.wait.as_ref()
+        self.snapshot.as_ref()?.wait.as_ref()
     }
 }
 
@@ -66,12 +71,12 @@ pub enum Detail {
     Offset(u64),
     Advice(Advice, u64),
     /// A `kill` that sets this process's latch.
-    Wakes(Rc<Member>),
+    Wakes(Rc<TracedProcess>),
     /// A `kill` with SIGUSR1.
-    Notifies(Rc<Member>),
-    Forks(Rc<Member>),
-    /// A poll that such a `kill` ended, and when that was sent.
-    WokenBy(Rc<Member>, Option<u64>),
+    Notifies(Rc<TracedProcess>),
+    Forks(Rc<TracedProcess>),
+    /// A poll that ended because this process set its latch, and when the signal was sent.
+    WokenBy(Rc<TracedProcess>, Option<u64>),
     /// A poll for the client's next message, or for room to send.
     AwaitsClient,
     /// An `io_uring_enter` with requests.
@@ -88,16 +93,16 @@ pub struct Wait {
 
 /// What the process's memory held during a call.
 #[derive(Default)]
-pub struct Sighting {
+pub struct Snapshot {
     pub wait: Option<Rc<Wait>>,
-    /// `None` where it does not tell.
+    /// `None` if memory does not show the owner.
     pub owner: Option<Owner>,
-    /// Its statement's text was cut, and has no id to make up for that.
-    pub is_vague: bool,
+    /// The statement's text is cut, and it has no query id.
+    pub is_ambiguous: bool,
     /// The call sends the end of a reply.
     pub replies: bool,
-    /// The call is a worker's, for a backend that is not traced.
-    pub is_foreign: bool,
+    /// An io worker makes the call for a backend that is not traced.
+    pub is_for_untraced: bool,
     pub wal: Option<WalProgress>,
     pub settings: Option<ReadSettings>,
 }

@@ -15,7 +15,7 @@ use crate::{
     source::{
         catalog::Catalog,
         strace::{
-            infer::{facts::Call, files::FileId},
+            infer::{files::FileId, queue::Call},
             parse::kinds::{Kind, KindId},
         },
     },
@@ -29,22 +29,22 @@ struct RowId(Owner, RoleId, KindId, Option<u32>, Option<FileClass>);
 
 /// Whether a sum keeps a histogram.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum Histogram {
     Kept,
     Dropped,
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Sums {
     roles: Vec<Role>,
     rows: FxHashMap<RowId, (SeriesId, Calls)>,
     measures: FxHashMap<(Owner, Measure), Calls>,
     files: FxHashMap<(Owner, FileUse, FileId), (RelationPath, Calls)>,
 }
 
-impl Tally {
+impl Sums {
     pub fn role_id(&mut self, role: &Role) -> RoleId {
-        let known = self.roles.iter().position(|it| it == role);
+        let known = self.roles.iter().position(|known| known == role);
         RoleId(known.unwrap_or_else(|| {
             self.roles.push(role.clone());
             self.roles.len() - 1
@@ -52,19 +52,19 @@ impl Tally {
     }
 
     pub fn count(&mut self, call: &Call, owner: Owner, role: RoleId, catalog: &mut Catalog) {
-        let class = call.file.as_ref().map(|it| it.class.get());
+        let class = call.file_class();
         let id = RowId(
             owner,
             role,
             call.kind.id,
-            call.wait().map(|it| it.info),
+            call.wait().map(|wait| wait.info),
             class,
         );
         let row = || (catalog.row_series(owner, row_of(call)), Calls::default());
         add(
             &mut self.rows.entry(id).or_insert_with(row).1,
             call,
-            Shape::Kept,
+            Histogram::Kept,
         );
     }
 
@@ -72,18 +72,24 @@ impl Tally {
         self.measures.entry((owner, measure)).or_default()
     }
 
-    pub fn measure_call(&mut self, owner: Owner, measure: Measure, call: &Call, shape: Shape) {
-        add(self.measure(owner, measure), call, shape);
+    pub fn measure_call(
+        &mut self,
+        owner: Owner,
+        measure: Measure,
+        call: &Call,
+        histogram: Histogram,
+    ) {
+        add(self.measure(owner, measure), call, histogram);
     }
 
-    /// One more of something that took this long.
+    /// Counts one event of this duration.
     pub fn time(&mut self, owner: Owner, measure: Measure, ns: u64) {
         let sum = self.measure(owner, measure);
         sum.count += 1;
         sum.latency.record(ns);
     }
 
-    /// Time that belongs to no whole call.
+    /// Adds time without counting an event.
     pub fn add_time(&mut self, owner: Owner, measure: Measure, ns: u64) {
         if ns > 0 {
             let total_ns = &mut self.measure(owner, measure).latency.total_ns;
@@ -104,7 +110,7 @@ impl Tally {
         add(
             &mut entry.or_insert_with(|| (path(), Calls::default())).1,
             call,
-            Shape::Dropped,
+            Histogram::Dropped,
         );
     }
 
@@ -136,7 +142,7 @@ impl ProcessSums {
                 .get_or_insert_with(|| (call.kind.clone(), Calls::default()))
                 .1,
             call,
-            Shape::Dropped,
+            Histogram::Dropped,
         );
     }
 
@@ -152,20 +158,20 @@ pub fn row_of(call: &Call) -> RowKey {
     RowKey {
         role: call.process.role().clone(),
         syscall: call.kind.syscall.clone(),
-        wait_event: call.wait().map(|it| it.event.clone()),
-        file_class: call.file.as_ref().map(|it| it.class.get()),
+        wait_event: call.wait().map(|wait| wait.event.clone()),
+        file_class: call.file_class(),
     }
 }
 
-fn add(sum: &mut Calls, call: &Call, shape: Shape) {
+fn add(sum: &mut Calls, call: &Call, histogram: Histogram) {
     sum.count += 1;
     sum.errors += u64::from(call.failed());
     if let Some(bytes) = call.bytes {
         sum.bytes = Some(sum.amount().saturating_add(bytes));
     }
-    match (call.duration_ns, shape) {
-        (Some(ns), Shape::Kept) => sum.latency.record(ns),
-        (Some(ns), Shape::Dropped) => sum.latency.record_in_sum(ns),
+    match (call.duration_ns, histogram) {
+        (Some(ns), Histogram::Kept) => sum.latency.record(ns),
+        (Some(ns), Histogram::Dropped) => sum.latency.record_in_sum(ns),
         (None, _) => sum.latency.timed = Timed::Not,
     }
 }

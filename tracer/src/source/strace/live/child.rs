@@ -18,13 +18,13 @@ use nix::{
 
 use crate::host::process::HostPid;
 
-/// It detaches from a process only once that leaves an uninterruptible call.
+/// strace cannot detach from a process until the process leaves an uninterruptible call.
 const TIME_TO_DETACH: Duration = Duration::from_secs(5);
 
-/// Their buffers hold tables' contents, which would be slow to print and are nobody's business.
+/// These calls' buffers hold table data, which is private and slow to print.
 const UNDECODED: &str = "raw=read,write,readv,writev,pread64,pwrite64,preadv,pwritev";
 
-pub struct Program(Child);
+pub struct Strace(Child);
 
 pub struct Arguments<'a> {
     pub pids: &'a [HostPid],
@@ -42,20 +42,22 @@ fn missing(error: &io::Error) -> anyhow::Error {
     }
 }
 
-/// Fails if it is not installed.
+/// Fails if strace is not installed.
 pub fn version() -> Result<String> {
     let mut command = Command::new("strace");
     let output = command.arg("-V").stdin(Stdio::null()).output();
-    let text = String::from_utf8_lossy(&output.map_err(|it| missing(&it))?.stdout).into_owned();
-    let last_word = text.lines().next().and_then(|it| it.rsplit(' ').next());
+    let text =
+        String::from_utf8_lossy(&output.map_err(|error| missing(&error))?.stdout).into_owned();
+    let last_word = text.lines().next().and_then(|line| line.rsplit(' ').next());
     Ok(last_word.unwrap_or_default().into())
 }
 
-impl Program {
-    /// Only from the main thread, since the kernel signals strace when the spawning thread ends.
+impl Strace {
+    /// Call this only from the main thread: the kernel signals strace when the spawning thread
+    /// ends.
     pub fn spawn(arguments: &Arguments<'_>, output: OwnedFd) -> Result<Self> {
         let mut command = Command::new("strace");
-        // As much as a backend reads at once.
+        // 8192 is the size of a backend's receive buffer.
         command.args(["-ttt", "-T", "-s", "8192", "-e"]);
         command.arg(format!(
             "{UNDECODED}{}",
@@ -68,7 +70,7 @@ impl Program {
         if arguments.follows_forks {
             command.args(["-f", "-b", "execve"]);
         }
-        command.args(arguments.pids.iter().map(|it| format!("-p{it}")));
+        command.args(arguments.pids.iter().map(|pid| format!("-p{pid}")));
         command
             .env("LC_ALL", "C")
             .stdin(Stdio::null())
@@ -76,10 +78,10 @@ impl Program {
             .stderr(output);
         let parent = unistd::getpid();
         let tie_to_parent = move || {
-            // Out of the terminal's reach, where Ctrl-Z would stop it, and the server with it.
+            // Leave the terminal's session, or Ctrl-Z would stop strace and so the server.
             unistd::setsid()?;
             signal::SigSet::empty().thread_set_mask()?;
-            // Unlike SIGKILL, this lets it pass on a signal that it has intercepted.
+            // Unlike SIGKILL, SIGTERM lets strace deliver a signal that it has intercepted.
             prctl::set_pdeathsig(Signal::SIGTERM)?;
             if unistd::getppid() == parent {
                 Ok(())
@@ -89,7 +91,7 @@ impl Program {
         };
         // SAFETY: the closure only makes syscalls, and neither allocates nor locks.
         unsafe { command.pre_exec(tie_to_parent) };
-        command.spawn().map(Self).map_err(|it| missing(&it))
+        command.spawn().map(Self).map_err(|error| missing(&error))
     }
 
     pub fn pid(&self) -> HostPid {
@@ -100,7 +102,7 @@ impl Program {
         !matches!(self.0.try_wait(), Ok(None))
     }
 
-    /// Has it detach from every process. If it takes too long, the kernel does that.
+    /// Asks strace to detach. If that takes too long it is killed, and the kernel detaches.
     pub fn stop(&mut self) {
         if self.has_exited() {
             return;
@@ -115,7 +117,7 @@ impl Program {
     }
 }
 
-impl Drop for Program {
+impl Drop for Strace {
     fn drop(&mut self) {
         self.stop();
     }

@@ -1,8 +1,9 @@
 //! The pipe that strace writes to.
 //!
-//! strace writes once as a process enters a call, and again before it lets the process return. If the
-//! pipe holds only one write, and that is looked at before it is taken out, the process cannot
-//! return meanwhile. So its memory holds still, with no ptrace of our own.
+//! strace writes once when a process enters a call, and again before it lets the process return. In
+//! lockstep the pipe holds only one write, and we peek at the first write before reading it. Until
+//! we read it strace blocks on the second, so the process stays in its call and its memory can be
+//! read without a ptrace of our own.
 
 use std::{
     io::{self, PipeReader, PipeWriter, Read},
@@ -16,20 +17,20 @@ use nix::{
     unistd,
 };
 
-/// Without lockstep, this much of a delay here costs the server nothing.
-const ROOMY: i32 = 1 << 20;
-const PATIENCE_MS: u16 = 50;
+/// The pipe's size without lockstep: large, so that a short delay here does not stall the server.
+const LARGE_PIPE: i32 = 1 << 20;
+const POLL_TIMEOUT_MS: u16 = 50;
 
-pub struct Channel {
+pub struct OutputPipe {
     reader: PipeReader,
-    /// Where a write is copied to be looked at.
+    /// `peek` copies a write into this second pipe, and reads the copy.
     mirror: (PipeReader, PipeWriter),
     buffer: Vec<u8>,
 }
 
-impl Channel {
-    /// Also returns the end for strace. No child inherits either, since a reader that lived on
-    /// would leave strace blocked, and the server with it.
+impl OutputPipe {
+    /// Also returns the write end, for strace. Both ends close on exec: a child that kept the read
+    /// end open after we exit would leave strace blocked, and the server with it.
     pub fn new(in_lockstep: bool) -> io::Result<(Self, OwnedFd)> {
         let packets = if in_lockstep {
             OFlag::O_DIRECT
@@ -39,24 +40,24 @@ impl Channel {
         let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC | packets)?;
         let resized = fcntl::fcntl(
             &reader,
-            FcntlArg::F_SETPIPE_SZ(if in_lockstep { 1 } else { ROOMY }),
+            FcntlArg::F_SETPIPE_SZ(if in_lockstep { 1 } else { LARGE_PIPE }),
         );
         if in_lockstep {
             resized?;
         }
-        let channel = Self {
+        let pipe = Self {
             reader: reader.into(),
             mirror: io::pipe()?,
-            buffer: vec![0; ROOMY as usize],
+            buffer: vec![0; LARGE_PIPE as usize],
         };
-        Ok((channel, writer))
+        Ok((pipe, writer))
     }
 
-    /// Waits a moment, and says whether there is something to read.
+    /// Waits up to `POLL_TIMEOUT_MS`, and returns whether there is something to read.
     pub fn is_ready(&self) -> io::Result<bool> {
         match poll::poll(
             &mut [PollFd::new(self.reader.as_fd(), PollFlags::POLLIN)],
-            PATIENCE_MS,
+            POLL_TIMEOUT_MS,
         ) {
             Err(Errno::EINTR) => Ok(false),
             ready => Ok(ready? > 0),

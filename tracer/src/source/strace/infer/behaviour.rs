@@ -2,21 +2,22 @@
 
 use pgstrace_ebpf::abi::config::SyscallTraits;
 
-use super::facts::{Call, Detail};
+use super::queue::{Call, Detail};
 use crate::{
     model::{calls::FileClass, role::Role},
-    source::strace::{parse::kinds::Verb, syntax::arguments},
+    source::strace::{parse::kinds::Action, syntax::arguments},
 };
 
-/// Fewer of something could be chance.
+/// Fewer occurrences than this could be chance.
 const A_FEW: u64 = 3;
 
-/// A spare io worker is often woken for a request that another has taken by then.
+/// One useful wake-up in this many is enough for an io worker, since another worker has often taken
+/// the request by the time a spare one wakes.
 const MANY: u64 = 10;
 
-/// How far it is through an io worker's round.
+/// Progress through an io worker's cycle: be woken, read, then sleep or wake a backend.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Round {
+enum Cycle {
     #[default]
     Elsewhere,
     Woken,
@@ -24,7 +25,7 @@ enum Round {
 }
 
 #[derive(Default)]
-pub struct Habits {
+pub struct Behaviour {
     pub was_forked: bool,
     pub has_client: bool,
     pub replicates: bool,
@@ -34,11 +35,11 @@ pub struct Habits {
     pub notifies: bool,
     /// It has sent SIGUSR2, as an autovacuum worker does to its launcher.
     pub reports_to_launcher: bool,
-    /// It exchanges wake-ups with a backend, or is woken by an io worker.
-    pub meets_readers: bool,
+    /// It wakes or is woken by a backend, or is woken by an io worker.
+    pub may_be_io_worker: bool,
     pub is_woken_by_client: bool,
     pub clients_woken: u64,
-    pub leads_cluster: bool,
+    pub is_postmaster: bool,
     uses_socket: bool,
     advises: bool,
     checkpoints: bool,
@@ -47,57 +48,57 @@ pub struct Habits {
     /// Background processes always wait with a timeout.
     waits_without_end: bool,
     timeouts: u64,
-    /// Polls that something ended.
-    wakings: u64,
+    /// Polls that returned before their timeout.
+    times_woken: u64,
     wakeups_sent: u64,
-    /// Those between two polls with no read between them. An io worker sends none.
+    /// Wake-ups sent between two polls that have no read between them. An io worker sends none.
     bare_wakeups: u64,
-    /// The two counts as they stood at its latest poll.
+    /// `wakeups_sent` and `reads` at its latest poll.
     wakeups_and_reads_at_poll: (u64, u64),
     reads: u64,
-    round: Round,
-    /// It was woken, read, and then slept again or woke another.
-    rounds: u64,
+    cycle: Cycle,
+    /// Completed cycles of an io worker.
+    cycles: u64,
 }
 
-impl Habits {
+impl Behaviour {
     /// `rest` has the arguments after the descriptor.
     pub fn note(&mut self, call: &Call, rest: &[u8]) {
-        let (verb, class) = (call.kind.verb, call.file.as_ref().map(|it| it.class.get()));
+        let (action, class) = (call.kind.action, call.file_class());
         let may_be_data =
             class.is_some_and(FileClass::is_storage) || call.kind.is(SyscallTraits::POSITIONED);
         let is_work = may_be_data
             || matches!(
-                verb,
-                Verb::Send | Verb::Kill | Verb::Futex | Verb::EnterRing
+                action,
+                Action::Send | Action::Kill | Action::Futex | Action::EnterIoUring
             );
         self.began_busy |= is_work && !self.has_client;
-        match verb {
-            Verb::Accept => self.leads_cluster = true,
-            Verb::Receive | Verb::Send => self.uses_socket = true,
-            Verb::Advise | Verb::EnterRing => self.advises = true,
-            Verb::Write | Verb::Sync if class == Some(FileClass::Wal) => self.writes_wal = true,
-            Verb::Write | Verb::Sync => self.writes_data |= may_be_data,
-            Verb::Read if may_be_data => {
+        match action {
+            Action::Accept => self.is_postmaster = true,
+            Action::Receive | Action::Send => self.uses_socket = true,
+            Action::Advise | Action::EnterIoUring => self.advises = true,
+            Action::Write | Action::Sync if class == Some(FileClass::Wal) => self.writes_wal = true,
+            Action::Write | Action::Sync => self.writes_data |= may_be_data,
+            Action::Read if may_be_data => {
                 self.reads += 1;
-                if self.round == Round::Woken {
-                    self.round = Round::HasRead;
+                if self.cycle == Cycle::Woken {
+                    self.cycle = Cycle::HasRead;
                 }
             }
-            Verb::Kill if matches!(call.detail, Detail::Wakes(_)) => {
+            Action::Kill if matches!(call.detail, Detail::Wakes(_)) => {
                 self.wakeups_sent += 1;
-                if self.round == Round::HasRead {
-                    (self.rounds, self.round) = (self.rounds + 1, Round::Elsewhere);
+                if self.cycle == Cycle::HasRead {
+                    (self.cycles, self.cycle) = (self.cycles + 1, Cycle::Elsewhere);
                 }
             }
-            Verb::Poll => self.note_poll(call, rest),
-            Verb::Open => {
+            Action::Poll => self.note_poll(call, rest),
+            Action::Open => {
                 let path = call
                     .file
                     .as_ref()
-                    .and_then(|it| it.path.as_deref())
+                    .and_then(|file| file.path.as_deref())
                     .unwrap_or_default();
-                self.leads_cluster |= path.ends_with("postmaster.pid") && !self.was_forked;
+                self.is_postmaster |= path.ends_with("postmaster.pid") && !self.was_forked;
                 self.checkpoints |= path.ends_with("replorigin_checkpoint.tmp");
             }
             _ => {}
@@ -106,15 +107,15 @@ impl Habits {
 
     fn note_poll(&mut self, call: &Call, rest: &[u8]) {
         let is_woken = call.result > Some(0);
-        self.rounds += u64::from(self.round == Round::HasRead);
-        self.round = if is_woken {
-            Round::Woken
+        self.cycles += u64::from(self.cycle == Cycle::HasRead);
+        self.cycle = if is_woken {
+            Cycle::Woken
         } else {
-            Round::Elsewhere
+            Cycle::Elsewhere
         };
         self.bare_wakeups = self.bare_wakeups();
         self.wakeups_and_reads_at_poll = (self.wakeups_sent, self.reads);
-        self.wakings += u64::from(is_woken);
+        self.times_woken += u64::from(is_woken);
         self.timeouts += u64::from(call.result == Some(0));
         if !self.waits_without_end {
             let place = if call.kind.syscall.0 == "epoll_pwait" {
@@ -137,18 +138,18 @@ impl Habits {
     }
 
     pub fn role(&self, has_leader: bool) -> &'static str {
-        let is_solitary = !self.uses_socket;
+        let has_no_socket = !self.uses_socket;
         let roles = [
             (self.replicates, Role::WAL_SENDER),
             (self.has_client, Role::CLIENT_BACKEND),
-            (self.leads_cluster, Role::POSTMASTER),
+            (self.is_postmaster, Role::POSTMASTER),
             (
                 self.was_forked && self.reports_to_launcher,
                 Role::AUTOVACUUM_WORKER,
             ),
-            (is_solitary && has_leader, Role::PARALLEL_WORKER),
-            (is_solitary && self.checkpoints, Role::CHECKPOINTER),
-            (is_solitary && self.serves_reads(), Role::IO_WORKER),
+            (has_no_socket && has_leader, Role::PARALLEL_WORKER),
+            (has_no_socket && self.checkpoints, Role::CHECKPOINTER),
+            (has_no_socket && self.serves_reads(), Role::IO_WORKER),
             (
                 self.writes_wal
                     && !self.writes_data
@@ -159,23 +160,24 @@ impl Habits {
         ];
         roles
             .iter()
-            .find(|it| it.0)
-            .map_or(Role::UNKNOWN, |it| it.1)
+            .find(|&&(matches, _)| matches)
+            .map_or(Role::UNKNOWN, |&(_, role)| role)
     }
 
-    /// A backend that waits for workers sleeps and signals too, but seldom reads on waking.
+    /// Whether it behaves like an io worker. A backend that waits for workers also sleeps and
+    /// signals, but seldom reads on waking.
     fn serves_reads(&self) -> bool {
-        let is_woken_to_read = self.is_woken_by_client || self.rounds * MANY >= self.wakings;
-        let goes_round = self.rounds > self.bare_wakeups * MANY
+        let is_woken_to_read = self.is_woken_by_client || self.cycles * MANY >= self.times_woken;
+        let repeats_cycle = self.cycles > self.bare_wakeups * MANY
             && is_woken_to_read
-            && self.timeouts <= self.wakings;
-        let never_rests =
+            && self.timeouts <= self.times_woken;
+        let is_always_busy =
             self.clients_woken >= A_FEW && self.reads >= self.clients_woken && !self.was_forked;
         let does_more = self.advises || self.writes_data || self.writes_wal || self.notifies;
-        self.meets_readers && (goes_round || never_rests) && !does_more
+        self.may_be_io_worker && (repeats_cycle || is_always_busy) && !does_more
     }
 
-    /// Whether it behaves as only the server's own processes do.
+    /// Whether it behaves like a background process, which wakes on a timer and reads no data.
     pub fn runs_on_a_timer(&self) -> bool {
         let does_anything = self.writes_data || self.writes_wal || self.wakeups_sent > 0;
         let may_be_backend =
@@ -183,11 +185,11 @@ impl Habits {
         !may_be_backend && (!does_anything || self.timeouts > 0)
     }
 
-    /// Whether it may have asked io workers for reads, as opposed to being one that found no work.
+    /// Whether it may have asked io workers for reads. False for an io worker that found no work.
     pub fn may_request_reads(&self) -> bool {
-        !self.leads_cluster
+        !self.is_postmaster
             && (self.bare_wakeups() > 0
                 || self.reads > 0
-                || self.wakings >= MANY && !self.is_woken_by_client)
+                || self.times_woken >= MANY && !self.is_woken_by_client)
     }
 }

@@ -1,10 +1,11 @@
-//! What a call on a table or an index was like: advised or not, and scattered or not.
+//! Measures calls on tables and indexes: whether a read was prefetched, and whether it was next to
+//! a recent one.
 
 use std::{hash::BuildHasher, rc::Rc};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::tally::{Shape, Tally};
+use super::sums::{Histogram, Sums};
 use crate::{
     model::{
         measure::{Advice, FileUse, Measure, ReadKind, Reader},
@@ -12,23 +13,22 @@ use crate::{
     },
     source::strace::{
         infer::{
-            facts::{Call, Detail},
             files::File,
-            member::Job,
+            queue::{Call, Detail},
         },
-        parse::kinds::Verb,
+        parse::kinds::Action,
     },
 };
 
-/// Advice that no read follows would otherwise pile up.
+/// Bounds the `posix_fadvise` calls remembered, since some are never followed by a read.
 const MOST_ADVICE: usize = 1 << 16;
 
-/// Owners share this many lists of the places where their latest reads began and ended.
+/// Each owner hashes to one of this many tables of its recent reads' starts and ends.
 const LISTS: usize = 64;
 const EDGES: usize = 64;
 
 pub struct Reads {
-    /// When each place was announced.
+    /// When each file offset was passed to `posix_fadvise`.
     advised: FxHashMap<u64, Option<u64>>,
     edges: Box<[[u64; EDGES]; LISTS]>,
 }
@@ -43,7 +43,7 @@ impl Default for Reads {
 }
 
 impl Reads {
-    pub fn measure(&mut self, call: &Call, file: &Rc<File>, owner: Owner, tally: &mut Tally) {
+    pub fn measure(&mut self, call: &Call, file: &Rc<File>, owner: Owner, sums: &mut Sums) {
         // Without a path, only its descriptor tells one file from another.
         let place = |offset: u64| {
             FxBuildHasher.hash_one((
@@ -52,10 +52,10 @@ impl Reads {
                 offset,
             ))
         };
-        let started_ns = call.started.map(|it| it.ns);
-        match (call.kind.verb, &call.detail) {
-            (Verb::Advise, &Detail::Advice(advice, offset)) => {
-                tally.measure_call(owner, Measure::Advice(advice), call, Shape::Kept);
+        let started_ns = call.started.map(|time| time.ns);
+        match (call.kind.action, &call.detail) {
+            (Action::Advise, &Detail::Advice(advice, offset)) => {
+                sums.measure_call(owner, Measure::Advice(advice), call, Histogram::Kept);
                 if self.advised.len() >= MOST_ADVICE {
                     self.advised.clear();
                 }
@@ -63,36 +63,36 @@ impl Reads {
                     self.advised.insert(place(offset), started_ns);
                 }
             }
-            (Verb::Read, detail) => {
+            (Action::Read, detail) => {
                 let offset = match *detail {
                     Detail::Offset(offset) => Some(offset),
                     _ => None,
                 };
                 let advice = offset
                     .filter(|_| !self.advised.is_empty())
-                    .and_then(|it| self.advised.remove(&place(it)));
+                    .and_then(|offset| self.advised.remove(&place(offset)));
                 if let Some((advised_ns, read_ns)) = advice.flatten().zip(started_ns) {
-                    tally.time(
+                    sums.time(
                         owner,
                         Measure::AdviceLead,
                         read_ns.saturating_sub(advised_ns),
                     );
                 }
                 let kind = ReadKind {
-                    reader: if call.process.job() == Job::IoWorker {
+                    reader: if call.process.is_io_worker() {
                         Reader::Worker
                     } else {
                         Reader::Backend
                     },
                     advised: advice.is_some(),
-                    adjacent: offset.is_some_and(|it| {
-                        self.is_adjacent(owner, file, it, call.bytes.unwrap_or(0))
+                    adjacent: offset.is_some_and(|offset| {
+                        self.is_adjacent(owner, file, offset, call.bytes.unwrap_or(0))
                     }),
                 };
-                tally.measure_call(owner, Measure::Read(kind), call, Shape::Kept);
-                tally.use_file(owner, FileUse::Read, call);
+                sums.measure_call(owner, Measure::Read(kind), call, Histogram::Kept);
+                sums.use_file(owner, FileUse::Read, call);
             }
-            (Verb::Write, _) => tally.use_file(owner, FileUse::Write, call),
+            (Action::Write, _) => sums.use_file(owner, FileUse::Write, call),
             _ => {}
         }
     }
@@ -101,8 +101,8 @@ impl Reads {
     fn is_adjacent(&mut self, owner: Owner, file: &File, offset: u64, bytes: u64) -> bool {
         const AS_END: u64 = 1;
         let edges = &mut self.edges[FxBuildHasher.hash_one(owner) as usize % LISTS];
-        let [start, end] =
-            [offset, offset.wrapping_add(bytes)].map(|it| FxBuildHasher.hash_one((file.id, it)));
+        let [start, end] = [offset, offset.wrapping_add(bytes)]
+            .map(|edge| FxBuildHasher.hash_one((file.id, edge)));
         let mut swap =
             |edge: u64| std::mem::replace(&mut edges[(edge >> 8) as usize % EDGES], edge);
         let follows = swap(start & !AS_END) == start | AS_END;
