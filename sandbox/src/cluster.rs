@@ -22,7 +22,7 @@ use crate::Installation;
 const PARENT: &str = "/var/tmp";
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// It listens only on a Unix socket in its own private directory.
+/// A throwaway cluster. Its server listens only on a Unix socket in a private directory.
 pub struct Cluster {
     installation: Installation,
     postmaster: Option<Child>,
@@ -76,7 +76,7 @@ impl Cluster {
         postgres.arg("-D").arg(self.data_directory());
         postgres.arg("-k").arg(self.home()).args(["-h", ""]);
         postgres.args(settings.iter().flat_map(|setting| ["-c", setting]));
-        // Its own group keeps Ctrl-C from it, so that it is stopped in good order from here.
+        // In its own process group the server does not get Ctrl-C, so only this code stops it.
         postgres.process_group(0);
         postgres.stdout(log.try_clone()?).stderr(log);
         // SAFETY: the closure only makes a syscall, which is allowed between fork and exec.
@@ -86,7 +86,7 @@ impl Cluster {
         let deadline = Instant::now() + START_TIMEOUT;
         while !self.is_ready() {
             let postmaster = self.postmaster.as_mut();
-            let running = postmaster.is_some_and(|it| matches!(it.try_wait(), Ok(None)));
+            let running = postmaster.is_some_and(|child| matches!(child.try_wait(), Ok(None)));
             if !running || Instant::now() > deadline {
                 let log = fs::read_to_string(&log_path).unwrap_or_default();
                 bail!("PostgreSQL did not start: {}", log.trim());
@@ -115,7 +115,11 @@ impl Cluster {
 
     fn is_ready(&self) -> bool {
         let lock = fs::read_to_string(self.data_directory().join("postmaster.pid"));
-        lock.is_ok_and(|lock| lock.lines().last().is_some_and(|it| it.trim() == "ready"))
+        lock.is_ok_and(|lock| {
+            lock.lines()
+                .last()
+                .is_some_and(|line| line.trim() == "ready")
+        })
     }
 
     pub fn stop(&mut self) -> Result<()> {
@@ -139,7 +143,7 @@ impl Cluster {
         command
     }
 
-    /// psql, to send each statement separately and print bare values.
+    /// A psql command that sends each statement separately and prints bare values.
     pub fn psql(&self, statements: &[&str]) -> Command {
         let mut psql = self.client("psql");
         psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1"]);
@@ -154,7 +158,7 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        // Its files are about to go, so there is nothing to shut down cleanly for.
+        // An immediate shutdown is enough, because the files are about to be deleted.
         let _ = self.end(signal::SIGQUIT);
     }
 }

@@ -68,7 +68,9 @@ impl Installation {
     }
 
     pub fn find(major: u32) -> Option<Self> {
-        Self::find_all().into_iter().find(|it| it.major == major)
+        Self::find_all()
+            .into_iter()
+            .find(|installation| installation.major == major)
     }
 
     pub fn owner(&self) -> &UnixUser {
@@ -87,7 +89,7 @@ impl Installation {
     }
 }
 
-/// This user, or for root the user behind sudo or else `nobody`.
+/// Who runs the server: this user, or in place of root the user who typed sudo, or else `nobody`.
 fn server_owner() -> Result<UnixUser> {
     let owner = UnixUser::behind_sudo().or_else(|| match Uid::effective().is_root() {
         true => UnixUser::named("nobody"),

@@ -1,4 +1,4 @@
-//! Runs a child process as another Unix user. The program and the sandbox both do.
+//! Runs a child process as another Unix user. Shared by pgstrace and its sandbox.
 
 use std::{ffi::CString, os::unix::process::CommandExt, process::Command};
 

@@ -9,6 +9,7 @@ pub mod profile;
 #[cfg(any(test, feature = "benchmark"))]
 pub mod prolong;
 mod pruning;
+pub mod recorder;
 mod series_table;
 mod sums;
 pub mod top_queries;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::fold::Fold;
+use super::recorder::Recorder;
 use crate::{
     capture::{self, CaptureFile},
     model::record::Record,
@@ -12,14 +12,8 @@ use crate::{
 
 /// Returns how many times over it holds them.
 pub fn prolong(short: &Path, long: &Path, duration_ns: u64) -> Result<u64> {
-    let (mut file, mut fold) = (CaptureFile::create(long, None)?, Fold::default());
-    let mut append = |record: Record| {
-        file.append(std::slice::from_ref(&record))?;
-        let goes_on = record != Record::End;
-        fold.push(record)?;
-        let sums = fold.sums().filter(|_| goes_on);
-        sums.map_or(Ok(()), |it| file.offer_sums(it))
-    };
+    let mut recorder = Recorder::new(Some(CaptureFile::create(long, None)?));
+    let mut append = |record| recorder.push(vec![record]);
     let mut intervals = Vec::new();
     capture::read_from(std::fs::File::open(short)?, "it", |record| {
         match record {
@@ -38,5 +32,5 @@ pub fn prolong(short: &Path, long: &Path, duration_ns: u64) -> Result<u64> {
         }
     }
     append(Record::End)?;
-    Ok(repeats)
+    recorder.capture.map(|_| repeats)
 }

@@ -10,7 +10,7 @@ pub use read::read_from;
 pub use read::{is_capture, read};
 pub use write::CaptureFile;
 
-/// As in PNG, the first byte is not text, and the line end shows a transfer that rewrote it.
+/// As in PNG, the first byte marks the file as binary, and `\r\n` detects converted line endings.
 const MAGIC: &[u8; 12] = b"\x89pgstrace\r\n\n";
 
 /// Each version only adds to the one before, so one reader serves all.
@@ -33,7 +33,7 @@ fn frame(
     Ok(())
 }
 
-/// Makes a file's framing fit its records again, wherever those now end.
+/// Recomputes each record's length and checksum, so that fuzzed bytes reach the decoder.
 #[cfg(any(test, feature = "fuzzing"))]
 pub fn reframe(file: &[u8]) -> Vec<u8> {
     let mut framed = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
@@ -44,7 +44,7 @@ pub fn reframe(file: &[u8]) -> Vec<u8> {
             break;
         }
         let body = &body[..body.len() - rest.len()];
-        let _ = frame(&mut framed, |it| Ok(std::io::Write::write_all(it, body)?));
+        let _ = frame(&mut framed, |out| Ok(std::io::Write::write_all(out, body)?));
     }
     framed
 }
@@ -56,9 +56,9 @@ mod tests {
 
     #[test]
     fn every_version_has_a_fixture_that_opens_whole_and_the_next_is_refused() {
-        let path = |it: u32| {
+        let path = |version: u32| {
             format!(
-                "{}/tests/fixtures/format-{it}.pgstrace",
+                "{}/tests/fixtures/format-{version}.pgstrace",
                 env!("CARGO_MANIFEST_DIR")
             )
         };
@@ -67,10 +67,14 @@ mod tests {
             let place = MAGIC.len()..MAGIC.len() + 4;
             assert_eq!(bytes[place.clone()], version.to_le_bytes());
             let profile = aggregate::read(&[path(version)]).unwrap();
-            let is_whole = |it: &str| !it.contains("damaged") && !it.contains("stops short");
+            let is_whole = |text: &str| !text.contains("damaged") && !text.contains("stops short");
             assert!(
                 profile.totals().sum().count > 0
-                    && profile.quality.notes.iter().all(|it| is_whole(&it.text))
+                    && profile
+                        .quality
+                        .notes
+                        .iter()
+                        .all(|note| is_whole(&note.text))
             );
 
             bytes[place].copy_from_slice(&(VERSION + 1).to_le_bytes());

@@ -1,4 +1,4 @@
-//! Reads a capture, as far as it is whole.
+//! Reads a capture, up to the point where it is cut or damaged.
 
 use std::{
     fs::File,
@@ -18,7 +18,7 @@ enum Next {
     Damaged,
 }
 
-/// Gives `sink` the records of a capture, but for the intervals that a later total replaces.
+/// Gives `sink` the records of a capture, except for intervals that a later running total includes.
 pub fn read(path: &Path, sink: impl FnMut(Record) -> Result<()>) -> Result<()> {
     let shown = path.display().to_string();
     let file = File::open(path).map_err(|error| unreadable(&shown, &error))?;
@@ -29,8 +29,8 @@ pub fn is_capture(path: &Path) -> bool {
     // Opening a pipe would wait for its writer.
     path.is_file()
         && File::open(path)
-            .and_then(|mut it| take(&mut it, MAGIC.len()))
-            .is_ok_and(|it| it == MAGIC)
+            .and_then(|mut file| take(&mut file, MAGIC.len()))
+            .is_ok_and(|start| start == MAGIC)
 }
 
 fn unreadable(shown: &str, error: &io::Error) -> anyhow::Error {
@@ -48,7 +48,9 @@ pub fn read_from(
 ) -> Result<()> {
     let unreadable = |error: io::Error| unreadable(shown, &error);
     let preamble = take(&mut input, MAGIC.len() + 4).map_err(unreadable)?;
-    let version = preamble.strip_prefix(MAGIC).and_then(|it| it.as_array());
+    let version = preamble
+        .strip_prefix(MAGIC)
+        .and_then(|rest| rest.as_array());
     let Some(version) = version.copied().map(u32::from_le_bytes) else {
         bail!(
             "{shown} is not a pgstrace capture; make one with `pgstrace trace -o FILE`, or from a log of strace with `pgstrace import LOG -o FILE`"

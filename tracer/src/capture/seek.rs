@@ -9,26 +9,26 @@ use std::{
 
 use super::{LARGEST_RECORD, MAGIC};
 
-/// How the bodies of these records begin: a map with one entry, and its key.
+/// The first bytes of these records in MessagePack, by which they are recognised without decoding.
 const INTERVAL: &[u8] = b"\x81\xa8Interval";
 const SUMS: &[u8] = b"\x81\xa4Sums";
 const END: &[u8] = b"\xa3End";
 
 const FRAME_HEAD: u64 = 8;
 
-/// Reads a file but for some ranges.
-pub struct Shortened {
+/// Reads a file, skipping some ranges of it.
+pub struct SkippingReader {
     file: File,
     position: u64,
-    /// The last comes first.
+    /// The ranges still to skip, in reverse order so that the next can be popped.
     gaps: Vec<Range<u64>>,
 }
 
-/// Anything that is not a long capture in a regular file is read whole.
+/// A pipe, or a capture with no running total, is read in full.
 pub fn open(file: File) -> Box<dyn Read> {
-    let is_regular = file.metadata().is_ok_and(|it| it.is_file());
+    let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
     let mut gaps = if is_regular {
-        needless(&file)
+        skippable_ranges(&file)
     } else {
         Vec::new()
     };
@@ -37,7 +37,7 @@ pub fn open(file: File) -> Box<dyn Read> {
     }
     gaps.reverse();
     let position = 0;
-    Box::new(BufReader::new(Shortened {
+    Box::new(BufReader::new(SkippingReader {
         file,
         position,
         gaps,
@@ -45,9 +45,9 @@ pub fn open(file: File) -> Box<dyn Read> {
 }
 
 struct Frame {
-    place: Range<u64>,
+    range: Range<u64>,
     checksum: u32,
-    start: [u8; INTERVAL.len()],
+    body_start: [u8; INTERVAL.len()],
 }
 
 impl Frame {
@@ -56,39 +56,40 @@ impl Frame {
         let read = file.read_at(&mut bytes, at).ok()?;
         let (length, rest) = bytes.split_first_chunk().filter(|_| read >= 8)?;
         let (checksum, start) = rest.split_first_chunk()?;
-        let length =
-            Some(u32::from_le_bytes(*length)).filter(|it| (1..=LARGEST_RECORD).contains(it))?;
+        let length = Some(u32::from_le_bytes(*length))
+            .filter(|length| (1..=LARGEST_RECORD).contains(length))?;
         Some(Self {
-            place: at..at + FRAME_HEAD + u64::from(length),
+            range: at..at + FRAME_HEAD + u64::from(length),
             checksum: u32::from_le_bytes(*checksum),
-            start: start.try_into().ok()?,
+            body_start: start.try_into().ok()?,
         })
     }
 
-    fn is_whole(&self, file: &File) -> bool {
-        let body = self.place.start + FRAME_HEAD..self.place.end;
+    fn is_intact(&self, file: &File) -> bool {
+        let body = self.range.start + FRAME_HEAD..self.range.end;
         let mut bytes = vec![0; (body.end - body.start) as usize];
         file.read_exact_at(&mut bytes, body.start).is_ok()
             && crc32fast::hash(&bytes) == self.checksum
     }
 }
 
-/// In each stream, the intervals and the sums before the last sums that a reader would reach.
-fn needless(file: &File) -> Vec<Range<u64>> {
+/// In each stream, the intervals and running totals that come before the last intact running total,
+/// which includes them all. The search stops at damage, as the reader does.
+fn skippable_ranges(file: &File) -> Vec<Range<u64>> {
     let (mut gaps, mut skippable) = (Vec::new(), Vec::new());
     let mut close_stream = |skippable: &mut Vec<Frame>| {
-        let is_usable = |it: &Frame| it.start.starts_with(SUMS) && it.is_whole(file);
+        let is_usable = |frame: &Frame| frame.body_start.starts_with(SUMS) && frame.is_intact(file);
         skippable.truncate(skippable.iter().rposition(is_usable).unwrap_or(0));
-        gaps.extend(skippable.drain(..).map(|it| it.place));
+        gaps.extend(skippable.drain(..).map(|frame| frame.range));
     };
     let mut at = MAGIC.len() as u64 + 4;
     while let Some(frame) = Frame::at(file, at) {
-        at = frame.place.end;
-        if frame.start.starts_with(INTERVAL) || frame.start.starts_with(SUMS) {
+        at = frame.range.end;
+        if frame.body_start.starts_with(INTERVAL) || frame.body_start.starts_with(SUMS) {
             skippable.push(frame);
-        } else if !frame.is_whole(file) {
+        } else if !frame.is_intact(file) {
             break;
-        } else if frame.start.starts_with(END) {
+        } else if frame.body_start.starts_with(END) {
             close_stream(&mut skippable);
         }
     }
@@ -96,15 +97,15 @@ fn needless(file: &File) -> Vec<Range<u64>> {
     gaps
 }
 
-impl Read for Shortened {
+impl Read for SkippingReader {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        while let Some(gap) = self.gaps.pop_if(|it| it.start == self.position) {
+        while let Some(gap) = self.gaps.pop_if(|gap| gap.start == self.position) {
             self.position = gap.end;
         }
         let until_gap = self
             .gaps
             .last()
-            .map_or(u64::MAX, |it| it.start - self.position);
+            .map_or(u64::MAX, |gap| gap.start - self.position);
         let most = until_gap.min(into.len() as u64) as usize;
         let read = self.file.read_at(&mut into[..most], self.position)?;
         self.position += read as u64;
@@ -138,13 +139,13 @@ mod tests {
         let (file, bytes) = (File::open(path).unwrap(), std::fs::read(path).unwrap());
         let (mut kept, mut at) = (bytes[..16].to_vec(), 16);
         while let Some(frame) = Frame::at(&file, at) {
-            at = frame.place.end;
-            if !frame.start.starts_with(SUMS) {
+            at = frame.range.end;
+            if !frame.body_start.starts_with(SUMS) {
                 kept.extend(
                     bytes
                         .iter()
                         .take(at as usize)
-                        .skip(frame.place.start as usize),
+                        .skip(frame.range.start as usize),
                 );
             }
         }
@@ -158,7 +159,10 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let (path, calls) = long_capture(directory.path());
         let file = File::open(&path).unwrap();
-        let skipped: u64 = needless(&file).iter().map(|it| it.end - it.start).sum();
+        let skipped: u64 = skippable_ranges(&file)
+            .iter()
+            .map(|gap| gap.end - gap.start)
+            .sum();
         assert!(skipped > file.metadata().unwrap().len() / 2);
         let (short_way, long_way) = (aggregate::read(&[&path]).unwrap(), without_sums(&path));
         assert_eq!(short_way.totals().sum().count, calls);
@@ -169,7 +173,7 @@ mod tests {
     fn each_run_of_a_restarted_server_is_skipped_by_its_own_sums() {
         let directory = tempfile::tempdir().unwrap();
         let (path, calls) = long_capture(directory.path());
-        let gaps = |path: &Path| needless(&File::open(path).unwrap()).len();
+        let gaps = |path: &Path| skippable_ranges(&File::open(path).unwrap()).len();
         let (once, gaps_once) = (std::fs::read(&path).unwrap(), gaps(&path));
         std::fs::write(&path, [&once[..], &once[16..]].concat()).unwrap();
         assert_eq!(gaps(&path), 2 * gaps_once);
@@ -182,7 +186,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let (path, _) = long_capture(directory.path());
         let file = File::options().read(true).write(true).open(&path).unwrap();
-        let last_sums = needless(&file).last().unwrap().end;
+        let last_sums = skippable_ranges(&file).last().unwrap().end;
         file.set_len(last_sums + 100).unwrap();
         let (cut, expected) = (aggregate::read(&[&path]).unwrap(), without_sums(&path));
         assert!(!cut.quality.is_complete() && cut.duration_ns > 0);

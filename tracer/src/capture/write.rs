@@ -13,28 +13,30 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::{MAGIC, VERSION, frame};
 use crate::{
-    host::directory::{Directory, Refusal},
+    host::directory::{Directory, OpenError},
     model::{record::Record, sums::Sums},
 };
 
-/// Sums are written after this many bytes, which a reader decodes in well under a second.
+/// A running total is written after this many bytes, which take well under a second to decode.
 const BYTES_BETWEEN_SUMS: usize = 4 << 20;
 
-/// Or after this many times their own size, so that they are never much of the file.
-const SHARE_OF_SUMS: usize = 8;
+/// Large totals are this many times their own size apart, so that they stay a small part of the
+/// file.
+const SUMS_SPACING_FACTOR: usize = 8;
 
-/// Is encoded as the `Record` of that name, with no copy made.
+/// Serialises exactly as `Record::Sums` does, without cloning the sums.
 #[derive(serde::Serialize)]
-enum Borrowed<'a> {
+enum RecordRef<'a> {
     Sums(&'a Sums),
 }
 
 pub struct CaptureFile {
     path: PathBuf,
     file: File,
-    /// Its name until it is published, so a trace that fails to start replaces nothing, and after.
-    provisional: Option<(TempPath, PathBuf)>,
-    /// Both names go through it, so it is dropped after them.
+    /// The file's temporary and final names, until `publish` renames it. A trace that fails to
+    /// start thus leaves an existing capture alone.
+    temporary: Option<(TempPath, PathBuf)>,
+    /// Both names are paths through this descriptor, so it must be dropped after them.
     _directory: Directory,
     bytes_until_sums: usize,
 }
@@ -48,7 +50,7 @@ impl CaptureFile {
             "a capture cannot go to standard output, which has the report; give -o a file name"
         );
         let cannot_create = |error: io::Error| {
-            // The error's own text would show the provisional name.
+            // The error's own text would show the temporary name.
             let cause = match error.kind() {
                 io::ErrorKind::NotFound => "no such directory".into(),
                 kind => kind.to_string(),
@@ -59,19 +61,19 @@ impl CaptureFile {
             };
             anyhow!("cannot create {shown}: {cause}; {advice}")
         };
-        let is_other = match fs::symlink_metadata(path) {
+        let is_not_regular = match fs::symlink_metadata(path) {
             Ok(existing) => !existing.is_file(),
             Err(error) if error.kind() == io::ErrorKind::NotFound => false,
             Err(error) => return Err(cannot_create(error)),
         };
-        let is_file_name = !is_other && !path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let is_file_name = !is_not_regular && !path.as_os_str().as_encoded_bytes().ends_with(b"/");
         let (Some(parent), Some(name), true) = (path.parent(), path.file_name(), is_file_name)
         else {
             bail!("{shown} is a directory, link or device; give -o the name of a regular file");
         };
-        let directory = Directory::open(parent, owner.map(|it| it.uid)).map_err(|it| match it {
-            Refusal::Failed(error) => cannot_create(error),
-            Refusal::ForeignLink(link) => anyhow!(
+        let directory = Directory::open(parent, owner.map(|user| user.uid)).map_err(|error| match error {
+            OpenError::Failed(error) => cannot_create(error),
+            OpenError::ForeignLink(link) => anyhow!(
                 "cannot create {shown}: {} is another user's link, which could lead anywhere; give \
                  -o the directory's real path",
                 link.display()
@@ -86,27 +88,27 @@ impl CaptureFile {
             file.write_all(&VERSION.to_le_bytes())?;
             Ok(file.into_parts())
         };
-        let (file, provisional) = create().map_err(cannot_create)?;
+        let (file, temporary) = create().map_err(cannot_create)?;
         Ok(Self {
             path: path.to_owned(),
             file,
-            provisional: Some((provisional, directory.path().join(name))),
+            temporary: Some((temporary, directory.path().join(name))),
             _directory: directory,
             bytes_until_sums: BYTES_BETWEEN_SUMS,
         })
     }
 
-    /// Hands the records to the kernel at once, so that they outlive a killed pgstrace.
+    /// Writes without buffering, so that the records survive if pgstrace is killed.
     pub fn append(&mut self, records: &[Record]) -> Result<()> {
         self.write(records)?;
         self.publish()
     }
 
-    /// Gives the file its name, in place of any other that has it.
+    /// Renames the file to its final name, replacing any file of that name.
     pub fn publish(&mut self) -> Result<()> {
-        let provisional = self.provisional.take();
-        let named = provisional.map_or(Ok(()), |(name, last)| {
-            name.persist(last).map_err(|it| it.error)
+        let temporary = self.temporary.take();
+        let named = temporary.map_or(Ok(()), |(name, destination)| {
+            name.persist(destination).map_err(|failed| failed.error)
         });
         named.with_context(|| self.failure())
     }
@@ -125,14 +127,14 @@ impl CaptureFile {
         self.file.write_all(&bytes).with_context(|| self.failure())
     }
 
-    /// Writes the sums of all that has been written, if they are due.
-    pub fn offer_sums(&mut self, sums: &Sums) -> Result<()> {
+    /// Writes a running total, if enough has been written since the previous one.
+    pub fn write_sums_if_due(&mut self, sums: &Sums) -> Result<()> {
         if self.bytes_until_sums > 0 {
             return Ok(());
         }
         let mut bytes = Vec::new();
-        encode(&Borrowed::Sums(sums), &mut bytes)?;
-        self.bytes_until_sums = BYTES_BETWEEN_SUMS.max(SHARE_OF_SUMS * bytes.len());
+        encode(&RecordRef::Sums(sums), &mut bytes)?;
+        self.bytes_until_sums = BYTES_BETWEEN_SUMS.max(SUMS_SPACING_FACTOR * bytes.len());
         self.file.write_all(&bytes).with_context(|| self.failure())
     }
 }

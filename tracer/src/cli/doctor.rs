@@ -11,7 +11,7 @@ pub fn run(server: &ServerFlags) -> Result<ExitCode> {
     let (directory, pids) = server.directory_and_pids();
     let found = doctor::examine(directory, &pids);
     output::print_diagnoses(&found)?;
-    Ok(match doctor::is_fit(&found) {
+    Ok(match doctor::can_trace(&found) {
         true => ExitCode::SUCCESS,
         false => FAILURE.into(),
     })

@@ -16,15 +16,22 @@ mod trace;
 mod values;
 mod view;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+    process::ExitCode,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{
     Parser,
     error::{ContextKind, ContextValue, ErrorKind},
 };
 
-use crate::{host::sudo, output};
+use crate::{
+    host::{kernel, sudo},
+    output,
+};
 
 /// A syscall tracer for PostgreSQL: counts and latency histograms per query
 #[derive(Parser)]
@@ -68,10 +75,10 @@ impl Cli {
     /// Exits with status 2 on wrong usage.
     pub fn from_arguments() -> Self {
         Self::try_parse().unwrap_or_else(|mut error| {
-            let is_word = |it: &ContextValue| !it.to_string().starts_with('-');
-            let stray = error.get(ContextKind::InvalidArg).is_some_and(is_word);
-            let tracing = std::env::args_os().take(3).any(|word| word == "trace");
-            if error.kind() == ErrorKind::UnknownArgument && stray && tracing {
+            let is_not_flag = |argument: &ContextValue| !argument.to_string().starts_with('-');
+            let is_stray_word = error.get(ContextKind::InvalidArg).is_some_and(is_not_flag);
+            let is_trace = std::env::args_os().take(3).any(|word| word == "trace");
+            if error.kind() == ErrorKind::UnknownArgument && is_stray_word && is_trace {
                 let tip = "to run a command during the trace, put `--` before it".into();
                 error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
             }
@@ -84,7 +91,16 @@ impl Cli {
             anstream::ColorChoice::Never.write_global();
         }
         if self.verbose {
+            ensure!(
+                !(matches!(self.command, Command::Top(_)) && io::stderr().is_terminal()),
+                "the log of -v would garble the screen of top; send it to a file by adding 2>pgstrace.log"
+            );
             output::debug_log::enable();
+            let (version, machine) = (env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
+            log::debug!(
+                "pgstrace {version} on Linux {}, {machine}",
+                kernel::release()
+            );
         }
         match self.command {
             Command::Trace(arguments) => trace::run(arguments),

@@ -10,7 +10,7 @@ use clap_mangen::Man;
 use super::Cli;
 use crate::output;
 
-/// What the first page has besides the commands, in roff.
+/// The sections that only the main page, pgstrace(1), has. It is in roff.
 const GUIDE: &str = include_str!("guide.1");
 
 pub fn completions(shell: Shell) -> Result<ExitCode> {
@@ -23,14 +23,20 @@ pub fn completions(shell: Shell) -> Result<ExitCode> {
 pub fn manual(directory: &Path) -> Result<ExitCode> {
     let mut program = Cli::command().disable_help_subcommand(true);
     program.build();
-    let commands = program.get_subcommands().filter(|it| !it.is_hide_set());
-    for (command, more) in commands.map(|it| (it, "")).chain([(&program, GUIDE)]) {
+    let commands = program
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set());
+    for (command, more) in commands
+        .map(|command| (command, ""))
+        .chain([(&program, GUIDE)])
+    {
         let page = Man::new(command.clone().after_help(None::<&str>))
             .source(concat!("pgstrace ", env!("CARGO_PKG_VERSION")));
         let (path, mut text) = (directory.join(page.get_filename()), Vec::new());
         page.render(&mut text)?;
         if let Some(notes) = command.get_after_help() {
-            // Its lines and columns are to stay as they are.
+            // `.nf` keeps the notes' line breaks and columns, and `\&` keeps a line from being read
+            // as a request.
             let lines = notes
                 .to_string()
                 .replace('\\', "\\e")

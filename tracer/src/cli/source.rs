@@ -1,8 +1,9 @@
-//! Chooses how to trace. A whole cluster is never put under ptrace unasked.
+//! Chooses eBPF or strace. strace is used on a whole cluster only if the user asks or agrees.
 
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, anyhow, ensure};
+use log::debug;
 
 use crate::{
     host::{invocation, privilege},
@@ -12,7 +13,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Choice {
+pub enum SourceFlag {
     /// eBPF where it is allowed; else strace, for -p or if you agree
     #[default]
     Auto,
@@ -22,37 +23,48 @@ pub enum Choice {
     Strace,
 }
 
-/// Returns `Ebpf` or `Strace`, with what `find` has found.
-pub fn resolve(choice: Choice, find: impl FnOnce() -> Result<Target>) -> Result<(Choice, Target)> {
+/// Turns `Auto` into `Ebpf` or `Strace`. Also returns the server that `find` locates.
+pub fn resolve(
+    choice: SourceFlag,
+    find: impl FnOnce() -> Result<Target>,
+) -> Result<(SourceFlag, Target)> {
     let refusal = match (choice, privilege::require_ebpf()) {
-        (Choice::Strace, _) => return Ok((choice, find()?)),
-        (_, Ok(())) => return Ok((Choice::Ebpf, find()?)),
-        (Choice::Ebpf, Err(refusal)) => return Err(refusal),
-        (Choice::Auto, Err(refusal)) => refusal,
+        (SourceFlag::Strace, _) => {
+            debug!("source: strace, as --source asks");
+            return Ok((choice, find()?));
+        }
+        (_, Ok(())) => {
+            debug!("source: eBPF, because this process may load probes");
+            return Ok((SourceFlag::Ebpf, find()?));
+        }
+        (SourceFlag::Ebpf, Err(refusal)) => return Err(refusal),
+        (SourceFlag::Auto, Err(refusal)) => refusal,
     };
-    let explained = || with_other_way(&refusal);
+    // The refusal is not logged, because it quotes the command line and so the text of --dsn.
+    debug!("source: only strace is possible, because this process lacks CAP_BPF or CAP_PERFMON");
+    let explained = || with_strace_advice(&refusal);
     // Without privilege, another user's server cannot even be found.
     let target = find().map_err(|error| anyhow!("{error:#}\n{}", explained()))?;
     if target.backends.is_empty() {
         ensure!(
-            io::stdin().is_terminal() && io::stderr().is_terminal() && agrees()?,
+            io::stdin().is_terminal() && io::stderr().is_terminal() && user_agrees()?,
             explained()
         );
     } else {
         output::progress("eBPF is not allowed here, so strace is used.");
     }
-    Ok((Choice::Strace, target))
+    Ok((SourceFlag::Strace, target))
 }
 
-/// Adds strace's way forward to the reason why eBPF cannot be used.
-pub fn with_other_way(error: &anyhow::Error) -> anyhow::Error {
+/// Adds the equivalent strace command to an error that says why eBPF cannot be used.
+pub fn with_strace_advice(error: &anyhow::Error) -> anyhow::Error {
     anyhow!(
         "{error:#}\nOr trace with strace, as the server's owner. {SLOWDOWN}, so prefer -p BACKEND:\n  {}",
         invocation::with_source("strace")
     )
 }
 
-fn agrees() -> Result<bool> {
+fn user_agrees() -> Result<bool> {
     write!(
         io::stderr(),
         "eBPF is not allowed here, but strace can trace this whole cluster.\n{SLOWDOWN}.\nUse strace? [y/N] "

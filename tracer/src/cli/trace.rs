@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use clap::value_parser;
 use pgstrace_user::UnixUser;
 
-use super::{limits::LimitFlags, source, source::Choice, values, view::View};
+use super::{limits::LimitFlags, source, source::SourceFlag, values, view::View};
 use crate::{
     capture::CaptureFile,
     host::{process::HostPid, syscall_table},
@@ -16,7 +16,7 @@ use crate::{
         block_on, trace,
         trace::{Ending, Plan, Workload},
     },
-    server::{activity, discovery, discovery::Target, dsn::Inquiry},
+    server::{activity, discovery, discovery::Target, dsn::DsnSession},
     source::{Method, Options, Prepared, ebpf::CannotLoad},
 };
 
@@ -36,7 +36,7 @@ pub struct Arguments {
     syscalls: Vec<String>,
     /// How to trace
     #[arg(long, value_enum, default_value_t)]
-    source: Choice,
+    source: SourceFlag,
     /// With strace: do not read the server's memory. Faster, but blind to TLS and wait events
     #[arg(long)]
     protocol_only: bool,
@@ -65,14 +65,16 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let plan = plan(&arguments)?;
-    let is_own_choice =
-        arguments.source == Choice::Auto && matches!(plan.prepared, Prepared::Ebpf { .. });
-    let recorded = block_on(async |it| trace::record(plan, it).await);
+    let is_ebpf_by_default =
+        arguments.source == SourceFlag::Auto && matches!(plan.prepared, Prepared::Ebpf { .. });
+    let recorded = block_on(async |signals| trace::record(plan, signals).await);
     let (profile, ending) =
-        recorded.map_err(|error| match error.is::<CannotLoad>() && is_own_choice {
-            true => source::with_other_way(&error),
-            false => error,
-        })?;
+        recorded.map_err(
+            |error| match error.is::<CannotLoad>() && is_ebpf_by_default {
+                true => source::with_strace_advice(&error),
+                false => error,
+            },
+        )?;
     arguments.view.print(profile)?;
     match ending {
         Ending::Done | Ending::Interrupted => Ok(ExitCode::SUCCESS),
@@ -96,8 +98,8 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
     let (choice, Target { cluster, backends }) = source::resolve(arguments.source, find)?;
     let own_pids = backends
         .iter()
-        .filter_map(|it| it.in_own_namespace().map(Pid));
-    scope.pids = Some(own_pids.collect::<Vec<_>>()).filter(|it| !it.is_empty());
+        .filter_map(|backend| backend.in_own_namespace().map(Pid));
+    scope.pids = Some(own_pids.collect::<Vec<_>>()).filter(|pids| !pids.is_empty());
 
     let mut workload = Workload::from_words(&arguments.command);
     if let Some(Workload(command)) = &mut workload
@@ -106,7 +108,7 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
         command.stdout(std::io::stderr());
     }
     let method = match choice {
-        Choice::Strace => Method::Strace {
+        SourceFlag::Strace => Method::Strace {
             protocol_only: arguments.protocol_only,
         },
         _ => Method::Ebpf(arguments.limits.limits()),
@@ -119,8 +121,11 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
             .unwrap_or_default()
     };
     arguments.view.selection().check_role(roles)?;
-    let inquiry = arguments.dsn.as_ref().map(|it| Inquiry::open(it, &cluster));
-    let inquiry = inquiry.transpose()?;
+    let dsn = arguments
+        .dsn
+        .as_ref()
+        .map(|conninfo| DsnSession::open(conninfo, &cluster));
+    let dsn = dsn.transpose()?;
     let create = |path: &PathBuf| CaptureFile::create(path, UnixUser::behind_sudo().as_ref());
     Ok(Plan {
         method,
@@ -128,9 +133,9 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
         options: Options {
             scope,
             backends,
-            ignored: inquiry.as_ref().map(|it| it.backend),
+            ignored: dsn.as_ref().map(|session| session.backend),
         },
-        inquiry,
+        dsn,
         duration: arguments.duration,
         workload,
         capture: arguments.output.as_ref().map(create).transpose()?,

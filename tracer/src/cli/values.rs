@@ -1,4 +1,4 @@
-//! The values of flags that several commands have.
+//! Parses the values of flags that several commands share.
 
 use std::time::Duration;
 
@@ -26,13 +26,13 @@ pub struct Events {
 }
 
 impl Events {
-    /// How many to keep. A timeline needs some, asked for or not.
+    /// How many calls to keep, if any. `--format perfetto` implies `--events`.
     pub fn most(&self, format: Format) -> Option<u64> {
         (self.events || format == Format::Perfetto).then_some(self.max_events)
     }
 }
 
-/// From `-e`, `--slow` and `--raw-text`.
+/// What to record, according to `-e`, `--slow` and `--raw-text`.
 pub fn scope(
     names: &[String],
     parse: fn(&str) -> Result<Syscall>,
@@ -41,13 +41,13 @@ pub fn scope(
 ) -> Result<Scope> {
     let mut syscalls = names
         .iter()
-        .map(|it| parse(it))
+        .map(|name| parse(name))
         .collect::<Result<Vec<_>>>()?;
     syscalls.sort();
     syscalls.dedup();
     Ok(Scope {
         syscalls: (!syscalls.is_empty()).then_some(syscalls),
-        slow_ns: slow.map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX)),
+        slow_ns: slow.map(|threshold| threshold.as_nanos().try_into().unwrap_or(u64::MAX)),
         raw_text,
         ..Scope::default()
     })
@@ -62,7 +62,7 @@ pub fn duration(text: &str) -> Result<Duration> {
     Ok(duration)
 }
 
-/// A bare number is refused, as it could mean any of three units.
+/// A bare number is refused, because it could mean us, ms or s.
 pub fn threshold(text: &str) -> Result<Duration> {
     let threshold = humantime::parse_duration(text);
     threshold.map_err(|_| anyhow!("write a number and a unit, such as 500us, 10ms or 1s"))

@@ -1,7 +1,7 @@
 //! The running kernel's description of its own structs.
 //!
-//! It is read in place. The libraries decode all of its 150,000 types first, which takes most of
-//! the time and the memory that a trace needs to start.
+//! Types are decoded only when asked for. The libraries decode all 150,000 first, which would take
+//! most of the time and the memory that a trace needs to start.
 
 use anyhow::{Context, Result, anyhow};
 use rustc_hash::FxHashMap;
@@ -19,8 +19,9 @@ impl Kind {
     const TYPEDEF: Self = Self(8);
     const PROTOTYPE: Self = Self(13);
 
-    /// The words that follow a type's first three: once, and for each of its items.
-    fn words(self) -> Option<(usize, usize)> {
+    /// How many 32-bit words follow a type's three-word header: a fixed number, and a number per
+    /// item.
+    fn trailing_words(self) -> Option<(usize, usize)> {
         Some(match self.0 {
             1 | 14 | 17 => (1, 0),
             3 => (3, 0),
@@ -51,7 +52,7 @@ impl<'a> Type<'a> {
     fn split(words: &'a [u32]) -> Option<(Self, &'a [u32])> {
         let (&[name, info, size_or_target], rest) = words.split_first_chunk()?;
         let kind = Kind(info >> 24 & 0x7f);
-        let (once, each) = kind.words()?;
+        let (once, each) = kind.trailing_words()?;
         let (items, rest) = rest.split_at_checked(once + each * (info & 0xff_ffff) as usize)?;
         let this = Self {
             kind,
@@ -87,7 +88,7 @@ impl KernelTypes {
     pub fn index(bytes: &[u8]) -> Option<Self> {
         let words = |bytes: &[u8]| -> Vec<u32> {
             let chunks = bytes.as_chunks().0.iter();
-            chunks.map(|it| u32::from_ne_bytes(*it)).collect()
+            chunks.map(|chunk| u32::from_ne_bytes(*chunk)).collect()
         };
         let header = words(bytes.get(..24)?);
         let section = |at: usize| {
@@ -118,7 +119,7 @@ impl KernelTypes {
         &rest[..memchr::memchr(0, rest).unwrap_or(0)]
     }
 
-    /// Looks through typedefs and qualifiers.
+    /// The type with this id, after following any typedefs and qualifiers.
     fn get(&self, mut id: u32) -> Option<Type<'_>> {
         loop {
             let start = *self.starts.get(id.checked_sub(1)? as usize)?;
@@ -139,7 +140,7 @@ impl KernelTypes {
         found.with_context(|| format!("this kernel has no struct {name}"))
     }
 
-    /// A member's type and offset. Anonymous members are looked through.
+    /// A member's type and offset. The search goes into anonymous structs and unions.
     fn member(&self, of: Type<'_>, name: &str) -> Option<(Type<'_>, u32)> {
         let is_composite = matches!(of.kind, Kind::STRUCT | Kind::UNION);
         let mut members = is_composite.then_some(of.items)?.as_chunks().0.iter();
@@ -147,7 +148,9 @@ impl KernelTypes {
             // The high byte is a bit field's width.
             let (own, offset) = (self.get(id)?, (bits >> 24 == 0).then_some(bits / 8)?);
             match self.name(own_name) {
-                b"" => self.member(own, name).map(|it| (it.0, offset + it.1)),
+                b"" => self
+                    .member(own, name)
+                    .map(|(found, within)| (found, offset + within)),
                 own_name => (own_name == name.as_bytes()).then_some((own, offset)),
             }
         })
@@ -155,7 +158,10 @@ impl KernelTypes {
 
     /// `path` may name nested members, as in `f_path.dentry`.
     pub fn offset(&self, structure: &str, path: &str) -> Result<u32> {
-        let step = |(outer, sum), name| self.member(outer, name).map(|it| (it.0, sum + it.1));
+        let step = |(outer, sum), name| {
+            self.member(outer, name)
+                .map(|(found, offset)| (found, sum + offset))
+        };
         let found = (path.split('.')).try_fold((self.structure(structure)?, 0), step);
         let missing = || format!("this kernel's struct {structure} has no member {path}");
         Ok(found.with_context(missing)?.1)
@@ -167,13 +173,13 @@ impl KernelTypes {
 
     fn pointee(&self, pointer: Type<'_>, kind: Kind) -> Option<Type<'_>> {
         let target = (pointer.kind == Kind::POINTER).then_some(pointer.size_or_target)?;
-        self.get(target).filter(|it| it.kind == kind)
+        self.get(target).filter(|pointee| pointee.kind == kind)
     }
 
     /// The struct that each argument of a tracepoint points to. `None` for other arguments.
     pub fn tracepoint_arguments(&self, name: &str) -> Result<Vec<Option<String>>> {
         let pointer = self.named(Kind::TYPEDEF, &format!("btf_trace_{name}"));
-        let prototype = pointer.and_then(|it| self.pointee(it, Kind::PROTOTYPE));
+        let prototype = pointer.and_then(|pointer| self.pointee(pointer, Kind::PROTOTYPE));
         let prototype =
             prototype.with_context(|| format!("this kernel has no tracepoint {name}"))?;
         // The first is the tracepoint's own context.
@@ -186,7 +192,9 @@ impl KernelTypes {
     }
 
     pub fn enumerator(&self, enumeration: &str, name: &str) -> Result<u32> {
-        let items = self.named(Kind::ENUM, enumeration).map(|it| it.items);
+        let items = self
+            .named(Kind::ENUM, enumeration)
+            .map(|enumeration| enumeration.items);
         let mut items = items.unwrap_or_default().as_chunks().0.iter();
         let found = items.find(|[own_name, _]| self.name(*own_name) == name.as_bytes());
         let missing = || format!("this kernel's enum {enumeration} has no {name}");
@@ -205,7 +213,7 @@ impl KernelTypes {
             let prototype = self.get(function.size_or_target)?;
             let arguments = prototype.items.iter().skip(1).step_by(2);
             let mut all = arguments.chain([&prototype.size_or_target]);
-            let is_plain = all.all(|&id| self.get(id).is_some_and(|it| it.kind == Kind(1)));
+            let is_plain = all.all(|&id| self.get(id).is_some_and(|found| found.kind == Kind(1)));
             Some((
                 String::from_utf8_lossy(self.name(function.name)).into(),
                 is_plain,
@@ -264,7 +272,7 @@ mod tests {
         assert!(
             [0, 23, bytes.len() / 2]
                 .iter()
-                .all(|&it| KernelTypes::index(&bytes[..it]).is_none())
+                .all(|&length| KernelTypes::index(&bytes[..length]).is_none())
         );
     }
 }

@@ -22,8 +22,8 @@ pub fn iops_limits(pid: HostPid, devices: &[String]) -> IopsLimits {
         let file = |name: &str| group.join(format!("blkio.throttle.{name}_iops_device"));
         files.push([(file("read"), ""), (file("write"), "")]);
     } else if let Some((top, group)) = directory(pid, None) {
-        // Only in version 2 does a limit bind the groups below it.
-        for group in group.ancestors().take_while(|it| it.starts_with(&top)) {
+        // In version 2, unlike version 1, the limits of a group's ancestors apply too.
+        for group in group.ancestors().take_while(|path| path.starts_with(&top)) {
             files.push(["riops=", "wiops="].map(|key| (group.join("io.max"), key)));
         }
     }
@@ -40,11 +40,15 @@ pub fn iops_limits(pid: HostPid, devices: &[String]) -> IopsLimits {
     }
 }
 
-/// Where a hierarchy is mounted, and the process's group in it. Version 2 names no controller.
+/// A hierarchy's mount point, and the directory of the process's group. No controller means version
+/// 2.
 fn directory(pid: HostPid, controller: Option<&str>) -> Option<(PathBuf, PathBuf)> {
     let groups = pid.process().ok()?.cgroups().ok()?;
     let group = groups.into_iter().find(|group| match controller {
-        Some(name) => group.controllers.iter().any(|it| it == name),
+        Some(name) => group
+            .controllers
+            .iter()
+            .any(|controller| controller == name),
         None => group.hierarchy == 0,
     })?;
     let holds_it = |mount: &MountInfo| match controller {
@@ -61,9 +65,14 @@ fn directory(pid: HostPid, controller: Option<&str>) -> Option<(PathBuf, PathBuf
 fn lowest_in(file: &str, devices: &[String], key: &str) -> Option<u64> {
     let limits = file.lines().filter_map(|line| {
         let (device, values) = line.split_once(' ')?;
-        let value = values.split(' ').find_map(|it| it.strip_prefix(key))?;
+        let value = values
+            .split(' ')
+            .find_map(|field| field.strip_prefix(key))?;
         let limit = value.parse().ok()?;
-        devices.iter().any(|it| it == device).then_some(limit)
+        devices
+            .iter()
+            .any(|number| number == device)
+            .then_some(limit)
     });
     limits.min()
 }

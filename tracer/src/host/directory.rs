@@ -1,4 +1,4 @@
-//! Opens a directory to write in, through no link that another user could have planted.
+//! Opens a directory to write in, refusing symlinks that another user could have planted.
 
 use std::{
     ffi::OsString,
@@ -24,29 +24,29 @@ use nix::{
 /// The kernel's own limit.
 const MOST_LINKS: u32 = 40;
 
-/// It stays the same directory, whatever is done to its path afterwards.
+/// An open directory. Renaming or replacing its path afterwards does not change which one it is.
 pub struct Directory(File);
 
-pub enum Refusal {
-    /// By its name.
+pub enum OpenError {
+    /// The path goes through this symlink, which belongs to another user.
     ForeignLink(OsString),
     Failed(io::Error),
 }
 
-impl<E: Into<io::Error>> From<E> for Refusal {
+impl<E: Into<io::Error>> From<E> for OpenError {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
 }
 
 impl Directory {
-    /// It follows root's links, this user's, and those of `also_trusted`.
-    pub fn open(path: &Path, also_trusted: Option<Uid>) -> Result<Self, Refusal> {
+    /// Follows only symlinks that belong to root, to this user, or to `also_trusted`.
+    pub fn open(path: &Path, also_trusted: Option<Uid>) -> Result<Self, OpenError> {
         let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
-        let steps = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-        let (mut ahead, mut links) = (steps(path), 0);
+        let components = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+        let (mut remaining, mut links) = (components(path), 0);
         let mut here: Option<File> = None;
-        while let Some(name) = ahead.pop() {
+        while let Some(name) = remaining.pop() {
             let from = here.as_ref().map_or(AT_FDCWD, AsFd::as_fd);
             let open = |flags| openat(from, &*name, flags, Mode::empty()).map(File::from);
             let next = open(flags | OFlag::O_NOFOLLOW)?;
@@ -56,13 +56,14 @@ impl Directory {
                 here = Some(next);
             } else if !(owner.is_root() || owner == Uid::effective() || Some(owner) == also_trusted)
             {
-                return Err(Refusal::ForeignLink(name));
+                return Err(OpenError::ForeignLink(name));
             } else if fstatfs(&next)?.filesystem_type() == PROC_SUPER_MAGIC {
-                // Such a link leads into a process's own view, which its text does not.
+                // Only the kernel can follow a link such as /proc/PID/root. Its text leads
+                // elsewhere.
                 here = Some(open(flags)?);
             } else if links < MOST_LINKS {
                 links += 1;
-                ahead.extend(steps(readlinkat(&next, "")?.as_ref()));
+                remaining.extend(components(readlinkat(&next, "")?.as_ref()));
             } else {
                 return Err(Errno::ELOOP.into());
             }
@@ -71,7 +72,7 @@ impl Directory {
         Ok(Self(here.map_or_else(current, Ok)?))
     }
 
-    /// A path to it that holds for as long as this value lives.
+    /// A path to the directory that is valid until this value is dropped.
     pub fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }

@@ -10,8 +10,8 @@ use super::{memory::Address, process::HostPid};
 /// `AT_ENTRY` in the auxiliary vector.
 const ENTRY_POINT: u64 = 9;
 
-/// The binary's owner chooses its sizes, and a sparse file can have any. These are many times
-/// those of any PostgreSQL.
+/// Limits against a crafted binary, since a sparse file can claim any size. Each is many times what
+/// a real PostgreSQL needs.
 const MOST_BYTES_READ: u64 = 256 << 20;
 const MOST_VARIABLES: usize = 100_000;
 const LONGEST_NAME: usize = 100;
@@ -26,27 +26,30 @@ impl Executable {
     /// Goes through `/proc`, so it is right for a binary that was replaced or is in a container.
     pub fn of(pid: HostPid) -> Result<Self> {
         let cache = ReadCache::new(File::open(pid.path("exe"))?);
-        let allowance = Cell::new(Some(MOST_BYTES_READ));
-        let found = Self::read(pid, Bounded(&cache, &allowance));
+        let bytes_left = Cell::new(Some(MOST_BYTES_READ));
+        let found = Self::read(pid, LimitedReader(&cache, &bytes_left));
         ensure!(
-            allowance.get().is_some(),
+            bytes_left.get().is_some(),
             "its sections are too large for a program's"
         );
         found
     }
 
-    fn read(pid: HostPid, file: Bounded<'_>) -> Result<Self> {
+    fn read(pid: HostPid, file: LimitedReader<'_>) -> Result<Self> {
         let elf = object::File::parse(file)?;
         let auxiliary = pid.process()?.auxv()?;
         let entry = auxiliary.get(&ENTRY_POINT).context("no entry point")?;
-        let bias = entry.wrapping_sub(elf.entry());
+        let load_bias = entry.wrapping_sub(elf.entry());
 
         let variables = elf
             .dynamic_symbols()
             .filter(|symbol| symbol.kind() == SymbolKind::Data && symbol.is_definition())
             .filter_map(|symbol| {
-                let address = Address(symbol.address().wrapping_add(bias));
-                let name = symbol.name().ok().filter(|it| it.len() <= LONGEST_NAME)?;
+                let address = Address(symbol.address().wrapping_add(load_bias));
+                let name = symbol
+                    .name()
+                    .ok()
+                    .filter(|name| name.len() <= LONGEST_NAME)?;
                 Some((name.to_owned(), address))
             })
             .take(MOST_VARIABLES)
@@ -59,19 +62,19 @@ impl Executable {
     }
 }
 
-/// A file, and how much more may be read of it. That is `None` once too much was asked for.
+/// A file, and how many more bytes may be read from it: `None` once the limit has been exceeded.
 #[derive(Clone, Copy)]
-struct Bounded<'a>(&'a ReadCache<File>, &'a Cell<Option<u64>>);
+struct LimitedReader<'a>(&'a ReadCache<File>, &'a Cell<Option<u64>>);
 
-impl Bounded<'_> {
+impl LimitedReader<'_> {
     fn spend(self, bytes: u64) -> Result<(), ()> {
         self.1
-            .set(self.1.get().and_then(|it| it.checked_sub(bytes)));
+            .set(self.1.get().and_then(|left| left.checked_sub(bytes)));
         self.1.get().map(drop).ok_or(())
     }
 }
 
-impl<'a> ReadRef<'a> for Bounded<'a> {
+impl<'a> ReadRef<'a> for LimitedReader<'a> {
     fn len(self) -> Result<u64, ()> {
         self.0.len()
     }
@@ -82,7 +85,7 @@ impl<'a> ReadRef<'a> for Bounded<'a> {
     }
 
     fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
-        // About what the cache takes to keep a short string.
+        // Roughly the cache's overhead for each string that it keeps.
         self.spend(256)?;
         let text = self.0.read_bytes_at_until(range, delimiter)?;
         self.spend(<[u8]>::len(text) as u64).map(|()| text)

@@ -4,10 +4,10 @@ use std::fs;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
-/// The oldest that the probes are written for.
+/// The oldest kernel that the probes are written for.
 pub const OLDEST: (u32, u32) = (5, 10);
 
-/// From here on maps are charged to a cgroup, and no longer to the limit on locked memory.
+/// From this version on, maps are charged to a cgroup instead of the limit on locked memory.
 const WITHOUT_MEMLOCK: (u32, u32) = (5, 11);
 
 /// Room for the default maps, with some to spare.
@@ -18,29 +18,30 @@ pub const RAISE_MEMLOCK: &str = "sudo prlimit --memlock=unlimited --pid $$";
 /// As `uname -r` prints it.
 pub fn release() -> String {
     let names = nix::sys::utsname::uname();
-    names.map_or(String::new(), |it| it.release().display().to_string())
+    names.map_or(String::new(), |names| names.release().display().to_string())
 }
 
 pub fn version() -> Option<(u32, u32)> {
     let release = release();
-    let mut numbers = release.split(|it: char| !it.is_ascii_digit());
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
 /// The limit on locked memory, if it applies, is too low, and this process cannot raise it.
 pub fn binding_memlock_limit() -> Option<u64> {
     let (_, most) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
-    let applies = version().is_some_and(|it| it < WITHOUT_MEMLOCK);
+    let applies = version().is_some_and(|running| running < WITHOUT_MEMLOCK);
     (applies && most < ENOUGH_LOCKED_BYTES).then_some(most)
 }
 
-/// In this mode no probe may read the kernel's memory, not even root's.
+/// Whether lockdown is in confidentiality mode, where not even root's probes may read kernel
+/// memory.
 pub fn is_locked_down() -> bool {
     fs::read_to_string("/sys/kernel/security/lockdown")
-        .is_ok_and(|it| it.contains("[confidentiality]"))
+        .is_ok_and(|modes| modes.contains("[confidentiality]"))
 }
 
-/// As far as this process may. Where that is too little, loading the probes says so.
+/// Raises the limit as far as allowed. If that is too low, loading the probes reports it.
 pub fn raise_memlock_limit() {
     let raise = |limit| setrlimit(Resource::RLIMIT_MEMLOCK, limit, limit);
     let _ = raise(RLIM_INFINITY).or_else(|_| raise(getrlimit(Resource::RLIMIT_MEMLOCK)?.1));

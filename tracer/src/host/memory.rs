@@ -48,7 +48,9 @@ impl Memory {
 
     /// `None` also for a NULL pointer.
     pub fn pointer(&self, address: Address) -> Option<Address> {
-        self.read(address).filter(|&it| it != 0).map(Address)
+        self.read(address)
+            .filter(|&pointer| pointer != 0)
+            .map(Address)
     }
 
     /// A C string, or its first `limit` bytes.

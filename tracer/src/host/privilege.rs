@@ -2,23 +2,22 @@
 
 use anyhow::{Result, anyhow};
 
-use super::invocation;
+use super::{invocation, process::own_status};
 
 const CAP_SYS_PTRACE: u64 = 1 << 19;
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON: u64 = 1 << 38;
 const CAP_BPF: u64 = 1 << 39;
 
-/// What it takes to look into another user's processes.
+/// The capabilities needed to read the `/proc` entries of another user's processes.
 pub const TO_READ_OTHERS: &str = "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
 
 pub fn may_ptrace_anything() -> bool {
-    let status = procfs::process::Process::myself().and_then(|it| it.status());
-    status.is_ok_and(|it| it.capeff & CAP_SYS_PTRACE != 0)
+    own_status().is_ok_and(|status| status.capeff & CAP_SYS_PTRACE != 0)
 }
 
 pub fn require_ebpf() -> Result<()> {
-    let effective = procfs::process::Process::myself()?.status()?.capeff;
+    let effective = own_status()?.capeff;
     let has = |wanted: u64| effective & wanted == wanted;
     if has(CAP_SYS_ADMIN) || has(CAP_BPF | CAP_PERFMON) {
         return Ok(());

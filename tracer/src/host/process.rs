@@ -4,7 +4,7 @@ use std::{
     fmt, fs,
     io::{self, Read},
     os::unix::fs::MetadataExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -13,7 +13,7 @@ use nix::{
     time::{ClockId, clock_gettime},
     unistd::{Uid, User},
 };
-use procfs::process::{Process, Stat};
+use procfs::process::{Process, Stat, Status};
 
 const LONGEST_TITLE: u64 = 1024;
 
@@ -41,7 +41,7 @@ pub struct Namespace {
     pub inode: u64,
 }
 
-/// A hold on one process, which another that gets its pid later is not mistaken for.
+/// An open `/proc/PID`. It keeps referring to the same process even if the pid is reused.
 pub struct Handle(Process);
 
 impl Handle {
@@ -50,12 +50,16 @@ impl Handle {
     }
 
     pub fn is_running(&self) -> bool {
-        self.0.stat().is_ok_and(|it| !has_exited(&it))
+        self.0.stat().is_ok_and(|stat| !has_exited(&stat))
     }
 }
 
 fn has_exited(stat: &Stat) -> bool {
     matches!(stat.state, 'Z' | 'X')
+}
+
+pub fn own_status() -> procfs::ProcResult<Status> {
+    Process::myself()?.status()
 }
 
 /// Every process that can be seen.
@@ -73,7 +77,7 @@ impl HostPid {
         Process::new(self.0)
     }
 
-    /// `None` once it has exited, reaped or not.
+    /// `None` once the process has exited, even while it is a zombie.
     pub fn stat(self) -> Option<Stat> {
         let stat = self.process().ok()?.stat().ok()?;
         (!has_exited(&stat)).then_some(stat)
@@ -87,33 +91,39 @@ impl HostPid {
     pub fn with_descendants(self) -> Vec<Self> {
         let mut others: Vec<_> = all().collect();
         let mut family = vec![self];
-        while let Some(at) = others.iter().position(|it| family.contains(&Self(it.ppid))) {
+        while let Some(at) = others
+            .iter()
+            .position(|stat| family.contains(&Self(stat.ppid)))
+        {
             family.push(Self(others.swap_remove(at).pid));
         }
         family
     }
 
-    /// Its threads other than the first. io_uring's kernel threads make no syscalls.
+    /// The threads besides the main one, without io_uring's kernel threads, which make no syscalls.
     pub fn extra_threads(self) -> Vec<Self> {
-        // The directory has two links and one for each thread, which spares most processes a listing.
-        if fs::metadata(self.path("task")).is_ok_and(|it| it.nlink() == 3) {
+        // `task` has two links plus one per thread, so three means that there is nothing to list.
+        if fs::metadata(self.path("task")).is_ok_and(|tasks| tasks.nlink() == 3) {
             return Vec::new();
         }
         let tasks = self.process().and_then(|process| process.tasks());
         let tasks = tasks.into_iter().flatten().flatten();
         tasks
             .filter(|task| task.tid != self.0)
-            .filter(|task| task.stat().is_ok_and(|it| !it.comm.starts_with("iou-")))
+            .filter(|task| task.stat().is_ok_and(|stat| !stat.comm.starts_with("iou-")))
             .map(|task| Self(task.tid))
             .collect()
     }
 
-    /// What `ps` shows of it, up to its first argument.
+    /// The process title that `ps` shows: `argv[0]`.
     pub fn title(self) -> Option<String> {
         let mut line = Vec::new();
         let file = fs::File::open(self.path("cmdline")).ok()?;
         file.take(LONGEST_TITLE).read_to_end(&mut line).ok()?;
-        let title = line.split(|&it| it == 0).next().filter(|it| !it.is_empty());
+        let title = line
+            .split(|&byte| byte == 0)
+            .next()
+            .filter(|title| !title.is_empty());
         Some(String::from_utf8_lossy(title?).into())
     }
 
@@ -136,12 +146,12 @@ impl HostPid {
         User::from_uid(self.uid()?).ok()?
     }
 
-    /// The id that it knows itself by.
+    /// The pid in the process's own PID namespace, which is what `getpid` returns to it.
     pub fn in_own_namespace(self) -> Option<u32> {
         // This runs for every connection at the start, and procfs would parse all sixty lines.
         let status = fs::read(self.path("status")).ok()?;
         let status = String::from_utf8_lossy(&status);
-        match status.lines().find_map(|it| it.strip_prefix("NSpid:")) {
+        match status.lines().find_map(|line| line.strip_prefix("NSpid:")) {
             Some(ids) => ids.split_whitespace().last()?.parse().ok(),
             None => self.0.try_into().ok(),
         }
@@ -161,7 +171,7 @@ impl HostPid {
         same_file(&self.path("exe"), &other.path("exe"))
     }
 
-    /// False where that cannot be seen.
+    /// False if this process's executable cannot be examined.
     pub fn runs_another_program_than(self, other: Self) -> bool {
         self.path("exe").exists() && !self.runs_same_program_as(other)
     }
@@ -176,14 +186,14 @@ impl HostPid {
     }
 }
 
-/// Raises this process's limit as far as it may. If that is too low, opening a file will say so.
+/// Raises the limit on open files to the hard limit. If that is too low, a later `open` fails.
 pub fn allow_many_open_files() {
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
 }
 
-pub fn same_file(a: &std::path::Path, b: &std::path::Path) -> bool {
+pub fn same_file(a: &Path, b: &Path) -> bool {
     FileIdentity::of(a).is_some_and(|a| Some(a) == FileIdentity::of(b))
 }
 
@@ -194,7 +204,7 @@ pub struct FileIdentity {
 }
 
 impl FileIdentity {
-    pub fn of(path: &std::path::Path) -> Option<Self> {
+    pub fn of(path: &Path) -> Option<Self> {
         let file = fs::metadata(path).ok()?;
         let (device, inode) = (file.dev(), file.ino());
         Some(Self { device, inode })

@@ -9,7 +9,7 @@ use super::{invocation, privilege, process::HostPid};
 
 const YAMA: &str = "/proc/sys/kernel/yama/ptrace_scope";
 
-/// 0 where Yama allows what the kernel otherwise would. `None` without Yama.
+/// Yama's `ptrace_scope`, where 0 adds no restriction. `None` if the kernel has no Yama.
 pub fn yama_scope() -> Option<u8> {
     fs::read_to_string(YAMA).ok()?.trim().parse().ok()
 }
@@ -19,7 +19,7 @@ pub fn require_untraced(pid: HostPid) -> Result<()> {
     if let Some(tracer) = pid.tracer() {
         let name = tracer
             .stat()
-            .map_or_else(|| "gone by now".into(), |it| it.comm);
+            .map_or_else(|| "gone by now".into(), |stat| stat.comm);
         bail!(
             "process {pid} is already traced, by process {tracer} ({name}), and can have only one \
              tracer. End that one first, or trace with eBPF, which does not mind."
@@ -28,7 +28,7 @@ pub fn require_untraced(pid: HostPid) -> Result<()> {
     Ok(())
 }
 
-/// `said` is the tracer's own account.
+/// Says why ptrace was refused, and what to do. `said` is strace's own error message.
 pub fn explain_refusal(pid: HostPid, said: &str) -> anyhow::Error {
     if let Err(error) = require_untraced(pid) {
         return error;

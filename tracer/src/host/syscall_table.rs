@@ -15,22 +15,25 @@ const BETTER_KNOWN_AS: [(&str, &str); 4] = [
     ("recv", "recvfrom"),
 ];
 
-/// Numbers and names, as the kernel and strace spell them. `None` is for a machine of neither kind.
+/// Numbers and names, as the kernel and strace spell them. `None` means this machine, when it is
+/// neither x86-64 nor arm64.
 fn table(architecture: Option<Architecture>) -> Vec<(i32, &'static str)> {
-    let of_arm64 = |it: syscalls::aarch64::Sysno| match it.name() {
-        "fstatat" => Some((it.id(), "newfstatat")),
+    let of_arm64 = |syscall: syscalls::aarch64::Sysno| match syscall.name() {
+        "fstatat" => Some((syscall.id(), "newfstatat")),
         // Only 32-bit machines have these.
         name if name.ends_with("time64") => None,
-        name => Some((it.id(), name)),
+        name => Some((syscall.id(), name)),
     };
     match architecture {
         Some(Architecture::X86_64) => (syscalls::x86_64::Sysno::iter())
-            .map(|it| (it.id(), it.name()))
+            .map(|syscall| (syscall.id(), syscall.name()))
             .collect(),
         Some(Architecture::Aarch64) => (syscalls::aarch64::Sysno::iter())
             .filter_map(of_arm64)
             .collect(),
-        None => Sysno::iter().map(|it| (it.id(), it.name())).collect(),
+        None => Sysno::iter()
+            .map(|syscall| (syscall.id(), syscall.name()))
+            .collect(),
     }
 }
 
@@ -43,7 +46,7 @@ pub fn name_of(number: u16) -> Syscall {
     })
 }
 
-/// Where a call's first four arguments are in `pt_regs`: a member, and a distance from it.
+/// Where a call's first four arguments are in `pt_regs`: each is a member, and an offset from it.
 pub fn argument_registers(architecture: Architecture) -> [(&'static str, u32); 4] {
     match architecture {
         Architecture::X86_64 => [("di", 0), ("si", 0), ("dx", 0), ("r10", 0)],
@@ -68,7 +71,7 @@ pub fn exists_anywhere(name: &str) -> bool {
     tables.iter().any(|has| has(name))
 }
 
-/// For a log, which may be from another architecture.
+/// As `parse`, but accepts any architecture's syscalls, since a log may come from another machine.
 pub fn parse_foreign(name: &str) -> Result<Syscall> {
     let name = name.trim();
     let name = name.strip_prefix("trace=").unwrap_or(name);
@@ -87,16 +90,16 @@ pub fn parse(name: &str) -> Result<Syscall> {
 pub fn parse_on(architecture: Option<Architecture>, name: &str) -> Result<Syscall> {
     let name = name.trim();
     let typed = Syscall(name.into());
-    let meant = architecture.map_or_else(|| typed.clone(), |it| typed.on(it));
-    let names = table(architecture).into_iter().map(|it| it.1);
-    if names.clone().any(|it| it == meant.0) {
+    let meant = architecture.map_or_else(|| typed.clone(), |architecture| typed.on(architecture));
+    let names = table(architecture).into_iter().map(|entry| entry.1);
+    if names.clone().any(|known| known == meant.0) {
         return Ok(meant);
     }
     let lower = name.to_lowercase();
     let alias = BETTER_KNOWN_AS.iter().find(|pair| pair.0 == lower);
     let likeness = |other: &&str| (strsim::jaro_winkler(&lower, other) * 1000.0) as u32;
     let nearest = names.max_by_key(likeness);
-    match (alias.map(|pair| pair.1)).or(nearest.filter(|it| likeness(it) > 800)) {
+    match (alias.map(|pair| pair.1)).or(nearest.filter(|known| likeness(known) > 800)) {
         Some(meant) => bail!("unknown syscall {name:?}; did you mean {meant}?"),
         None => bail!("unknown syscall {name:?}; use names from `man 2 syscalls`, such as pread64"),
     }
@@ -131,7 +134,7 @@ mod tests {
             .output();
         let macros = String::from_utf8(output.unwrap().stdout).unwrap();
         let values: HashMap<_, _> = (macros.lines())
-            .filter_map(|it| it.strip_prefix("#define ")?.split_once(' '))
+            .filter_map(|line| line.strip_prefix("#define ")?.split_once(' '))
             .collect();
         let ours = table(Some(Architecture::Aarch64));
         let mut compared = 0;
@@ -150,7 +153,7 @@ mod tests {
 
     #[test]
     fn epoll_wait_means_epoll_pwait_on_arm64_alone() {
-        let on = |architecture, name| parse_on(Some(architecture), name).map(|it| it.0);
+        let on = |architecture, name| parse_on(Some(architecture), name).map(|syscall| syscall.0);
         assert_eq!(
             on(Architecture::Aarch64, "epoll_wait").unwrap(),
             "epoll_pwait"
@@ -169,7 +172,7 @@ mod tests {
         let x86_64 = "r15 r14 r13 r12 bp bx r11 r10 r9 r8 ax cx dx si di";
         let offsets = |architecture, members: &str| {
             argument_registers(architecture).map(|(member, distance)| {
-                8 * members.split(' ').position(|it| it == member).unwrap() as u32 + distance
+                8 * members.split(' ').position(|name| name == member).unwrap() as u32 + distance
             })
         };
         assert_eq!(offsets(Architecture::X86_64, x86_64), [112, 104, 96, 56]);

@@ -1,6 +1,7 @@
 //! The filesystem and the disks under a process's directory.
 
 use std::{
+    fmt,
     fs::{self, File},
     os::fd::AsRawFd,
     path::{Path, PathBuf},
@@ -22,11 +23,32 @@ pub struct Mounted {
     pub disks: Vec<Disk>,
 }
 
+impl fmt::Display for Mounted {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let disks = Vec::from_iter(self.disks.iter().map(Disk::name));
+        write!(
+            out,
+            "{}, disks [{}]",
+            self.volume.file_system,
+            disks.join(", ")
+        )?;
+        let figures = [
+            ("read_ahead_kb", self.volume.read_ahead_kb),
+            ("read IOPS limit", self.volume.read_iops_limit),
+            ("write IOPS limit", self.volume.write_iops_limit),
+        ];
+        for (name, value) in figures {
+            value.map_or(Ok(()), |value| write!(out, ", {name} {value}"))?;
+        }
+        Ok(())
+    }
+}
+
 /// A column of a disk's `stat` file.
 #[derive(Clone, Copy)]
-pub enum Completed {
+pub enum DiskCounter {
     Reads = 0,
-    /// A cache flush that carries no data is among them, as it is for a cgroup's limit.
+    /// Includes cache flushes that carry no data. A cgroup's IOPS limit counts those too.
     Writes = 4,
 }
 
@@ -49,12 +71,12 @@ impl Disk {
         self.attribute("dev")
     }
 
-    /// Whether the block layer queues requests for it, which zram, for one, does without.
+    /// Whether the block layer queues requests for this disk. zram, for example, has no queue.
     pub fn has_request_queue(&self) -> bool {
         self.0.join("mq").exists()
     }
 
-    pub fn count(&self, what: Completed) -> Option<u64> {
+    pub fn count(&self, what: DiskCounter) -> Option<u64> {
         let stat = self.attribute("stat")?;
         stat.split_whitespace().nth(what as usize)?.parse().ok()
     }
@@ -77,10 +99,12 @@ fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 fn disks_in(directory: &Path) -> Vec<Disk> {
-    entries(directory).filter_map(|it| Disk::at(&it)).collect()
+    entries(directory)
+        .filter_map(|path| Disk::at(&path))
+        .collect()
 }
 
-/// `directory` is resolved as the process would resolve it, links included.
+/// The mount that holds `directory`. The path and its symlinks are resolved in the process's root.
 pub fn under(pid: HostPid, directory: &Path) -> Option<Mounted> {
     let mount = mount_of(pid, directory)?;
     let devices = devices_of(&mount);
@@ -88,11 +112,11 @@ pub fn under(pid: HostPid, directory: &Path) -> Option<Mounted> {
     disks.sort();
     disks.dedup();
 
-    // A filesystem without a device of its own, such as NFS, has its read-ahead under its number.
+    // A filesystem with no block device, such as NFS, has its read-ahead in /sys/class/bdi.
     let own = fs::read_to_string(format!("/sys/class/bdi/{}/read_ahead_kb", mount.majmin)).ok();
     let read_ahead = match mount.fs_type.as_str() {
         "btrfs" => btrfs_directory(&mount)
-            .and_then(|it| fs::read_to_string(it.join("bdi/read_ahead_kb")).ok()),
+            .and_then(|sysfs| fs::read_to_string(sysfs.join("bdi/read_ahead_kb")).ok()),
         _ => own.or_else(|| devices.first()?.attribute("queue/read_ahead_kb")),
     };
     let numbers: Vec<_> = devices
@@ -104,7 +128,7 @@ pub fn under(pid: HostPid, directory: &Path) -> Option<Mounted> {
     let volume = Volume {
         file_system: mount.fs_type,
         device: devices.first().map(Disk::name),
-        read_ahead_kb: read_ahead.and_then(|it| it.trim().parse().ok()),
+        read_ahead_kb: read_ahead.and_then(|kb| kb.trim().parse().ok()),
         read_iops_limit: limits.read,
         write_iops_limit: limits.write,
     };
@@ -116,7 +140,7 @@ fn mount_of(pid: HostPid, directory: &Path) -> Option<MountInfo> {
     let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC);
     let opened = openat2(&root, directory, how.resolve(ResolveFlag::RESOLVE_IN_ROOT)).ok()?;
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", opened.as_raw_fd())).ok()?;
-    let id = info.lines().find_map(|it| it.strip_prefix("mnt_id:"))?;
+    let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?;
     let id: i32 = id.trim().parse().ok()?;
     let mounts = pid.process().ok()?.mountinfo().ok()?;
     mounts.into_iter().find(|mount| mount.mnt_id == id)
@@ -124,16 +148,17 @@ fn mount_of(pid: HostPid, directory: &Path) -> Option<MountInfo> {
 
 fn devices_of(mount: &MountInfo) -> Vec<Disk> {
     if mount.fs_type == "btrfs" {
-        return btrfs_directory(mount).map_or(Vec::new(), |it| disks_in(&it.join("devices")));
+        return btrfs_directory(mount).map_or(Vec::new(), |sysfs| disks_in(&sysfs.join("devices")));
     }
     let path = Path::new("/sys/dev/block").join(&mount.majmin);
     Disk::at(&path).into_iter().collect()
 }
 
-/// btrfs reports a made-up device number, so it is found by the device that was mounted.
+/// The filesystem's directory in sysfs. btrfs reports an anonymous device number, so the search
+/// goes by the name of the mounted device.
 fn btrfs_directory(mount: &MountInfo) -> Option<PathBuf> {
     let source = PathBuf::from(mount.mount_source.as_ref()?);
     let source = source.canonicalize().unwrap_or(source);
     let name = source.file_name()?;
-    entries(Path::new("/sys/fs/btrfs")).find(|it| it.join("devices").join(name).exists())
+    entries(Path::new("/sys/fs/btrfs")).find(|sysfs| sysfs.join("devices").join(name).exists())
 }

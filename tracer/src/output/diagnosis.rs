@@ -5,26 +5,31 @@ pub enum Health {
     Good,
     /// Tracing works, but shows less than it could.
     Limited,
-    /// It keeps eBPF from tracing.
+    /// Tracing with eBPF does not work.
     Broken,
-    /// It could not be checked, as something else is broken.
+    /// Not checked, because something else is broken.
     Unknown,
 }
 
 pub struct Diagnosis {
-    pub subject: &'static str,
+    /// What was checked, such as `kernel`.
+    pub check: &'static str,
     pub health: Health,
-    /// A line that is indented is for pasting into a shell.
     pub text: String,
 }
 
 impl Health {
-    pub fn of(self, subject: &'static str, text: impl Into<String>) -> Diagnosis {
+    pub fn of(self, check: &'static str, text: impl Into<String>) -> Diagnosis {
         let (health, text) = (self, text.into());
         Diagnosis {
-            subject,
+            check,
             health,
             text,
         }
     }
+}
+
+/// Whether a line of a diagnosis is a command to paste into a shell.
+pub fn is_command(line: &str) -> bool {
+    line.starts_with("  ")
 }

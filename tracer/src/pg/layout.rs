@@ -21,14 +21,14 @@ pub struct Layout {
     pub port_socket: u32,
     pub port_database: u32,
     pub bgworker_type: u32,
-    /// From 18.
+    /// `None` before 18.
     pub aio: Option<AioOffsets>,
     pub states: BTreeMap<u32, BackendState>,
     pub backend_types: BTreeMap<u32, Role>,
     wait_classes: BTreeMap<u32, WaitClass>,
 }
 
-/// In `PgBackendStatus`.
+/// Offsets in `PgBackendStatus`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct StatusOffsets {
     pub pid: u32,
@@ -41,7 +41,8 @@ pub struct StatusOffsets {
     pub size: u32,
 }
 
-/// In `PgAioHandle`, unless the name starts with another struct's.
+/// Offsets in `PgAioHandle`, or in the struct that the field's prefix names, as in
+/// `control_handles`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct AioOffsets {
     pub error_context_arg: u32,
@@ -82,8 +83,8 @@ impl Layout {
         TABLES[0].0..=TABLES[TABLES.len() - 1].0
     }
 
-    /// For a server that may number its wait events otherwise. Classes have kept their numbers in
-    /// every version, and so has `ClientRead`.
+    /// Drops the events' names, for a server that may number them differently. Classes and
+    /// `ClientRead` keep their names, because their numbers are the same in every version.
     pub fn forget_event_names(&mut self) {
         for class in self.wait_classes.values_mut() {
             class.events.retain(|_, name| name == "ClientRead");
@@ -92,7 +93,7 @@ impl Layout {
 
     /// The built-in roles of every version.
     pub fn all_roles() -> Vec<Role> {
-        // It takes every table, and each reader of titles asks.
+        // Cached, because it parses every table and each `Titles` needs it.
         static ALL: LazyLock<Vec<Role>> = LazyLock::new(|| {
             let layouts = Layout::majors().filter_map(Layout::of);
             let types = layouts.flat_map(|layout| layout.backend_types.into_values());
@@ -108,7 +109,7 @@ impl Layout {
         found.map(|entry| *entry.0)
     }
 
-    /// Spells a `wait_event_info`. What the table lacks, such as an extension's, goes by number.
+    /// Names a `wait_event_info`. An unknown event, such as an extension's, is shown as a number.
     pub fn wait_event(&self, info: u32) -> Option<WaitEvent> {
         let (class_number, number) = (info >> 24, info & 0xff_ffff);
         let name = match self.wait_classes.get(&class_number) {
@@ -134,10 +135,13 @@ impl Layout {
     /// Case is ignored, as 17 changed it in many names.
     fn wait_event_info(&self, name: &str) -> Option<u32> {
         let (class, event) = name.split_once(':')?;
-        let (number, class) = self.wait_classes.iter().find(|it| it.1.name == class)?;
+        let (number, class) = self
+            .wait_classes
+            .iter()
+            .find(|(_, known)| known.name == class)?;
         let mut events = class.events.iter();
-        let event = events.find(|it| it.1.eq_ignore_ascii_case(event))?;
-        Some(number << 24 | event.0)
+        let (event, _) = events.find(|(_, name)| name.eq_ignore_ascii_case(event))?;
+        Some(number << 24 | event)
     }
 }
 

@@ -1,15 +1,15 @@
-//! The messages between a client and its backend, of which only the start may be visible.
+//! Parses the wire protocol. strace cuts long buffers, so only a message's start may be visible.
 
 use memchr::memchr;
 
-/// Longer messages exist, but bytes that only look like a header mostly claim more than this.
+/// A header with a greater length is taken for random bytes, although longer messages are legal.
 const LONGEST_LIKELY: u32 = 1 << 24;
 
 const SSL_REQUEST: u32 = 80_877_103;
 const GSS_REQUEST: u32 = 80_877_104;
 const CANCEL_REQUEST: u32 = 80_877_102;
 
-/// The start of a C string.
+/// A C string, or as much of it as is visible.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Text<'a> {
     pub bytes: &'a [u8],
@@ -36,7 +36,7 @@ pub enum Request<'a> {
     Execute {
         portal: Text<'a>,
     },
-    /// Of a prepared statement.
+    /// Closes a prepared statement.
     Close {
         name: Text<'a>,
     },
@@ -54,7 +54,7 @@ pub enum StartupPacket<'a> {
         database: Option<&'a [u8]>,
         replication: bool,
     },
-    /// For encryption, or to cancel a query.
+    /// SSLRequest, GSSENCRequest or CancelRequest.
     OtherRequest,
 }
 
@@ -62,29 +62,20 @@ fn length(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().copied().map(u32::from_be_bytes)
 }
 
+/// The C string that `bytes` starts with, and what follows it.
 fn text(bytes: &[u8]) -> (Text<'_>, &[u8]) {
-    match memchr(0, bytes) {
-        Some(end) => (
-            Text {
-                bytes: &bytes[..end],
-                is_whole: true,
-            },
-            &bytes[end + 1..],
-        ),
-        None => (
-            Text {
-                bytes,
-                is_whole: false,
-            },
-            &[],
-        ),
-    }
+    let end = memchr(0, bytes);
+    let text = Text {
+        bytes: &bytes[..end.unwrap_or(bytes.len())],
+        is_whole: end.is_some(),
+    };
+    (text, end.map_or(&[], |end| &bytes[end + 1..]))
 }
 
 /// The message that `visible` starts with, and its whole size.
 pub fn request(visible: &[u8]) -> Option<(Request<'_>, usize)> {
     let (&tag, rest) = visible.split_first()?;
-    let size = length(rest).filter(|it| (4..LONGEST_LIKELY).contains(it))? as usize + 1;
+    let size = length(rest).filter(|length| (4..LONGEST_LIKELY).contains(length))? as usize + 1;
     let (first, rest) = text(&visible[5..size.min(visible.len())]);
     let request = match tag {
         b'Q' => Request::Query(first),
@@ -131,13 +122,18 @@ pub fn startup_packet(visible: &[u8], size: usize) -> Option<StartupPacket<'_>> 
         parameters.push((name, value));
         rest = after;
     }
-    let value = |name: &[u8]| parameters.iter().find(|it| it.0 == name).map(|it| it.1);
-    // Without one, the database is the user's own.
+    let value = |name: &[u8]| {
+        parameters
+            .iter()
+            .find(|pair| pair.0 == name)
+            .map(|pair| pair.1)
+    };
+    // The database defaults to the user's name, but only a whole packet proves that none was given.
     let database = value(b"database").or(value(b"user").filter(|_| visible.len() == size));
     (code >> 16 == 3).then(|| StartupPacket::Startup {
         database: database.and_then(Text::whole),
         replication: value(b"replication")
-            .is_some_and(|it| !matches!(it.bytes, b"false" | b"off" | b"no" | b"0")),
+            .is_some_and(|setting| !matches!(setting.bytes, b"false" | b"off" | b"no" | b"0")),
     })
 }
 
@@ -156,7 +152,7 @@ pub enum TlsRecord {
     Data,
 }
 
-/// If a whole reply ends with ReadyForQuery, whether a transaction is open.
+/// Whether a transaction is open, if the reply ends with ReadyForQuery. `None` if it does not.
 pub fn ends_ready(reply: &[u8]) -> Option<bool> {
     match reply {
         [.., b'Z', 0, 0, 0, 5, status @ (b'I' | b'T' | b'E')] => Some(*status != b'I'),

@@ -1,4 +1,4 @@
-//! What a server process's title says of it, as in `postgres: alice shop [local] SELECT`.
+//! Parses a server process's title, such as `postgres: alice shop [local] SELECT`.
 
 use super::layout::Layout;
 use crate::model::role::Role;
@@ -7,12 +7,13 @@ use crate::model::role::Role;
 pub struct Title {
     pub role: Role,
     pub database: Option<String>,
-    /// A parallel worker's.
+    /// For a parallel worker, the pid of its leader.
     pub leader: Option<u32>,
 }
 
+/// Parses process titles.
 pub struct Titles {
-    /// Longest first, so that none hides another that it begins.
+    /// Longest first, because one role's name can be a prefix of another's.
     roles: Vec<Role>,
 }
 
@@ -26,23 +27,24 @@ impl Default for Titles {
             "parallel apply worker",
             "tablesync worker",
         ];
-        roles.extend(workers.map(|it| Role(format!("logical replication {it}"))));
+        roles.extend(workers.map(|kind| Role(format!("logical replication {kind}"))));
         roles.push(Role::named("stats collector"));
-        roles.sort_by_key(|it| std::cmp::Reverse(it.0.len()));
+        roles.sort_by_key(|role| std::cmp::Reverse(role.0.len()));
         Self { roles }
     }
 }
 
 impl Titles {
-    /// `None` for a process that still has the postmaster's.
+    /// `None` for a new process that still has the postmaster's title.
     pub fn parse<'a>(&self, title: &'a str) -> Option<Title> {
         let whole = title.strip_prefix("postgres: ")?.trim_end();
-        // With `cluster_name` set, that comes first. It may hold the separator itself.
-        let after_separators = whole.match_indices(": ").map(|it| &whole[it.0 + 2..]);
-        let has_client = address_among(&Vec::from_iter(whole.split(' '))).is_some();
+        // `cluster_name: ` comes first if that is set, and the name may itself contain ": ".
+        let after_separators = whole.match_indices(": ").map(|(at, _)| &whole[at + 2..]);
+        let has_client = address_position(&Vec::from_iter(whole.split(' '))).is_some();
         let built_in = |rest: &'a str| {
             let starts = |role: &&Role| {
-                (rest.strip_prefix(&role.0)).is_some_and(|it| it.is_empty() || it.starts_with(' '))
+                (rest.strip_prefix(&role.0))
+                    .is_some_and(|after| after.is_empty() || after.starts_with(' '))
             };
             let role = self.roles.iter().find(starts)?;
             (!has_client || role.0 == Role::WAL_SENDER).then(|| (rest, role.clone()))
@@ -56,25 +58,32 @@ impl Titles {
                 false => (last, Role::named(Role::BACKGROUND_WORKER)),
             });
         let words: Vec<_> = rest.split(' ').collect();
-        let host = address_among(&words);
+        let host = address_position(&words);
         Some(Title {
-            // With a space in either name, there is no telling where the user's ends.
+            // If the user's or the database's name has a space, the two cannot be told apart.
             database: (host == Some(2) && role.0 == Role::CLIENT_BACKEND).then(|| words[1].into()),
             leader: rest
                 .strip_prefix("parallel worker for PID ")
-                .and_then(|it| it.split(' ').next()?.parse().ok()),
+                .and_then(|pid| pid.split(' ').next()?.parse().ok()),
             role,
         })
     }
 }
 
-/// Where a client's address is, after its user and its database.
-fn address_among(words: &[&str]) -> Option<usize> {
+/// The index of the client's address, which follows the user and the database.
+fn address_position(words: &[&str]) -> Option<usize> {
     let is_address = |word: &&str| {
-        let port = word.strip_suffix(')').and_then(|it| it.rsplit_once('('));
-        *word == "[local]" || port.is_some_and(|it| !it.0.is_empty() && it.1.parse::<u16>().is_ok())
+        let port = word
+            .strip_suffix(')')
+            .and_then(|inner| inner.rsplit_once('('));
+        *word == "[local]"
+            || port.is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
     };
-    words.iter().skip(2).position(is_address).map(|it| it + 2)
+    words
+        .iter()
+        .skip(2)
+        .position(is_address)
+        .map(|index| index + 2)
 }
 
 #[cfg(test)]

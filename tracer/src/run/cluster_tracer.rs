@@ -1,143 +1,163 @@
-//! Keeps a trace on its server through crashes and restarts. Each run of the server is one stream.
+//! Traces a cluster across crashes and restarts. Each postmaster gets its own stream of records.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use log::debug;
 
-use super::meter::Meter;
+use super::cost::CostTracker;
 use crate::{
     host::clock,
     model::{ongoing::Ongoing, quality::Note, record::Record},
-    output,
+    output::{self, debug_log},
     server::{
         NotUp,
         discovery::Cluster,
-        restarts::{Incident, Vigil},
+        restarts::{RestartWatcher, ServerEvent},
     },
     source::{Method, Options, Prepared, Tracing},
     units,
 };
 
-/// A server that crashes again and again would otherwise fill the report with them.
+/// Later notes share one wording, so that a server in a crash loop cannot fill the report.
 const MOST_NOTES: u32 = 20;
 
-/// A failed attempt may have loaded the probes, which is too dear to repeat at every poll.
-const AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// An attempt to attach may load the probes, which costs too much to repeat at every poll.
+const RETRY_DELAY: Duration = Duration::from_secs(2);
 
 const NOT_TRACED: &str = "The server was started again, but not traced";
 
-/// The trace of one postmaster. It outlasts that, since backends can.
-struct Run {
+/// The trace of one postmaster. It goes on after the postmaster exits, because backends may too.
+struct PostmasterTrace {
     tracer: Box<dyn Tracing>,
-    meter: Meter,
-    vigil: Vigil,
+    cost: CostTracker,
+    watcher: RestartWatcher,
 }
 
-impl Run {
+impl PostmasterTrace {
     fn start(
         prepared: Prepared,
         options: Options,
-        at_last_moment: impl FnMut() -> Result<()>,
+        before_start: impl FnMut() -> Result<()>,
     ) -> Result<Self> {
-        let vigil = Vigil::over(prepared.cluster());
-        let tracer = prepared.start(options, at_last_moment)?;
-        let meter = Meter::start(&*tracer);
+        let watcher = RestartWatcher::new(prepared.cluster());
+        let tracer = prepared.start(options, before_start)?;
+        let cost = CostTracker::start(&*tracer);
         Ok(Self {
             tracer,
-            meter,
-            vigil,
+            cost,
+            watcher,
         })
     }
 
+    fn poll(&mut self) -> Result<Vec<Record>> {
+        let mut records = self.tracer.poll()?;
+        if records
+            .iter()
+            .any(|record| matches!(record, Record::Interval(_)))
+        {
+            records.push(self.cost.read(&*self.tracer));
+        }
+        Ok(records)
+    }
+
     fn finish(mut self) -> Result<Vec<Record>> {
-        let cost = self.meter.read(&*self.tracer);
+        let cost = self.cost.read(&*self.tracer);
         let mut records = self.tracer.finish()?;
         records.push(cost);
         Ok(records)
     }
 }
 
+/// Why a restarted server is not traced yet.
+enum Retry {
+    /// It is still starting, so the next poll tries again.
+    StillStarting,
+    Failed {
+        error: anyhow::Error,
+        retry_at: Instant,
+    },
+}
+
 pub struct ClusterTracer {
-    run: Run,
+    current: PostmasterTrace,
     method: Method,
     options: Options,
     notes: u32,
-    /// Tells the user at once what the notes will say.
+    /// Tells the user of a crash or a restart when it happens. The report has a note as well.
     pub announce: fn(&str),
-    /// Why a restarted server is not traced yet, and when to try again.
-    obstacle: Option<(anyhow::Error, Instant)>,
+    retry: Option<Retry>,
 }
 
 impl ClusterTracer {
+    /// `before_start` runs just before calls begin to be counted.
     pub fn start(
         method: Method,
         prepared: Prepared,
         options: Options,
-        at_last_moment: impl FnMut() -> Result<()>,
+        before_start: impl FnMut() -> Result<()>,
     ) -> Result<Self> {
         Ok(Self {
-            run: Run::start(prepared, options.clone(), at_last_moment)?,
+            current: PostmasterTrace::start(prepared, options.clone(), before_start)?,
             method,
-            // That connection ends with the server, and its pid may then be another's.
+            // A restart ends pgstrace's own connection, and another process may then get its pid.
             options: Options {
                 ignored: None,
                 ..options
             },
             notes: 0,
             announce: output::progress,
-            obstacle: None,
+            retry: None,
         })
     }
 
+    /// Backends chosen with `-p` do not survive a restart.
     fn follows_restarts(&self) -> bool {
         self.options.backends.is_empty()
     }
 
-    /// Whether the postmaster that it traces is running.
+    /// Whether the traced postmaster is running.
     pub fn is_server_up(&self) -> bool {
-        !self.run.vigil.has_stopped()
+        !self.current.watcher.has_stopped()
+    }
+
+    fn awaits_restart(&self) -> bool {
+        self.follows_restarts() && !self.is_server_up()
     }
 
     pub fn has_nothing_left(&self) -> bool {
-        let may_come_back = self.follows_restarts() && !self.is_server_up();
-        self.run.tracer.has_nothing_left() && !may_come_back
-    }
-
-    fn poll_run(&mut self) -> Result<Vec<Record>> {
-        let mut records = self.run.tracer.poll()?;
-        if records.iter().any(|it| matches!(it, Record::Interval(_))) {
-            records.push(self.run.meter.read(&*self.run.tracer));
-        }
-        Ok(records)
+        self.current.tracer.has_nothing_left() && !self.awaits_restart()
     }
 
     pub fn poll(&mut self) -> Result<Vec<Record>> {
-        let mut records = self.poll_run()?;
-        records.extend(self.incident());
-        let is_due = self
-            .obstacle
-            .as_ref()
-            .is_none_or(|it| Instant::now() >= it.1);
-        if let Some(cluster) = is_due.then(|| self.successor()).flatten() {
-            records.extend(self.move_to(cluster)?);
+        let mut records = self.current.poll()?;
+        records.extend(self.note_crash_or_stop());
+        let is_too_soon =
+            matches!(self.retry, Some(Retry::Failed { retry_at, .. }) if Instant::now() < retry_at);
+        if !is_too_soon
+            && self.follows_restarts()
+            && let Some(cluster) = self.current.watcher.restarted_cluster()
+        {
+            records.extend(self.switch_to(cluster)?);
         }
         Ok(records)
     }
 
-    /// Also returns the records that define their owners.
+    /// The calls that are still blocked, after the records that define their queries and processes.
     pub fn ongoing(&mut self) -> Result<(Vec<Record>, Vec<Ongoing>)> {
-        let calls = self.run.tracer.ongoing()?;
-        Ok((self.poll_run()?, calls))
+        let calls = self.current.tracer.ongoing()?;
+        Ok((self.current.poll()?, calls))
     }
 
-    /// It leaves the last stream open.
+    /// The last records, without `Record::End`, so that the caller can add its own first.
     pub fn finish(mut self) -> Result<Vec<Record>> {
-        let mut notes = Vec::from_iter(self.incident());
-        let missed = match &self.obstacle {
-            _ if self.is_server_up() || !self.follows_restarts() => None,
-            Some((error, _)) if !error.is::<NotUp>() => Some(format!("{NOT_TRACED}: {error:#}")),
-            _ if self.successor().is_some() => Some(format!("{NOT_TRACED}: the trace ended first.")),
-            _ if self.run.vigil.has_had_no_successor() => None,
+        let mut notes = Vec::from_iter(self.note_crash_or_stop());
+        let watcher = &self.current.watcher;
+        let missed = match &self.retry {
+            _ if !self.awaits_restart() => None,
+            Some(Retry::Failed { error, .. }) => Some(format!("{NOT_TRACED}: {error:#}")),
+            _ if watcher.restarted_cluster().is_some() => Some(format!("{NOT_TRACED}: the trace ended first.")),
+            _ if watcher.has_stayed_down() => None,
             _ => Some("The server may have run again since, unseen: its data directory has changed, moved, or is out of sight.".into()),
         };
         notes.extend(missed.map(|text| {
@@ -146,57 +166,65 @@ impl ClusterTracer {
                 incomplete: true,
             })
         }));
-        Ok([self.run.finish()?, notes].concat())
+        Ok([self.current.finish()?, notes].concat())
     }
 
-    fn successor(&self) -> Option<Cluster> {
-        self.follows_restarts()
-            .then(|| self.run.vigil.successor())?
-    }
-
-    fn incident(&mut self) -> Option<Record> {
-        let when = || units::time_of_day(clock::unix_ns());
-        let text = match self.run.vigil.look()? {
-            Incident::Recovered => format!(
-                "The server crashed, and started its processes anew at {}. Its log has the cause.",
-                when()
+    fn note_crash_or_stop(&mut self) -> Option<Record> {
+        let event = self.current.watcher.poll()?;
+        let when = units::time_of_day(clock::unix_ns());
+        let text = match event {
+            ServerEvent::RecoveredFromCrash => format!(
+                "The server crashed, and started its processes anew at {when}. Its log has the cause."
             ),
-            Incident::Stopped => format!("The server stopped at {}.", when()),
+            ServerEvent::Stopped => format!("The server stopped at {when}."),
         };
         Some(self.note(text, false))
     }
 
-    fn move_to(&mut self, cluster: Cluster) -> Result<Vec<Record>> {
-        let age = cluster.postmaster.age();
-        let began = Instant::now();
-        let prepared = self.method.prepare(cluster);
-        let next = match prepared.and_then(|it| Run::start(it, self.options.clone(), || Ok(()))) {
+    /// Ends the old postmaster's stream and begins the new one's, if that can be traced yet.
+    fn switch_to(&mut self, cluster: Cluster) -> Result<Vec<Record>> {
+        let postmaster = cluster.postmaster;
+        let (age, began) = (postmaster.age(), Instant::now());
+        if self.retry.is_none() {
+            debug!("restart: postmaster {postmaster} has taken over, and is traced once it is up");
+        }
+        let attach = || {
+            PostmasterTrace::start(self.method.prepare(cluster)?, self.options.clone(), || {
+                Ok(())
+            })
+        };
+        let has_failed_before = matches!(self.retry, Some(Retry::Failed { .. }));
+        let next = match debug_log::muted_if(has_failed_before, attach) {
             Ok(next) => next,
+            Err(error) if error.is::<NotUp>() => {
+                self.retry = Some(Retry::StillStarting);
+                return Ok(Vec::new());
+            }
             Err(error) => {
-                let pause = if error.is::<NotUp>() {
-                    Duration::ZERO
-                } else {
-                    AFTER_FAILURE
-                };
-                let was_said = self.obstacle.as_ref().is_some_and(|it| !it.0.is::<NotUp>());
-                if !(error.is::<NotUp>() || was_said) {
-                    (self.announce)(&format!("{NOT_TRACED}: {error:#}"));
+                if !has_failed_before {
+                    let text = format!("{NOT_TRACED}: {error:#}");
+                    (self.announce)(&text);
+                    // Later lines can quote the command line, and with it the text of --dsn.
+                    let cause = text.lines().next().unwrap_or_default();
+                    debug!("restart: trying every {RETRY_DELAY:?}, without logging. {cause}");
                 }
-                self.obstacle = Some((error, Instant::now() + pause));
+                let retry_at = Instant::now() + RETRY_DELAY;
+                self.retry = Some(Retry::Failed { error, retry_at });
                 return Ok(Vec::new());
             }
         };
-        let missed = age.map_or("moments".into(), |it| {
-            units::duration((it + began.elapsed()).as_nanos() as u64)
+        debug!("restart: now tracing postmaster {postmaster}");
+        let missed = age.map_or("moments".into(), |age| {
+            units::duration((age + began.elapsed()).as_nanos() as u64)
         });
-        self.obstacle = None;
-        let mut records = std::mem::replace(&mut self.run, next).finish()?;
+        self.retry = None;
+        let mut records = std::mem::replace(&mut self.current, next).finish()?;
         let text = format!(
             "The server was started again, and is traced from {}. All its calls since the stop are missing, such as those of this run's first {missed}.",
             units::time_of_day(clock::unix_ns())
         );
         records.extend([self.note(text, true), Record::End]);
-        records.extend(self.run.tracer.poll()?);
+        records.extend(self.current.tracer.poll()?);
         Ok(records)
     }
 

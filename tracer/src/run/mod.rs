@@ -1,9 +1,9 @@
 //! The loops of the commands that work on a live server.
 
 mod cluster_tracer;
+mod cost;
 pub mod demo;
 pub mod doctor;
-mod meter;
 pub mod serve;
 mod signals;
 pub mod top;
@@ -18,7 +18,7 @@ pub use self::{cluster_tracer::ClusterTracer, signals::Signals};
 
 const POLL_EVERY: Duration = Duration::from_millis(50);
 
-/// When to poll a tracer.
+/// The timer by which a tracer is polled.
 pub fn ticks() -> Interval {
     let mut ticks = tokio::time::interval(POLL_EVERY);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -19,25 +19,25 @@ use crate::{
 
 #[derive(Default)]
 pub struct Activity {
-    /// `None` until a new process has set it.
+    /// `None` for a new process that has not set its backend type yet.
     pub role: Option<Role>,
     pub wait_event: u32,
     pub has_client: bool,
-    /// Its process number, or before 17 its backend id.
+    /// The process number, or before 17 the backend id.
     pub slot: Option<u32>,
-    /// A parallel worker's leader's.
+    /// For a parallel worker, the slot of its leader.
     pub leader_slot: Option<u32>,
     pub status: Option<Status>,
 }
 
-/// Its row of `pg_stat_activity`.
+/// A process's row of `pg_stat_activity`.
 pub struct Status {
     pub state: Option<BackendState>,
     pub activity_start: u64,
     pub query_id: u64,
-    /// It is processing a message, as opposed to waiting for the next.
+    /// The backend is processing a client's message, and not waiting for the next one.
     pub in_message: bool,
-    /// What it is running, if anything.
+    /// What the process is running, if anything.
     pub statement: Option<RawStatement>,
 }
 
@@ -94,11 +94,11 @@ pub fn roles_now(server: &Server) -> BTreeSet<Role> {
     let (children, titles) = (server.cluster.postmaster.children(), Titles::default());
     let roles = children
         .into_iter()
-        .filter_map(|it| role_of(server, it, &titles));
+        .filter_map(|child| role_of(server, child, &titles));
     roles.collect()
 }
 
-/// `None` until a new process has one.
+/// `None` for a new process that has no role yet.
 pub fn role_of(server: &Server, process: HostPid, titles: &Titles) -> Option<Role> {
     match server.internals() {
         Some(internals) => role(internals, &Memory::of(process).ok()?),
@@ -106,8 +106,8 @@ pub fn role_of(server: &Server, process: HostPid, titles: &Titles) -> Option<Rol
     }
 }
 
-/// Maps the status array into an io worker, where the probes cannot fault its pages in.
-/// Does nothing to any other process.
+/// Faults the shared status array into an io worker's page tables. The probes read that array in
+/// the worker, and cannot fault pages in themselves. Returns `None` for any other process.
 pub fn expose_statuses_to_io_worker(server: &Internals, pid: HostPid) -> Option<()> {
     let memory = Memory::of(pid).ok()?;
     role(server, &memory).filter(|role| role.0 == Role::IO_WORKER)?;
@@ -148,11 +148,12 @@ fn status(server: &Internals, memory: &Memory) -> Option<Status> {
     if status.in_message || status.state == Some(BackendState::Running) {
         status.statement = statement(server, memory, entry, (status.state, status.query_id));
     }
-    // Text that changed under the read may mix two statements, so its quotes cannot be trusted.
-    let still = memory.read(entry) == Some(change_count) && change_count.is_multiple_of(2);
+    // Text that changed while it was read may mix two statements. Its quotes could then pair up
+    // wrongly and expose a literal, so it is dropped.
+    let is_unchanged = memory.read(entry) == Some(change_count) && change_count.is_multiple_of(2);
     let same_start = memory.read(entry.plus(offsets.activity_start));
     let same_message = status.in_message && memory.pointer(globals.query_string).is_some();
-    if !(still || same_message && same_start == Some(status.activity_start)) {
+    if !(is_unchanged || same_message && same_start == Some(status.activity_start)) {
         status.statement = None;
     }
     Some(status)
@@ -172,7 +173,9 @@ pub(super) fn statement(
             TEXT_LIMIT.min((server.activity_size as usize).saturating_sub(1)),
         ),
     };
-    let text = memory.string(address, limit).filter(|it| !it.is_empty())?;
+    let text = memory
+        .string(address, limit)
+        .filter(|text| !text.is_empty())?;
     let database = memory
         .pointer(globals.port)
         .and_then(|port| memory.pointer(port.plus(layout.port_database)))

@@ -1,4 +1,6 @@
 //! What `--dsn` asks the server: its own I/O counters, and the names of the files that were used.
+//!
+//! The connection string may hold a password, and psql's errors may quote it, so neither is logged.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
+use log::debug;
 use serde_json::Value;
 
 use super::{discovery::Cluster, psql::Psql};
@@ -14,11 +17,11 @@ use crate::{
     model::{measure::RelationPath, record::Record, statistics::IoStatistics},
 };
 
-/// `pg_stat_io` is new in 16, and counts blocks there and in 17.
-const BY_BLOCKS: &str = "\
+/// `pg_stat_io` is new in 16. It counts blocks in 16 and 17, and calls from 18 on.
+const BLOCK_COUNTERS: &str = "\
     select jsonb_build_object('read_bytes', sum(reads * op_bytes)::bigint, \
     'write_bytes', sum(writes * op_bytes)::bigint) from pg_stat_io";
-const BY_CALLS: &str = "\
+const CALL_COUNTERS: &str = "\
     select jsonb_build_object(\
     'reads', sum(reads) filter (where object <> 'wal'), \
     'read_bytes', sum(read_bytes) filter (where object <> 'wal'), \
@@ -27,23 +30,24 @@ const BY_CALLS: &str = "\
     'wal_fsyncs', sum(fsyncs) filter (where object = 'wal' and context = 'normal')) \
     from pg_stat_io";
 
-/// From a backend's fork until it reads the clock, on a busy machine.
+/// How long a backend may take, on a busy machine, from its fork to setting `backend_start`.
 const AGE_SLACK_S: f64 = 0.25;
 
-/// Shared catalogs have this for their database, and any database can name them.
-const SHARED: u32 = 0;
+/// The database oid of shared catalogs. Their names can be looked up in any database.
+const SHARED_CATALOGS: u32 = 0;
 
-pub struct Inquiry {
+pub struct DsnSession {
     conninfo: String,
     postmaster: HostPid,
-    /// Idle while the trace lasts, so that opening it adds nothing to either count.
+    /// Opened before the trace and idle during it, so it adds to neither the traced calls nor
+    /// `pg_stat_io`.
     psql: Psql,
     pub backend: HostPid,
-    counters: Option<&'static str>,
+    counters_query: Option<&'static str>,
     before: Option<IoStatistics>,
 }
 
-impl Inquiry {
+impl DsnSession {
     pub fn open(conninfo: &str, cluster: &Cluster) -> Result<Self> {
         let postmaster = cluster.postmaster;
         let mut psql = Psql::start(conninfo, postmaster)?;
@@ -51,11 +55,11 @@ impl Inquiry {
                         current_setting('server_version_num')::int / 10000, \
                         extract(epoch from clock_timestamp() - backend_start)) \
                         from pg_stat_get_activity(pg_backend_pid())";
-        // Once it is connected, so that the next answer comes promptly.
+        // Asked twice: the first answer waits for the connection, so only the second can be timed.
         let mut asked = Instant::now();
-        let answer = psql.ask::<Value>(identity).and_then(|_| {
+        let answer = psql.query::<Value>(identity).and_then(|_| {
             asked = Instant::now();
-            psql.ask(identity)
+            psql.query(identity)
         });
         let (pid, major, age_s): (u32, u32, f64) = answer.map_err(|error| {
             let advice = match error.to_string().contains("password") {
@@ -65,45 +69,48 @@ impl Inquiry {
             anyhow!("--dsn cannot connect: {error}\n{advice}")
         })?;
         let mut children = postmaster.children().into_iter();
-        // Servers in containers have the same pids, but not of the same ages. A pooler's backend
-        // may be old enough for the clock to have been adjusted.
-        let is_that_old = |it: &HostPid| {
-            it.age().is_some_and(|age| {
+        // Backends in two containers can have the same pid, so the age must match too. 1% of slack
+        // allows for clock adjustments during the life of an old, pooled backend.
+        let has_same_age = |child: &HostPid| {
+            child.age().is_some_and(|age| {
                 let slack_s = AGE_SLACK_S + asked.elapsed().as_secs_f64() + age_s / 100.0;
                 (age.as_secs_f64() - age_s).abs() <= slack_s
             })
         };
         let backend = children
-            .find(|it| it.in_own_namespace() == Some(pid))
-            .filter(is_that_old)
+            .find(|child| child.in_own_namespace() == Some(pid))
+            .filter(has_same_age)
             .with_context(|| {
-                let port = cluster.port.map(|it| format!(" (port {it})"));
+                let port = cluster.port.map(|port| format!(" (port {port})"));
                 format!(
                     "--dsn leads to another server than the one in {}{}; check its host and port",
                     cluster.data_directory.display(),
                     port.unwrap_or_default()
                 )
             })?;
-        let counters = match major {
+        debug!(
+            "--dsn: connected to PostgreSQL {major} as backend {backend}, which is left out of the trace"
+        );
+        let counters_query = match major {
             ..16 => None,
-            16 | 17 => Some(BY_BLOCKS),
-            18.. => Some(BY_CALLS),
+            16 | 17 => Some(BLOCK_COUNTERS),
+            18.. => Some(CALL_COUNTERS),
         };
-        let mut inquiry = Self {
+        let mut session = Self {
             conninfo: conninfo.into(),
             postmaster,
             psql,
             backend,
-            counters,
+            counters_query,
             before: None,
         };
-        // The first reading loads catalogs, and those reads must not fall between the other two.
-        inquiry.begin()?;
-        Ok(inquiry)
+        // A first reading loads the catalogs now, so that those reads are not counted in the trace.
+        session.read_starting_counters()?;
+        Ok(session)
     }
 
-    /// Call it just before the trace begins.
-    pub fn begin(&mut self) -> Result<()> {
+    /// Call this just before the trace begins.
+    pub fn read_starting_counters(&mut self) -> Result<()> {
         self.before = self
             .read_counters()
             .context("--dsn cannot read pg_stat_io")?;
@@ -111,33 +118,45 @@ impl Inquiry {
     }
 
     fn read_counters(&mut self) -> Result<Option<IoStatistics>> {
+        debug!(
+            "--dsn: {}",
+            self.counters_query
+                .map_or("this version has no pg_stat_io", |_| "reading pg_stat_io")
+        );
         let script = |query| format!("select pg_stat_force_next_flush() \\gset\n{query}");
-        self.counters
-            .map(|query| self.psql.ask(&script(query)))
+        self.counters_query
+            .map(|query| self.psql.query(&script(query)))
             .transpose()
     }
 
-    /// The trace is worth keeping without these, so what fails becomes a note.
+    /// Reads the counters again, and names `files`. A failure becomes a note, so the trace is kept.
     pub fn finish(mut self, files: &BTreeSet<RelationPath>) -> Vec<Record> {
         let note = Record::note;
-        let mut records = vec![match self.read_counters().map(|it| it.zip(self.before)) {
-            Ok(Some((after, before))) => Record::Statistics(after.since(before)),
-            Ok(None) => note("The comparison with pg_stat_io needs PostgreSQL 16 or later.".into()),
-            Err(error) => note(format!(
-                "pg_stat_io could not be read after the trace: {error}"
-            )),
-        }];
+        let mut records = vec![
+            match self.read_counters().map(|after| after.zip(self.before)) {
+                Ok(Some((after, before))) => Record::Statistics(after.since(before)),
+                Ok(None) => {
+                    note("The comparison with pg_stat_io needs PostgreSQL 16 or later.".into())
+                }
+                Err(error) => note(format!(
+                    "pg_stat_io could not be read after the trace: {error}"
+                )),
+            },
+        ];
         let mut by_database: BTreeMap<u32, Vec<_>> = BTreeMap::new();
-        for (path, place) in files.iter().filter_map(|it| Some((it, Place::of(it)?))) {
+        for (path, file) in files
+            .iter()
+            .filter_map(|path| Some((path, RelationFile::of(path)?)))
+        {
             by_database
-                .entry(place.database)
+                .entry(file.database)
                 .or_default()
-                .push((path, place));
+                .push((path, file));
         }
         for (database, files) in by_database {
-            match self.names(database, files.iter().map(|it| it.1.node)) {
-                Ok(names) => records.extend(files.iter().filter_map(|&(path, ref place)| {
-                    let name = format!("{}{}", names.get(&place.node)?, place.fork);
+            match self.names(database, files.iter().map(|(_, file)| file.node)) {
+                Ok(names) => records.extend(files.iter().filter_map(|&(path, ref file)| {
+                    let name = format!("{}{}", names.get(&file.node)?, file.fork);
                     Some(Record::Relation(path.clone(), name))
                 })),
                 Err(error) => records.push(note(format!(
@@ -148,32 +167,38 @@ impl Inquiry {
         records
     }
 
+    /// The name of each relation, by its filenode.
     fn names(
         &self,
         database: u32,
         nodes: impl Iterator<Item = u32>,
     ) -> Result<BTreeMap<u32, String>> {
-        let nodes: Vec<_> = nodes.map(|it| it.to_string()).collect();
-        let there = (database != SHARED).then(|| Psql::move_to(database));
-        // A path shows a tablespace's directory and not its oid, so each is tried.
-        Psql::start(&self.conninfo, self.postmaster)?.ask(&format!(
+        let nodes: Vec<_> = nodes.map(|node| node.to_string()).collect();
+        debug!(
+            "--dsn: looking up {} files in the database with oid {database}",
+            nodes.len()
+        );
+        let switch = (database != SHARED_CATALOGS).then(|| Psql::switch_database(database));
+        // A path does not give the tablespace's oid, so every tablespace is tried.
+        Psql::start(&self.conninfo, self.postmaster)?.query(&format!(
             "{}\nselect coalesce(jsonb_object_agg(node, relation::text), '{{}}') \
              from unnest('{{{}}}'::oid[]) as node, pg_tablespace, \
              pg_filenode_relation(pg_tablespace.oid, node) as relation where relation is not null",
-            there.unwrap_or_default(),
+            switch.unwrap_or_default(),
             nodes.join(",")
         ))
     }
 }
 
+/// What a relation file's path says: `base/5/16384_vm` is database 5, filenode 16384, and a fork.
 #[derive(Debug, PartialEq)]
-struct Place {
+struct RelationFile {
     database: u32,
     node: u32,
     fork: &'static str,
 }
 
-impl Place {
+impl RelationFile {
     /// `None` for a temporary table, which only its own session can name.
     fn of(RelationPath(path): &RelationPath) -> Option<Self> {
         let mut parts = path.rsplit('/');
@@ -181,7 +206,7 @@ impl Place {
         let (node, fork) = name.split_once('_').unwrap_or((name, ""));
         Some(Self {
             database: match parts.next()? {
-                "global" => SHARED,
+                "global" => SHARED_CATALOGS,
                 oid => oid.parse().ok()?,
             },
             node: node.parse().ok()?,
@@ -200,16 +225,17 @@ mod tests {
 
     #[test]
     fn finds_the_relation_in_each_kind_of_path() {
-        let place = |path: &str| {
-            Place::of(&RelationPath(path.into())).map(|it| (it.database, it.node, it.fork))
+        let file = |path: &str| {
+            RelationFile::of(&RelationPath(path.into()))
+                .map(|file| (file.database, file.node, file.fork))
         };
-        assert_eq!(place("base/5/16384.2"), Some((5, 16384, "")));
+        assert_eq!(file("base/5/16384.2"), Some((5, 16384, "")));
         assert_eq!(
-            place("global/1260_vm"),
-            Some((SHARED, 1260, " (visibility map)"))
+            file("global/1260_vm"),
+            Some((SHARED_CATALOGS, 1260, " (visibility map)"))
         );
-        assert_eq!(place(".../fast/PG_18_202506291/7/900"), Some((7, 900, "")));
-        assert_eq!(place("base/5/t3_16390"), None);
-        assert_eq!(place("pg_wal/000000010000000000000001"), None);
+        assert_eq!(file(".../fast/PG_18_202506291/7/900"), Some((7, 900, "")));
+        assert_eq!(file("base/5/t3_16390"), None);
+        assert_eq!(file("pg_wal/000000010000000000000001"), None);
     }
 }

@@ -1,4 +1,4 @@
-//! Where a server keeps what tells its queries apart: its globals and its shared memory.
+//! The addresses of the globals and the shared memory that say which query a process is running.
 
 use anyhow::{Context, Result};
 
@@ -14,11 +14,11 @@ pub struct Internals {
     pub globals: Globals,
     /// `track_activity_query_size`.
     pub activity_size: u32,
-    /// No process number reaches this.
+    /// Every process number is below this.
     pub slots: u32,
     /// `None` without io workers.
     pub io_handles: Option<IoHandles>,
-    /// Why its wait events go by number, if they do.
+    /// Set if wait events are shown as numbers, because their names could be wrong for this server.
     pub why_events_are_unnamed: Option<String>,
 }
 
@@ -36,7 +36,7 @@ pub struct Globals {
     pub query_string: Address,
     pub error_context: Address,
     pub exiting: Address,
-    /// Until 19, where it is always on.
+    /// `None` from 19 on, where the setting is always on.
     pub standard_strings: Option<Address>,
     pub compute_query_id: Address,
     pub query_id_enabled: Address,
@@ -46,7 +46,7 @@ pub struct Globals {
     pub commit_delay: Address,
     pub effective_io_concurrency: Address,
     pub maintenance_io_concurrency: Address,
-    /// From 17.
+    /// `None` before 17.
     pub io_combine_limit: Option<Address>,
 }
 
@@ -63,8 +63,8 @@ pub struct IoHandles {
 }
 
 impl Internals {
-    /// It is not to be trusted until it has been validated.
-    pub(super) fn assume(
+    /// The caller must check the result with `validate::structures` before using it.
+    pub(super) fn unchecked(
         layout: Layout,
         variables: &Variables,
         slots: u32,
@@ -81,7 +81,7 @@ impl Internals {
         })
     }
 
-    /// After a crash the postmaster makes its shared memory anew, perhaps elsewhere.
+    /// Reads the address again, because after a crash shared memory may be recreated elsewhere.
     pub fn first_io_handle_now(&self, memory: &Memory) -> Option<Address> {
         first_handle(memory, self.io_handles?.control, &self.layout)
     }

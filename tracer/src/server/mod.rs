@@ -12,9 +12,10 @@ mod validate;
 mod variables;
 pub mod volumes;
 
-use std::{fmt, io, sync::Arc, time::Duration};
+use std::{fmt, fs, io, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use log::debug;
 
 use self::{discovery::Cluster, internals::Internals, variables::Variables};
 use crate::{
@@ -29,23 +30,23 @@ const AUXILIARY_SLOTS: u32 = 64;
 /// PostgreSQL's own `MAX_BACKENDS`.
 const MOST_BACKENDS: u32 = (1 << 18) - 1;
 
-/// For a server that does not export `MaxBackends`.
+/// Assumed for a server that does not export `MaxBackends`.
 const LIKELY_BACKENDS: u32 = 4096;
 
-/// A process that is starting or exiting can fail a check, so only a lasting failure counts.
+/// A process that is starting or exiting can fail a check of the layout, so the checks are retried.
 const ATTEMPTS: u32 = 5;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(30);
 
 pub struct Server {
     pub cluster: Cluster,
     pub info: ServerInfo,
-    /// It has no more processes than this, and no process number reaches it.
+    /// An upper bound on the number of its processes. Every process number is below this.
     pub slots: u32,
-    /// Or why its queries cannot be read, which leaves roles and processes.
+    /// The error says why queries cannot be read. Calls then go by role and process only.
     pub internals: Result<Arc<Internals>, String>,
 }
 
-/// The error for a server that may be fit to trace in a moment.
+/// The error for a server that is starting or stopping. Trying again may succeed.
 #[derive(Debug)]
 pub struct NotUp;
 
@@ -55,7 +56,7 @@ impl fmt::Display for NotUp {
     }
 }
 
-/// The error for a process that neither source could trace truthfully.
+/// The error for a process for which both eBPF and strace would give wrong results.
 #[derive(Debug)]
 pub struct Untraceable(String);
 
@@ -100,7 +101,8 @@ impl Server {
                     .into()
             )
         );
-        // By then its settings and its shared memory are in place.
+        // A server that is up has its settings and its shared memory in place. Nothing is logged
+        // before this point, because after a restart every poll comes this far.
         ensure!(validate::is_up(pid), NotUp);
         let (version, major) = version.unzip();
         let backends = variables.value::<u32>("MaxBackends");
@@ -111,19 +113,28 @@ impl Server {
                 port: cluster.port,
                 settings: settings::read(&variables),
             },
-            slots: backends.map_or(LIKELY_BACKENDS, |it| it.min(MOST_BACKENDS)) + AUXILIARY_SLOTS,
+            slots: backends.map_or(LIKELY_BACKENDS, |count| count.min(MOST_BACKENDS))
+                + AUXILIARY_SLOTS,
             internals: Err(String::new()),
             cluster,
         };
-        let mut found = server.look_inside(major, &variables);
-        for _ in 1..ATTEMPTS {
-            if found.is_err() {
-                std::thread::sleep(BETWEEN_ATTEMPTS);
-                found = server.look_inside(major, &variables);
-            }
-        }
+        debug!(
+            "server: postmaster {pid} runs {}, which exports {} variables",
+            fs::read_link(pid.path("exe")).unwrap_or_default().display(),
+            variables.addresses.len()
+        );
+        let origin = major.map_or("PG_VERSION, as the binary names none", |_| "the binary");
+        let version = server.info.version.as_deref().unwrap_or("unknown");
+        debug!(
+            "server: version {version}, from {origin}; at most {} processes",
+            server.slots
+        );
+        let found = server.find_internals(major, &variables);
         ensure!(found.is_ok() || validate::is_up(pid), NotUp);
-        server.internals = found.map(Arc::new).map_err(|it| it.to_string());
+        if let Err(error) = &found {
+            debug!("layout: none is used, so calls go by role and process only: {error}");
+        }
+        server.internals = found.map(Arc::new).map_err(|error| error.to_string());
         Ok(server)
     }
 
@@ -131,55 +142,71 @@ impl Server {
         self.internals.as_deref().ok()
     }
 
-    fn look_inside(&self, major: Option<u32>, variables: &Variables) -> Result<Internals> {
+    fn find_internals(&self, major: Option<u32>, variables: &Variables) -> Result<Internals> {
+        let oldest = *Layout::majors().start();
+        if let Some(major) = major.filter(|&major| major < oldest) {
+            bail!("this is PostgreSQL {major}, and reading queries takes {oldest} or later");
+        }
+        let mut found = self.choose_layout(major, variables);
+        for attempt in 2..=ATTEMPTS {
+            if found.is_err() {
+                debug!("layout: checking again, attempt {attempt} of {ATTEMPTS}");
+                std::thread::sleep(BETWEEN_ATTEMPTS);
+                found = self.choose_layout(major, variables);
+            }
+        }
+        found
+    }
+
+    /// Takes the layout of the server's own major, or for an unknown major the newest that fits.
+    fn choose_layout(&self, major: Option<u32>, variables: &Variables) -> Result<Internals> {
         let postmaster = self.cluster.postmaster;
         let has_io_workers = self.info.setting("io_method") == Some("worker");
-        let with = |layout| {
-            let internals = Internals::assume(layout, variables, self.slots, has_io_workers)?;
+        let check = |layout| {
+            let internals = Internals::unchecked(layout, variables, self.slots, has_io_workers)?;
             validate::structures(&internals, postmaster, &variables.memory)?;
             anyhow::Ok(internals)
         };
-        let known = Layout::majors();
-        let (mut internals, doubt) = match major.map(|it| (it, Layout::of(it))) {
-            Some((major, Some(layout))) => {
-                let internals = with(layout)
-                    .map_err(|error| anyhow!("this is no standard PostgreSQL {major}: {error}"))?;
-                let differ = !validate::wait_events(&internals, postmaster);
-                let doubt =
-                    format!("its wait events are not those of a standard PostgreSQL {major}");
-                (internals, differ.then_some(doubt))
-            }
-            Some((major, None)) if major < *known.start() => bail!(
-                "this is PostgreSQL {major}, and reading queries takes {} or later",
-                known.start()
-            ),
-            _ => {
-                let fitting = |major| Some((major, with(Layout::of(major)?).ok()?));
-                let unknown = format!(
-                    "this version is not among those that pgstrace knows, {} to {}",
-                    known.start(),
-                    known.end()
-                );
-                let Some((like, internals)) = known.rev().find_map(fitting) else {
-                    bail!("{unknown}, and its structures are like none of theirs");
-                };
-                (
-                    internals,
-                    Some(format!(
-                        "{unknown}, although it passed the checks for {like}"
-                    )),
-                )
-            }
+        let try_major = |major| {
+            let layout = Layout::of(major)?;
+            debug!("layout: trying that of PostgreSQL {major}");
+            let result =
+                check(layout).inspect_err(|error| debug!("layout: it does not fit: {error}"));
+            Some((major, result))
         };
-        if doubt.is_some() {
+        let (chosen, mut internals, why_unnamed) = if let Some((major, result)) =
+            major.and_then(try_major)
+        {
+            let internals = result
+                .map_err(|error| anyhow!("this is no standard PostgreSQL {major}: {error}"))?;
+            let differ = !validate::wait_events(&internals, postmaster);
+            let reason = format!("its wait events are not those of a standard PostgreSQL {major}");
+            (major, internals, differ.then_some(reason))
+        } else {
+            let known = Layout::majors();
+            let unknown = format!(
+                "this version is not among those that pgstrace knows, {} to {}",
+                known.start(),
+                known.end()
+            );
+            let mut results = known.rev().filter_map(try_major);
+            let Some((like, Ok(internals))) = results.find(|(_, result)| result.is_ok()) else {
+                bail!("{unknown}, and its structures are like none of theirs");
+            };
+            let reason = format!("{unknown}, although it passed the checks for {like}");
+            (like, internals, Some(reason))
+        };
+        debug!("layout: using that of PostgreSQL {chosen}");
+        if let Some(reason) = why_unnamed {
+            debug!("layout: wait events go by number: {reason}");
             internals.layout.forget_event_names();
-            internals.why_events_are_unnamed = doubt;
+            internals.why_events_are_unnamed = Some(reason);
         }
         Ok(internals)
     }
 }
 
-/// Finds what `select version()` returns, and takes the version and its major from it.
+/// Finds the text of `select version()` in the binary, and returns the version and the major.
 fn version_in(constants: &[u8]) -> Option<(String, u32)> {
     memchr::memmem::find_iter(constants, "PostgreSQL ").find_map(|start| {
         let rest = &constants[start..constants.len().min(start + 512)];

@@ -6,6 +6,8 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use log::debug;
+
 use super::{discovery, discovery::Cluster};
 use crate::{
     host::process::{FileIdentity, Handle},
@@ -13,65 +15,83 @@ use crate::{
     pg::title::Titles,
 };
 
-/// A search reads all of `/proc`, so searches that find nothing grow rarer.
+/// A search for the checkpointer reads all of `/proc`, so failed searches back off, up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
-pub enum Incident {
-    /// The postmaster ended all its children, and has started them anew.
-    Recovered,
+pub enum ServerEvent {
+    /// The postmaster killed all its children, and has started new ones.
+    RecoveredFromCrash,
     Stopped,
 }
 
-pub struct Vigil {
+pub struct RestartWatcher {
     cluster: Cluster,
     directory: Option<FileIdentity>,
-    is_at_its_path: bool,
+    has_same_path_here: bool,
     started: Option<SystemTime>,
-    /// `None` once its end has been reported.
+    /// `None` once `poll` has reported its exit.
     postmaster: Option<Handle>,
-    /// Nothing but a crash replaces it.
+    /// Only a crash replaces the checkpointer, so a new one shows that there was a crash.
     checkpointer: Option<Handle>,
     has_lost_checkpointer: bool,
-    /// Since when there has been no checkpointer, and when to look for one.
-    search: (Instant, Instant),
+    searching_since: Instant,
+    next_search: Instant,
 }
 
-impl Vigil {
-    pub fn over(cluster: &Cluster) -> Self {
-        let mut vigil = Self {
+impl RestartWatcher {
+    pub fn new(cluster: &Cluster) -> Self {
+        let mut watcher = Self {
             cluster: cluster.clone(),
             directory: FileIdentity::of(&cluster.postmaster.path("cwd")),
-            is_at_its_path: cluster.is_at_its_path(),
+            has_same_path_here: cluster.has_same_path_here(),
             started: last_start(&cluster.postmaster.path("cwd")),
             postmaster: Handle::of(cluster.postmaster),
             checkpointer: None,
             has_lost_checkpointer: false,
-            search: (Instant::now(), Instant::now()),
+            searching_since: Instant::now(),
+            next_search: Instant::now(),
         };
-        vigil.seek_checkpointer();
-        vigil
+        watcher.find_checkpointer();
+        watcher
     }
 
-    /// What has happened since the last look.
-    pub fn look(&mut self) -> Option<Incident> {
-        if !self.postmaster.as_ref()?.is_running() {
-            self.postmaster = None;
-            return Some(Incident::Stopped);
+    /// What has happened since the previous call.
+    pub fn poll(&mut self) -> Option<ServerEvent> {
+        let pid = self.cluster.postmaster;
+        if self
+            .postmaster
+            .take_if(|process| !process.is_running())
+            .is_some()
+        {
+            debug!("restart: postmaster {pid} has exited");
+            return Some(ServerEvent::Stopped);
         }
-        if self.checkpointer.take_if(|it| !it.is_running()).is_some() {
+        self.postmaster.as_ref()?;
+        if self
+            .checkpointer
+            .take_if(|process| !process.is_running())
+            .is_some()
+        {
+            debug!(
+                "restart: the checkpointer has exited, so the server is stopping or has crashed"
+            );
             self.has_lost_checkpointer = true;
-            self.search = (Instant::now(), Instant::now());
+            (self.searching_since, self.next_search) = (Instant::now(), Instant::now());
         }
-        if self.checkpointer.is_none() && Instant::now() >= self.search.1 {
-            self.seek_checkpointer();
+        if self.checkpointer.is_none() && Instant::now() >= self.next_search {
+            self.find_checkpointer();
         }
-        let is_back =
-            self.checkpointer.is_some() && std::mem::take(&mut self.has_lost_checkpointer);
-        is_back.then_some(Incident::Recovered)
+        if self.checkpointer.is_none() || !std::mem::take(&mut self.has_lost_checkpointer) {
+            return None;
+        }
+        debug!(
+            "restart: postmaster {pid} has a new checkpointer, so it has recovered from a crash"
+        );
+        Some(ServerEvent::RecoveredFromCrash)
     }
 
-    fn seek_checkpointer(&mut self) {
+    fn find_checkpointer(&mut self) {
         let titles = Titles::default();
         let mut children = self.cluster.postmaster.children().into_iter();
         let found = children.find(|child| {
@@ -79,40 +99,39 @@ impl Vigil {
             title.is_some_and(|title| title.role.0 == Role::CHECKPOINTER)
         });
         self.checkpointer = found.and_then(Handle::of);
-        self.search.1 = Instant::now() + (self.search.0.elapsed() / 10).min(LONGEST_PAUSE);
+        let pause = (self.searching_since.elapsed() / 10).min(LONGEST_PAUSE);
+        self.next_search = Instant::now() + pause;
     }
 
-    /// Whether it has stopped, although `look` may not have said so yet.
+    /// Whether the postmaster has exited, even if `poll` has not reported that yet.
     pub fn has_stopped(&self) -> bool {
         !self.postmaster.as_ref().is_some_and(Handle::is_running)
     }
 
-    /// Whether its data directory shows that no server has started there since the one watched.
-    pub fn has_had_no_successor(&self) -> bool {
-        let now = self
-            .is_at_its_path
-            .then(|| last_start(&self.cluster.data_directory));
-        self.started.is_some() && now.flatten() == self.started
+    /// Whether the data directory proves that no server has started in it since the watched one.
+    pub fn has_stayed_down(&self) -> bool {
+        self.has_same_path_here
+            && self.started.is_some()
+            && last_start(&self.cluster.data_directory) == self.started
     }
 
-    /// The server that now runs in the same data directory, if the one that was watched has stopped.
-    pub fn successor(&self) -> Option<Cluster> {
+    /// The server that now runs in the same data directory, once `poll` has reported a stop.
+    pub fn restarted_cluster(&self) -> Option<Cluster> {
         if self.postmaster.is_some() {
             return None;
         }
-        // Containers share paths, and a restore makes a new directory under the old path.
-        discovery::running().into_iter().find(|it| {
-            it.data_directory == self.cluster.data_directory
-                && (self.is_at_its_path && it.is_at_its_path()
-                    || FileIdentity::of(&it.postmaster.path("cwd")) == self.directory)
+        // Outside containers the path is enough, and still matches a directory that was restored
+        // from a backup. Two containers can use the same path, so there the inode must match too.
+        discovery::running_unlogged().find(|cluster| {
+            cluster.data_directory == self.cluster.data_directory
+                && (self.has_same_path_here && cluster.has_same_path_here()
+                    || FileIdentity::of(&cluster.postmaster.path("cwd")) == self.directory)
         })
     }
 }
 
-/// Each postmaster writes this file as it starts.
+/// When a server last started in `directory`: every postmaster rewrites `postmaster.opts`.
 fn last_start(directory: &Path) -> Option<SystemTime> {
-    fs::symlink_metadata(directory.join("postmaster.opts"))
-        .ok()?
-        .modified()
-        .ok()
+    let options = fs::symlink_metadata(directory.join("postmaster.opts"));
+    options.ok()?.modified().ok()
 }

@@ -9,7 +9,7 @@ enum Kind {
     Number,
     Boolean,
     Blocks,
-    /// Names by value. These enums are the same in every supported version.
+    /// An enum's names, indexed by value. They are the same in every supported version.
     Choice(&'static [&'static str]),
 }
 
@@ -32,7 +32,7 @@ const DIRECT_IO: Kind = Kind::Choice(&[
     "data,wal,wal_init",
 ]);
 
-/// Setting, variable and kind. A version that lacks the variable lacks the setting.
+/// Each setting's name, its C variable and its kind. One whose variable is missing is left out.
 #[rustfmt::skip]
 const SETTINGS: [(&str, &str, Kind); 18] = [
     ("io_method", "io_method", Kind::Choice(&["sync", "worker", "io_uring"])),
@@ -72,7 +72,7 @@ pub(super) fn read(variables: &Variables) -> Vec<(String, String)> {
         .collect()
 }
 
-/// In the largest unit that divides it, as `SHOW` does.
+/// Formats a size in the largest unit that divides it evenly, as `SHOW` does.
 fn size(kb: u64) -> String {
     match kb {
         _ if kb.is_multiple_of(1 << 20) => format!("{}GB", kb >> 20),

@@ -1,8 +1,9 @@
 //! Checks a layout table against the live server, since wrong offsets would give wrong numbers.
 
 use anyhow::{Result, ensure};
+use log::debug;
 
-use super::internals::Internals;
+use super::internals::{Internals, IoHandles};
 use crate::{
     host::{
         memory::{Address, Memory},
@@ -12,9 +13,9 @@ use crate::{
     pg::title::Titles,
 };
 
-/// Processes whose titles leave no doubt: each one's title, its `BackendType`, and how the name
-/// begins of the event under which it waits for work.
-const LANDMARKS: [(&str, &str, &str); 7] = [
+/// Processes that can be recognised by their titles. Each entry has the title, the `BackendType`,
+/// and the start of the name of the wait event that the process shows when idle.
+const KNOWN_PROCESSES: [(&str, &str, &str); 7] = [
     (Role::CHECKPOINTER, Role::CHECKPOINTER, "checkpointer"),
     ("background writer", "background writer", "bgwriter"),
     (Role::WAL_WRITER, Role::WAL_WRITER, "walwriter"),
@@ -28,53 +29,74 @@ const LANDMARKS: [(&str, &str, &str); 7] = [
     ),
 ];
 
-/// A thousand connections would add nothing but time.
+/// Only this many children are looked at. More would slow the start and prove nothing new.
 const MOST_CHECKED: usize = 64;
 
-/// Whether it has got as far as starting a process that uses its shared memory. Titles that are
-/// not understood are no reason to wait.
+/// Whether the postmaster has started a process that uses shared memory: any child, other than the
+/// logger, that has set its own title. The title need not be one that pgstrace knows.
 pub(super) fn is_up(postmaster: HostPid) -> bool {
     let inherited = postmaster.title();
     let mut titles = postmaster.children().into_iter().filter_map(HostPid::title);
-    titles.any(|it| Some(&it) != inherited.as_ref() && !it.trim_end().ends_with("logger"))
+    titles.any(|title| Some(&title) != inherited.as_ref() && !title.trim_end().ends_with("logger"))
 }
 
 pub(super) fn structures(server: &Internals, postmaster: HostPid, memory: &Memory) -> Result<()> {
     let children = postmaster.children();
     let fits = |&child: &HostPid| status_fits(server, &Memory::of(child).ok()?);
-    // One is enough, as a process that is starting or exiting fails for other reasons.
+    // One match is enough. A process that is starting or exiting fails even with the right layout.
     ensure!(
-        children.iter().any(|it| fits(it) == Some(true)),
+        logged(
+            "PgBackendStatus",
+            children.iter().any(|child| fits(child) == Some(true))
+        ),
         "its PgBackendStatus is laid out otherwise"
     );
     ensure!(
-        handles_fit(server, memory) == Some(true),
+        server.io_handles.is_none_or(|handles| logged(
+            "PgAioHandle",
+            handles_fit(server, handles, memory) == Some(true)
+        )),
         "its PgAioHandle is laid out otherwise"
     );
     let has_its_type = |(memory, role, _): (Memory, &str, &str)| {
         let number = memory.read::<u32>(server.globals.backend_type);
-        number.is_none_or(|it| server.layout.backend_type(role) == Some(it))
+        number.is_none_or(|number| server.layout.backend_type(role) == Some(number))
     };
     ensure!(
-        landmarks(server, children).all(has_its_type),
+        logged(
+            "BackendType",
+            known_processes(server, children).all(has_its_type)
+        ),
         "its kinds of process are numbered otherwise"
     );
     Ok(())
 }
 
-/// Whether the processes that now wait for work do so under the events that the table expects.
+/// Whether each idle background process shows the wait event that the layout expects of it.
 pub(super) fn wait_events(server: &Internals, postmaster: HostPid) -> bool {
-    landmarks(server, postmaster.children()).all(|(memory, _, expected)| {
+    let agree = known_processes(server, postmaster.children()).all(|(memory, _, expected)| {
         let info = memory
             .pointer(server.globals.wait_event)
-            .and_then(|it| memory.read(it));
-        let event = info.and_then(|it| server.layout.wait_event(it));
-        let name = event.as_ref().and_then(|it| it.0.strip_prefix("Activity:"));
-        name.is_none_or(|it| it.to_ascii_lowercase().starts_with(expected))
-    })
+            .and_then(|address| memory.read(address));
+        let event = info.and_then(|info| server.layout.wait_event(info));
+        let name = event
+            .as_ref()
+            .and_then(|event| event.0.strip_prefix("Activity:"));
+        name.is_none_or(|name| name.to_ascii_lowercase().starts_with(expected))
+    });
+    logged("wait events", agree)
 }
 
-fn landmarks(
+fn logged(check: &str, has_passed: bool) -> bool {
+    debug!(
+        "layout: the check of {check} {}",
+        if has_passed { "passed" } else { "failed" }
+    );
+    has_passed
+}
+
+/// For each of `KNOWN_PROCESSES` that is running: its memory, its role, and its idle wait event.
+fn known_processes(
     server: &Internals,
     children: Vec<HostPid>,
 ) -> impl Iterator<Item = (Memory, &'static str, &'static str)> {
@@ -84,8 +106,8 @@ fn landmarks(
         .take(MOST_CHECKED)
         .filter_map(move |child| {
             let (title, memory) = (titles.parse(&child.title()?)?.role, Memory::of(child).ok()?);
-            let &(_, role, event) = LANDMARKS.iter().find(|it| it.0 == title.0)?;
-            // A user or an extension can choose a name that looks like one of them.
+            let &(_, role, event) = KNOWN_PROCESSES.iter().find(|known| known.0 == title.0)?;
+            // A database user or an extension's worker could be named like one of these processes.
             let is_worker = memory.pointer(server.globals.bgworker).is_some();
             let is_genuine = memory.pointer(server.globals.port).is_none()
                 && is_worker == (role == Role::BACKGROUND_WORKER);
@@ -93,7 +115,7 @@ fn landmarks(
         })
 }
 
-/// `None` for a process with no status entry.
+/// Whether a process's `PgBackendStatus` agrees with its globals. `None` if it has no entry.
 fn status_fits(server: &Internals, memory: &Memory) -> Option<bool> {
     let (globals, offsets) = (&server.globals, &server.layout.status);
     let status = memory.pointer(globals.status)?;
@@ -112,10 +134,8 @@ fn status_fits(server: &Internals, memory: &Memory) -> Option<bool> {
     Some(check() == Some(true))
 }
 
-fn handles_fit(server: &Internals, memory: &Memory) -> Option<bool> {
-    let Some(handles) = server.io_handles else {
-        return Some(true);
-    };
+/// Whether a few I/O handles name the owners that their places in the array imply.
+fn handles_fit(server: &Internals, handles: IoHandles, memory: &Memory) -> Option<bool> {
     let offsets = server.layout.aio?;
     for index in [0, handles.per_backend, handles.count.checked_sub(1)?] {
         let handle = handles

@@ -12,9 +12,10 @@ pub(super) struct Variables {
 }
 
 impl Variables {
-    /// The first of `names` that the server has, as some were renamed.
+    /// The address of the first of `names` that exists. Some variables differ in name between
+    /// versions.
     pub fn address(&self, names: &[&str]) -> Result<Address> {
-        let found = names.iter().find_map(|&it| self.addresses.get(it));
+        let found = names.iter().find_map(|&name| self.addresses.get(name));
         let missing = || format!("its binary does not export {}", names[0]);
         found.copied().with_context(missing)
     }

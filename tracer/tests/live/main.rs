@@ -23,3 +23,4 @@ mod strace_counts;
 mod support;
 mod timeline;
 mod top;
+mod verbose;

@@ -1,7 +1,7 @@
-//! What `doctor` found, one subject to a paragraph.
+//! What `doctor` found, one check to a paragraph.
 
 use super::page::{BOLD, PLAIN, Page, WARNING};
-use crate::output::diagnosis::{Diagnosis, Health};
+use crate::output::diagnosis::{Diagnosis, Health, is_command};
 
 pub fn render(found: &[Diagnosis]) -> String {
     let mut page = Page::default();
@@ -12,17 +12,17 @@ pub fn render(found: &[Diagnosis]) -> String {
             Health::Broken => (WARNING, "FAILED"),
             Health::Unknown => (PLAIN, "-"),
         };
-        let mut label = format!("{word:<9}{:<12}", diagnosis.subject);
+        let mut label = format!("{word:<9}{:<12}", diagnosis.check);
         let indent = " ".repeat(label.len());
         for line in diagnosis.text.lines() {
             let label = std::mem::replace(&mut label, indent.clone());
-            match line.starts_with("  ") {
+            match is_command(line) {
                 true => page.command(&format!("{label}{line}")),
                 false => page.paragraph(style, &label, line, usize::MAX),
             }
         }
     }
-    let has = |health| found.iter().any(|it| it.health == health);
+    let has = |health| found.iter().any(|diagnosis| diagnosis.health == health);
     page.blank();
     page.line(
         BOLD,

@@ -1,6 +1,7 @@
 //! Splits SQL as PostgreSQL's scanner does, as far as finding literals needs.
 //!
-//! It accepts any bytes. Text may be cut anywhere, so what is left open runs to the end.
+//! Any bytes are accepted. Text may be cut anywhere, so an unclosed quote or comment runs to the
+//! end.
 
 /// What a backslash means in a plain string.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +70,7 @@ pub fn tokens(mut sql: &[u8], backslash: Backslash) -> Vec<Token<'_>> {
     }
 }
 
-/// The length of a token whose closing quote is missing counts that quote.
+/// The first token's kind and length. If its closing quote is missing, the length exceeds `sql`'s.
 fn token(sql: &[u8], backslash: Backslash) -> (Kind, usize) {
     let string = |prefix: usize, backslash: Backslash| {
         (Kind::String, prefix + string_len(&sql[prefix..], backslash))
@@ -80,13 +81,17 @@ fn token(sql: &[u8], backslash: Backslash) -> (Kind, usize) {
         [b'n' | b'N', b'\'', ..] => string(1, backslash),
         [b'b' | b'B' | b'x' | b'X', b'\'', ..] => string(1, Backslash::Ordinary),
         [b'u' | b'U', b'&', b'\'', ..] => string(2, Backslash::Ordinary),
-        [b'"', rest @ ..] => (Kind::Word, 2 + run(rest, |byte| byte != b'"')),
+        [b'"', rest @ ..] => (Kind::Word, 2 + prefix_len(rest, |byte| byte != b'"')),
         [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Kind::Number, number_len(sql)),
-        [b'$', rest @ ..] if rest.first().is_some_and(u8::is_ascii_digit) => {
-            (Kind::Parameter, 1 + run(rest, |byte| byte.is_ascii_digit()))
-        }
+        [b'$', rest @ ..] if rest.first().is_some_and(u8::is_ascii_digit) => (
+            Kind::Parameter,
+            1 + prefix_len(rest, |byte| byte.is_ascii_digit()),
+        ),
         [b'$', ..] => dollar_quote_len(sql).map_or((Kind::Symbol, 1), |len| (Kind::String, len)),
-        [first, ..] if in_word(*first) => (Kind::Word, run(sql, |it| in_word(it) || it == b'$')),
+        [first, ..] if in_word(*first) => (
+            Kind::Word,
+            prefix_len(sql, |byte| in_word(byte) || byte == b'$'),
+        ),
         _ => (Kind::Symbol, 1),
     }
 }
@@ -99,7 +104,7 @@ fn is_space(byte: u8) -> bool {
     byte.is_ascii_whitespace() || byte == 0x0b
 }
 
-fn run(bytes: &[u8], belongs: impl Fn(u8) -> bool) -> usize {
+fn prefix_len(bytes: &[u8], belongs: impl Fn(u8) -> bool) -> usize {
     bytes.iter().take_while(|&&byte| belongs(byte)).count()
 }
 
@@ -109,7 +114,7 @@ fn plain_blank_len(sql: &[u8]) -> usize {
     loop {
         at += match &sql[at..] {
             [byte, ..] if is_space(*byte) => 1,
-            rest @ [b'-', b'-', ..] => run(rest, |byte| !matches!(byte, b'\n' | b'\r')),
+            rest @ [b'-', b'-', ..] => prefix_len(rest, |byte| !matches!(byte, b'\n' | b'\r')),
             _ => return at,
         };
     }
@@ -140,9 +145,9 @@ fn string_len(sql: &[u8], backslash: Backslash) -> usize {
             [b'\\', _, ..] if backslash == Backslash::Escapes => at += 2,
             [b'\'', b'\'', ..] => at += 2,
             [b'\'', rest @ ..] => {
-                // A string goes on in a second pair of quotes, if a line ends between them.
+                // Two quoted strings with a newline between them are one string.
                 let (gap, after) = rest.split_at(plain_blank_len(rest));
-                if !after.starts_with(b"'") || !gap.iter().any(|it| b"\n\r".contains(it)) {
+                if !after.starts_with(b"'") || !gap.iter().any(|byte| b"\n\r".contains(byte)) {
                     return at + 1;
                 }
                 at += gap.len() + 2;
@@ -152,7 +157,8 @@ fn string_len(sql: &[u8], backslash: Backslash) -> usize {
     }
 }
 
-/// Takes hexadecimal digits, underscores and any trailing junk along, so that none of it shows.
+/// Includes hexadecimal digits, underscores and trailing junk, so that no part of a literal is
+/// shown.
 fn number_len(sql: &[u8]) -> usize {
     let belongs = |pair: &&[u8]| match pair {
         [b'e' | b'E', b'+' | b'-'] => true,
@@ -163,7 +169,7 @@ fn number_len(sql: &[u8]) -> usize {
 }
 
 fn dollar_quote_len(sql: &[u8]) -> Option<usize> {
-    let (delimiter, body) = sql.split_at_checked(2 + run(&sql[1..], in_word))?;
+    let (delimiter, body) = sql.split_at_checked(2 + prefix_len(&sql[1..], in_word))?;
     let end = memchr::memmem::find(body, delimiter).map(|at| at + 2 * delimiter.len());
     delimiter
         .ends_with(b"$")

@@ -53,8 +53,8 @@ pub fn normalise(sql: &[u8], backslash: Backslash, cut: bool) -> String {
     decode(&text)
 }
 
-/// After a stray quote, as in `'O'Brien'`, literals read as SQL and SQL as literals. Nothing says
-/// where that began, so everything after the first quote goes. Returns whether it did.
+/// After a stray quote, as in `'O'Brien'`, literals look like SQL and would be shown. Any quote
+/// could be the stray one, so all that follows the first string is dropped. Returns whether it was.
 fn hide_after_bad_quotes(tokens: &mut Vec<Token<'_>>, cut: bool) -> bool {
     let runs_on = |pair: &[Token<'_>]| {
         pair[0].kind == Kind::String
@@ -67,7 +67,7 @@ fn hide_after_bad_quotes(tokens: &mut Vec<Token<'_>>, cut: bool) -> bool {
     }
     if let Some(first) = tokens
         .iter()
-        .position(|it| it.kind == Kind::String || it.open)
+        .position(|token| token.kind == Kind::String || token.open)
     {
         tokens[first].kind = Kind::String;
         tokens.truncate(first + 1);
@@ -88,7 +88,7 @@ fn mark_setting_values(statement: &mut [Token<'_>]) {
         .iter_mut()
         .skip_while(|token| !token.is_among("set"));
     let values = from_set.skip_while(|token| !token.is_among("= to")).skip(1);
-    for value in values.filter(|it| sets_a_setting && it.kind == Kind::Word) {
+    for value in values.filter(|token| sets_a_setting && token.kind == Kind::Word) {
         value.kind = Kind::String;
     }
 }
@@ -125,8 +125,8 @@ fn expects_value(before: &[Token<'_>]) -> bool {
     })
 }
 
-/// For the first literal in `IN (...)` or `ARRAY[...]`, the number of tokens that the other
-/// literals take. A list's length is as much a value as its members.
+/// For the first literal in `IN (...)` or `ARRAY[...]`, how many tokens the other literals take.
+/// They are dropped, so that lists of different lengths give the same query.
 fn rest_of_list(before: &[Token<'_>], after: &[Token<'_>]) -> usize {
     let close = match before {
         [.., word, open] if word.is_among("in") && open.is_among("(") => ")",

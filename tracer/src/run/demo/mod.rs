@@ -160,7 +160,7 @@ impl Demo {
             duration: None,
             workload: Some(workload),
             capture: None,
-            inquiry: None,
+            dsn: None,
         })
     }
 }

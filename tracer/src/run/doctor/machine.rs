@@ -1,4 +1,4 @@
-//! The kernel, this process's privileges, and strace.
+//! Checks the kernel, this process's privileges, and strace.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ use crate::{
 
 const USE_STRACE: &str = "trace through strace:\n  pgstrace trace --source strace -d 10s";
 
-/// Each package manager, with how it installs a package and how it brings in a newer kernel.
+/// Each package manager's path, its command to install, and its command to upgrade the kernel.
 const PACKAGE_MANAGERS: [(&str, &str, &str); 4] = [
     ("/usr/bin/dnf", "dnf install", "dnf upgrade kernel"),
     (
@@ -32,7 +32,9 @@ pub fn examine() -> Vec<Diagnosis> {
 
 fn package_manager() -> (&'static str, &'static str, &'static str) {
     let [others @ .., apt] = PACKAGE_MANAGERS;
-    let found = others.into_iter().find(|it| Path::new(it.0).exists());
+    let found = others
+        .into_iter()
+        .find(|manager| Path::new(manager.0).exists());
     found.unwrap_or(apt)
 }
 
@@ -58,7 +60,7 @@ fn kernel() -> Diagnosis {
             format!("{name} is locked down, so no probe may read its memory. {fix} {USE_STRACE}"),
         )
     } else if kernel::version() < Some(kernel::OLDEST) {
-        // Some distributions bring newer features to an old kernel, so the probes still get a try.
+        // Only a warning, because some distributions backport what the probes need.
         Limited.of(
             "kernel",
             format!(

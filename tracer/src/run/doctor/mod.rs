@@ -12,11 +12,13 @@ use crate::{
 
 pub fn examine(directory: Option<&Path>, pids: &[HostPid]) -> Vec<Diagnosis> {
     let mut found = machine::examine();
-    let may_load = is_fit(&found);
+    let may_load = can_trace(&found);
     found.extend(server::examine(directory, pids, may_load));
     found
 }
 
-pub fn is_fit(found: &[Diagnosis]) -> bool {
-    found.iter().all(|it| it.health != Health::Broken)
+pub fn can_trace(found: &[Diagnosis]) -> bool {
+    found
+        .iter()
+        .all(|diagnosis| diagnosis.health != Health::Broken)
 }

@@ -1,4 +1,4 @@
-//! The server, and a trace of it that lasts a moment.
+//! Checks the server, then attaches the probes to it for a moment.
 
 use std::path::Path;
 
@@ -10,36 +10,41 @@ use crate::{
         quality::Instrument,
         record::{Header, Record},
     },
-    output::diagnosis::{Diagnosis, Health::*},
-    server::{Server, discovery, discovery::Cluster},
+    output::diagnosis::{self, Diagnosis, Health::*},
+    server::{
+        Server, discovery,
+        discovery::{Cluster, NotRunning},
+    },
     source::{Options, Prepared, ebpf::Limits},
 };
 
-/// Where none is chosen, it examines all that are running.
+/// Examines the chosen server, or every running one if none is chosen.
 pub fn examine(directory: Option<&Path>, pids: &[HostPid], may_load: bool) -> Vec<Diagnosis> {
     let is_chosen = directory.is_some() || !pids.is_empty() || sudo::variable("PGDATA").is_some();
-    let clusters = match (discovery::choose(directory, pids), discovery::running()) {
-        (Ok(target), _) => vec![target.cluster],
-        (Err(_), all) if !is_chosen && !all.is_empty() => all,
-        (Err(error), _) => return vec![Broken.of("server", with_way_to_start(&error, directory))],
+    let running = discovery::running();
+    let clusters = match discovery::choose_among(&running, directory, pids) {
+        Ok(target) => vec![target.cluster],
+        Err(_) if !is_chosen && !running.is_empty() => running,
+        Err(error) => return vec![Broken.of("server", with_start_command(&error, directory))],
     };
-    let each = clusters.into_iter().map(|it| one(it, may_load));
-    each.flatten().collect()
+    let examine = |cluster| examine_cluster(cluster, may_load);
+    clusters.into_iter().flat_map(examine).collect()
 }
 
-fn with_way_to_start(error: &anyhow::Error, directory: Option<&Path>) -> String {
+fn with_start_command(error: &anyhow::Error, directory: Option<&Path>) -> String {
     let text = format!("{error:#}");
-    let own = directory.filter(|it| it.join("PG_VERSION").exists());
-    match own.and_then(|it| shlex::try_quote(it.to_str()?).ok()) {
-        Some(path) if text.contains("Start it") => {
+    let has_command = text.lines().any(diagnosis::is_command);
+    let data_directory = directory.filter(|path| path.join("PG_VERSION").exists());
+    match data_directory.and_then(|path| shlex::try_quote(path.to_str()?).ok()) {
+        Some(path) if error.is::<NotRunning>() => {
             format!("{text}\nTo start this one, as its owner:\n  pg_ctl start -D {path}")
         }
-        _ if text.contains("\n  ") => text,
+        _ if has_command => text,
         _ => format!("{text}\n  sudo systemctl start postgresql"),
     }
 }
 
-fn one(cluster: Cluster, may_load: bool) -> Vec<Diagnosis> {
+fn examine_cluster(cluster: Cluster, may_load: bool) -> Vec<Diagnosis> {
     let pid = cluster.postmaster;
     let server = match Server::examine(cluster) {
         Ok(server) => server,
@@ -65,7 +70,7 @@ fn queries(server: &Server) -> Diagnosis {
     match server
         .internals
         .as_ref()
-        .map(|it| &it.why_events_are_unnamed)
+        .map(|internals| &internals.why_events_are_unnamed)
     {
         Err(reason) => limited(format!(
             "attribution is off: {reason}. A trace is by role and process. For queries from the \
@@ -87,7 +92,7 @@ fn queries(server: &Server) -> Diagnosis {
 fn attach(server: Server) -> Result<Header> {
     let (server, limits) = (server.into(), Limits::DEFAULT);
     let mut tracer = Prepared::Ebpf { server, limits }.start(Options::default(), || Ok(()))?;
-    let header = tracer.poll()?.into_iter().find_map(|it| match it {
+    let header = tracer.poll()?.into_iter().find_map(|record| match record {
         Record::Header(header) => Some(header),
         _ => None,
     });
@@ -102,9 +107,9 @@ fn missing_measurements(header: &Header) -> impl Iterator<Item = Diagnosis> {
         (Instrument::IoUring, "reads through io_uring"),
     ];
     optional.into_iter().filter_map(|(instrument, what)| {
-        // What the server rules out has been said already.
+        // If budgets are missing for the same reason, the "queries" check has already given it.
         let reason = (header.lacks(instrument))
-            .filter(|&it| Some(it) != header.lacks(Instrument::Budgets))?;
+            .filter(|&reason| Some(reason) != header.lacks(Instrument::Budgets))?;
         Some(Limited.of("probes", format!("{what} are unavailable: {reason}")))
     })
 }

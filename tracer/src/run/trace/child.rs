@@ -12,7 +12,7 @@ const TIME_TO_STOP: Duration = Duration::from_secs(2);
 pub struct Workload(pub Command);
 
 impl Workload {
-    /// Under sudo it runs as the user who typed it. `None` for no words.
+    /// Under sudo the command runs as the user who typed sudo. `None` if `words` is empty.
     pub fn from_words(words: &[OsString]) -> Option<Self> {
         let (program, arguments) = words.split_first()?;
         let mut command = sudo::command_as_invoker(program, "PG");
@@ -40,19 +40,20 @@ impl Child {
             })
     }
 
-    /// Its status, as a shell would give it.
+    /// The exit status as a shell gives it: 128 plus the signal's number, if one killed the
+    /// command.
     pub async fn wait(&mut self) -> Result<u8> {
         let status = self.0.wait().await?;
         let killed = status.signal().map(|signal| 128 + signal);
         Ok(status.code().or(killed).unwrap_or(1) as u8)
     }
 
-    /// Returns whether it was still running.
+    /// Ends the command, and returns whether it was still running.
     pub async fn stop(mut self) -> bool {
         let Some(pid) = self.0.id() else {
             return false;
         };
-        // Its descendants too: a pager that outlives psql has no terminal left, and spins.
+        // Descendants are ended too, or a pager that outlived psql would spin without a terminal.
         for process in HostPid(pid.cast_signed()).with_descendants() {
             // If this fails or is ignored, dropping the child kills it.
             let _ = signal::kill(Pid::from_raw(process.0), signal::SIGTERM);

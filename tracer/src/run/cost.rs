@@ -1,4 +1,4 @@
-//! Measures what the trace costs.
+//! Measures the CPU time and the memory that tracing itself uses.
 
 use std::time::Instant;
 
@@ -8,17 +8,18 @@ use crate::{
     source::Tracing,
 };
 
-pub struct Meter {
+pub struct CostTracker {
     started: Instant,
     cpu_before_ns: Option<u64>,
     last: Option<Cost>,
 }
 
-fn cpu_ns(outside: &Cost) -> Option<u64> {
-    Some(HostPid::own().cpu_ns()? + outside.cpu_ns?)
+/// pgstrace's own CPU time, plus that of the probes or of strace.
+fn cpu_ns(of_source: &Cost) -> Option<u64> {
+    Some(HostPid::own().cpu_ns()? + of_source.cpu_ns?)
 }
 
-impl Meter {
+impl CostTracker {
     pub fn start(tracer: &dyn Tracing) -> Self {
         Self {
             started: Instant::now(),
@@ -28,15 +29,15 @@ impl Meter {
     }
 
     pub fn read(&mut self, tracer: &dyn Tracing) -> Record {
-        let outside = tracer.cost();
-        let both = cpu_ns(&outside).zip(self.cpu_before_ns);
+        let of_source = tracer.cost();
+        let both = cpu_ns(&of_source).zip(self.cpu_before_ns);
         let cost = Cost {
             elapsed_ns: self.started.elapsed().as_nanos() as u64,
             cpu_ns: both.map(|(now_ns, before_ns)| now_ns.saturating_sub(before_ns)),
             peak_memory_bytes: usage::peak_memory_bytes(),
-            ..outside
+            ..of_source
         };
-        // An strace that has exited can no longer be asked.
+        // Once strace has exited its CPU time cannot be read, so the previous reading stands.
         let last = self.last.take().filter(|_| cost.cpu_ns.is_none());
         Record::Cost(self.last.insert(last.unwrap_or(cost)).clone())
     }

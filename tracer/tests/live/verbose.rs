@@ -1,0 +1,172 @@
+//! `-v`: the log says what was found and chosen, and gives away no secret.
+
+use std::{fs, process::Command, thread, time::Duration};
+
+use crate::support::{PGSTRACE, Report, Server, Terminal, Trace, pgstrace, text};
+
+/// The standard output and the log of a command that must succeed.
+#[track_caller]
+fn output_and_log(command: &mut Command) -> (String, String) {
+    let output = command.output().unwrap();
+    let errors = text(&output.stderr);
+    assert!(output.status.success(), "{errors}");
+    let log = errors.lines().filter(|line| line.starts_with("debug "));
+    (
+        text(&output.stdout),
+        log.map(|line| format!("{line}\n")).collect(),
+    )
+}
+
+#[track_caller]
+fn assert_logged_once(log: &str, lines: &[&str]) {
+    for line in lines {
+        assert_eq!(log.matches(line).count(), 1, "{line:?} in:\n{log}");
+    }
+}
+
+#[test]
+fn each_step_is_logged_and_no_secret_is() {
+    let mut server = Server::with_tables(&["a"]);
+    // The scan then has to read the table, which gives --dsn a file to name.
+    server.restart_warm(&[]);
+    let (pid, major) = (server.postmaster_pid().unwrap(), server.major());
+    let (directory, bindir) = (server.data_directory(), &server.installation().bindir);
+    let facts = server.run(&[
+        "show server_version",
+        "select oid from pg_database where datname = 'postgres'",
+    ]);
+    let (version, database) = facts.split_once('\n').unwrap();
+    let version = version.split(' ').next().unwrap();
+    let mut mount = Command::new("findmnt");
+    let (file_system, _) = output_and_log(mount.args(["-no", "FSTYPE", "-T"]).arg(&directory));
+
+    for (source, why) in [
+        ("auto", "source: eBPF, because"),
+        ("strace", "source: strace, as --source asks"),
+    ] {
+        let mut trace = server.trace_command();
+        trace.env("PATH", format!("{}:/usr/bin:/bin", bindir.display()));
+        trace.args(["-v", "--format", "json", "--raw-text", "--source", source]);
+        trace.args([
+            "--dsn",
+            "password=secret-password application_name=secret-name",
+        ]);
+        trace.args([
+            "--",
+            "psql",
+            "-Xc",
+            "select count(*) from a where padding = 'secret-literal'",
+        ]);
+        let (report, log) = output_and_log(&mut trace);
+
+        assert!(
+            Report::parse(&report)
+                .to_string()
+                .contains("secret-literal")
+        );
+        assert!(!log.contains("secret"), "{log}");
+        assert_logged_once(
+            &log,
+            &[
+                why,
+                &format!(
+                    "discovery: postmaster {pid} runs in {}, port 5432\n",
+                    directory.display()
+                ),
+                &format!("discovery: chose postmaster {pid}, because -D"),
+                &format!(
+                    "server: postmaster {pid} runs {}/postgres,",
+                    bindir.display()
+                ),
+                &format!("server: version {version}, from the binary"),
+                "layout: the check of wait events passed",
+                &format!("layout: using that of PostgreSQL {major}"),
+                &format!("--dsn: connected to PostgreSQL {major} as backend"),
+            ],
+        );
+        assert!(
+            log.contains("layout: the check of PgBackendStatus passed"),
+            "{log}"
+        );
+        if source == "auto" {
+            assert_logged_once(
+                &log,
+                &[
+                    &format!(
+                        "volume: pg_wal is on {},",
+                        file_system.lines().last().unwrap()
+                    ),
+                    &format!("files in the database with oid {database}\n"),
+                ],
+            );
+        }
+    }
+}
+
+#[test]
+fn the_flag_goes_before_or_after_the_command_and_changes_only_standard_error() {
+    let server = Server::new(&[]);
+    let run = |words: &[&str]| {
+        output_and_log(
+            pgstrace()
+                .args(words)
+                .arg("-D")
+                .arg(server.data_directory()),
+        )
+    };
+    let (page, log) = run(&["doctor"]);
+    assert_eq!(log, "");
+    for words in [["-v", "doctor"], ["doctor", "--verbose"]] {
+        let (verbose_page, log) = run(&words);
+        assert_eq!(verbose_page, page);
+        let found = format!(
+            "discovery: postmaster {} runs",
+            server.postmaster_pid().unwrap()
+        );
+        assert_logged_once(&log, &[&found, "layout: using"]);
+    }
+    assert_eq!(run(&["trace", "-d", "100ms"]).1, "");
+}
+
+#[test]
+fn a_restart_is_logged_and_the_wait_for_it_is_not() {
+    let mut server = Server::new(&[]);
+    let old = server.postmaster_pid().unwrap();
+    let mut trace = Trace::start(&server, &["-v"]);
+    server.stop().unwrap();
+    trace.hear("The server stopped");
+    // Time for several searches for a new postmaster.
+    thread::sleep(Duration::from_millis(500));
+    server.restart(&[]);
+    let new = server.postmaster_pid().unwrap();
+    trace.hear("started again");
+    assert_logged_once(
+        &trace.said,
+        &[
+            &format!("restart: postmaster {old} has exited"),
+            &format!("restart: postmaster {new} has taken over"),
+            &format!("restart: now tracing postmaster {new}"),
+            "discovery: chose",
+        ],
+    );
+    let (_, since_stop) = trace.said.split_once("The server stopped").unwrap();
+    assert!(!since_stop.contains("discovery:"), "{since_stop}");
+    trace.finish();
+}
+
+#[test]
+fn top_logs_to_a_file_and_never_to_its_screen() {
+    let server = Server::new(&[]);
+    let top = format!("{PGSTRACE} top -v -D {}", server.data_directory().display());
+    let refused = Terminal::run(&format!("{top}; echo status $?"), (120, 24));
+    refused.shows(&["status 2"]);
+    assert!(refused.screen().contains("2>pgstrace.log"));
+
+    let terminal = Terminal::run(&format!("{top} 2>log; echo status $?"), (80, 24));
+    terminal.shows(&["1 Queries", "5 Findings"]);
+    assert!(!terminal.screen().contains("debug "));
+    let log = fs::read_to_string(terminal.0.path().join("log")).unwrap();
+    assert_logged_once(&log, &["discovery: chose", "layout: using"]);
+    terminal.press(&["q"]);
+    terminal.shows(&["status 0"]);
+}
