@@ -3,7 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::rules::{file_class::FileClass, part::EventParts};
+use super::part::EventParts;
+use crate::rules::file_class::FileClass;
 
 /// How many disks can lie under the WAL, as in a RAID set.
 pub const WAL_DISKS: usize = 8;

@@ -4,12 +4,10 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{
     owner::OwnerKey,
+    part::Part,
     task::{Call, Flag, RoleKey, TaskId},
 };
-use crate::rules::{
-    file_class::{FileClass, FileId},
-    part::Part,
-};
+use crate::rules::file_class::{FileClass, FileId};
 
 /// How much of a statement is hashed and sent. It bounds the time spent in a probe.
 pub const TEXT_LIMIT: usize = 64 * 1024;
@@ -130,7 +128,7 @@ pub struct SlowTrip {
     pub ended_ns: u64,
     pub duration_ns: u64,
     pub pid: u64,
-    pub parts_ns: [u64; Part::COUNT],
+    pub parts_ns: [u64; Part::ALL.len()],
 }
 
 /// A call longer than `--slow`. These have their own ring buffer, so they cannot crowd out events.

@@ -6,4 +6,5 @@ pub mod counter;
 pub mod event;
 pub mod measure;
 pub mod owner;
+pub mod part;
 pub mod task;

@@ -6,10 +6,10 @@ use super::{
     config::{State, StructLayout, SyscallTraits},
     measure::CommitKind,
     owner::OwnerKey,
+    part::{Part, PartNumber},
 };
 use crate::rules::{
     file_class::{FileClass, FileId},
-    part::Part,
     stopwatch::Stopwatch,
 };
 
@@ -181,7 +181,7 @@ impl Caller {
 #[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CallDetail {
-    pub part: Part,
+    pub part: PartNumber,
     pub caller: Caller,
     /// fadvise's last argument.
     pub advice: u8,
@@ -205,7 +205,7 @@ pub struct RoundTrip {
     /// Time outside syscalls before a pause between two messages. It is added to the gap of the
     /// next call that is not idle.
     pub carried_gap_ns: u64,
-    pub parts_ns: [u64; Part::COUNT],
+    pub parts_ns: [u64; Part::ALL.len()],
 }
 
 /// A wait for WAL that may turn out to be a commit's.

@@ -7,7 +7,7 @@ use pgstrace_ebpf::{
     rules::{file_class as shared, file_class::Name},
 };
 
-use crate::model::{calls::FileClass, part::Part, syscall::Syscall};
+use crate::model::{calls::FileClass, syscall::Syscall};
 
 const TAKES_FD: &str = "\
     accept accept4 bind close connect copy_file_range dup dup2 dup3 epoll_ctl epoll_pwait \
@@ -50,10 +50,6 @@ pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
         traits = traits.with(more);
     }
     traits
-}
-
-pub fn part(shared: pgstrace_ebpf::rules::part::Part) -> Part {
-    *Part::ALL.get(usize::from(shared.0)).unwrap_or(&Part::Other)
 }
 
 pub fn file_class(class: shared::FileClass) -> Option<FileClass> {

@@ -15,9 +15,10 @@ use pgstrace_ebpf::{
         event::{EventKind, SLOWEST_TRIPS, SlowTrip},
         measure::MeasureId,
         owner::OwnerKey,
+        part::{EventParts, Part, PartNumber},
         task::{Flag, Task, TaskNumber},
     },
-    rules::part::{Clues, EventParts, Part},
+    rules::{file_class::FileClass, part::CallFacts},
 };
 
 use crate::{
@@ -44,10 +45,10 @@ struct Threshold {
 }
 
 #[inline(always)]
-pub fn part(task: &Task, server: &Server, previous: Part, follows_poll: bool) -> Part {
+pub fn part(task: &Task, server: &Server, previous: PartNumber, follows_poll: bool) -> PartNumber {
     let call = &task.call;
     if call.wait_event == 0 && call.is(SyscallTraits::SLEEPS) && commit::is_delaying(server) {
-        return Part::COMMIT_DELAY;
+        return Part::CommitDelay.number();
     }
     let class = (call.wait_event >> 24) as usize % EventParts::CLASSES;
     let event = u64::from(call.wait_event & 0xff_ffff).min(EventParts::EVENTS as u64 - 1);
@@ -56,22 +57,22 @@ pub fn part(task: &Task, server: &Server, previous: Part, follows_poll: bool) ->
         | u64::from(call.arguments[1] as u32 != 0) << 1
         | u64::from(follows_poll) << 2;
     let (traits, class) = (call.traits.0.into(), call.file_class.0.into());
-    Part(choose_part(traits, class, by_event.0.into(), previous.0.into(), flags) as u8)
+    PartNumber(choose_part(traits, class, by_event.0.into(), previous.0.into(), flags) as u8)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn choose_part(traits: u64, class: u64, event: u64, last: u64, flags: u64) -> u64 {
-    let part = Part::of(Clues {
+    let part = Part::of(CallFacts {
         traits: SyscallTraits(traits as u32),
-        file_class: pgstrace_ebpf::rules::file_class::FileClass(class as u8),
-        by_event: Part(event as u8),
-        previous: Part(last as u8),
+        file_class: FileClass(class as u8),
+        by_event: PartNumber(event as u8).get(),
+        previous: PartNumber(last as u8).get(),
         has_event: flags & 1 != 0,
         submits: flags & 2 != 0,
         follows_poll: flags & 4 != 0,
     });
-    part.0.into()
+    part as u64
 }
 
 #[inline(always)]
@@ -101,7 +102,7 @@ pub fn leave(task: &mut Task, result: i64) {
         return;
     }
     task.session.has_parts = Flag::YES;
-    task.round_trip.parts_ns[Part::OUTSIDE.0 as usize] += task.call.gap_ns;
+    task.round_trip.parts_ns[Part::OutsideSyscalls as usize] += task.call.gap_ns;
     let part = opaque(task.call.detail.part.0.into()) as usize;
     if let Some(sum) = task.round_trip.parts_ns.get_mut(part) {
         *sum += duration_ns;

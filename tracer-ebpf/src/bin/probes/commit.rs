@@ -4,13 +4,11 @@
 //! copying `XactLastRecEnd` to `XactLastCommitEnd`. So a wait belonged to a commit if the value
 //! that `XactLastRecEnd` had during the wait later appears in `XactLastCommitEnd`.
 
-use pgstrace_ebpf::{
-    abi::{
-        config::Server,
-        measure::{CommitKind, MeasureId},
-        task::{Caller, Task, TaskNumber},
-    },
-    rules::part::Part,
+use pgstrace_ebpf::abi::{
+    config::Server,
+    measure::{CommitKind, MeasureId},
+    part::Part,
+    task::{Caller, Task, TaskNumber},
 };
 
 use crate::{measures, memory::user, settings, tasks};
@@ -24,7 +22,7 @@ pub fn is_delaying(server: &Server) -> bool {
 
 #[inline(always)]
 pub fn enter(task: &Task) {
-    let concerned = task.call.detail.part.makes_durable()
+    let concerned = task.call.detail.part.get().makes_durable()
         || task.commit.started_ns != 0
         || task.session.replying.get();
     if concerned && task.call.detail.caller == Caller::BACKEND {
@@ -37,7 +35,7 @@ pub fn enter(task: &Task) {
 pub extern "C" fn follow_commit(task: u32) -> u64 {
     if let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), settings::server()) {
         count_if_ended(task, server);
-        if task.call.detail.part.makes_durable() {
+        if task.call.detail.part.get().makes_durable() {
             extend_wait(task, server);
         }
     }
@@ -84,7 +82,7 @@ fn extend_wait(task: &mut Task, server: &Server) {
         commit.owner = task.call.owner;
         commit.kind = CommitKind::FOLLOWER;
     }
-    if matches!(task.call.detail.part, Part::WAL_WRITE | Part::WAL_SYNC) {
+    if task.call.detail.part == Part::WalWrite || task.call.detail.part == Part::WalSync {
         commit.kind = CommitKind::LEADER;
     }
 }

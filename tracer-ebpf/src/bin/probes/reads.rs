@@ -9,10 +9,11 @@ use pgstrace_ebpf::{
     abi::{
         config::{READ_SETTINGS_BYTES, Server, SyscallTraits},
         measure::{MeasureId, ReadSettings},
+        part::Part,
         task::{Call, Flag, READ_BOUNDS, Task},
     },
     mix,
-    rules::{file_class::FileId, part::Part},
+    rules::file_class::FileId,
 };
 
 use crate::{
@@ -117,7 +118,7 @@ pub extern "C" fn note_read_bounds(slot: u32, start: u64, end: u64) -> u64 {
 pub fn report_settings(task: &mut Task, server: &Server) {
     let (globals, session) = (&server.globals, &mut task.session);
     // The settings affect the calls that start reads, so repeated waits need not read them again.
-    let only_waits = task.call.detail.part == Part::IO_WAIT;
+    let only_waits = task.call.detail.part == Part::IoWait;
     let execution = task.call.owner.0.wrapping_add(session.activity_start);
     if core::mem::replace(&mut session.settings_read_in, execution) == execution && only_waits {
         return;

@@ -7,9 +7,10 @@ use pgstrace_ebpf::{
         config::{Phase, Server, SyscallTraits},
         event::{EventKind, TaskEvent},
         owner::OwnerKey,
+        part::PartNumber,
         task::{CallDetail, Caller, Flag, NO_SLOT, RoleKey, Task, TaskKind},
     },
-    rules::{file_class::FileClass, part::Part},
+    rules::file_class::FileClass,
 };
 
 use crate::{
@@ -199,7 +200,7 @@ fn leave(result: i64) -> Option<()> {
 /// Shows the call to each feature that measures something. It sets `started_ns` as late as it can,
 /// so that the probe's own time is not counted as the call's.
 #[inline(always)]
-fn start_measures(task: &mut Task, server: &Server, previous: Part, follows_poll: bool) {
+fn start_measures(task: &mut Task, server: &Server, previous: PartNumber, follows_poll: bool) {
     task.call.detail.part = budget::part(task, server, previous, follows_poll);
     task.call.detail.caller = match task.kind {
         TaskKind::SESSION => Caller::BACKEND,
@@ -221,7 +222,9 @@ fn finish_measures(task: &mut Task, server: &Server, result: i64) {
         reads::leave(task, result);
     }
     let detail = &task.call.detail;
-    if detail.caller == Caller::BACKEND && (detail.part.fetches() || detail.wakes_worker.get()) {
+    if detail.caller == Caller::BACKEND
+        && (detail.part.get().fetches() || detail.wakes_worker.get())
+    {
         reads::report_settings(task, server);
     }
     worker_waits::leave(task, server);

@@ -1,12 +1,10 @@
 //! Times wake-ups, from the signal until the sleeper runs again.
 
-use pgstrace_ebpf::{
-    abi::{
-        config::{Server, SyscallTraits},
-        measure::MeasureId,
-        task::{Call, Caller, Flag, RoleKey, Task},
-    },
-    rules::part::Part,
+use pgstrace_ebpf::abi::{
+    config::{Server, SyscallTraits},
+    measure::MeasureId,
+    part::Part,
+    task::{Call, Caller, Flag, RoleKey, Task},
 };
 
 use crate::{measures, tasks};
@@ -53,7 +51,7 @@ pub fn leave(task: &Task) {
     }
     if task.call.detail.caller == Caller::IO_WORKER {
         measures::add_time(task.waker.owner, MeasureId::WORKER_WAKES, latency_ns);
-    } else if task.call.detail.part == Part::IO_WAIT {
+    } else if task.call.detail.part == Part::IoWait {
         measures::add_time(task.call.owner, MeasureId::WAITER_WAKES, latency_ns);
     }
 }

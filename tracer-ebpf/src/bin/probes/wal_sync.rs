@@ -6,9 +6,10 @@ use pgstrace_ebpf::{
     abi::{
         config::{Server, SyscallTraits},
         measure::MeasureId,
+        part::Part,
         task::{Flag, RoleKey, Task, TaskNumber},
     },
-    rules::{part::Part, stopwatch::Stopwatch},
+    rules::stopwatch::Stopwatch,
 };
 
 use crate::{
@@ -46,7 +47,7 @@ pub fn state() -> Option<&'static mut WalSync> {
 
 #[inline(always)]
 pub fn enter(task: &Task, server: &Server) -> Option<()> {
-    if task.call.detail.part == Part::WAL_SYNC {
+    if task.call.detail.part == Part::WalSync {
         let sync = state()?;
         sync.number += 1;
         (sync.writes, sync.flushes, sync.device) = (0, 0, bytemuck::zeroed());
@@ -61,7 +62,7 @@ pub fn enter(task: &Task, server: &Server) -> Option<()> {
 
 #[inline(always)]
 pub fn leave(task: &Task, server: &Server) -> Option<()> {
-    if task.call.detail.part == Part::WAL_SYNC {
+    if task.call.detail.part == Part::WalSync {
         explain_sync(task.number.0);
     } else if syncs_for_checkpoint(task, server) {
         step(&mut state()?.checkpoint, task.returned_ns, -1);

@@ -1,13 +1,11 @@
 //! Explains each wait for an io worker, by what the workers were doing meanwhile.
 
 use aya_ebpf::{btf_maps::Array, macros::btf_map};
-use pgstrace_ebpf::{
-    abi::{
-        config::{Server, SyscallTraits},
-        measure::MeasureId,
-        task::{Call, Caller, Slot, Task, TaskNumber},
-    },
-    rules::part::Part,
+use pgstrace_ebpf::abi::{
+    config::{Server, SyscallTraits},
+    measure::MeasureId,
+    part::Part,
+    task::{Call, Caller, Slot, Task, TaskNumber},
 };
 
 use crate::{
@@ -57,7 +55,7 @@ pub fn leave(task: &mut Task, server: &Server) -> Option<()> {
 
 #[inline(always)]
 fn waits_for_worker(call: &Call, server: &Server) -> bool {
-    call.detail.part == Part::IO_WAIT && call.is(SyscallTraits::POLLS) && server.aio.handles != 0
+    call.detail.part == Part::IoWait && call.is(SyscallTraits::POLLS) && server.aio.handles != 0
 }
 
 /// Counts a read as in progress, and returns how many the requester now has in progress.

@@ -9,13 +9,13 @@ use ratatui::{
 };
 
 use super::{
-    Cover, Origin, Screen, Tab,
-    bar::Kind,
+    Cover, Origin, Screen, Tab, bar,
     lists::{self, Cell, Column, Key, List},
 };
 use crate::{
     model::{
         calls::{RowKey, Rows},
+        part::PartGroup,
         quality::Instrument,
     },
     output::{
@@ -59,9 +59,9 @@ impl Screen {
             true => self.draw_list(frame, body),
             false => self.draw_text(frame, body),
         }
-        let entry = |kind: Kind| [self.cell(kind), format!(" {}  ", kind.look().1).into()];
+        let entry = |kind: PartGroup| [self.cell(kind), format!(" {}  ", bar::look(kind).1).into()];
         frame.render_widget(
-            Line::from_iter(Kind::ALL.into_iter().flat_map(entry)),
+            Line::from_iter(bar::GROUPS.into_iter().flat_map(entry)),
             legend,
         );
         frame.render_widget(Line::styled(escape::line(&self.footer()), REVERSED), keys);
@@ -75,8 +75,8 @@ impl Screen {
         }
     }
 
-    fn cell(&self, kind: Kind) -> Span<'static> {
-        let (letter, _, colour) = kind.look();
+    fn cell(&self, kind: PartGroup) -> Span<'static> {
+        let (letter, _, colour) = bar::look(kind);
         let coloured = Style::new().fg(Color::Black).bg(colour);
         Span::styled(
             letter.to_string(),

@@ -2,15 +2,13 @@
 
 use std::{cmp::Reverse, rc::Rc};
 
-use super::{
-    Tab,
-    bar::{self, Kind},
-};
+use super::{Tab, bar};
 use crate::{
     aggregate::profile::{ProcessCalls, Profile, Query, QueryName},
     analysis::explain::budget::Budget,
     model::{
         calls::{Calls, RowKey, Rows},
+        part::PartGroup,
         quality::Instrument,
         record::{PartialCall, Process},
         syscall::Syscall,
@@ -31,7 +29,7 @@ pub enum Cell {
     Text(String),
     /// As it is shown, and what ranks it.
     Figure(String, Option<u64>),
-    Bar(Vec<Kind>),
+    Bar(Vec<PartGroup>),
 }
 
 pub struct Row {
@@ -153,7 +151,7 @@ fn query(profile: &Profile, query: &Query, partial: &[PartialCall]) -> Row {
     let has_budget = profile.has(Instrument::Budgets) && query.replies.is_some();
     let budget = has_budget.then(|| Budget::of(profile, &query.measures));
     let parts = budget.iter().flat_map(|it| it.parts_ns.by_time());
-    let times_ns: Vec<_> = parts.map(|it| (Kind::of(it.0), it.1)).collect();
+    let times_ns: Vec<_> = parts.map(|it| (it.0.group(), it.1)).collect();
     let time_ns = match &budget {
         Some(budget) => Some(budget.wall_ns),
         None => query.own_calls().latency.total(),
@@ -203,7 +201,7 @@ fn process(profile: &Profile, entry: &ProcessCalls) -> Option<Row> {
                 busy.map(units::percent).unwrap_or_default(),
                 busy.map(|it| (it * 1e6) as u64),
             ),
-            Cell::Bar(vec![Kind::Reads; filled]),
+            Cell::Bar(vec![PartGroup::Reads; filled]),
             Cell::Text(
                 entry
                     .process

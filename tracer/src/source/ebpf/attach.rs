@@ -9,13 +9,11 @@ use pgstrace_ebpf::{
     abi::{
         config::SyscallTraits,
         owner::OwnerKey,
+        part::Part,
         task::{Caller, Flag, RoleKey, Slot, Task, TaskId, TaskKind, stamp},
     },
     mix,
-    rules::{
-        file_class::FileClass,
-        part::{Clues, Part},
-    },
+    rules::{file_class::FileClass, part::CallFacts},
 };
 
 use super::{Options, config::event_part, names::RawRow, probes::Probes, translate::Translator};
@@ -215,15 +213,15 @@ impl Attacher<'_> {
             began_before_trace: true,
             in_flight_at_end: false,
         };
-        let part = Part::of(Clues {
+        let part = Part::of(CallFacts {
             traits: traits_of(&syscall),
             file_class,
-            by_event: internals.map_or(Part::OUTSIDE, |internals| {
+            by_event: internals.map_or(Part::OutsideSyscalls, |internals| {
                 event_part(&internals.layout, activity.wait_event)
             }),
             has_event: activity.wait_event != 0,
             submits: false,
-            previous: Part::OTHER,
+            previous: Part::Other,
             follows_poll: false,
         });
         Ok(Some(Sleeper {

@@ -2,15 +2,13 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Zeroable;
-use pgstrace_ebpf::{
-    abi::{
-        config as shared,
-        config::{
-            Aio, KernelLayout, Phase, READ_SETTINGS_BYTES, SNAPSHOT_BYTES, Settings, State,
-            StructLayout, SyscallTraits,
-        },
+use pgstrace_ebpf::abi::{
+    config as shared,
+    config::{
+        Aio, KernelLayout, Phase, READ_SETTINGS_BYTES, SNAPSHOT_BYTES, Settings, State,
+        StructLayout, SyscallTraits,
     },
-    rules::part::{EventParts, Part},
+    part::{EventParts, Part},
 };
 
 use super::{Options, cells::TableSizes, features::Features};
@@ -158,7 +156,9 @@ fn with_internals(bare: shared::Server, server: &Internals) -> Result<shared::Se
         layout: struct_layout(server)?,
         aio: aio(server).unwrap_or_else(Aio::zeroed),
         event_parts: EventParts(std::array::from_fn(|class| {
-            std::array::from_fn(|event| event_part(&server.layout, (class << 24 | event) as u32))
+            std::array::from_fn(|event| {
+                event_part(&server.layout, (class << 24 | event) as u32).number()
+            })
         })),
         ..bare
     })
@@ -179,7 +179,7 @@ pub fn event_part(layout: &Layout, wait_event: u32) -> Part {
     let part = layout
         .wait_event(wait_event)
         .and_then(|event| waits::part_of(&event));
-    part.map_or(Part::OUTSIDE, |part| Part(part as u8))
+    part.unwrap_or(Part::OutsideSyscalls)
 }
 
 fn struct_layout(server: &Internals) -> Result<StructLayout> {

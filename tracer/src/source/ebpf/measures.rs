@@ -12,18 +12,14 @@ use pgstrace_ebpf::{
 };
 
 use super::names::Names;
-use crate::{
-    model::{
-        calls::Calls,
-        histogram::Bucket,
-        latency::Latency,
-        measure::{
-            Advice, CommitKind, FileUse, Measure, ReadKind, ReadSettings, Reader, SyncTiming,
-            WaitCause,
-        },
-        part::Part,
+use crate::model::{
+    calls::Calls,
+    histogram::Bucket,
+    latency::Latency,
+    measure::{
+        Advice, CommitKind, FileUse, Measure, ReadKind, ReadSettings, Reader, SyncTiming, WaitCause,
     },
-    source::classify::part,
+    part::Part,
 };
 
 /// The measure that counts such a caller's time in `part`.
@@ -43,7 +39,7 @@ pub fn of_calls(
     mut add: impl FnMut(Measure, &Calls),
 ) {
     let detail: CallDetail = bytemuck::must_cast(key.detail);
-    let part = part(detail.part);
+    let part = detail.part.get();
     let on_relation = key.file_class == FileClass::RELATION;
     let plain = Calls {
         count: calls.count,
@@ -195,31 +191,5 @@ fn settings(detail: u64) -> ReadSettings {
         effective_io_concurrency: known(raw.effective_io_concurrency),
         maintenance_io_concurrency: known(raw.maintenance_io_concurrency),
         io_combine_limit: known(raw.io_combine_limit),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use pgstrace_ebpf::rules::part::Part as Shared;
-
-    use super::*;
-
-    #[test]
-    fn the_probes_and_the_model_number_parts_alike() {
-        #[rustfmt::skip]
-        let shared = [
-            Shared::OUTSIDE, Shared::READ, Shared::WRITE, Shared::PREFETCH, Shared::RING_SUBMIT,
-            Shared::IO_WAIT, Shared::WAKEUP, Shared::WAL_WRITE, Shared::WAL_SYNC, Shared::WAL_WAIT,
-            Shared::COMMIT_DELAY, Shared::WAL_SEGMENT, Shared::SYNC_REP, Shared::LOCK,
-            Shared::PARALLEL_WAIT, Shared::CLIENT, Shared::OTHER,
-        ];
-        assert_eq!(shared.len(), Shared::COUNT);
-        assert_eq!(shared.map(part), Part::ALL);
-        assert!(
-            Part::ALL
-                .iter()
-                .enumerate()
-                .all(|(at, &it)| it as usize == at)
-        );
     }
 }

@@ -28,7 +28,7 @@ use nix::{
 use pgstrace_ebpf::abi::{event::TaskEvent, task::TaskId};
 
 use self::{attach::Sleeper, events::Event, probes::Probes, timing::Timing, translate::Translator};
-use super::{Options, Tracing, classify};
+use super::{Options, Tracing};
 use crate::{
     host::{clock, memory::Memory},
     model::{
@@ -198,7 +198,7 @@ impl Tracing for Tracer {
         let trace_ns = (self.started_ns, now_ns()?);
         tasks.retain(|task| !self.is_asleep(task.id));
         let asleep = self.sleepers.iter().map(|sleeper| {
-            let (mut call, part) = (sleeper.call.clone(), classify::part(sleeper.part));
+            let (mut call, part) = (sleeper.call.clone(), sleeper.part);
             (call.observed_ns, call.in_flight_at_end) = (trace_ns.1 - trace_ns.0, true);
             Ongoing { call, part }
         });
@@ -334,7 +334,7 @@ impl Tracer {
     fn report(&mut self, mut sleeper: Sleeper, until_ns: u64, in_flight_at_end: bool) {
         sleeper.call.observed_ns = until_ns.saturating_sub(self.started_ns);
         sleeper.call.in_flight_at_end = in_flight_at_end;
-        let (part, time_ns) = (classify::part(sleeper.part), sleeper.call.observed_ns);
+        let (part, time_ns) = (sleeper.part, sleeper.call.observed_ns);
         self.translator
             .add_time(sleeper.owner_key, sleeper.caller, part, time_ns);
         self.translator.push(Record::Partial(sleeper.call));

@@ -16,7 +16,6 @@ use crate::{
         syscall::Syscall,
     },
     server::Server,
-    source::classify,
 };
 
 /// The probes are running, so a task's entry may be half-written. But only tasks that have not
@@ -39,8 +38,7 @@ pub fn of(
         .filter(|&(_, _, observed_ns)| observed_ns >= LONG_ENOUGH_NS);
     let describe = |(task, owner_key, observed_ns): (&Task, _, _)| {
         let mut row = translator.names.row(RawRow::of(&task.call, task.role));
-        let (mut part, mut since_ns) =
-            (classify::part(task.call.detail.part), task.call.started_ns);
+        let (mut part, mut since_ns) = (task.call.detail.part.get(), task.call.started_ns);
         if since_ns == 0 {
             (part, since_ns) = (Part::OutsideSyscalls, task.returned_ns);
             row = RowKey {

@@ -36,10 +36,7 @@ use crate::{
         storage::DiskOperations,
     },
     server::{Server, activity::RawStatement},
-    source::{
-        catalog::{Catalog, SeriesKind, SeriesKindId},
-        classify,
-    },
+    source::catalog::{Catalog, SeriesKind, SeriesKindId},
 };
 
 /// How many intervals calls wait for an event that names their owner.
@@ -201,7 +198,7 @@ impl Translator {
         );
         let call = &task.call;
         let observed_ns = stopped_ns.saturating_sub(call.started_ns.max(self.started_ns));
-        let part = classify::part(call.detail.part);
+        let part = call.detail.part.get();
         self.add_unfinished_trip(
             call.owner,
             call.detail.caller,

@@ -3,20 +3,17 @@
 
 use pgstrace_ebpf::{
     abi::config::SyscallTraits,
-    rules::{file_class::FileClass as SharedClass, part as shared, part::Clues},
+    rules::{file_class::FileClass as SharedClass, part::CallFacts},
 };
 
 use crate::{
     model::{calls::FileClass, part::Part},
-    source::{
-        classify,
-        strace::{
-            infer::{
-                files::File,
-                queue::{Call, Detail},
-            },
-            parse::kinds::Action,
+    source::strace::{
+        infer::{
+            files::File,
+            queue::{Call, Detail},
         },
+        parse::kinds::Action,
     },
 };
 
@@ -42,18 +39,18 @@ pub fn of(call: &Call, previous: Previous) -> Part {
         ),
         None => (guess(call), !matches!(call.detail, Detail::Releases)),
     };
-    classify::part(shared::Part::of(Clues {
+    Part::of(CallFacts {
         traits: call.kind.traits,
         file_class: call
             .file
             .as_deref()
             .map_or(SharedClass::NONE, |file| class(file, call)),
-        by_event: shared::Part(by_event.unwrap_or(Part::OutsideSyscalls) as u8),
+        by_event: by_event.unwrap_or(Part::OutsideSyscalls),
         has_event,
         submits: matches!(call.detail, Detail::Submits),
-        previous: shared::Part(previous.part as u8),
+        previous: previous.part,
         follows_poll: previous.was_poll,
-    }))
+    })
 }
 
 fn guess(call: &Call) -> Option<Part> {
