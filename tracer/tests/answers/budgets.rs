@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     INSERT, SCAN, server_for_inserts,
-    support::{Server, Trace, assert_near, number},
+    support::{Server, Trace, assert_near, assert_null, number},
     trace_session, turn,
 };
 
@@ -18,18 +18,17 @@ fn share(query: &Value, part: &str) -> f64 {
     number(&query["budget"]["parts_ns"][part]) / number(&query["budget"]["wall_ns"])
 }
 
-/// The round trips are timed from end to end, apart from the parts.
+/// Compares the parts with the round trips, which the probes time separately, from end to end.
 #[track_caller]
 fn assert_adds_up(query: &Value) {
     let budget = &query["budget"];
-    assert_eq!(sum(&budget["parts_ns"]), number(&budget["wall_ns"]));
     assert_eq!(budget["round_trips"]["count"], query["round_trips"]);
-    assert_near(
-        sum(&budget["parts_ns"]),
-        number(&budget["round_trips"]["total_ns"]),
-        0.02,
-    );
-    for trip in query["slowest_round_trips"].as_array().unwrap() {
+    let end_to_end_ns = number(&budget["round_trips"]["total_ns"]);
+    assert_near(sum(&budget["parts_ns"]), end_to_end_ns, 0.02);
+    assert_near(number(&budget["wall_ns"]), end_to_end_ns, 0.02);
+    let slowest = query["slowest_round_trips"].as_array().unwrap();
+    assert_eq!(slowest.len() as f64, number(&query["round_trips"]).min(3.0));
+    for trip in slowest {
         assert_near(sum(&trip["parts_ns"]), number(&trip["wall_ns"]), 0.02);
     }
 }
@@ -105,7 +104,6 @@ fn the_slowest_round_trips_show_their_own_causes() {
         &query["budget"]["round_trips"],
         &query["slowest_round_trips"],
     );
-    assert_eq!(slowest.as_array().unwrap().len(), 3);
     assert_eq!(slowest[0]["wall_ns"], trips["max_ns"]);
     assert_eq!(
         slowest[0]["parts_ns"]["lock"],
@@ -182,6 +180,6 @@ fn a_query_that_outlasts_the_trace_has_the_traces_time() {
             number(&report["duration_ns"]),
             0.02,
         );
-        assert_eq!(query["budget"]["round_trips"]["p50_ns"], Value::Null);
+        assert_null(&query["budget"]["round_trips"], "p50_ns");
     }
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::{
     INSERT, SCAN, server_for_inserts,
-    support::{IopsCap, Server, Trace, Volume, assert_near, number, succeed},
+    support::{IopsCap, Server, Trace, Volume, assert_near, assert_null, number, succeed},
     trace_session, turn,
 };
 
@@ -59,7 +59,7 @@ fn a_cgroups_write_limit_is_named_with_the_tps_that_it_allows() {
     let one = Trace::of(&server, &["-p", &session.pid.to_string()], || {
         (0..150).for_each(|_| drop(session.column(INSERT)));
     });
-    assert!(one.evidence("iops-ceiling")["tps_allowed"].is_null());
+    assert_null(one.evidence("iops-ceiling"), "tps_allowed");
 }
 
 #[test]
@@ -149,15 +149,17 @@ fn syncs_that_a_checkpoint_slows_are_pointed_out() {
                 }
             });
         });
+        let [during, outside] = ["during_checkpoint", "outside_checkpoint"]
+            .map(|when| report["wal"][when]["count"].as_u64().unwrap());
+        let syncs = report.totals().with("wait_event", "IO:WalSync");
+        assert_eq!(during + outside, syncs.syscall("fdatasync").count());
         if checkpoints > 0 {
             let evidence = report.evidence("checkpoint-sync-overlap");
-            assert_eq!(
-                evidence["syncs"],
-                report["wal"]["during_checkpoint"]["count"]
-            );
+            assert_eq!(evidence["syncs"], during);
+            assert!(during > 0 && outside > 0);
         } else {
             report.assert_lacks("checkpoint-sync-overlap");
-            assert_eq!(report["wal"]["during_checkpoint"]["count"], 0);
+            assert_eq!(during, 0);
         }
     }
 }

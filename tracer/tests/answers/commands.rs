@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     SCAN,
-    support::{Server, Trace, number, pgstrace, refused, succeed, text},
+    support::{Server, Trace, assert_null, number, pgstrace, refused, succeed, text},
     turn,
 };
 
@@ -78,10 +78,8 @@ fn diff_matches_queries_and_divides_by_round_trips() {
         .iter()
         .find(|it| it["text"] == "select $1::text")
         .unwrap();
-    assert_eq!(
-        (&lone["present"], &lone["change_ns"]),
-        (&json!([true, false]), &Value::Null)
-    );
+    assert_eq!(lone["present"], json!([true, false]));
+    assert_null(lone, "change_ns");
 
     // What a capture did not trace is unknown there, and not zero.
     let three: Value = serde_json::from_str(&diff(&[&first, &second, &narrow], "json")).unwrap();
@@ -91,8 +89,8 @@ fn diff_matches_queries_and_divides_by_round_trips() {
         .iter()
         .find(|it| it["present"] == json!([true, true, true]) && it["text"] == scan["text"]);
     assert_eq!(
-        scan.unwrap()["per_round_trip"]["fadvise64.count"]["values"][2],
-        Value::Null
+        scan.unwrap()["per_round_trip"]["fadvise64.count"]["values"],
+        json!([advised[0], advised[1], null])
     );
 
     let many = diff(&[&first, &second, &narrow].repeat(3), "text");
@@ -174,6 +172,7 @@ fn check_passes_fails_or_says_that_it_cannot_tell() {
         (&narrow, &["findings.fadvise-absent == 0"], 3),
         (&lossy, &["fdatasync.count == 0"], 3),
         (&lossy, &["budget.wall < 1min"], 3),
+        // Calls that were lost could only raise the count, so a lower bound can still pass.
         (&lossy, &["fadvise64.count >= 0"], 0),
     ];
     for (trace, arguments, status) in cases {

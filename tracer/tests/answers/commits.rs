@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use serde_json::Value;
-
 use crate::{
     INSERT, insert, server_for_inserts,
-    support::{Report, Server, Trace, Volume, assert_near, number, succeed, wait_until},
+    support::{
+        Report, Server, Trace, Volume, assert_near, assert_null, number, succeed, wait_until,
+    },
     trace_session, turn,
 };
 
@@ -54,7 +54,9 @@ fn one_client_leads_every_commit_and_sixteen_share_syncs() {
             assert!(number(&commits["followers"]["count"]) <= 2.0);
         } else {
             assert!(number(&commits["followers"]["count"]) > 200.0, "{commits}");
-            assert_eq!(number(&evidence["follower_wait_ns"]), flushing[2]);
+            let waits = report.rows("insert").with("wait_event", "LWLock:WALWrite");
+            assert_eq!(evidence["follower_wait_ns"], waits.sum("total_ns"));
+            assert_eq!(flushing[2], waits.sum("total_ns") as f64);
         }
     }
 }
@@ -85,10 +87,8 @@ fn commits_that_do_not_sync_are_not_blamed_on_it() {
     let report = inserts(&server, 1, 300);
     report.assert_lacks("commit-flush");
     let commits = &report.query("insert")["commits"];
-    assert_eq!(
-        (&commits["asynchronous"], &commits["waited"]["p50_ns"]),
-        (&300.into(), &Value::Null)
-    );
+    assert_eq!(commits["asynchronous"], 300);
+    assert_null(&commits["waited"], "p50_ns");
 
     server.restart(&["fsync=off"]);
     inserts(&server, 1, 300).assert_lacks("commit-flush");
@@ -190,10 +190,13 @@ fn device_operations_include_the_journals_on_each_filesystem() {
         );
         assert!(number(&wal["device_writes"]) <= sectors);
         let places = ["at_device_ns", "held_ns", "runnable_ns"].map(|it| number(&wal[it]));
-        assert_eq!(
-            places.iter().sum::<f64>(),
-            number(&wal["syncs"]["total_ns"])
-        );
+        // `held_ns` is what the other two leave of the syncs' time, so compare with the calls' own.
+        let syncs = report
+            .totals()
+            .with("wait_event", "IO:WalSync")
+            .syscall("fsync");
+        assert_eq!(places.iter().sum::<f64>(), syncs.sum("total_ns") as f64);
+        assert!(number(&wal["at_device_ns"]) > 0.0, "{wal}");
     }
 }
 
@@ -207,14 +210,10 @@ fn a_wal_without_a_device_says_so() {
     let mut trace = Trace::start(&server, &[]);
     insert(&server, 1, 100);
     let report = trace.finish().flawless();
-    for key in [
-        "device_writes",
-        "device_ops_per_sync",
-        "at_device_ns",
-        "held_ns",
-    ] {
-        assert_eq!(report["wal"][key], Value::Null);
-    }
+    assert_null(
+        &report["wal"],
+        "device_writes device_ops_per_sync at_device_ns held_ns",
+    );
     assert!(trace.text(&[]).contains("unavailable: the WAL is on tmpfs"));
     assert!(trace.text(&[]).contains("Could not look for iops-ceiling"));
     assert_eq!(trace.check(&["findings.iops-ceiling == 0"]), 3);

@@ -2,11 +2,9 @@
 
 use std::process::Command;
 
-use serde_json::Value;
-
 use crate::{
     SCAN, insert,
-    support::{Server, Trace, installation, number, refused, succeed},
+    support::{Server, Trace, assert_null, installation, number, refused, succeed},
     turn,
 };
 
@@ -105,7 +103,7 @@ fn losing_the_connection_does_not_lose_the_trace() {
     let mut trace = Trace::spawn(&mut trace_command(&server, ""));
     server.run(&["select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'pgstrace'"]);
     let report = trace.finish();
-    assert_eq!(report["pg_stat_io"], Value::Null);
+    assert_null(&report, "pg_stat_io");
     assert!(
         report.notes().contains("pg_stat_io could not be read"),
         "{}",

@@ -1,10 +1,8 @@
 //! Whether fadvise is issued and helps, what storage supplied, and how large the reads were.
 
-use serde_json::Value;
-
 use crate::{
     SCAN, SEQUENTIAL,
-    support::{Server, Trace, Volume, assert_near, number},
+    support::{Server, Trace, Volume, assert_near, assert_null, number},
     trace_session, turn,
 };
 
@@ -119,14 +117,13 @@ fn only_a_warm_cache_is_resident() {
         server.restart(&[method]);
         trace_session(&server, &[SCAN]).assert_lacks("cache-resident");
         server.restart_warm(&[method]);
-        let warm = trace_session(&server, &[SCAN]);
+        let (mut session, mut blocks) = (server.connect(), 0);
+        session.warm_up("a");
+        let warm = Trace::of(&server, &[], || blocks = session.blocks_read(SCAN));
         let evidence = warm.evidence("cache-resident");
         // Reading a cached block can set off read-ahead of its neighbours.
         assert!(number(&evidence["device_bytes"]) < number(&evidence["requested_bytes"]) / 100.0);
-        assert_eq!(
-            evidence["requested_bytes"],
-            warm.query("sum")["reads"]["bytes"]
-        );
+        assert_eq!(evidence["requested_bytes"], blocks * 8192, "{method}");
     }
 }
 
@@ -177,11 +174,11 @@ fn a_large_read_ahead_amplifies_short_runs() {
         if is_amplified {
             let evidence = report.evidence("readahead-amplification");
             assert_eq!(evidence["read_ahead_kb"], 4096);
-            assert_eq!(evidence["requested_bytes"], reads["bytes"]);
+            assert_eq!(evidence["requested_bytes"], report.blocks("sum") * 8192);
         } else {
             report.assert_lacks("readahead-amplification");
         }
-        let relation = &report.query("sum")["files"][0]["relation"];
-        assert_eq!(*relation, Value::Null);
+        // Only --dsn gives a file its table's name.
+        assert_null(&report.query("sum")["files"][0], "relation");
     }
 }

@@ -1,10 +1,10 @@
 //! No finding is drawn from a handful of calls, or from data that is lost or unavailable.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     SCAN, insert, server_for_inserts,
-    support::{Server, Trace},
+    support::{Server, Trace, assert_null},
     turn,
 };
 
@@ -22,10 +22,10 @@ fn a_handful_of_calls_prove_nothing() {
         server.run(&["select sum(id) from a where k between 1 and 10"]);
         insert(&server, 1, 10);
     });
-    assert_eq!(
-        (&report["findings"], &report["findings_withheld"]),
-        (&json!([]), &Value::Null)
-    );
+    assert!(report.blocks("from a") > 0);
+    assert_eq!(report.query("insert")["commits"]["count"], 10);
+    assert_eq!(report["findings"], json!([]));
+    assert_null(&report, "findings_withheld");
 }
 
 #[test]
@@ -36,18 +36,11 @@ fn a_narrowed_trace_has_no_budget_and_says_why() {
     let mut trace = Trace::start(&server, &["-e", "pread64"]);
     server.run(&[SCAN]);
     let report = trace.finish().flawless();
-    assert_eq!(
-        (&report["findings"], &report["wal"]),
-        (&json!([]), &Value::Null)
-    );
+    assert_eq!(report["findings"], json!([]));
+    assert_null(&report, "wal");
     let query = report.query("sum");
-    for unknown in [
-        &query["budget"],
-        &query["fadvise"],
-        &query["io_uring"]["requests"],
-    ] {
-        assert_eq!(*unknown, Value::Null);
-    }
+    assert_null(query, "budget fadvise");
+    assert_null(&query["io_uring"], "requests");
     assert!(
         trace
             .text(&[])
@@ -62,22 +55,18 @@ fn a_full_table_withholds_the_findings() {
     let mut trace = Trace::start(&server, &["--cells", "64"]);
     insert(&server, 4, 100);
     let report = trace.finish();
-    assert_eq!(
-        (&report["findings"], &report["wal"]),
-        (&json!([]), &Value::Null)
-    );
+    assert_eq!(report["findings"], json!([]));
+    assert_null(&report, "wal");
     assert!(
         report["findings_withheld"]
             .as_str()
             .unwrap()
             .contains("--cells")
     );
-    assert!(
-        report
-            .list("queries")
-            .iter()
-            .all(|it| it["budget"].is_null())
-    );
+    assert!(!report.texts().is_empty());
+    for query in report.list("queries") {
+        assert_null(query, "budget");
+    }
 }
 
 #[test]
@@ -89,8 +78,5 @@ fn one_backend_alone_does_not_give_commits_per_sync() {
         (0..50).for_each(|_| drop(session.column(crate::INSERT)));
     });
     assert_eq!(report.query("insert")["commits"]["count"], 50);
-    assert_eq!(
-        report.evidence("commit-flush")["commits_per_sync"],
-        Value::Null
-    );
+    assert_null(report.evidence("commit-flush"), "commits_per_sync");
 }

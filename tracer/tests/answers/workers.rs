@@ -1,10 +1,10 @@
 //! Where `io_method=worker` loses time, and the same reads under the other two methods.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     SCAN,
-    support::{Server, Trace, assert_near, number},
+    support::{Server, Trace, assert_near, assert_null, number},
     trace_session, turn,
 };
 
@@ -142,7 +142,7 @@ fn cached_partitions_pay_for_hand_off_only_under_worker() {
             assert!(report.summary("worker-handoff").contains("would not help"));
         } else {
             report.assert_lacks("worker-handoff");
-            assert_eq!(report.query("count")["workers"], Value::Null);
+            assert_null(report.query("count"), "workers");
         }
     }
 }

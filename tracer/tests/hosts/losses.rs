@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 use serde_json::Value;
 
-use crate::support::{Report, Server, Trace, pgstrace, succeed};
+use crate::support::{Report, Server, Trace, assert_null, pgstrace, succeed};
 
 /// pgstrace is stopped meanwhile, so it empties nothing.
 fn starved(server: &Server, arguments: &[&str], work: impl FnOnce()) -> (Trace, Report) {
@@ -116,5 +116,5 @@ fn the_table_of_io_uring_requests() {
             "reads.count < 9999"
         ) < blocks
     );
-    assert_eq!(report.query("from a")["io_uring"]["requests"], Value::Null);
+    assert_null(&report.query("from a")["io_uring"], "requests");
 }

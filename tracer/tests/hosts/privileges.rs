@@ -2,10 +2,9 @@
 
 use std::{os::unix::fs::PermissionsExt, process::Command};
 
-use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{PGSTRACE, Server, Service, Trace, refused, succeed};
+use crate::support::{PGSTRACE, Server, Service, Trace, assert_null, refused, succeed};
 
 const FOR_PROBES: [&str; 2] = ["bpf", "perfmon"];
 const FOR_ANOTHERS_SERVER: [&str; 2] = ["sys_ptrace", "dac_read_search"];
@@ -61,7 +60,7 @@ fn counts_all(server: &Server, command: &mut Command) {
             .any(|it| it["pid"] == sleeper.pid)
     );
     // Only CAP_SYS_ADMIN may have the kernel time the probes.
-    assert_eq!(report["cost"]["probes"], Value::Null);
+    assert_null(&report["cost"], "probes");
 }
 
 #[test]

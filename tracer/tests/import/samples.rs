@@ -11,11 +11,9 @@ fn every_sample_has_its_counts_its_errors_and_its_roles() {
     assert_eq!(expected.len(), 19);
     for (name, expected) in expected {
         let found = report(&mut import(sample(&name)));
-        assert_eq!(
-            json!(found.totals().counts()),
-            expected["completed"],
-            "{name}"
-        );
+        for rows in [found.totals(), found.attributed()] {
+            assert_eq!(json!(rows.counts()), expected["completed"], "{name}");
+        }
         assert_eq!(found["quality"]["complete"], true, "{name}");
         assert_eq!(
             found["quality"]["shortfalls"]["lines_foreign"],
@@ -270,8 +268,6 @@ fn counts_alone_give_findings() {
     let handed_over = found(&[("kill", 800), ("pread64", 150)]);
     assert_eq!(handed_over.finding_ids(), ["worker-handoff"]);
     let evidence = handed_over.evidence("worker-handoff");
-    assert_eq!(
-        json!([evidence["wakeups"], evidence["worker_reads"]]),
-        json!([800, null])
-    );
+    assert_eq!(evidence["wakeups"], 800);
+    assert_null(evidence, "worker_reads");
 }

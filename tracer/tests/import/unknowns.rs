@@ -2,13 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::*;
-
-fn assert_null(object: &Value, keys: &str) {
-    for key in keys.split(' ') {
-        assert_eq!(object.get(key), Some(&Value::Null), "{key} in {object}");
-    }
-}
+use crate::{support::assert_null, *};
 
 #[test]
 fn without_durations_there_is_no_latency() {

@@ -4,7 +4,7 @@ use std::{sync::Barrier, thread};
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Report, Rows, Server, Session, Trace, signal, wait_until};
+use crate::support::{Report, Rows, Server, Session, Trace, signal, text, wait_until};
 
 const CONFIGURATIONS: [[&str; 2]; 4] = [
     ["compute_query_id=off", "max_connections=100"],
@@ -109,8 +109,8 @@ fn one_backend_gets_its_workers_reads_and_nothing_else() {
         totals.role("client backend|io worker").count(),
         totals.count()
     );
-    let capture = std::fs::read(trace.capture()).unwrap();
-    assert!(!String::from_utf8_lossy(&capture).contains("from b"));
+    let capture = text(&std::fs::read(trace.capture()).unwrap());
+    assert!(capture.contains("from a") && !capture.contains("from b"));
 }
 
 #[test]

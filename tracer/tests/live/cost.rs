@@ -2,7 +2,7 @@
 
 use std::{fs, thread::sleep, time::Duration};
 
-use crate::support::{Server, Trace};
+use crate::support::{Server, Trace, assert_null};
 
 fn field(text: &str, name: &str) -> Option<u64> {
     let value = text.lines().find_map(|it| it.strip_prefix(name))?;
@@ -47,6 +47,6 @@ fn strace_has_a_cost_but_no_probes() {
     sleep(Duration::from_millis(100));
     let cost = &trace.finish()["cost"];
     assert!(cost["cpu_ns"].as_u64().unwrap() > 0);
-    assert!(cost["probes"].is_null() && cost["kernel_map_bytes"].is_null());
+    assert_null(cost, "probes kernel_map_bytes");
     assert!(trace.text(&[]).contains("Cost     pgstrace and strace"));
 }

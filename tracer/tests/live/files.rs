@@ -1,6 +1,6 @@
 //! Each call's file class is that of the file behind its descriptor at that moment.
 
-use crate::support::{Server, Trace};
+use crate::support::{Server, Trace, assert_null};
 
 /// The server names the kind of file in its wait event, which is an independent witness.
 const CLASS_BY_EVENT: [(&str, &str); 4] = [
@@ -52,14 +52,13 @@ fn classes_are_right_for_old_and_reused_descriptors() {
         3 * 3
     );
     let sends = report.totals().syscall("sendto");
+    assert!(sends.count() >= 3 * 4);
     assert_eq!(sends.with("file_class", "socket").count(), sends.count());
     let kills = report.totals().syscall("kill").0;
     assert!(!kills.is_empty());
-    assert!(
-        kills
-            .iter()
-            .all(|row| row["file_class"].is_null() && row["bytes"].is_null())
-    );
+    for row in kills {
+        assert_null(row, "file_class bytes");
+    }
 }
 
 #[test]

@@ -100,6 +100,11 @@ fn counts_equal_straces_beside_a_busy_second_cluster() {
         expected,
         "from fork to exit"
     );
+    assert!(
+        workers
+            .lines()
+            .any(|worker| log(worker).contains_key("pread64"))
+    );
     for worker in workers.lines() {
         let (ours, theirs) = (count_process(&report, worker.parse().unwrap()), log(worker));
         for name in ["pread64", "preadv", "openat", "kill"] {

@@ -2,7 +2,7 @@
 
 use std::{io::Write, thread::sleep, time::Duration};
 
-use crate::support::{Report, Rows, Server, Trace};
+use crate::support::{Report, Rows, Server, Trace, assert_null};
 
 const PRIME: u64 = 211;
 const PROTOCOLS: [&str; 3] = ["simple", "extended", "prepared"];
@@ -184,7 +184,7 @@ fn without_track_activities_round_trips_are_unknown() {
     server.pgbench("insert into t values (1);", &["-t", "7"]);
     let report = trace.finish();
     assert_eq!(report.rows("insert").syscall("fdatasync").count(), 7);
-    assert!(report.query("insert")["round_trips"].is_null());
+    assert_null(report.query("insert"), "round_trips");
     assert!(report.outside("unattributed").syscall("sendto").count() >= 7);
     assert!(report.notes().contains("track_activities"));
 }

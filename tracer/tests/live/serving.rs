@@ -25,6 +25,7 @@ fn its_counts_are_the_servers_and_hold_no_sql() {
         .remove(0);
     let mut service = Service::start(&server, &[]);
     let blocks = session.blocks_read("select sum(id) from a where k between 1 and 900");
+    assert!(blocks > 500);
     (0..53).for_each(|_| drop(session.column("insert into t values (1)")));
 
     let insert = format!("query=\"{id}\",database=\"postgres\"");

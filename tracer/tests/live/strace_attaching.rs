@@ -41,8 +41,9 @@ fn the_command_starts_after_the_warning_and_with_every_process_attached() {
         lines[0].contains("strace will slow every process") && lines[1].starts_with("Tracing"),
         "{said}"
     );
+    let has_tracer = |line: &&str| line.starts_with("TracerPid:") && !line.ends_with("\t0");
     assert!(
-        lines.len() > 9 && lines[2..].iter().all(|it| !it.ends_with("\t0")),
+        lines.len() > 9 && lines[2..].iter().all(has_tracer),
         "{said}"
     );
 
@@ -141,6 +142,7 @@ fn auto_uses_strace_for_a_backend_and_leaves_the_others_alone() {
     other.blocks_read("select sum(id) from b where k < 1000");
     let blocks = chosen.blocks_read("select sum(id) from a where k < 1000");
     let report = trace.finish().flawless();
+    assert_eq!(report.blocks("from a"), blocks);
     assert_eq!(report.totals().relation_reads().sum("bytes"), blocks * 8192);
     assert_eq!(report.texts().len(), 1);
 }
@@ -321,7 +323,7 @@ fn under_p_a_parallel_query_has_no_count_of_its_reads() {
     let mut session = server.connect();
     let mut trace = Trace::spawn(&mut server.trace_as_owner(&["-p", &session.pid.to_string()]));
     session.number("select count(*) from a");
-    assert!(trace.finish().query("from a")["reads"].is_null());
+    assert_null(trace.finish().query("from a"), "reads");
     assert_eq!(trace.check(&["reads.bytes < 1MB"]), 3);
 
     let worker =

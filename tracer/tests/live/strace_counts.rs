@@ -86,7 +86,7 @@ fn fingerprint(report: &Report) -> BTreeMap<String, String> {
             .unwrap();
         let rows = Rows::in_lists([&query["syscalls"]]);
         let reads = rows.relation_reads();
-        let others = rows.syscall("fadvise64,fdatasync,sendto").counts();
+        let others = rows.syscall("fadvise64|fdatasync|sendto").counts();
         let trips = (
             &query["round_trips"],
             &query["prepares"],
@@ -157,9 +157,11 @@ fn both_sources_and_a_log_agree_on_one_run() {
             ] {
                 let [ours, theirs] =
                     [&by_strace, &by_probes].map(|it| it.query(text).pointer(key).unwrap());
+                assert!(!theirs.is_null(), "{key}");
                 assert_eq!(ours, theirs, "{key}");
             }
             let syncs = by_strace.rows("commit").with("wait_event", "IO:WalSync");
+            assert!(syncs.count() > 0);
             assert_eq!(
                 syncs.count(),
                 by_probes.rows("commit").syscall("fdatasync").count()

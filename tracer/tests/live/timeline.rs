@@ -60,6 +60,7 @@ fn arrows_lead_from_the_backend_to_a_workers_read_and_back() {
         let spans = Vec::from_iter(
             slices.map(|it| (&it["pid"], ns(&it["ts"]), ns(&it["ts"]) + ns(&it["dur"]))),
         );
+        assert!(spans.len() >= calls.len());
         let straddles = |a: &(_, i64, i64)| {
             spans
                 .iter()

@@ -8,9 +8,8 @@ use std::{
 };
 
 use pgstrace_sandbox::Installation;
-use serde_json::Value;
 
-use crate::support::{Server, Trace, Wire, number, succeed, wait_until};
+use crate::support::{Server, Trace, Wire, assert_null, number, succeed, wait_until};
 
 pub fn commits_and_round_trips_are_counted_in_each_protocol(installation: &Installation) {
     // The WAL writer would otherwise now and then flush for a backend.
@@ -47,7 +46,7 @@ pub fn commits_and_round_trips_are_counted_in_each_protocol(installation: &Insta
             count,
             "{table}"
         );
-        assert_eq!(query["query_id"], Value::Null);
+        assert_null(query, "query_id");
     }
 }
 
@@ -207,6 +206,6 @@ pub fn without_track_activities_the_report_says_so(installation: &Installation) 
     let blocks = session.blocks_read(crate::reading::SCAN);
     let report = trace.finish();
     assert_eq!(report.blocks("from a"), blocks);
-    assert_eq!(report.query("from a")["round_trips"], Value::Null);
+    assert_null(report.query("from a"), "round_trips");
     assert!(report.notes().contains("track_activities is off"));
 }

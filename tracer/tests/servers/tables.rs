@@ -27,7 +27,8 @@ pub fn the_table_is_that_of_the_headers_and_of_the_server(installation: &Install
         expected.len() >= 6 && expected.iter().all(|it| listed.contains(it)),
         "{expected:?} {listed:?}"
     );
-    assert_eq!(report["quality"]["unavailable"]["budgets"], Value::Null);
+    let unavailable = report["quality"]["unavailable"].as_object().unwrap();
+    assert!(!unavailable.contains_key("budgets"), "{unavailable:?}");
 
     if installation.major >= 17 {
         let theirs = session.column("select type || ':' || name from pg_wait_events");

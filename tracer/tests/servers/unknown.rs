@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::{
     reading::{SCAN, warm_session},
-    support::{Report, Server, Trace, of_major, pgstrace, refused, succeed},
+    support::{Report, Server, Trace, assert_null, of_major, pgstrace, refused, succeed},
 };
 
 /// A copy of an installation, in whose server some constants are replaced.
@@ -61,6 +61,7 @@ fn traced_without_queries(installation: &Installation, reason: &str) -> Report {
     let mut alone = Trace::start(&server, &["-p", &session.pid.to_string()]);
     let mut trace = Trace::start(&server, &["--slow", "1s"]);
     let blocks = session.blocks_read(SCAN);
+    assert!(blocks > 500);
     let expected = session.column(roles);
     server.pgbench("select 1;", &["--connect", "-t", "29"]);
     server.run(&[
@@ -206,7 +207,7 @@ fn an_unknown_version_that_passes_the_checks_has_queries_but_no_names_for_waits(
             .is_ok()
     };
     assert!(reads.0.iter().all(is_number));
-    assert_eq!(report.query("from a")["budget"], Value::Null);
+    assert_null(report.query("from a"), "budget");
     assert!(report.notes().contains("Wait events go by number"));
 }
 

@@ -18,6 +18,7 @@ use std::{
 };
 
 pub use report::{Report, Rows};
+use serde_json::Value;
 pub use server::{Server, Session, debians, installation, of_major};
 pub use service::{Samples, Service, request};
 pub use terminal::Terminal;
@@ -103,9 +104,19 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     }
 }
 
+/// Checks that each of the keys, which are separated by spaces, is present and null. Indexing would
+/// give null for a missing key too.
+#[track_caller]
+pub fn assert_null(object: &Value, keys: &str) {
+    for key in keys.split(' ') {
+        assert_eq!(object.get(key), Some(&Value::Null), "{key} in {object}");
+    }
+}
+
 /// Checks that `found` is within a fraction of `expected`.
 #[track_caller]
 pub fn assert_near(found: f64, expected: f64, fraction: f64) {
+    assert!(expected > 0.0, "the scenario caused nothing to compare");
     assert!(
         (found - expected).abs() <= expected * fraction,
         "{found} is not within {fraction} of {expected}"
@@ -113,7 +124,7 @@ pub fn assert_near(found: f64, expected: f64, fraction: f64) {
 }
 
 #[track_caller]
-pub fn number(value: &serde_json::Value) -> f64 {
+pub fn number(value: &Value) -> f64 {
     value
         .as_f64()
         .unwrap_or_else(|| panic!("{value} is no number"))
@@ -125,9 +136,10 @@ pub fn processes_of(server: &Server) -> Vec<i32> {
     let all = procfs::process::all_processes()
         .unwrap()
         .filter_map(|it| it.ok()?.stat().ok());
-    all.filter(|it| [it.pid, it.ppid].contains(&postmaster))
-        .map(|it| it.pid)
-        .collect()
+    let own = all.filter(|stat| [stat.pid, stat.ppid].contains(&postmaster));
+    let pids: Vec<_> = own.map(|stat| stat.pid).collect();
+    assert!(pids.len() > 1, "the server is not running");
+    pids
 }
 
 pub fn tracer_of(pid: i32) -> Option<u32> {

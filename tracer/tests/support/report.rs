@@ -2,7 +2,9 @@ use std::{collections::BTreeMap, ops::Deref};
 
 use serde_json::{Value, json};
 
-/// A JSON report whose parts add up.
+use super::assert_null;
+
+/// A JSON report whose histograms hold all of their rows' calls.
 pub struct Report(Value);
 
 impl Deref for Report {
@@ -16,33 +18,41 @@ impl Deref for Report {
 impl Report {
     pub fn parse(json: &str) -> Self {
         let report = Self(serde_json::from_str(json).unwrap());
-        let outside = report["outside_queries"].as_object().unwrap().values();
-        let of_queries = report.list("queries").iter().map(|it| &it["syscalls"]);
-        let charged = Rows::in_lists(of_queries.chain(outside));
-        assert_eq!(charged.counts(), report.totals().counts());
-        if charged.0.iter().any(|it| it["max_ns"].is_null()) {
-            assert_eq!(report["scope"]["imported"], true);
-            return report;
-        }
-        assert_eq!(charged.sum("total_ns"), report.totals().sum("total_ns"));
-        for row in &charged.0 {
-            let buckets = row["histogram"].as_array().unwrap().iter();
-            let count: u64 = buckets.map(|it| it[1].as_u64().unwrap()).sum();
-            assert_eq!(row["count"], count, "{row}");
+        for row in report.attributed().0 {
+            if row["max_ns"].is_null() {
+                // Only a log can lack the durations of its calls.
+                assert_eq!(report["scope"]["imported"], true, "{row}");
+            } else {
+                let buckets = row["histogram"].as_array().unwrap().iter();
+                let count: u64 = buckets.map(|bucket| bucket[1].as_u64().unwrap()).sum();
+                assert_eq!(row["count"], count, "{row}");
+            }
         }
         report
     }
 
-    /// Checks that nothing was lost or unattributed, and that the processes add up too.
+    /// Checks that nothing was lost or unattributed, and that the sums by process, which are kept
+    /// apart from the sums by query, have the same calls and the same time.
     #[track_caller]
     pub fn flawless(self) -> Self {
         let quality = &self["quality"];
         let summary = json!([quality["complete"], quality["unattributed_calls"]]);
         let unattributed = &self["outside_queries"]["unattributed"];
         assert_eq!(summary, json!([true, 0]), "{quality} {unattributed}");
-        let processes = self.list("processes").iter().map(|it| &it["syscalls"]);
-        assert_eq!(Rows::in_lists(processes).counts(), self.totals().counts());
+        let processes = self.list("processes").iter();
+        let by_process = Rows::in_lists(processes.map(|process| &process["syscalls"]));
+        for rows in [self.attributed(), self.totals()] {
+            assert_eq!(rows.counts(), by_process.counts());
+            assert_eq!(rows.total_ns(), by_process.total_ns());
+        }
         self
+    }
+
+    /// The rows of every query, and of every kind of call outside queries.
+    pub fn attributed(&self) -> Rows<'_> {
+        let of_queries = self.list("queries").iter().map(|query| &query["syscalls"]);
+        let non_query = self["outside_queries"].as_object().unwrap().values();
+        Rows::in_lists(of_queries.chain(non_query))
     }
 
     pub fn list(&self, key: &str) -> &[Value] {
@@ -53,8 +63,8 @@ impl Report {
         Rows::in_lists([&self["totals"]])
     }
 
-    pub fn outside(&self, account: &str) -> Rows<'_> {
-        Rows::in_lists([&self["outside_queries"][account]])
+    pub fn outside(&self, kind: &str) -> Rows<'_> {
+        Rows::in_lists([&self["outside_queries"][kind]])
     }
 
     pub fn texts(&self) -> Vec<&str> {
@@ -66,7 +76,7 @@ impl Report {
     #[track_caller]
     pub fn query(&self, part: &str) -> &Value {
         let queries = self.list("queries").iter().zip(self.texts());
-        let found: Vec<_> = queries.filter(|it| it.1.contains(part)).collect();
+        let found: Vec<_> = queries.filter(|(_, text)| text.contains(part)).collect();
         assert_eq!(found.len(), 1, "{part:?} in {:#?}", self.texts());
         found[0].0
     }
@@ -87,11 +97,11 @@ impl Report {
         self.list("processes").iter().map(name).collect()
     }
 
-    /// The blocks of tables and indexes that were read for a query.
+    /// The blocks of tables and indexes that were read for a query, which must have read some.
     #[track_caller]
     pub fn blocks(&self, part: &str) -> u64 {
         let bytes = self.rows(part).relation_reads().sum("bytes");
-        assert_eq!(bytes % 8192, 0);
+        assert!(bytes > 0 && bytes.is_multiple_of(8192), "{bytes} bytes");
         bytes / 8192
     }
 
@@ -122,7 +132,7 @@ impl Report {
     /// Checks that a finding was looked for, and not made.
     #[track_caller]
     pub fn assert_lacks(&self, id: &str) {
-        assert_eq!(self["findings_withheld"], Value::Null);
+        assert_null(self, "findings_withheld");
         assert!(!self.finding_ids().contains(&id), "{:#}", self["findings"]);
     }
 
@@ -142,6 +152,9 @@ impl<'a> Rows<'a> {
 
     /// The rows in which `key` has one of the values, which are separated by `|`.
     pub fn with(&self, key: &str, values: &str) -> Self {
+        // A wrong key or separator would match no row, and a count of 0 would pass for a result.
+        assert!(!values.contains(','), "separate {values:?} with |");
+        assert!(self.0.iter().all(|row| row.get(key).is_some()), "no {key}");
         let wanted = |row: &&Value| values.split('|').any(|value| row[key] == value);
         Self(self.0.iter().copied().filter(wanted).collect())
     }
@@ -161,6 +174,11 @@ impl<'a> Rows<'a> {
 
     pub fn sum(&self, key: &str) -> u64 {
         self.0.iter().map(|row| row[key].as_u64().unwrap()).sum()
+    }
+
+    /// `None` if a row has no time, as in a log without durations.
+    fn total_ns(&self) -> Option<u64> {
+        self.0.iter().map(|row| row["total_ns"].as_u64()).sum()
     }
 
     pub fn count(&self) -> u64 {
