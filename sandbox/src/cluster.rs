@@ -31,6 +31,16 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn create(installation: &Installation) -> Result<Self> {
+        let cluster = Self::without_data(installation)?;
+        let mut initdb = installation.command("initdb");
+        initdb.args(["--no-sync", "--auth=trust", "--username=postgres"]);
+        initdb.args(["--encoding=UTF8", "--locale=C", "--pgdata"]);
+        run(initdb.arg(cluster.data_directory()))?;
+        Ok(cluster)
+    }
+
+    /// Makes only the home directory. The caller supplies the data directory.
+    pub fn without_data(installation: &Installation) -> Result<Self> {
         let home = tempfile::Builder::new()
             .prefix("pgstrace-")
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
@@ -38,16 +48,11 @@ impl Cluster {
             .with_context(|| format!("cannot make a directory in {PARENT}"))?;
         let owner = installation.owner();
         chown(home.path(), Some(owner.uid), Some(owner.gid))?;
-        let cluster = Self {
+        Ok(Self {
             installation: installation.clone(),
             postmaster: None,
             home,
-        };
-        let mut initdb = installation.command("initdb");
-        initdb.args(["--no-sync", "--auth=trust", "--username=postgres"]);
-        initdb.args(["--encoding=UTF8", "--locale=C", "--pgdata"]);
-        run(initdb.arg(cluster.data_directory()))?;
-        Ok(cluster)
+        })
     }
 
     pub fn installation(&self) -> &Installation {

@@ -1,6 +1,6 @@
 //! What a report says of the trace's own cost, against what the kernel says to others.
 
-use std::{fs, thread::sleep, time::Duration};
+use std::fs;
 
 use crate::support::{Server, Trace, assert_null};
 
@@ -44,7 +44,6 @@ fn strace_has_a_cost_but_no_probes() {
     let server = Server::new(&[]);
     let mut trace = Trace::spawn(&mut server.trace_as_owner(&["--source", "strace"]));
     server.pgbench("select 1", &["-t200"]);
-    sleep(Duration::from_millis(100));
     let cost = &trace.finish()["cost"];
     assert!(cost["cpu_ns"].as_u64().unwrap() > 0);
     assert_null(cost, "probes kernel_map_bytes");

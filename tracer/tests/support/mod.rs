@@ -6,6 +6,7 @@
 mod report;
 mod server;
 mod service;
+mod template;
 mod terminal;
 mod trace;
 mod volume;

@@ -8,7 +8,7 @@ use std::{
 use pgstrace_sandbox::{Cluster, Installation, TOOLS_DIRECTORY};
 use postgres::{Client, NoTls, SimpleQueryMessage};
 
-use super::{free_address, pgstrace, succeed, wait_until};
+use super::{free_address, pgstrace, succeed, template::new_cluster, wait_until};
 
 /// They keep the server from doing I/O that a test did not ask for.
 const QUIET: [&str; 6] = [
@@ -71,7 +71,7 @@ impl Server {
     }
 
     pub fn on(installation: &Installation, settings: &[&str]) -> Self {
-        let mut server = Self(Cluster::create(installation).unwrap());
+        let mut server = Self(new_cluster(installation));
         server.restart(settings);
         server
     }
@@ -161,8 +161,7 @@ impl Server {
 
     /// A standby that streams from it.
     pub fn standby(&self) -> Self {
-        let mut standby = Self(Cluster::create(self.installation()).unwrap());
-        std::fs::remove_dir_all(standby.data_directory()).unwrap();
+        let mut standby = Self(Cluster::without_data(self.installation()).unwrap());
         let mut backup = self.client("pg_basebackup");
         succeed(
             backup
