@@ -56,7 +56,7 @@ fn evaluate(page: &str, script: &str, flags: &[&str]) -> Value {
         .output();
     let output = output.expect("no chromium: run `cargo xtask test`");
     let [dom, log] =
-        [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     assert!(!log.contains("CONSOLE"), "{log}");
     let title = dom
         .split_once("<title>")
@@ -126,7 +126,7 @@ fn it_has_contrast_in_light_and_in_dark() {
             script,
             &[&format!("--blink-settings=preferredColorScheme={scheme}")],
         );
-        let [ground, text, label] = [0, 1, 2].map(|it| shades[it].as_f64().unwrap());
+        let [ground, text, label] = [0, 1, 2].map(|index| shades[index].as_f64().unwrap());
         assert_eq!(ground < 128.0, is_dark);
         assert!(
             (ground - text).abs() > 150.0 && (ground - label).abs() > 150.0,
@@ -161,7 +161,7 @@ fn sql_that_holds_markup_stays_text() {
         length + 1
     );
     let [path, capture] =
-        ["log", "<img src=x>"].map(|it| directory.path().join(it).display().to_string());
+        ["log", "<img src=x>"].map(|name| directory.path().join(name).display().to_string());
     fs::write(&path, log.replace("1.000", "1800000001.000")).unwrap();
     for page in [
         page(&["import", &path, "-o", &capture]),

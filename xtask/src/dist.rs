@@ -42,7 +42,7 @@ pub fn build(shell: &Shell, arguments: &Arguments) -> Result<()> {
     let scratch = shell.create_temp_dir()?;
     let root = scratch.path().join("root");
     lay_out(shell, &program, &root.join("usr"))?;
-    // Whatever the umask.
+    // The modes must not depend on the umask.
     cmd!(shell, "chmod -R u=rwX,go=rX {root}").quiet().run()?;
     // Two builds of one program are then the same, byte for byte.
     let committed = cmd!(shell, "git log -1 --format=%ct")
@@ -93,7 +93,7 @@ fn lay_out(shell: &Shell, program: &Path, prefix: &Path) -> Result<()> {
     Ok(shell.write_file(documents.join("copyright"), notice)?)
 }
 
-/// Those that are linked into the program, each with its licence.
+/// The crates that are linked into the program, each with its licence.
 fn libraries(shell: &Shell) -> Result<String> {
     let listed = cmd!(
         shell,
@@ -101,8 +101,8 @@ fn libraries(shell: &Shell) -> Result<String> {
     )
     .args(["--edges", "normal,no-proc-macro", "--format", "{p}: {l}"])
     .read()?;
-    let lines = listed.lines().filter(|it| !it.starts_with("pgstrace"));
-    let lines = lines.map(|it| format!("  {}\n", it.trim_end_matches(" (*)")));
+    let lines = listed.lines().filter(|line| !line.starts_with("pgstrace"));
+    let lines = lines.map(|line| format!("  {}\n", line.trim_end_matches(" (*)")));
     Ok(std::collections::BTreeSet::from_iter(lines)
         .into_iter()
         .collect())
@@ -166,7 +166,7 @@ fn package(shell: &Shell, root: &Path, output: &Path, time: &str) -> Result<Path
 }
 
 fn dependencies(shell: &Shell, program: &Path) -> Result<String> {
-    // It runs only in what looks like a source package.
+    // dpkg-shlibdeps runs only in what looks like a source package.
     let scratch = shell.create_temp_dir()?;
     let _inside = shell.push_dir(scratch.path());
     shell.write_file("debian/control", "")?;

@@ -21,7 +21,7 @@ const STATEMENTS: [&str; 3] = [
 ];
 
 pub fn run(shell: &Shell, seconds: u32, chosen: &[String]) -> Result<()> {
-    let is_known = |it: &String| TARGETS.contains(&it.as_str());
+    let is_known = |name: &String| TARGETS.contains(&name.as_str());
     ensure!(
         chosen.iter().all(is_known),
         "the targets are {}",
@@ -39,7 +39,7 @@ pub fn run(shell: &Shell, seconds: u32, chosen: &[String]) -> Result<()> {
     }
     let work = system::target_directory(shell).join("fuzz");
     for target in TARGETS {
-        if chosen.is_empty() || chosen.iter().any(|it| it == target) {
+        if chosen.is_empty() || chosen.iter().any(|name| name == target) {
             let corpus = seed(shell, target, &work)?;
             let limit = format!("-max_total_time={seconds}");
             // The code that reads input is all safe, and a sanitiser would need a nightly compiler.
@@ -64,15 +64,17 @@ fn seed(shell: &Shell, target: &str, work: &Path) -> Result<PathBuf> {
         let paths = shell
             .read_dir(directory)?
             .into_iter()
-            .filter(|it| it.is_file());
-        paths.map(|it| Ok(shell.read_binary_file(it)?)).collect()
+            .filter(|path| path.is_file());
+        paths
+            .map(|path| Ok(shell.read_binary_file(path)?))
+            .collect()
     };
     let seeds = match target {
         "sql" => STATEMENTS.map(Vec::from).into(),
         "capture" => files(Path::new(FIXTURES))?,
         _ => files(&Path::new(FIXTURES).join("strace"))?
             .iter()
-            .flat_map(|it| pieces(it))
+            .flat_map(|log| pieces(log))
             .collect(),
     };
     let corpus = work.join("corpus").join(target);
@@ -83,6 +85,6 @@ fn seed(shell: &Shell, target: &str, work: &Path) -> Result<PathBuf> {
 }
 
 fn pieces(log: &[u8]) -> Vec<Vec<u8>> {
-    let lines: Vec<_> = log.split_inclusive(|&it| it == b'\n').collect();
+    let lines: Vec<_> = log.split_inclusive(|&byte| byte == b'\n').collect();
     lines.chunks(LINES_IN_A_SEED).map(<[_]>::concat).collect()
 }

@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::system;
 
-/// It depends on the current build, which on Debian 12 is a 6.1. Its NVMe and ext4 drivers are
+/// This package depends on the current kernel, a 6.1 on Debian 12. That has NVMe and ext4
 /// built in, so the guest needs no modules.
 const META_PACKAGE: &str = "linux-image-cloud-amd64";
 
@@ -20,7 +20,7 @@ pub fn install_for_guest(shell: &Shell) -> Result<()> {
     if image.exists() {
         return Ok(());
     }
-    // A build leaves the archive when a newer one comes, so old lists will not do.
+    // Debian removes a kernel from its archive when a newer one comes, so apt's lists must be new.
     let update = system::as_root(shell, "apt-get").args(["-qq", "update"]);
     update.run()?;
     let package = current_package(shell)?;
@@ -41,6 +41,6 @@ fn current_package(shell: &Shell) -> Result<String> {
     let query = cmd!(shell, "apt-cache depends {META_PACKAGE}").env("LC_ALL", "C");
     let listing = query.read().with_context(failure)?;
     let mut lines = listing.lines();
-    let package = lines.find_map(|it| it.trim().strip_prefix("Depends: "));
+    let package = lines.find_map(|line| line.trim().strip_prefix("Depends: "));
     package.map(str::to_owned).with_context(failure)
 }

@@ -33,7 +33,11 @@ fn agree(ours: &Value, theirs: &Value) -> bool {
     };
     let same = |(key, one): (&String, &Value)| match (one, &theirs[key]) {
         (Value::Object(one), Value::Object(other)) if key == "events" => {
-            (one.iter()).all(|(number, name)| other.get(number).is_none_or(|it| it == name))
+            (one.iter()).all(|(number, name)| {
+                other
+                    .get(number)
+                    .is_none_or(|other_name| other_name == name)
+            })
         }
         (one, other) => agree(one, other),
     };

@@ -84,11 +84,15 @@ fn run(task: Task) -> Result<()> {
         Task::Layouts {
             bindirs,
             check: false,
-        } => bindirs.iter().try_for_each(|it| layouts::write(&shell, it)),
+        } => bindirs
+            .iter()
+            .try_for_each(|bindir| layouts::write(&shell, bindir)),
         Task::Layouts {
             bindirs,
             check: true,
-        } => bindirs.iter().try_for_each(|it| layouts::check(&shell, it)),
+        } => bindirs
+            .iter()
+            .try_for_each(|bindir| layouts::check(&shell, bindir)),
     }
 }
 

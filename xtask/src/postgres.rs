@@ -14,7 +14,7 @@ const WANTED: u32 = 18;
 /// The oldest that the tests run, which is traced by role alone.
 const OLDEST: u32 = 13;
 
-/// That of Debian 12.
+/// The major version that Debian 12 ships.
 const DEBIANS: u32 = 15;
 
 /// Names the installation that the live tests use.
@@ -72,7 +72,7 @@ pub fn install_every_version(shell: &Shell) -> Result<()> {
     if system::conda_client().is_some() {
         (OLDEST..=WANTED).try_for_each(|major| from_conda(shell, major).map(drop))?;
     } else {
-        for major in (OLDEST..=WANTED).filter(|&it| Installation::find(it).is_none()) {
+        for major in (OLDEST..=WANTED).filter(|&major| Installation::find(major).is_none()) {
             from_apt(shell, major)?;
             system::install_packages(shell, &[&format!("postgresql-server-dev-{major}")])?;
         }

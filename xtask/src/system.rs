@@ -1,4 +1,4 @@
-//! Root's help: Debian's packages, conda-forge's, and a directory to install into.
+//! Installs Debian's and conda-forge's packages, and runs commands as root.
 
 use std::{os::unix::fs::MetadataExt, path::PathBuf};
 
@@ -36,7 +36,10 @@ pub fn install_packages(shell: &Shell, packages: &[&str]) -> Result<()> {
         let status = query.ignore_stderr().read();
         has_program(package) || status.is_ok_and(|status| status == "installed")
     };
-    let missing: Vec<_> = packages.iter().filter(|it| !installed(it)).collect();
+    let missing: Vec<_> = packages
+        .iter()
+        .filter(|package| !installed(package))
+        .collect();
     if missing.is_empty() {
         return Ok(());
     }
@@ -51,7 +54,7 @@ pub fn install_packages(shell: &Shell, packages: &[&str]) -> Result<()> {
 pub fn tool_path(shell: &Shell, name: &str) -> Result<PathBuf> {
     let directory = PathBuf::from(TOOLS_DIRECTORY);
     let me = Uid::effective();
-    let usable = |it: std::fs::Metadata| me.is_root() || it.uid() == me.as_raw();
+    let usable = |metadata: std::fs::Metadata| me.is_root() || metadata.uid() == me.as_raw();
     if !directory.metadata().is_ok_and(usable) {
         let (user, group) = (me.to_string(), Gid::effective().to_string());
         let install = as_root(shell, "install").args(["-d", "-m755", "-o", &user, "-g", &group]);

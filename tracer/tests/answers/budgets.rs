@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use crate::{
-    INSERT, SCAN, server_for_inserts,
+    INSERT, SCAN, run_alone, server_for_inserts,
     support::{Server, Trace, assert_near, assert_null, number},
-    trace_session, turn,
+    trace_session,
 };
 
 fn sum(parts: &Value) -> f64 {
@@ -35,7 +35,7 @@ fn assert_adds_up(query: &Value) {
 
 #[test]
 fn wall_time_is_what_the_client_measured_under_each_method() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a"]);
     let work = format!(
         "select ({SCAN}), (select count(*) from generate_series(1, 500000)), pg_sleep(0.7)"
@@ -71,7 +71,7 @@ fn wall_time_is_what_the_client_measured_under_each_method() {
 
 #[test]
 fn short_round_trips_add_up_in_every_protocol() {
-    let _turn = turn();
+    let _alone = run_alone();
     let server = server_for_inserts();
     for protocol in ["-Msimple", "-Mextended"] {
         let report = Trace::of(&server, &[], || {
@@ -85,7 +85,7 @@ fn short_round_trips_add_up_in_every_protocol() {
 
 #[test]
 fn the_slowest_round_trips_show_their_own_causes() {
-    let _turn = turn();
+    let _alone = run_alone();
     let server = server_for_inserts();
     let (mut holder, mut waiter) = (server.connect(), server.connect());
     let (pid, count) = (waiter.pid, "select count(*) from events");
@@ -115,7 +115,7 @@ fn the_slowest_round_trips_show_their_own_causes() {
 
 #[test]
 fn a_client_that_does_not_read_is_charged_for_it() {
-    let _turn = turn();
+    let _alone = run_alone();
     let server = Server::new(&[]);
     let mut session = server.connect();
     let report = Trace::of(&server, &[], || {
@@ -129,7 +129,7 @@ fn a_client_that_does_not_read_is_charged_for_it() {
 
 #[test]
 fn parallel_work_stands_beside_the_budget() {
-    let _turn = turn();
+    let _alone = run_alone();
     let server = Server::new(&["max_parallel_workers_per_gather=2"]);
     let sleep = "select pg_sleep(0.6)";
     let report = trace_session(&server, &["set debug_parallel_query = on", sleep]);
@@ -147,7 +147,7 @@ fn parallel_work_stands_beside_the_budget() {
 
 #[test]
 fn a_query_that_outlasts_the_trace_has_the_traces_time() {
-    let _turn = turn();
+    let _alone = run_alone();
     let server = server_for_inserts();
     server.run(&[
         "create function spin() returns void as 'begin loop end loop; end' language plpgsql",

@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use crate::{
-    INSERT, SCAN, server_for_inserts,
+    INSERT, SCAN, run_alone, server_for_inserts,
     support::{IopsCap, Server, Trace, Volume, assert_near, assert_null, number, succeed},
-    trace_session, turn,
+    trace_session,
 };
 
 fn server_with_wal_on(volume: &Volume, cap: &IopsCap) -> Server {
@@ -18,7 +18,7 @@ fn server_with_wal_on(volume: &Volume, cap: &IopsCap) -> Server {
 
 #[test]
 fn a_cgroups_write_limit_is_named_with_the_tps_that_it_allows() {
-    let _turn = turn();
+    let _alone = run_alone();
     let volume = Volume::ext4();
     let cap = IopsCap::on(&volume);
     let server = server_with_wal_on(&volume, &cap);
@@ -54,7 +54,7 @@ fn a_cgroups_write_limit_is_named_with_the_tps_that_it_allows() {
         assert_eq!(report.finding_ids()[0], "iops-ceiling");
     }
 
-    // One backend's syncs do not tell how many the disk's operations served.
+    // With -p, other backends' commits may share the disk, so the allowed rate is unknown.
     let mut session = server.connect();
     let one = Trace::of(&server, &["-p", &session.pid.to_string()], || {
         (0..150).for_each(|_| drop(session.column(INSERT)));
@@ -64,11 +64,11 @@ fn a_cgroups_write_limit_is_named_with_the_tps_that_it_allows() {
 
 #[test]
 fn a_limit_that_cannot_be_read_shows_as_a_plateau() {
-    let _turn = turn();
+    let _alone = run_alone();
     let volume = Volume::ext4();
     let cap = IopsCap::on(&volume);
     let server = server_with_wal_on(&volume, &cap);
-    let trace_blind = |load: &[&str]| {
+    let trace_without_cgroups = |load: &[&str]| {
         let hide = "mount -t tmpfs tmpfs /sys/fs/cgroup && exec \"$0\" \"$@\"";
         let (plain, mut hidden) = (server.trace_command(), Command::new("unshare"));
         hidden
@@ -80,18 +80,18 @@ fn a_limit_that_cannot_be_read_shows_as_a_plateau() {
         trace.finish().flawless()
     };
     cap.limit("write", 200);
-    let capped = trace_blind(&["-T7"]);
+    let capped = trace_without_cgroups(&["-T7"]);
     let evidence = capped.evidence("iops-ceiling");
     assert_eq!(evidence["source"], "plateau");
     assert_near(number(&evidence["ops_per_second"]), 200.0, 0.05);
 
     // A client that asks for a steady rate makes a plateau too.
-    trace_blind(&["-T6", "-R20"]).assert_lacks("iops-ceiling");
+    trace_without_cgroups(&["-T6", "-R20"]).assert_lacks("iops-ceiling");
 }
 
 #[test]
 fn a_tablespaces_read_limit_is_not_taken_for_too_little_concurrency() {
-    let _turn = turn();
+    let _alone = run_alone();
     let volume = Volume::ext4();
     let cap = IopsCap::on(&volume);
     let mut server = Server::with_tables(&["a"]);
@@ -122,7 +122,7 @@ fn a_tablespaces_read_limit_is_not_taken_for_too_little_concurrency() {
 
 #[test]
 fn syncs_that_a_checkpoint_slows_are_pointed_out() {
-    let _turn = turn();
+    let _alone = run_alone();
     let volume = Volume::ext4();
     let cap = IopsCap::on(&volume);
     let mut server = server_for_inserts();
@@ -142,7 +142,7 @@ fn syncs_that_a_checkpoint_slows_are_pointed_out() {
             std::thread::scope(|scope| {
                 scope.spawn(|| server.pgbench(INSERT, &["-T8", "-R40"]));
                 for _ in 0..checkpoints {
-                    // Every other block, so that the writes cannot be merged.
+                    // It dirties blocks that are not adjacent, so that the writes cannot be merged.
                     session.column("update wide set id = id where id % 60 = 0");
                     session.column("checkpoint");
                     std::thread::sleep(std::time::Duration::from_millis(300));

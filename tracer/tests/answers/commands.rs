@@ -3,9 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    SCAN,
+    SCAN, run_alone,
     support::{Server, Trace, assert_null, number, pgstrace, refused, succeed, text},
-    turn,
 };
 
 fn capture(
@@ -23,7 +22,7 @@ fn capture(
 
 #[test]
 fn diff_matches_queries_and_divides_by_round_trips() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a"]);
     let sleep = "select pg_sleep(0.01)";
     let with_ids = ["io_method=sync", "compute_query_id=on"];
@@ -51,7 +50,7 @@ fn diff_matches_queries_and_divides_by_round_trips() {
         succeed(
             pgstrace()
                 .args(["diff", "--format", format])
-                .args(traces.iter().map(|it| it.capture())),
+                .args(traces.iter().map(|trace| trace.capture())),
         )
     };
     let two: Value = serde_json::from_str(&diff(&[&first, &second], "json")).unwrap();
@@ -66,7 +65,7 @@ fn diff_matches_queries_and_divides_by_round_trips() {
 
     let scan = queries
         .iter()
-        .find(|it| it["text"].as_str().unwrap().contains("sum"))
+        .find(|query| query["text"].as_str().unwrap().contains("sum"))
         .unwrap();
     assert_eq!(
         scan["settings"],
@@ -76,18 +75,16 @@ fn diff_matches_queries_and_divides_by_round_trips() {
     assert!(number(&advised[0]) > 500.0 && number(&advised[1]) == 0.0);
     let lone = queries
         .iter()
-        .find(|it| it["text"] == "select $1::text")
+        .find(|query| query["text"] == "select $1::text")
         .unwrap();
     assert_eq!(lone["present"], json!([true, false]));
     assert_null(lone, "change_ns");
 
     // What a capture did not trace is unknown there, and not zero.
     let three: Value = serde_json::from_str(&diff(&[&first, &second, &narrow], "json")).unwrap();
-    let scan = three["queries"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|it| it["present"] == json!([true, true, true]) && it["text"] == scan["text"]);
+    let scan = three["queries"].as_array().unwrap().iter().find(|query| {
+        query["present"] == json!([true, true, true]) && query["text"] == scan["text"]
+    });
     assert_eq!(
         scan.unwrap()["per_round_trip"]["fadvise64.count"]["values"],
         json!([advised[0], advised[1], null])
@@ -104,7 +101,7 @@ fn diff_matches_queries_and_divides_by_round_trips() {
 
 #[test]
 fn check_passes_fails_or_says_that_it_cannot_tell() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a"]);
     let whole = capture(&mut server, &["io_method=sync"], &[], &[SCAN]);
     let narrow = capture(
@@ -193,7 +190,7 @@ fn check_passes_fails_or_says_that_it_cannot_tell() {
 
 #[test]
 fn diff_does_not_charge_an_unfinished_round_trip_to_the_finished() {
-    let _turn = turn();
+    let _alone = run_alone();
     let server = Server::new(&[]);
     let mut session = server.connect();
     let mut trace = Trace::start(&server, &["-d", "1s"]);

@@ -3,11 +3,11 @@
 use std::process::Command;
 
 use crate::{
-    INSERT, insert, server_for_inserts,
+    INSERT, insert, run_alone, server_for_inserts,
     support::{
         Report, Server, Trace, Volume, assert_near, assert_null, number, succeed, wait_until,
     },
-    trace_session, turn,
+    trace_session,
 };
 
 const SYNCS: &str =
@@ -25,15 +25,15 @@ fn part(report: &Report, name: &str) -> f64 {
 
 #[test]
 fn one_client_leads_every_commit_and_sixteen_share_syncs() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = server_for_inserts();
-    // The walwriter reports its share of the syncs late, so it is kept from having one.
+    // The walwriter reports its syncs to pg_stat_io late, so a long delay keeps it from syncing.
     server.restart(&["wal_writer_delay=10s"]);
     for clients in [1, 16] {
         let mut session = server.connect();
-        let before = [SYNCS, WAL_BYTES].map(|it| session.statistic(it));
+        let before = [SYNCS, WAL_BYTES].map(|sql| session.statistic(sql));
         let report = inserts(&server, clients, 800 / clients);
-        let after = [SYNCS, WAL_BYTES].map(|it| session.statistic(it));
+        let after = [SYNCS, WAL_BYTES].map(|sql| session.statistic(sql));
         let syncs = (after[0] - before[0]) as f64;
         let (commits, evidence) = (
             &report.query("insert")["commits"],
@@ -48,7 +48,7 @@ fn one_client_leads_every_commit_and_sixteen_share_syncs() {
             0.02,
         );
         assert_near(number(&commits["leaders"]["count"]), syncs, 0.02);
-        let flushing = ["wal_write", "wal_sync", "wal_wait"].map(|it| part(&report, it));
+        let flushing = ["wal_write", "wal_sync", "wal_wait"].map(|name| part(&report, name));
         assert!(number(&commits["waited"]["total_ns"]) >= flushing.iter().sum());
         if clients == 1 {
             assert!(number(&commits["followers"]["count"]) <= 2.0);
@@ -63,7 +63,7 @@ fn one_client_leads_every_commit_and_sixteen_share_syncs() {
 
 #[test]
 fn every_sync_method_has_its_syncs_counted() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = server_for_inserts();
     for method in ["fsync", "fdatasync", "open_sync", "open_datasync"] {
         server.restart(&[&format!("wal_sync_method={method}")]);
@@ -81,7 +81,7 @@ fn every_sync_method_has_its_syncs_counted() {
 
 #[test]
 fn commits_that_do_not_sync_are_not_blamed_on_it() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = server_for_inserts();
     server.restart(&["synchronous_commit=off"]);
     let report = inserts(&server, 1, 300);
@@ -96,7 +96,7 @@ fn commits_that_do_not_sync_are_not_blamed_on_it() {
 
 #[test]
 fn in_a_transaction_block_the_commit_statement_pays() {
-    let _turn = turn();
+    let _alone = run_alone();
     let server = server_for_inserts();
     let script = format!("begin;\n{INSERT};\n{INSERT};\ncommit;");
     let report = Trace::of(&server, &[], || server.pgbench(&script, &["-t100"]));
@@ -107,7 +107,7 @@ fn in_a_transaction_block_the_commit_statement_pays() {
 
 #[test]
 fn commit_delay_and_new_segments_have_parts_of_their_own() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = server_for_inserts();
     server.restart(&["commit_delay=5000", "commit_siblings=0"]);
     let report = inserts(&server, 4, 60);
@@ -130,7 +130,7 @@ fn commit_delay_and_new_segments_have_parts_of_their_own() {
 
 #[test]
 fn a_synchronous_standby_is_waited_for_and_an_asynchronous_one_is_not() {
-    let _turn = turn();
+    let _alone = run_alone();
     let server = server_for_inserts();
     let _standby = server.standby();
     let mut session = server.connect();
@@ -162,7 +162,7 @@ fn a_synchronous_standby_is_waited_for_and_an_asynchronous_one_is_not() {
 
 #[test]
 fn device_operations_include_the_journals_on_each_filesystem() {
-    let _turn = turn();
+    let _alone = run_alone();
     let makers: [fn() -> Volume; 3] = [
         Volume::ext4,
         || Volume::new(&["mkfs.xfs", "-q"]),
@@ -172,7 +172,7 @@ fn device_operations_include_the_journals_on_each_filesystem() {
         let volume = make();
         let mut server = server_for_inserts();
         Volume::relocate(&mut server, "pg_wal", &volume.path());
-        // Unlike fdatasync, it commits the file's times to the journal.
+        // Unlike fdatasync, fsync commits the file's times to the journal.
         server.restart(&["wal_sync_method=fsync"]);
         succeed(Command::new("sync").arg("-f").arg(volume.path()));
         let (mut trace, flushes, sectors) =
@@ -189,7 +189,7 @@ fn device_operations_include_the_journals_on_each_filesystem() {
             "{wal}"
         );
         assert!(number(&wal["device_writes"]) <= sectors);
-        let places = ["at_device_ns", "held_ns", "runnable_ns"].map(|it| number(&wal[it]));
+        let places = ["at_device_ns", "held_ns", "runnable_ns"].map(|key| number(&wal[key]));
         // `held_ns` is what the other two leave of the syncs' time, so compare with the calls' own.
         let syncs = report
             .totals()
@@ -202,7 +202,7 @@ fn device_operations_include_the_journals_on_each_filesystem() {
 
 #[test]
 fn a_wal_without_a_device_says_so() {
-    let _turn = turn();
+    let _alone = run_alone();
     let volume = Volume::ext4();
     let mut server = server_for_inserts();
     Volume::relocate(&mut server, "pg_wal", volume.memory_path());
@@ -221,7 +221,7 @@ fn a_wal_without_a_device_says_so() {
 
 #[test]
 fn a_commit_that_hangs_on_a_missing_standby_is_found() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = server_for_inserts();
     server.restart(&["synchronous_standby_names=gone"]);
     let (mut stuck, mut other) = (server.connect(), server.connect());
@@ -239,8 +239,8 @@ fn a_commit_that_hangs_on_a_missing_standby_is_found() {
 }
 
 #[test]
-fn commits_that_no_syscall_parts_are_a_lower_bound() {
-    let _turn = turn();
+fn commits_with_no_syscall_between_them_are_a_lower_bound() {
+    let _alone = run_alone();
     let mut server = server_for_inserts();
     server.restart(&["synchronous_commit=off"]);
     let mut trace = Trace::start(&server, &[]);

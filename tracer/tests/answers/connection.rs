@@ -3,9 +3,8 @@
 use std::process::Command;
 
 use crate::{
-    SCAN, insert,
+    SCAN, insert, run_alone,
     support::{Server, Trace, assert_null, installation, number, refused, succeed},
-    turn,
 };
 
 /// With the tests' own psql first on the path.
@@ -22,7 +21,7 @@ fn trace_command(server: &Server, dsn: &str) -> Command {
 
 #[test]
 fn files_get_names_and_the_counts_agree() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a"]);
     let odd = r"host=nowhere it's \odd";
     server.run(&[
@@ -61,7 +60,12 @@ fn files_get_names_and_the_counts_agree() {
                 .to_string()
                 .contains("public.elsewhere")
         );
-        assert!(report.list("processes").iter().all(|it| it["pid"] != own));
+        assert!(
+            report
+                .list("processes")
+                .iter()
+                .all(|process| process["pid"] != own)
+        );
         assert!(!report.texts().concat().contains("pg_stat_io"));
         assert_eq!(report.list("pg_stat_io").len(), 5);
         for row in report.list("pg_stat_io") {
@@ -82,7 +86,7 @@ fn files_get_names_and_the_counts_agree() {
 
 #[test]
 fn a_connection_that_fails_or_leads_elsewhere_is_refused() {
-    let _turn = turn();
+    let _alone = run_alone();
     let (server, other) = (Server::new(&[]), Server::new(&[]));
     refused(
         &mut trace_command(&server, "dbname=missing"),
@@ -98,7 +102,7 @@ fn a_connection_that_fails_or_leads_elsewhere_is_refused() {
 
 #[test]
 fn losing_the_connection_does_not_lose_the_trace() {
-    let _turn = turn();
+    let _alone = run_alone();
     let server = Server::new(&[]);
     let mut trace = Trace::spawn(&mut trace_command(&server, ""));
     server.run(&["select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'pgstrace'"]);

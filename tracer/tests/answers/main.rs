@@ -1,7 +1,7 @@
 //! Budgets and findings, against real PostgreSQL servers and the running kernel.
 //!
 //! Each finding has a scenario that causes it and a near one that does not. Findings rest on
-//! shares of time, which another test's load would change, so these tests take turns.
+//! shares of time, which another test's load would change, so these tests run one at a time.
 
 mod budgets;
 mod ceilings;
@@ -23,9 +23,10 @@ const SCAN: &str = "select sum(id) from a where k between 1 and 1000";
 const SEQUENTIAL: [&str; 2] = ["set enable_seqscan = on", "select sum(id) from a"];
 const INSERT: &str = "insert into events values (1)";
 
-fn turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+/// Keeps the other tests waiting until the guard is dropped.
+fn run_alone() -> MutexGuard<'static, ()> {
+    static RUNNING: Mutex<()> = Mutex::new(());
+    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Traces statements in a session of their own.

@@ -1,14 +1,14 @@
 //! Whether fadvise is issued and helps, what storage supplied, and how large the reads were.
 
 use crate::{
-    SCAN, SEQUENTIAL,
+    SCAN, SEQUENTIAL, run_alone,
     support::{Server, Trace, Volume, assert_near, assert_null, number},
-    trace_session, turn,
+    trace_session,
 };
 
 #[test]
 fn fadvise_follows_the_backends_own_concurrency() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a"]);
     server.restart(&["io_method=sync", "effective_io_concurrency=0"]);
     let on = trace_session(&server, &["set effective_io_concurrency = 16", SCAN]);
@@ -28,7 +28,7 @@ fn fadvise_follows_the_backends_own_concurrency() {
     );
     assert_eq!(fadvise["advised_reads"]["count"], calls.count());
     assert_eq!(fadvise["lead"]["count"], calls.count());
-    // The advice fetched the blocks, which left the reads nothing to fetch.
+    // fadvise fetched the blocks from storage, so the reads found most of them in the page cache.
     assert_near(
         calls.sum("device_bytes") as f64,
         calls.sum("bytes") as f64,
@@ -50,7 +50,7 @@ fn fadvise_follows_the_backends_own_concurrency() {
 
 #[test]
 fn a_normal_absence_is_explained_and_is_no_warning() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a"]);
     let index_scan = [
         "set enable_bitmapscan = off; set enable_indexscan = on",
@@ -111,7 +111,7 @@ fn a_normal_absence_is_explained_and_is_no_warning() {
 
 #[test]
 fn only_a_warm_cache_is_resident() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a"]);
     for method in ["io_method=sync", "io_method=worker", "io_method=io_uring"] {
         server.restart(&[method]);
@@ -129,7 +129,7 @@ fn only_a_warm_cache_is_resident() {
 
 #[test]
 fn a_combine_limit_of_one_makes_small_reads() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a"]);
     for method in ["io_method=sync", "io_method=worker", "io_method=io_uring"] {
         server.restart(&[method]);
@@ -150,7 +150,7 @@ fn a_combine_limit_of_one_makes_small_reads() {
 
 #[test]
 fn a_large_read_ahead_amplifies_short_runs() {
-    let _turn = turn();
+    let _alone = run_alone();
     let volume = Volume::ext4();
     let mut server = Server::with_tables(&["a"]);
     Volume::relocate(&mut server, "base", &volume.path());

@@ -3,14 +3,13 @@
 use serde_json::json;
 
 use crate::{
-    SCAN, insert, server_for_inserts,
+    SCAN, insert, run_alone, server_for_inserts,
     support::{Server, Trace, assert_null},
-    turn,
 };
 
 #[test]
 fn a_handful_of_calls_prove_nothing() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a"]);
     server.run(&["create table events (value int)"]);
     server.restart(&[
@@ -30,7 +29,7 @@ fn a_handful_of_calls_prove_nothing() {
 
 #[test]
 fn a_narrowed_trace_has_no_budget_and_says_why() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a"]);
     server.restart(&["io_method=sync"]);
     let mut trace = Trace::start(&server, &["-e", "pread64"]);
@@ -50,7 +49,7 @@ fn a_narrowed_trace_has_no_budget_and_says_why() {
 
 #[test]
 fn a_full_table_withholds_the_findings() {
-    let _turn = turn();
+    let _alone = run_alone();
     let server = server_for_inserts();
     let mut trace = Trace::start(&server, &["--cells", "64"]);
     insert(&server, 4, 100);
@@ -71,7 +70,7 @@ fn a_full_table_withholds_the_findings() {
 
 #[test]
 fn one_backend_alone_does_not_give_commits_per_sync() {
-    let _turn = turn();
+    let _alone = run_alone();
     let server = server_for_inserts();
     let mut session = server.connect();
     let report = Trace::of(&server, &["-p", &session.pid.to_string()], || {

@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use crate::{
-    SCAN,
+    SCAN, run_alone,
     support::{Server, Trace, assert_near, assert_null, number},
-    trace_session, turn,
+    trace_session,
 };
 
 const READS: &str = "select sum(reads) from pg_stat_io where object = 'relation'";
@@ -13,9 +13,10 @@ const READ_BYTES: &str = "select sum(read_bytes) from pg_stat_io where object = 
 
 #[test]
 fn one_worker_is_saturated_and_eight_are_not() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a"]);
-    // A background writer that has begun to hibernate is woken by a kill too, and is no io worker.
+    // A backend wakes a hibernating background writer with kill too. The long delay keeps those
+    // calls out of the count of io workers' wake-ups.
     let common = ["effective_io_concurrency=6", "bgwriter_delay=10s"];
     server.restart(&[&common[..], &["io_workers=1"]].concat());
     let one = trace_session(&server, &[SCAN]);
@@ -62,11 +63,12 @@ fn one_worker_is_saturated_and_eight_are_not() {
         assert!(number(&workers["backend_wake_latency"]["p50_ns"]) > 0.0);
         assert!(number(&workers["worker_wake_latency"]["p50_ns"]) > 0.0);
 
-        // Their busy time holds their reads, and is little more.
+        // The workers' busy time is at least the time of their reads, and not much more than the
+        // query's own time for each worker.
         let shares = report
             .list("processes")
             .iter()
-            .filter_map(|it| it["busy_fraction"].as_f64());
+            .filter_map(|process| process["busy_fraction"].as_f64());
         assert_eq!(shares.clone().count(), size);
         let busy_ns = shares.sum::<f64>() * number(&report["duration_ns"]);
         assert!(busy_ns >= by_workers.relation_reads().sum("total_ns") as f64);
@@ -76,7 +78,7 @@ fn one_worker_is_saturated_and_eight_are_not() {
 
 #[test]
 fn a_query_queues_behind_anothers_reads() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a", "b"]);
     // With direct I/O and few buffers, a scan stays cold however often it is repeated.
     // Few connections leave each backend enough pins to keep many reads queued.
@@ -109,7 +111,7 @@ fn a_query_queues_behind_anothers_reads() {
 
 #[test]
 fn cached_partitions_pay_for_hand_off_only_under_worker() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::new(&["fsync=off"]);
     server.run(&["create table p (part int, padding text) partition by list (part)"]);
     for part in 0..4 {
@@ -149,24 +151,24 @@ fn cached_partitions_pay_for_hand_off_only_under_worker() {
 
 #[test]
 fn reads_reconcile_with_pg_stat_io_under_each_method() {
-    let _turn = turn();
+    let _alone = run_alone();
     let mut server = Server::with_tables(&["a", "b"]);
     for method in ["sync", "worker", "io_uring"] {
         server.restart(&[&format!("io_method={method}"), "enable_seqscan=on"]);
         let mut session = server.connect();
         session.statistic(READ_BYTES);
-        let before = [READS, READ_BYTES].map(|it| session.statistic(it));
+        let before = [READS, READ_BYTES].map(|sql| session.statistic(sql));
         let report = Trace::of(&server, &[], || {
             session.column("select count(padding) from b");
             session.column("set enable_seqscan = off");
             session.column(SCAN);
         });
-        let after = [READS, READ_BYTES].map(|it| session.statistic(it));
+        let after = [READS, READ_BYTES].map(|sql| session.statistic(sql));
         let sum = |pointer: &str| -> f64 {
             report
                 .list("queries")
                 .iter()
-                .map(|it| number(it.pointer(pointer).unwrap()))
+                .map(|query| number(query.pointer(pointer).unwrap()))
                 .sum()
         };
         assert_eq!(
@@ -187,14 +189,14 @@ fn reads_reconcile_with_pg_stat_io_under_each_method() {
             number(&query["reads"]["bytes"]),
             0.3,
         );
-        let ring = &query["io_uring"];
+        let io_uring = &query["io_uring"];
         if method == "io_uring" {
             let by_syscall = report.rows("sum").relation_reads().count() as f64;
             assert_eq!(
-                number(&ring["requests"]) + by_syscall,
+                number(&io_uring["requests"]) + by_syscall,
                 number(&query["reads"]["count"])
             );
-            assert!(number(&ring["requests"]) > 500.0 && number(&ring["p50_ns"]) > 0.0);
+            assert!(number(&io_uring["requests"]) > 500.0 && number(&io_uring["p50_ns"]) > 0.0);
             let (parts, calls) = (&query["budget"]["parts_ns"], report.rows("sum"));
             let submitting = calls
                 .with("wait_event", "IO:AioIoUringSubmit")
@@ -202,7 +204,7 @@ fn reads_reconcile_with_pg_stat_io_under_each_method() {
             assert_eq!(parts["io_submit"], submitting.sum("total_ns"));
         } else {
             assert_eq!(
-                *ring,
+                *io_uring,
                 json!({"requests": 0, "bytes": 0, "p50_ns": null, "p99_ns": null})
             );
         }

@@ -8,7 +8,8 @@ use std::{
 
 use crate::support::{Background, PGSTRACE, Server, Trace, pgstrace, refused, succeed, wait_until};
 
-/// The postmaster is process 1 in it, and has its data at a path that does not exist outside.
+/// The postmaster is process 1 in the container, and has its data at a path that does not
+/// exist outside.
 struct Container {
     unshare: Background,
     postmaster: String,
@@ -36,17 +37,17 @@ impl Container {
             "sh",
             inner,
         ]);
-        let account = installation.owner();
+        let owner = installation.owner();
         unshare
             .arg(server.home())
-            .args([account.uid.to_string(), account.gid.to_string()]);
+            .args([owner.uid.to_string(), owner.gid.to_string()]);
         let unshare = unshare
             .arg(&installation.bindir)
             .current_dir("/")
             .stderr(Stdio::null());
         let unshare = Background(unshare.spawn().unwrap());
         wait_until("it is ready", || {
-            fs::read_to_string(&lock).is_ok_and(|it| it.contains("ready"))
+            fs::read_to_string(&lock).is_ok_and(|contents| contents.contains("ready"))
         });
         let child = succeed(Command::new("pgrep").args(["-P", &unshare.0.id().to_string()]));
         Self {
@@ -60,7 +61,7 @@ impl Container {
         self.unshare.0.wait().unwrap();
     }
 
-    /// `pgstrace trace` in its PID namespace, and with `mounts` in its mount namespace too.
+    /// `pgstrace trace` in the container's PID namespace, and if `mounts`, its mount namespace too.
     fn trace_inside(&self, mounts: bool) -> Command {
         let mut enter = Command::new("nsenter");
         enter.args(["--target", &self.postmaster, "--pid"]);
@@ -85,10 +86,10 @@ fn from_outside_either_path_and_either_pid_will_do() {
     let (mut chosen, mut other) = (server.connect(), server.connect());
     chosen.warm_up("a");
     assert!(chosen.pid < 100 && !Path::new(INNER).exists());
-    let has_that_pid_inside = |it: &procfs::process::Process| {
-        it.status().is_ok_and(|it| {
-            it.ppid.to_string() == container.postmaster
-                && it.nspid.unwrap().ends_with(&[chosen.pid as i32])
+    let has_that_pid_inside = |process: &procfs::process::Process| {
+        process.status().is_ok_and(|status| {
+            status.ppid.to_string() == container.postmaster
+                && status.nspid.unwrap().ends_with(&[chosen.pid as i32])
         })
     };
     let outer_pid = procfs::process::all_processes()
@@ -123,7 +124,7 @@ fn from_outside_either_path_and_either_pid_will_do() {
             assert!(
                 expected
                     .iter()
-                    .all(|it| report.process_names().contains(it))
+                    .all(|name| report.process_names().contains(name))
             );
         } else {
             assert_eq!(report["scope"]["pids"], serde_json::json!([chosen.pid]));
@@ -164,7 +165,7 @@ fn twins_are_told_apart_and_each_is_followed_through_its_own_restart() {
         Container::start(&mut first, INNER),
         Container::start(&mut second, INNER),
     );
-    let choices = [&one, &other].map(|it| format!("-p {} ", it.postmaster));
+    let choices = [&one, &other].map(|container| format!("-p {} ", container.postmaster));
     for ambiguous in [["-D", INNER], ["-p", "1"]] {
         refused(
             pgstrace().arg("trace").args(ambiguous),
@@ -172,7 +173,8 @@ fn twins_are_told_apart_and_each_is_followed_through_its_own_restart() {
         );
     }
 
-    // The first session of each has the same pid.
+    // The first backend of each container has the same pid, so --dsn can tell them apart only by
+    // their ages. The sleep makes those differ.
     let session = first.connect();
     std::thread::sleep(std::time::Duration::from_secs(2));
     let elsewhere = format!("host={} user=postgres", second.home().display());

@@ -3,11 +3,11 @@
 use std::process::Command;
 
 use crate::{
-    privileges::Public,
+    privileges::PublicCopy,
     support::{PGSTRACE, Server, passed_checks, pgstrace, succeed, text},
 };
 
-/// Checks its status and one subject's verdict, and returns the commands under that subject.
+/// Checks doctor's exit status and its verdict on one subject, and returns the suggested commands.
 #[track_caller]
 fn fixes(doctor: &mut Command, status: i32, verdict: &str, subject: &str) -> Vec<String> {
     let output = doctor.env_remove("PGDATA").output().unwrap();
@@ -20,11 +20,11 @@ fn fixes(doctor: &mut Command, status: i32, verdict: &str, subject: &str) -> Vec
     );
     let mut lines = page.lines();
     assert!(
-        lines.any(|it| it.split_whitespace().take(2).eq([verdict, subject])),
+        lines.any(|line| line.split_whitespace().take(2).eq([verdict, subject])),
         "{page}"
     );
-    let own = lines.take_while(|it| it.starts_with(' '));
-    own.filter_map(|it| Some(it.strip_prefix(&" ".repeat(23))?.to_owned()))
+    let own = lines.take_while(|line| line.starts_with(' '));
+    own.filter_map(|line| Some(line.strip_prefix(&" ".repeat(23))?.to_owned()))
         .collect()
 }
 
@@ -66,7 +66,7 @@ fn a_fit_machine_passes_every_check() {
 
 #[test]
 fn what_the_machine_lacks_comes_with_a_fix() {
-    let (server, program) = (Server::new(&[]), Public::new());
+    let (server, program) = (Server::new(&[]), PublicCopy::new());
     let mut no_types = doctor_after("mount -t tmpfs tmpfs /sys/kernel/btf", &server);
     assert!(fixes(&mut no_types, 2, "FAILED", "BTF")[0].starts_with("sudo "));
     let mut no_sys = doctor_after("mount -t tmpfs tmpfs /sys", &server);
@@ -85,7 +85,7 @@ fn what_the_machine_lacks_comes_with_a_fix() {
             .contains("--source strace")
     );
 
-    // The kernel then calls itself 2.6.
+    // With --uname-2.6, the kernel reports its version as 2.6.
     let mut old = Command::new("prlimit");
     old.args([
         "--memlock=65536",
@@ -99,8 +99,8 @@ fn what_the_machine_lacks_comes_with_a_fix() {
     assert!(fixes(&mut old, 2, "FAILED", "memlock")[0].contains("--memlock=unlimited"));
     assert!(!fixes(&mut old, 2, "warning", "kernel").is_empty());
 
-    let account = server.installation().owner();
-    let mut owner = program.run_as(account.uid.as_raw(), account.gid.as_raw(), &[]);
+    let user = server.installation().owner();
+    let mut owner = program.run_as(user.uid.as_raw(), user.gid.as_raw(), &[]);
     let fix = fixes(
         owner.args(["doctor", "-D"]).arg(server.data_directory()),
         2,

@@ -19,7 +19,7 @@ enum Loaded {
 fn loaded_by(pid: u32) -> Vec<Loaded> {
     let files = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
     let all: String = files
-        .filter_map(|it| fs::read_to_string(it.ok()?.path()).ok())
+        .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok())
         .collect();
     let entry = |line: &str| match line.split_once(":\t")? {
         ("prog_id", id) => Some(Loaded::Program(id.parse().ok()?)),
@@ -29,11 +29,11 @@ fn loaded_by(pid: u32) -> Vec<Loaded> {
     all.lines().filter_map(entry).collect()
 }
 
-fn exists(it: &Loaded) -> bool {
-    match *it {
+fn exists(loaded: &Loaded) -> bool {
+    match *loaded {
         Loaded::Program(id) => aya::programs::loaded_programs()
             .flatten()
-            .any(|it| it.id() == id),
+            .any(|program| program.id() == id),
         Loaded::Map(id) => aya::maps::MapInfo::from_id(id).is_ok(),
     }
 }
@@ -89,7 +89,7 @@ fn a_full_disk_ends_the_trace_with_its_report_and_a_capture_that_opens() {
     assert!(!fill.unwrap().status.success());
     let _ = fs::write(volume.path().join("rest"), vec![1; 64 << 20]);
     let mut session = server.connect();
-    (0..211).for_each(|it| drop(session.column(&format!("select 1 as c{it}"))));
+    (0..211).for_each(|n| drop(session.column(&format!("select 1 as c{n}"))));
     let output = trace.wait_with_output().unwrap();
     let said = text(&output.stderr);
     assert_eq!(output.status.code(), Some(2), "{said}");

@@ -29,7 +29,7 @@ fn it_runs_nothing_and_writes_only_its_capture() {
 
     let log = fs::read_to_string(log).unwrap();
     assert!(log.contains("/mem\", O_RDONLY"));
-    let looks = "open openat openat2 statx newfstatat stat lstat readlink readlinkat access faccessat statfs getcwd +++";
+    let read_only_calls = "open openat openat2 statx newfstatat stat lstat readlink readlinkat access faccessat statfs getcwd +++";
     for line in log.lines().skip(1) {
         let name = line
             .split_whitespace()
@@ -38,10 +38,10 @@ fn it_runs_nothing_and_writes_only_its_capture() {
             .split('(')
             .next()
             .unwrap();
-        let only_looks = looks.split(' ').any(|it| it == name)
+        let is_read_only = read_only_calls.split(' ').any(|allowed| allowed == name)
             && !line.contains("O_WRONLY")
             && !line.contains("O_RDWR");
-        assert!(only_looks || line.contains("/.pgstrace-"), "{line}");
+        assert!(is_read_only || line.contains("/.pgstrace-"), "{line}");
     }
 }
 
@@ -57,7 +57,7 @@ fn a_planted_link_is_not_followed_to_a_directory_either() {
             .arg(precious.path())
             .arg("planted"),
     );
-    // Root's own link is no excuse for one that it leads to.
+    // A link of root's that leads to the other user's link must be refused too.
     std::os::unix::fs::symlink("planted/.", server.home().join("own")).unwrap();
     let log = concat!(
         env!("CARGO_MANIFEST_DIR"),

@@ -10,7 +10,7 @@ use crate::support::{
     wait_until,
 };
 
-/// Starts a stopped server in a way of the test's own.
+/// Starts a stopped server with the given command, in place of the usual one.
 fn start(server: &Server, mut postgres: Command) -> Background {
     postgres
         .args(["-h", "", "-k"])
@@ -97,8 +97,9 @@ fn named_postmaster_with_its_configuration_apart_as_on_debian() {
 
 #[test]
 fn clusters_of_different_versions_are_traced_at_once() {
-    let servers = [of_major(14), debians(), of_major(18)].map(|it| Server::on(&it, &[]));
-    let mut traces = servers.each_ref().map(|it| Trace::start(it, &[]));
+    let servers =
+        [of_major(14), debians(), of_major(18)].map(|installation| Server::on(&installation, &[]));
+    let mut traces = servers.each_ref().map(|server| Trace::start(server, &[]));
     for server in &servers {
         let mut session = server.connect();
         (0..server.major()).for_each(|_| drop(session.column("select 1 as counted")));
@@ -127,7 +128,7 @@ fn a_stale_lock_file_is_named_whoever_has_its_pid() {
         &["no server is running in", "postmaster.pid is stale"],
     );
 
-    // It has that pid, that directory and nearly that name.
+    // A process with the lock file's pid, in the data directory, whose name begins with postgres.
     let impostor = server.home().join("postgres_backup");
     std::os::unix::fs::symlink("/bin/sleep", &impostor).unwrap();
     let impostor = Command::new(impostor)

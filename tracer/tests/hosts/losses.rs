@@ -1,12 +1,17 @@
-//! Each table and ring, made too small. The totals still add up, or every output owns to the loss.
+//! Each kernel table and ring buffer, made too small. Either the totals still add up, or every
+//! output reports the loss.
 
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 use serde_json::Value;
 
 use crate::support::{Report, Server, Trace, assert_null, pgstrace, succeed};
 
-/// pgstrace is stopped meanwhile, so it empties nothing.
-fn starved(server: &Server, arguments: &[&str], work: impl FnOnce()) -> (Trace, Report) {
+/// Stops pgstrace while `work` runs, so that it cannot drain the kernel's tables.
+fn trace_while_stopped(
+    server: &Server,
+    arguments: &[&str],
+    work: impl FnOnce(),
+) -> (Trace, Report) {
     let mut trace = Trace::start(server, arguments);
     trace.signal(SIGSTOP);
     work();
@@ -15,9 +20,10 @@ fn starved(server: &Server, arguments: &[&str], work: impl FnOnce()) -> (Trace, 
     (trace, report)
 }
 
-/// Returns the count.
+/// Checks that the report, `diff` and `check` all show the shortfall, and returns its count.
+/// `unknowable` is an assertion that the loss leaves undecided.
 #[track_caller]
-fn is_owned_to(trace: &Trace, report: &Report, shortfall: &str, unknowable: &str) -> u64 {
+fn reported_loss(trace: &Trace, report: &Report, shortfall: &str, unknowable: &str) -> u64 {
     let quality = &report["quality"];
     let lost = quality["shortfalls"][shortfall]
         .as_u64()
@@ -49,16 +55,18 @@ fn is_owned_to(trace: &Trace, report: &Report, shortfall: &str, unknowable: &str
     lost
 }
 
-fn run_shapes(session: &mut crate::support::Session) {
-    (0..503).for_each(|it| drop(session.column(&format!("select 1 as c{it}"))));
+fn run_distinct_statements(session: &mut crate::support::Session) {
+    (0..503).for_each(|n| drop(session.column(&format!("select 1 as c{n}"))));
 }
 
 #[test]
-fn the_ring_for_texts() {
+fn the_ring_buffer_for_texts() {
     let server = Server::new(&[]);
     let mut session = server.connect();
-    let (trace, report) = starved(&server, &["--buffer", "4"], || run_shapes(&mut session));
-    is_owned_to(&trace, &report, "events_dropped", "round_trips.count < 503");
+    let (trace, report) = trace_while_stopped(&server, &["--buffer", "4"], || {
+        run_distinct_statements(&mut session)
+    });
+    reported_loss(&trace, &report, "events_dropped", "round_trips.count < 503");
     assert_eq!(report.totals().syscall("sendto").count(), 503);
     let unattributed = report.outside("unattributed").syscall("sendto").count();
     assert_eq!(unattributed + report.texts().len() as u64, 503);
@@ -66,14 +74,14 @@ fn the_ring_for_texts() {
 }
 
 #[test]
-fn the_ring_for_slow_calls() {
+fn the_ring_buffer_for_slow_calls() {
     let server = Server::new(&[]);
     let mut session = server.connect();
     let arguments = ["--buffer", "16", "--slow", "1ns", "-e", "sendto"];
-    let (trace, report) = starved(&server, &arguments, || {
+    let (trace, report) = trace_while_stopped(&server, &arguments, || {
         (0..503).for_each(|_| drop(session.column("select 1")))
     });
-    let lost = is_owned_to(&trace, &report, "slow_calls_dropped", "pread64.count == 0");
+    let lost = reported_loss(&trace, &report, "slow_calls_dropped", "pread64.count == 0");
     assert_eq!(lost + report.list("slow_calls").len() as u64, 503);
     assert_eq!(trace.check(&["sendto.count == 503"]), 0);
 }
@@ -82,8 +90,10 @@ fn the_ring_for_slow_calls() {
 fn the_table_of_sums() {
     let server = Server::new(&[]);
     let mut session = server.connect();
-    let (trace, report) = starved(&server, &["--cells", "4"], || run_shapes(&mut session));
-    let lost = is_owned_to(&trace, &report, "cells_dropped", "sendto.count < 9999");
+    let (trace, report) = trace_while_stopped(&server, &["--cells", "4"], || {
+        run_distinct_statements(&mut session)
+    });
+    let lost = reported_loss(&trace, &report, "cells_dropped", "sendto.count < 9999");
     assert!(report.totals().syscall("sendto").count() + lost >= 503);
 }
 
@@ -92,10 +102,10 @@ fn the_table_of_processes() {
     let server = Server::new(&[]);
     let room = (crate::support::processes_of(&server).len() + 3).to_string();
     let mut sessions = Vec::new();
-    let (trace, report) = starved(&server, &["--max-tasks", &room], || {
+    let (trace, report) = trace_while_stopped(&server, &["--max-tasks", &room], || {
         sessions.extend((0..10).map(|_| server.connect()))
     });
-    let lost = is_owned_to(&trace, &report, "processes_dropped", "sendto.count < 9999");
+    let lost = reported_loss(&trace, &report, "processes_dropped", "sendto.count < 9999");
     assert_eq!(report.query("pg_backend_pid")["round_trips"], 10 - lost);
 }
 
@@ -105,11 +115,11 @@ fn the_table_of_io_uring_requests() {
     server.restart(&["io_method=io_uring", "debug_io_direct=data"]);
     let (mut session, mut blocks) = (server.connect(), 0);
     session.warm_up("a");
-    let (trace, report) = starved(&server, &["--max-ring-requests", "1"], || {
+    let (trace, report) = trace_while_stopped(&server, &["--max-ring-requests", "1"], || {
         blocks = session.blocks_read("select sum(id) from a where k between 1 and 900");
     });
     assert!(
-        is_owned_to(
+        reported_loss(
             &trace,
             &report,
             "ring_requests_dropped",

@@ -1,4 +1,4 @@
-//! The machines that servers run on, the faults that they have, and the packages that get there.
+//! Containers, privileges, faults, restarts, `doctor`, and the ways of installing pgstrace.
 
 mod containers;
 mod doctor;

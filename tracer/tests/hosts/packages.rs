@@ -46,9 +46,9 @@ fn traces(server: &Server, mut shell: Command, script: &str) -> String {
 fn ending_in(directory: &TempDir, end: &str) -> PathBuf {
     let mut files = fs::read_dir(directory)
         .unwrap()
-        .map(|it| it.unwrap().path());
+        .map(|entry| entry.unwrap().path());
     files
-        .find(|it| it.to_str().unwrap().ends_with(end))
+        .find(|path| path.to_str().unwrap().ends_with(end))
         .unwrap()
 }
 
@@ -65,7 +65,7 @@ fn the_package_and_the_tarball() {
         ending_in(&directory, ".tar.gz"),
     );
 
-    // The machine's own files lie under overlays that go with the mount namespace.
+    // Overlays in a private mount namespace keep the installation from changing this machine.
     let script = format!(
         r#"mount -t tmpfs tmpfs /mnt
         for path in /usr /etc /var/lib/dpkg /var/cache /var/log; do
@@ -123,7 +123,7 @@ fn cargo_install_from_git_needs_no_bpf_toolchain() {
     // What has been built is kept for the next run.
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
     let directory = TempDir::new().unwrap();
-    // The files as they are now, whether they have been committed or not.
+    // A new repository of the working tree, with its uncommitted changes.
     let script = r#"git -c safe.directory='*' ls-files -z --cached --others --exclude-standard |
             tar --null --ignore-failed-read -T - -cf - | tar -xf - --no-same-owner -C "$0"
         cd "$0" && git init -q && git add -A && git -c user.name=test -c user.email=test@localhost commit -qm copy"#;
@@ -139,10 +139,10 @@ fn cargo_install_from_git_needs_no_bpf_toolchain() {
     let tools = directory.path().join("tools");
     fs::create_dir(&tools).unwrap();
     let rust = Path::new(env!("CARGO")).parent().unwrap();
-    let linker = ["cc", "as", "ld"].map(|it| Path::new("/usr/bin").join(it));
+    let linker = ["cc", "as", "ld"].map(|name| Path::new("/usr/bin").join(name));
     for tool in linker
         .into_iter()
-        .chain(["cargo", "rustc"].map(|it| rust.join(it)))
+        .chain(["cargo", "rustc"].map(|name| rust.join(name)))
     {
         std::os::unix::fs::symlink(&tool, tools.join(tool.file_name().unwrap())).unwrap();
     }

@@ -125,7 +125,7 @@ fn a_backend_that_outlives_its_postmaster_is_still_traced() {
     let server = Server::new(&[]);
     let mut session = server.connect();
     let mut trace = Trace::start(&server, &[]);
-    // It is blocked in a read of its own, and so does not notice.
+    // The backend blocks in a read of the FIFO, and so does not notice the postmaster's death.
     let fifo = server.home().join("fifo");
     crate::support::succeed(server.as_owner("mkfifo").arg(&fifo));
     session.column("create table t (line text)");
@@ -154,7 +154,7 @@ fn a_backend_that_outlives_its_postmaster_is_still_traced() {
 #[test]
 fn the_pool_of_io_workers_grows_and_shrinks() {
     let mut server = Server::with_tables(&["a"]);
-    // From 19 the server sizes it by the load.
+    // From 19 the server sizes the pool by its load.
     let is_elastic = server.major() >= 19;
     let elastic = [
         "io_min_workers=1",
@@ -189,7 +189,7 @@ fn the_pool_of_io_workers_grows_and_shrinks() {
     let processes = report
         .list("processes")
         .iter()
-        .filter(|it| it["role"] == "io worker");
-    let readers = processes.filter(|it| it["syscalls"].to_string().contains("pread"));
+        .filter(|process| process["role"] == "io worker");
+    let readers = processes.filter(|process| process["syscalls"].to_string().contains("pread"));
     assert!(readers.count() >= 3);
 }

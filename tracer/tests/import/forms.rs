@@ -24,7 +24,7 @@ fn encodings_line_ends_and_pastes_change_nothing() {
         let (first, second) = text.as_bytes().split_at(text.len() / 2);
         let indented = |by: &str| {
             text.lines()
-                .map(|it| format!("{by}{it}\n"))
+                .map(|line| format!("{by}{line}\n"))
                 .collect::<String>()
                 .into_bytes()
         };
@@ -100,11 +100,11 @@ fn lines_that_are_not_understood_are_counted_and_placed() {
         found.notes()
     );
 
-    let lines = text.lines().enumerate().map(|(at, it)| {
+    let lines = text.lines().enumerate().map(|(at, line)| {
         if (20..27).contains(&at) {
-            &it[..40]
+            &line[..40]
         } else {
-            it
+            line
         }
     });
     let damaged = scratch.file("damaged", lines.collect::<Vec<_>>().join("\n"));
@@ -160,7 +160,7 @@ fn a_number_in_the_name_of_a_log_with_pids_is_no_pid() {
     let log = scratch.file("pg.log.1", text_of("sync-bitmap-eic0.plain-stderr.log"));
     assert_eq!(report(&mut import(log))["processes"][0]["pid"], 16418);
 
-    let runs = ["run.1", "run.2"].map(|it| scratch.file(it, text_of("worker-bitmap.y.log")));
+    let runs = ["run.1", "run.2"].map(|name| scratch.file(name, text_of("worker-bitmap.y.log")));
     let both = report(pgstrace().arg("import").args(runs)).flawless();
     assert_eq!(both.query("explain")["round_trips"], 2);
 }

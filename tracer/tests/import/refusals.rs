@@ -40,7 +40,7 @@ fn what_is_no_log_is_refused_by_name_and_replaces_no_capture() {
 }
 
 #[test]
-fn an_endless_line_and_an_endless_stranger_are_refused_before_they_end() {
+fn an_endless_line_and_an_endless_file_of_other_text_are_refused_before_they_end() {
     for (piece, cause) in [
         ("x", "limit of 16 MB"),
         ("1,alice,3.5\n", "first 10,000 lines"),

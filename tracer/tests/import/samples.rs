@@ -20,7 +20,7 @@ fn every_sample_has_its_counts_its_errors_and_its_roles() {
             Value::Null,
             "{name}"
         );
-        // A table has no processes, and a worker's file alone may be anyone's.
+        // A table of `strace -c` has no processes, and one file of -ff may not show its role.
         if name.ends_with(".log") {
             for syscall in found.totals().counts().keys() {
                 let errors = expected["errors"][syscall].as_u64().unwrap_or(0);
@@ -170,10 +170,10 @@ fn tables_can_be_compared_and_checked() {
     let text = succeed(pgstrace().arg("diff").args([&sync, &worker]));
     let lines: Vec<_> = text
         .lines()
-        .map(|it| it.split_whitespace().collect::<Vec<_>>().join(" "))
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect();
     for line in ["fadvise64.count 83 0 gone", "kill.count 0 26 +26"] {
-        assert!(lines.iter().any(|it| it == line), "{text}");
+        assert!(lines.iter().any(|found| found == line), "{text}");
     }
     let diff = succeed(
         pgstrace()
@@ -183,7 +183,7 @@ fn tables_can_be_compared_and_checked() {
     let diff: Value = serde_json::from_str(&diff).unwrap();
     assert_eq!(diff["totals"]["kill.count"]["values"], json!([0.0, 26.0]));
     assert_eq!(
-        [&sync, &worker].map(|it| check(it, &["fadvise64.count > 0"])),
+        [&sync, &worker].map(|capture| check(capture, &["fadvise64.count > 0"])),
         [0, 1]
     );
 }
@@ -236,7 +236,7 @@ fn a_saved_capture_of_two_streams_opens_whole() {
 fn counts_alone_give_findings() {
     let scratch = Scratch::new();
     let found = |rows: &[(&str, u64)]| {
-        let total = [("total", rows.iter().map(|it| it.1).sum())];
+        let total = [("total", rows.iter().map(|(_, calls)| calls).sum())];
         let rows = rows
             .iter()
             .chain(&total)

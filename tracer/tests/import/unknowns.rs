@@ -49,7 +49,7 @@ fn without_durations_there_is_no_latency() {
     let mixed = report(import(log).arg(sample("worker-bitmap.y.log")));
     let mut rows = mixed.list("totals").iter();
     assert_null(
-        rows.find(|it| it["syscall"] == "lseek").unwrap(),
+        rows.find(|row| row["syscall"] == "lseek").unwrap(),
         "total_ns p50_ns max_ns",
     );
 }
@@ -115,7 +115,7 @@ fn reads_by_workers_that_the_log_missed_are_not_zero() {
 }
 
 #[test]
-fn what_takes_wait_events_is_not_zero() {
+fn what_needs_wait_events_is_not_zero() {
     let (scratch, log) = (Scratch::new(), sample("commit-prepared-c4.f-T-tt.log"));
     let found = report(&mut import(&log));
     assert_null(
@@ -142,7 +142,7 @@ fn syscalls_that_strace_was_not_asked_for_are_not_zero() {
     let (scratch, text) = (Scratch::new(), text_of("sync-bitmap-fadvise.ttt-T-y.log"));
     let reads: String = text
         .split_inclusive('\n')
-        .filter(|it| it.contains(" pread64("))
+        .filter(|line| line.contains(" pread64("))
         .collect();
     let log = scratch.file("log", reads);
     assert!(

@@ -35,7 +35,7 @@ fn flawless(step: &str) -> Report {
 
 #[test]
 fn every_program_loads() {
-    // Only under io_uring are all of them wanted.
+    // Some programs are loaded only under io_uring.
     for step in ["worker", "io_uring"] {
         let report = report(step);
         assert_eq!(report["server"]["io_method"], step);
@@ -65,15 +65,15 @@ fn io_workers_read_the_blocks_that_explain_counts() {
 #[test]
 fn io_uring_reads_the_blocks_that_explain_counts() {
     let report = flawless("io_uring");
-    let ring = &report.query("as cold")["io_uring"];
-    let [requests, bytes] = ["requests", "bytes"].map(|it| number(&ring[it]) as u64);
+    let io_uring = &report.query("as cold")["io_uring"];
+    let [requests, bytes] = ["requests", "bytes"].map(|key| number(&io_uring[key]) as u64);
     // The backend reads the index's pages itself.
     let own = report.rows("as cold").relation_reads();
-    assert!(requests > own.count(), "{ring}");
+    assert!(requests > own.count(), "{io_uring}");
     assert_eq!(requests + own.count(), rise("io_uring.reads", 0));
     assert_eq!(bytes + own.sum("bytes"), blocks_read("io_uring") * 8192);
     let fetched = number(&report.query("as cold")["reads"]["device_bytes"]);
-    assert!(fetched >= bytes as f64, "{fetched} for {ring}");
+    assert!(fetched >= bytes as f64, "{fetched} for {io_uring}");
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn wal_syncs_are_the_servers_and_their_operations_the_disks() {
     assert_near(syncs, rise("syncs", 0) as f64, 0.03);
     assert_near(syncs, 199.0, 0.03);
 
-    let [writes, flushes] = ["device_writes", "device_flushes"].map(|it| number(&wal[it]));
+    let [writes, flushes] = ["device_writes", "device_flushes"].map(|key| number(&wal[key]));
     assert_near(flushes, rise("disk", FLUSHES) as f64, 0.1);
     // The disk counts a request that only asks for a flush among its writes.
     assert_near(writes + flushes, rise("disk", WRITES) as f64, 0.1);
@@ -101,18 +101,18 @@ fn wal_syncs_are_the_servers_and_their_operations_the_disks() {
 #[test]
 fn a_slow_call_is_listed() {
     let report = flawless("worker");
-    // That too is a branch that the verifier follows only when it is asked for.
+    // The trace has --events too, since the verifier checks that code only when the flag is on.
     assert!(report["scope"]["max_events"].is_u64());
     let slow = report.list("slow_calls").iter();
     let sleeps: Vec<_> = slow
-        .filter(|it| it["wait_event"] == "Timeout:PgSleep")
+        .filter(|call| call["wait_event"] == "Timeout:PgSleep")
         .collect();
     assert_eq!(sleeps.len(), 1, "{}", report["slow_calls"]);
     assert_eq!(sleeps[0]["syscall"], "epoll_wait");
     assert_eq!(sleeps[0]["query"], "select pg_sleep($1)");
 }
 
-/// The verifier follows other branches in this mode, so it can refuse this one alone.
+/// Without query attribution the verifier follows other branches, so this load can fail by itself.
 #[test]
 fn by_role_the_probes_load_and_count() {
     let report = report("by-role");

@@ -28,8 +28,8 @@ pub fn make(image: &Path) {
     let mut current = Server::with_tables(&["a"]);
     current.run(&["create table events (n int)"]);
     let mut old = Server::on_with_tables(&of_major(13), &["a"]);
-    let account = current.installation().owner();
-    let owner = format!("owner:x:{}:{}::/:/bin/sh\n", account.uid, account.gid);
+    let user = current.installation().owner();
+    let owner = format!("owner:x:{}:{}::/:/bin/sh\n", user.uid, user.gid);
     fs::write(root.place("/etc/passwd"), owner).unwrap();
     root.add_installation(&current.installation().bindir, "/current");
     root.add_installation(&old.installation().bindir, "/old");
@@ -43,7 +43,7 @@ pub fn make(image: &Path) {
     root.add_cluster(&mut old, "/old/data");
 
     let mut mkfs = Command::new("mkfs.ext4");
-    // It is left with no writes of its own to make.
+    // Lazy initialisation would add the filesystem's own writes to the disk's counters.
     mkfs.args(["-q", "-b4096", "-Elazy_itable_init=0,lazy_journal_init=0"]);
     succeed(mkfs.arg("-d").arg(root.place("/")).arg(image).arg("1G"));
 }
@@ -52,7 +52,7 @@ pub fn make(image: &Path) {
 struct Root(TempDir);
 
 impl Root {
-    /// Where one of the guest's paths lies here. Its parent is made.
+    /// The host's path for one of the guest's. Creates its parent directory.
     fn place(&self, path: impl AsRef<Path>) -> PathBuf {
         let place = self.0.path().join(path.as_ref().strip_prefix("/").unwrap());
         fs::create_dir_all(place.parent().unwrap()).unwrap();
@@ -68,17 +68,21 @@ impl Root {
 
     fn add_program(&self, from: &Path, to: &Path) {
         self.add_file(from, to);
-        // It fails on a static program, which needs nothing more.
+        // ldd fails on a static program, which needs no libraries.
         let listing = Command::new("ldd").arg(from).output().unwrap().stdout;
         let listing = String::from_utf8(listing).unwrap();
-        for library in listing.split_whitespace().filter(|it| it.starts_with('/')) {
+        for library in listing
+            .split_whitespace()
+            .filter(|word| word.starts_with('/'))
+        {
             self.add_file(library.as_ref(), library.as_ref());
         }
     }
 
-    /// A server finds its files from where it lies, so it keeps its path. `home/bin` leads there.
+    /// PostgreSQL finds its files relative to its binary, so the guest has it at the same path.
+    /// `home/bin` is a link to that path.
     fn add_installation(&self, bindir: &Path, home: &str) {
-        for program in SERVER_PROGRAMS.map(|it| bindir.join(it)) {
+        for program in SERVER_PROGRAMS.map(|name| bindir.join(name)) {
             self.add_program(&program, &program);
         }
         let ask = |what: &str| {

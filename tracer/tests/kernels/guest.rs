@@ -22,7 +22,7 @@ const TIMEOUT: &str = "20m";
 const BOOT_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 root=/dev/nvme0n1 rootwait rw \
                               init=/bin/busybox -- sh /init";
 
-/// A boot that fails poisons it, so the other tests fail without booting again.
+/// A boot that fails poisons the lock, so the other tests fail without booting again.
 static FILES: LazyLock<BTreeMap<String, String>> = LazyLock::new(boot);
 
 /// One of the files that `init.sh` left in its `$out`.
@@ -35,7 +35,8 @@ pub fn file(name: &str) -> &'static str {
 /// What a step printed, after checking its exit status.
 #[track_caller]
 pub fn output(step: &str, status: i32) -> &'static str {
-    let [found, stdout, stderr] = ["status", "out", "err"].map(|it| file(&format!("{step}.{it}")));
+    let [found, stdout, stderr] =
+        ["status", "out", "err"].map(|extension| file(&format!("{step}.{extension}")));
     assert_eq!(found.trim(), status.to_string(), "{step}: {stdout}{stderr}");
     stdout
 }

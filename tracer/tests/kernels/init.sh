@@ -1,4 +1,4 @@
-# The guest's first process. It judges nothing: all that it sees goes to the host, from $out.
+# The guest's first process. It checks nothing: it writes results to $out, and sends them to the host.
 
 /bin/busybox --install -s /bin
 export PATH=/bin:/current/bin PGHOST=/tmp PGUSER=postgres
@@ -99,7 +99,7 @@ END
 
 trace='pgstrace trace --source ebpf --format json'
 
-# Too high to hold anything back. The servers inherit it.
+# Limits too high to throttle anything. The servers inherit the cgroup.
 echo +io > /sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/limited
 echo "$(cat /sys/block/nvme0n1/dev) riops=70001 wiops=50021" > /sys/fs/cgroup/limited/io.max
@@ -132,6 +132,6 @@ step by-role $trace -- sh /tmp/by-role
 
 stty -F /dev/ttyS1 raw
 tar -cz -C $out . > /dev/ttyS1
-# Setting the line again waits until it has sent everything.
+# stty waits until the serial port has sent everything.
 stty -F /dev/ttyS1 raw
 poweroff -f

@@ -12,7 +12,7 @@ fn the_kernel_is_6_1() {
     assert!(file("release").starts_with("6.1."), "{}", file("release"));
 }
 
-/// Since 5.11 the probes are not charged to that limit.
+/// Since Linux 5.11, BPF memory does not count against RLIMIT_MEMLOCK.
 #[test]
 fn doctor_passes_it_even_with_little_locked_memory() {
     let page = output("doctor", 0);
@@ -40,7 +40,7 @@ fn the_limits_in_io_max_are_reported() {
             "read_iops_limit",
             "write_iops_limit",
         ];
-        let found = json!(keys.map(|it| &volume[it]));
+        let found = json!(keys.map(|key| &volume[key]));
         assert_eq!(found, json!(["ext4", "nvme0n1", 70001, 50021]));
     }
 }
@@ -58,7 +58,7 @@ fn under_yama_the_owner_is_told_of_the_third_capability() {
 /// The guest ran this trace under Yama, as neither root nor the server's owner.
 #[test]
 fn four_capabilities_suffice_for_another_user() {
-    // Debian's own level, which keeps perf events from all but CAP_SYS_ADMIN.
+    // Debian's perf_event_paranoid, under which perf events need CAP_SYS_ADMIN.
     assert_eq!(file("paranoia").trim(), "3");
     let report = report("io_uring").flawless();
     assert_eq!(report.query("as cold")["round_trips"], 1);

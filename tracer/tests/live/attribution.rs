@@ -56,7 +56,8 @@ fn two_scans_at_once_each_get_their_own_blocks() {
     let mut server = Server::with_tables(&["a", "b"]);
     for [ids, connections] in CONFIGURATIONS {
         server.restart(&["io_method=worker", ids, connections]);
-        // They push the scans' status entries away from the workers' own and from the start.
+        // With these, the scans' slots in the backend status array are far from its start and from
+        // the io workers' slots, so a wrong index shows.
         let _others: Vec<_> = (0..40).map(|_| server.connect()).collect();
         let mut sessions = warm_sessions(&server);
         let mut blocks = [0, 0];
@@ -114,7 +115,7 @@ fn one_backend_gets_its_workers_reads_and_nothing_else() {
 }
 
 #[test]
-fn a_parallel_scan_is_its_leaders() {
+fn a_parallel_scan_is_charged_to_its_leader() {
     let mut server = Server::with_tables(&["a", "b"]);
     let parallel = [
         "max_parallel_workers_per_gather=2",
@@ -128,7 +129,7 @@ fn a_parallel_scan_is_its_leaders() {
         server.restart(&[&parallel[..], &settings].concat());
         let mut session = server.connect();
         session.warm_up("a");
-        // It reads the catalogs that workers need to start.
+        // This reads the catalogs that parallel workers need to start.
         session.blocks_read("select sum(id) from b");
         let (pid, mut blocks) = (session.pid.to_string(), 0);
         let arguments: &[&str] = if only_leader { &["-p", &pid] } else { &[] };
@@ -251,7 +252,7 @@ fn query_ids_are_those_of_pg_stat_statements() {
 #[test]
 fn autovacuum_is_a_query_of_its_own() {
     let mut server = Server::with_tables(&["a"]);
-    // The load alone can make it due, and it must not be vacuumed before the trace.
+    // Loading the table can already make a vacuum due, and none must run before the trace.
     server.run(&["alter table a set (autovacuum_enabled = off)"]);
     server.restart(&[
         "autovacuum=on",
@@ -270,8 +271,10 @@ fn autovacuum_is_a_query_of_its_own() {
         });
     });
     let queries = report.list("queries").iter().zip(report.texts());
-    let mut vacuums = queries.filter(|it| it.1.starts_with("autovacuum: VACUUM"));
-    let (query, _) = vacuums.find(|it| it.1.ends_with(" public.2024_a")).unwrap();
+    let mut vacuums = queries.filter(|(_, text)| text.starts_with("autovacuum: VACUUM"));
+    let (query, _) = vacuums
+        .find(|(_, text)| text.ends_with(" public.2024_a"))
+        .unwrap();
     let rows = Rows::in_lists([&query["syscalls"]]);
     assert!(rows.role("autovacuum worker").count() > 0);
     assert_eq!(query["database"], "postgres");

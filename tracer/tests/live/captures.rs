@@ -13,33 +13,33 @@ use crate::support::{PGSTRACE, Report, Server, Trace, pgstrace, refused, succeed
 #[test]
 fn under_sudo_the_command_and_the_capture_are_the_users() {
     let server = Server::new(&[]);
-    let account = server.installation().owner();
+    let owner = server.installation().owner();
     let capture = server.home().join("capture");
     let mut trace = server.trace_command();
-    trace.env("SUDO_UID", account.uid.to_string());
+    trace.env("SUDO_UID", owner.uid.to_string());
     trace
-        .env("SUDO_GID", account.gid.to_string())
+        .env("SUDO_GID", owner.gid.to_string())
         .arg("-o")
         .arg(&capture);
     let output = succeed(trace.args(["--", "sh", "-c", "id -u; id -G"]));
     let (ids, live) = output.split_at(output.find("FINDINGS").unwrap());
-    assert_eq!(ids.lines().next().unwrap(), account.uid.to_string());
+    assert_eq!(ids.lines().next().unwrap(), owner.uid.to_string());
     assert!(!ids.split_whitespace().any(|id| id == "0"), "{ids}");
 
     let file = fs::metadata(&capture).unwrap();
     assert_eq!(
         (file.mode() & 0o7777, file.uid()),
-        (0o600, account.uid.as_raw())
+        (0o600, owner.uid.as_raw())
     );
     // The checkout may be somewhere that this user cannot reach.
     let copy = server.home().join("pgstrace");
     succeed(Command::new("cp").arg(PGSTRACE).arg(&copy));
     let mut report = Command::new(&copy);
-    account.impersonate(&mut report);
+    owner.impersonate(&mut report);
     assert_eq!(succeed(report.arg("report").arg(&capture)), live);
 
     let mut unprivileged = Command::new(&copy);
-    account.impersonate(&mut unprivileged);
+    owner.impersonate(&mut unprivileged);
     let fix = format!("sudo {} trace -d 1s", copy.display());
     refused(
         unprivileged.args(["trace", "-d", "1s"]),
@@ -50,16 +50,16 @@ fn under_sudo_the_command_and_the_capture_are_the_users() {
 #[test]
 fn what_sudo_drops_still_picks_the_server_and_the_client() {
     let server = Server::new(&[]);
-    let (account, bindir) = (server.installation().owner(), &server.installation().bindir);
+    let (owner, bindir) = (server.installation().owner(), &server.installation().bindir);
     let mut sudo = Command::new("/usr/bin/sudo");
     sudo.env("PGDATA", server.data_directory())
         .env("PGHOST", server.home());
     sudo.env("PGUSER", "postgres")
         .env("PATH", bindir)
         .current_dir("/");
-    // Root may run sudo without a rule, and these make it look like the user's doing.
-    sudo.arg(format!("SUDO_UID={}", account.uid));
-    sudo.arg(format!("SUDO_GID={}", account.gid));
+    // Root may run sudo without a rule, and these variables make it look as if the owner had.
+    sudo.arg(format!("SUDO_UID={}", owner.uid));
+    sudo.arg(format!("SUDO_GID={}", owner.gid));
     sudo.args([
         PGSTRACE,
         "trace",
@@ -131,7 +131,7 @@ fn a_trace_that_cannot_start_destroys_nothing() {
 fn a_full_table_overflows_with_totals_intact_or_counts_the_loss() {
     let server = Server::new(&[]);
     let mut session = server.connect();
-    // Stopped, they cannot drain their tables early.
+    // The tracers are stopped, so that they cannot drain the kernel's tables before those fill.
     let [mut small, mut tiny] = ["2000", "4"].map(|cells| {
         let trace = Trace::start(&server, &["-e", "sendto", "--cells", cells]);
         trace.signal(Signal::SIGSTOP);

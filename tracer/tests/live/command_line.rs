@@ -33,7 +33,7 @@ fn several_servers_or_the_wrong_one() {
     let chosen = succeed(trace(&[]).env("PGDATA", first.data_directory()));
     assert!(chosen.contains(first.data_directory().to_str().unwrap()));
 
-    let pids = [&first, &second].map(|it| it.postmaster_pid().unwrap().to_string());
+    let pids = [&first, &second].map(|server| server.postmaster_pid().unwrap().to_string());
     refused(
         &mut trace(&["-p", &pids[0], "-p", &pids[1]]),
         &["one cluster at a time"],

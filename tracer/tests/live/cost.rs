@@ -1,11 +1,11 @@
-//! What a report says of the trace's own cost, against what the kernel says to others.
+//! What a report says of the trace's own cost, against what /proc says of the process.
 
 use std::fs;
 
 use crate::support::{Server, Trace, assert_null};
 
 fn field(text: &str, name: &str) -> Option<u64> {
-    let value = text.lines().find_map(|it| it.strip_prefix(name))?;
+    let value = text.lines().find_map(|line| line.strip_prefix(name))?;
     value.split_whitespace().next()?.parse().ok()
 }
 
@@ -16,14 +16,14 @@ fn the_report_states_what_the_trace_cost() {
     server.pgbench("select 1", &["-T2"]);
     let read = |name: &str| fs::read_to_string(format!("/proc/{}/{name}", trace.pid()));
     let peak = field(&read("status").unwrap(), "VmHWM:").unwrap() * 1024;
-    let descriptors = (0..100).filter_map(|it| read(&format!("fdinfo/{it}")).ok());
-    let maps = descriptors.filter(|it| it.contains("map_id"));
-    let open_maps: u64 = maps.filter_map(|it| field(&it, "memlock:")).sum();
+    let descriptors = (0..100).filter_map(|fd| read(&format!("fdinfo/{fd}")).ok());
+    let maps = descriptors.filter(|info| info.contains("map_id"));
+    let open_maps: u64 = maps.filter_map(|info| field(&info, "memlock:")).sum();
     let report = trace.finish().flawless();
 
     let figure = |pointer: &str| report["cost"].pointer(pointer).unwrap().as_u64().unwrap();
     assert!((peak / 2..peak * 2).contains(&figure("/peak_memory_bytes")));
-    // The CPUs' tables are mapped, and held by no descriptor.
+    // The per-CPU tables are memory-mapped, and have no open descriptor.
     let unopened = figure("/kernel_map_bytes") - open_maps;
     assert_eq!(unopened >> 20, (2 * 65_536 * 88) >> 20);
     assert!((1..figure("/elapsed_ns")).contains(&figure("/cpu_ns")));

@@ -36,7 +36,9 @@ fn every_scenario_prints_its_report() {
             "{answer}"
         );
     }
-    let directory = output.split_whitespace().find(|it| it.ends_with("/data,"));
+    let directory = output
+        .split_whitespace()
+        .find(|word| word.ends_with("/data,"));
     let directory = std::path::Path::new(directory.unwrap());
     assert!(!directory.parent().unwrap().exists());
 }

@@ -2,7 +2,7 @@
 
 use crate::support::{Server, Trace, assert_null};
 
-/// The server names the kind of file in its wait event, which is an independent witness.
+/// The server names the kind of file in its wait event, which is an independent source of truth.
 const CLASS_BY_EVENT: [(&str, &str); 4] = [
     ("IO:DataFile", "relation"),
     ("IO:Wal", "wal"),
@@ -38,7 +38,7 @@ fn classes_are_right_for_old_and_reused_descriptors() {
         let under_event = |row: &&&serde_json::Value| {
             row["wait_event"]
                 .as_str()
-                .is_some_and(|it| it.starts_with(event))
+                .is_some_and(|name| name.starts_with(event))
         };
         let rows: Vec<_> = transfers.0.iter().filter(under_event).collect();
         assert!(!rows.is_empty(), "{event}");
@@ -83,7 +83,7 @@ fn slow_calls_name_their_files() {
     assert_eq!(slow.len() as u64, report.totals().count());
     let on = |file: &str, role: &str| {
         slow.iter()
-            .any(|it| it["file"] == file && it["role"] == role)
+            .any(|call| call["file"] == file && call["role"] == role)
     };
     assert!(on(&table, "io worker"), "{slow:?}");
     assert!(on(&format!("pg_wal/{segment}"), "client backend"));

@@ -22,7 +22,7 @@ const DASHBOARD: &str = include_str!("../../../packaging/grafana-dashboard.json"
 
 /// The numbers that a query returns.
 fn ask(address: &str, query: &str) -> Vec<f64> {
-    let encoded: String = query.bytes().map(|it| format!("%{it:02X}")).collect();
+    let encoded: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
     let reply = request(address, "GET", &format!("/api/v1/query?query={encoded}")).1;
     let reply: Value = serde_json::from_str(&reply).unwrap();
     let results = reply["data"]["result"]
@@ -30,8 +30,8 @@ fn ask(address: &str, query: &str) -> Vec<f64> {
         .unwrap_or_else(|| panic!("{query}: {reply}"));
     let values = results
         .iter()
-        .map(|it| it["value"][1].as_str().unwrap().parse::<f64>().unwrap());
-    values.filter(|it| it.is_finite()).collect()
+        .map(|result| result["value"][1].as_str().unwrap().parse::<f64>().unwrap());
+    values.filter(|value| value.is_finite()).collect()
 }
 
 #[test]
@@ -76,10 +76,10 @@ fn prometheus_scrapes_it_and_every_panel_and_alert_has_data() {
         .as_array()
         .unwrap()
         .iter()
-        .filter_map(|it| it["targets"].as_array())
+        .filter_map(|panel| panel["targets"].as_array())
         .flatten();
-    let filled = |it: &Value| {
-        it["expr"]
+    let filled = |target: &Value| {
+        target["expr"]
             .as_str()
             .unwrap()
             .replace("$instance", ".*")
@@ -102,7 +102,7 @@ fn prometheus_scrapes_it_and_every_panel_and_alert_has_data() {
     wait_until("every query returns data", || {
         session.column("insert into a select max(id) from a where k between 1 and 300");
         sent += 1;
-        queries.retain(|it| ask(&address, it).is_empty());
+        queries.retain(|query| ask(&address, query).is_empty());
         queries.is_empty()
     });
     service.reaches("query_round_trips_total", &[], sent);
@@ -123,7 +123,7 @@ fn prometheus_scrapes_it_and_every_panel_and_alert_has_data() {
 #[test]
 fn captures_of_several_servers_merge_with_their_histograms_exact() {
     let servers = [Server::new(&[]), Server::on(&of_major(17), &[])];
-    let mut traces = servers.each_ref().map(|it| Trace::start(it, &[]));
+    let mut traces = servers.each_ref().map(|server| Trace::start(server, &[]));
     for (server, times) in servers.iter().zip(["53", "71"]) {
         server.run(&["create table t (n int)"]);
         server.pgbench("insert into t values (1);", &["-t", times]);
@@ -138,9 +138,9 @@ fn captures_of_several_servers_merge_with_their_histograms_exact() {
         }
         sums
     };
-    let expected = traces
-        .iter_mut()
-        .fold(BTreeMap::new(), |sums, it| histogram(&it.finish(), sums));
+    let expected = traces.iter_mut().fold(BTreeMap::new(), |sums, trace| {
+        histogram(&trace.finish(), sums)
+    });
     let merged = succeed(
         pgstrace()
             .args(["report", "--format", "json"])

@@ -102,13 +102,13 @@ fn wal_writes_and_syncs_equal_pg_stat_io() {
                 "select sum({column}) from pg_stat_io where object = 'wal' and context = 'normal'"
             ))
         };
-        let before = ["writes", "fsyncs"].map(|it| figure(&mut session, it));
+        let before = ["writes", "fsyncs"].map(|column| figure(&mut session, column));
         let report = Trace::of(&server, &[], || {
             for n in 0..101 {
                 session.column(&format!("insert into t values ({n})"));
             }
         });
-        let after = ["writes", "fsyncs"].map(|it| figure(&mut session, it));
+        let after = ["writes", "fsyncs"].map(|column| figure(&mut session, column));
 
         let wal = report.totals().with("file_class", "wal");
         let writes = wal.syscall("pwrite64").with("wait_event", "IO:WalWrite");
@@ -133,7 +133,10 @@ fn settings_are_spelled_as_the_server_spells_them() {
     let mut session = server.connect();
     let settings = report["server"]["settings"].as_object().unwrap();
     assert_eq!(settings.len(), if server.major() >= 19 { 16 } else { 15 });
-    for (name, value) in settings.iter().filter(|it| it.0 != "debug_io_direct") {
+    for (name, value) in settings
+        .iter()
+        .filter(|(name, _)| *name != "debug_io_direct")
+    {
         assert_eq!(*value, session.column(&format!("show {name}"))[0], "{name}");
     }
     let version = session.column("select split_part(version(), ' ', 2)");

@@ -56,7 +56,9 @@ fn a_sleep_lands_in_its_bucket_and_in_the_slow_list() {
     assert_one_call_between(sleeps.0[0], DELAY * 9 / 10, measured);
 
     let slow = report.list("slow_calls").iter();
-    let slow: Vec<_> = slow.filter(|it| it["syscall"] == "epoll_wait").collect();
+    let slow: Vec<_> = slow
+        .filter(|call| call["syscall"] == "epoll_wait")
+        .collect();
     assert_eq!(slow.len(), 1, "idle waits are not slow calls: {slow:?}");
     assert_eq!(slow[0]["pid"], session.pid);
     assert_eq!(slow[0]["query"], "select pg_sleep($1)");
@@ -128,7 +130,7 @@ fn calls_cut_by_the_edges_of_a_trace_are_listed_and_not_counted() {
         (&began, "begun_before_trace", true),
     ] {
         let mut calls = report.list(list).iter();
-        let call = calls.find(|it| it["wait_event"] == "Lock:relation");
+        let call = calls.find(|call| call["wait_event"] == "Lock:relation");
         let call = call.unwrap_or_else(|| panic!("{list}: {}", report[list]));
         assert_eq!(call["pid"], pid);
         assert_eq!(call["syscall"], "epoll_wait");

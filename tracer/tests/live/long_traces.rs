@@ -11,7 +11,12 @@ const INTERVALS_TO_RETIRE: usize = 5;
 
 /// An idle server's capture grows only when an interval ends.
 fn wait_for_intervals(trace: &Trace, count: usize) {
-    let size = || trace.capture().metadata().map_or(0, |it| it.len());
+    let size = || {
+        trace
+            .capture()
+            .metadata()
+            .map_or(0, |metadata| metadata.len())
+    };
     for _ in 0..count {
         sleep(Duration::from_millis(300));
         let before = size();
@@ -24,14 +29,15 @@ fn of_the_processes_that_have_exited_the_thousand_busiest_stay_listed() {
     let server = Server::new(&[]);
     let mut trace = Trace::start(&server, &["-e", "sendto"]);
     server.pgbench("select 1", &["-C", "-t1009"]);
-    // In one interval with those, the next ones would take some of their places.
+    // Let pgbench's backends be counted first. In the same interval, they and the next sessions
+    // would compete for places in the list.
     wait_for_intervals(&trace, 2);
     let mut leaving: Vec<_> = (0..31).map(|_| server.connect()).collect();
     for session in &mut leaving {
         (0..11).for_each(|_| drop(session.column("select 2")));
     }
     wait_for_intervals(&trace, 2);
-    let gone: Vec<_> = leaving.into_iter().map(|it| it.pid).collect();
+    let gone: Vec<_> = leaving.into_iter().map(|session| session.pid).collect();
     wait_for_intervals(&trace, INTERVALS_TO_RETIRE);
     let mut later = server.connect();
     (0..13).for_each(|_| drop(later.column("select 3")));
@@ -41,10 +47,11 @@ fn of_the_processes_that_have_exited_the_thousand_busiest_stay_listed() {
     assert!((14..17).contains(&sends));
     assert!(
         gone.iter()
-            .all(|&it| report.process(it).count() == sends - 2)
+            .all(|&pid| report.process(pid).count() == sends - 2)
     );
     let clients = report.list("processes").iter();
-    let listed = clients.filter(|it| it["role"] == "client backend" && !it["pid"].is_null());
+    let listed =
+        clients.filter(|process| process["role"] == "client backend" && !process["pid"].is_null());
     assert_eq!(listed.count(), 1000 + 1);
 }
 
@@ -91,7 +98,7 @@ fn queries_past_the_limit_overflow_and_leave_the_others_whole() {
         let mut session = server.connect();
         let mut trace = Trace::start(&server, &["--max-queries", "7"]);
         for _ in 0..3 {
-            (1..=101).for_each(|it| drop(session.column(&format!("select 1{}", ", 1".repeat(it)))));
+            (1..=101).for_each(|n| drop(session.column(&format!("select 1{}", ", 1".repeat(n)))));
         }
         let report = trace.finish();
         assert_eq!(report["quality"]["complete"], true);
@@ -108,8 +115,9 @@ fn queries_past_the_limit_overflow_and_leave_the_others_whole() {
     }
 }
 
-/// Runs a process with this id, which calls getpgid and exits. False if the id is taken.
-fn run_stranger(pid: u32) -> bool {
+/// Runs a process outside the server with this id, which calls getpgid and exits.
+/// False if the id is taken.
+fn run_outsider(pid: u32) -> bool {
     // A `struct clone_args`.
     let mut arguments = [0u64; 11];
     arguments[4] = libc::SIGCHLD as u64;
@@ -130,22 +138,22 @@ fn run_stranger(pid: u32) -> bool {
 fn a_pid_that_is_used_again_is_judged_afresh() {
     let server = Server::new(&[]);
     let mut trace = Trace::start(&server, &[]);
-    wait_until("a stranger has had a backend's pid", || {
+    wait_until("an outsider has had a backend's pid", || {
         let pid = server.connect().pid;
         wait_until("it has exited", || {
             !Path::new(&format!("/proc/{pid}")).exists()
         });
-        run_stranger(pid)
+        run_outsider(pid)
     });
     let mut reused = 0;
-    wait_until("a backend has had a stranger's pid", || {
+    wait_until("a backend has had an outsider's pid", || {
         let last = server.connect().pid;
-        let strangers: HashSet<_> = (last + 1..last + 100)
-            .filter(|&it| run_stranger(it))
+        let outsiders: HashSet<_> = (last + 1..last + 100)
+            .filter(|&pid| run_outsider(pid))
             .collect();
         let mut session = server.connect();
         reused = session.pid;
-        strangers.contains(&reused) && (0..17).all(|_| session.number("select 1 as again") == 1)
+        outsiders.contains(&reused) && (0..17).all(|_| session.number("select 1 as again") == 1)
     });
     let report = trace.finish().flawless();
     assert_eq!(report.query("again")["round_trips"], 17);

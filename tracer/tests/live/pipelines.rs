@@ -65,7 +65,7 @@ fn a_long_statement_is_not_taken_for_an_earlier_one_with_its_prefix() {
     let all = report
         .list("queries")
         .iter()
-        .map(|it| it["round_trips"].as_u64().unwrap());
+        .map(|query| query["round_trips"].as_u64().unwrap());
     assert_eq!(all.sum::<u64>(), 7);
 }
 
@@ -86,9 +86,9 @@ fn a_lock_wait_in_describe_is_not_idle_time() {
         holder.column("commit");
     });
     let report = trace.finish();
-    let waits = |account: &str| {
+    let waits = |kind: &str| {
         report
-            .outside(account)
+            .outside(kind)
             .with("wait_event", "Lock:relation")
             .count()
     };

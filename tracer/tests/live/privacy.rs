@@ -65,7 +65,7 @@ fn control_characters_are_escaped() {
         report
             .texts()
             .iter()
-            .any(|it| it.contains(r"a\x1b[2J\x07\u{9b}"))
+            .any(|text| text.contains(r"a\x1b[2J\x07\u{9b}"))
     );
     for output in [trace.text(&[]), trace.replay(&["--format", "json"])] {
         assert!(!output.contains(|c: char| c.is_control() && c != '\n'));

@@ -17,11 +17,11 @@ fn count_log(log: &str) -> BTreeMap<String, [u64; 3]> {
     let mut counts: BTreeMap<String, [u64; 3]> = BTreeMap::new();
     for line in log
         .lines()
-        .filter(|it| it.starts_with(|c: char| c.is_ascii_lowercase()))
+        .filter(|line| line.starts_with(|c: char| c.is_ascii_lowercase()))
     {
         let (name, _) = line.split_once('(').unwrap();
         // The call in which a process ends, or strace leaves it, has no result.
-        let Some((_, result)) = line.rsplit_once(" = ").filter(|it| it.1 != "?") else {
+        let Some((_, result)) = line.rsplit_once(" = ").filter(|&(_, result)| result != "?") else {
             continue;
         };
         let entry = counts.entry(name.to_owned()).or_default();
@@ -182,7 +182,7 @@ fn thousands_of_short_connections_add_up() {
         report
             .list("processes")
             .iter()
-            .any(|it| it["pid"].is_null())
+            .any(|process| process["pid"].is_null())
     );
     assert!(report.list("processes").len() < 1200);
 }

@@ -7,7 +7,7 @@ use crate::support::{Report, Rows, Server, Trace, assert_null};
 const PRIME: u64 = 211;
 const PROTOCOLS: [&str; 3] = ["simple", "extended", "prepared"];
 
-/// Nothing but a commit then syncs the WAL.
+/// With these settings, only a commit syncs the WAL.
 const ONLY_COMMITS_SYNC: [&str; 3] = [
     "wal_writer_delay=10s",
     "wal_level=minimal",
@@ -64,7 +64,7 @@ fn a_statement_prepared_before_the_trace_is_known() {
         for n in 0..PRIME as i32 {
             session.client.execute(&insert, &[&n]).unwrap();
         }
-        // Closing it is a round trip, but none of the statement's.
+        // Closing the statement is a round trip, but must not count as an execution.
         drop(insert);
         session.column("select 1");
     });
@@ -108,8 +108,10 @@ fn identifiers_and_databases_keep_queries_apart() {
     let both = report
         .list("queries")
         .iter()
-        .filter(|it| it["text"] == "select $1");
-    let mut databases: Vec<_> = both.map(|it| it["database"].as_str().unwrap()).collect();
+        .filter(|query| query["text"] == "select $1");
+    let mut databases: Vec<_> = both
+        .map(|query| query["database"].as_str().unwrap())
+        .collect();
     databases.sort_unstable();
     assert_eq!(databases, ["other", "postgres"]);
 }

@@ -75,7 +75,7 @@ fn few_queries_have_series_and_the_heaviest_is_among_them() {
     let server = Server::new(&[]);
     let mut session = server.connect();
     let mut service = Service::start(&server, &["--top", "3", "--query-text"]);
-    (0..101).for_each(|it| drop(session.column(&format!("select 1 as c{it}"))));
+    (0..101).for_each(|n| drop(session.column(&format!("select 1 as c{n}"))));
     service.reaches("query_round_trips_total", &[], 101);
     session.column("select pg_sleep(0.5), 'secret' as \"a\"\"b\\c\nd\"");
     let samples = service.reaches("query_info", &["pg_sleep"], 1);
@@ -114,7 +114,7 @@ fn it_follows_a_restart_and_says_when_the_server_is_down() {
         samples
             .0
             .keys()
-            .filter(|it| it.starts_with("pgstrace_query_round_trips"))
+            .filter(|series| series.starts_with("pgstrace_query_round_trips"))
             .count(),
         2
     );
@@ -126,7 +126,7 @@ fn what_is_lost_is_counted_and_what_is_unknown_has_no_series() {
     let mut session = server.connect();
     let mut service = Service::start(&server, &["--buffer", "4"]);
     signal(service.child.0.id(), Signal::SIGSTOP);
-    (0..101).for_each(|it| drop(session.column(&format!("select 1 as c{it}"))));
+    (0..101).for_each(|n| drop(session.column(&format!("select 1 as c{n}"))));
     signal(service.child.0.id(), Signal::SIGCONT);
     wait_until("the loss shows", || {
         let samples = service.scrape();

@@ -12,15 +12,15 @@ use crate::support::*;
 
 const STRACE: &[&str] = &["--source", "strace"];
 
-fn is_free(server: &Server) -> bool {
+fn is_untraced(server: &Server) -> bool {
     let is_stopped = |pid| {
         procfs::process::Process::new(pid)
-            .and_then(|it| it.stat())
-            .is_ok_and(|it| "tT".contains(it.state))
+            .and_then(|process| process.stat())
+            .is_ok_and(|stat| "tT".contains(stat.state))
     };
     !processes_of(server)
         .into_iter()
-        .any(|it| is_traced(it) || is_stopped(it))
+        .any(|pid| is_traced(pid) || is_stopped(pid))
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn the_command_starts_after_the_warning_and_with_every_process_attached() {
     let _session = server.connect();
     let statuses = processes_of(&server)
         .into_iter()
-        .map(|it| format!("/proc/{it}/status"));
+        .map(|pid| format!("/proc/{pid}/status"));
     let mut command = server.trace_as_owner(STRACE);
     command
         .args(["--format", "json", "--", "grep", "-h", "TracerPid"])
@@ -51,12 +51,12 @@ fn the_command_starts_after_the_warning_and_with_every_process_attached() {
     let roles: Vec<_> = report
         .list("in_flight")
         .iter()
-        .map(|it| it["role"].as_str().unwrap())
+        .map(|call| call["role"].as_str().unwrap())
         .collect();
     for role in ["postmaster", "io worker", "checkpointer", "client backend"] {
         assert!(roles.contains(&role), "{roles:?}");
     }
-    assert!(is_free(&server));
+    assert!(is_untraced(&server));
 }
 
 #[test]
@@ -80,9 +80,9 @@ fn however_it_ends_the_server_runs_on_untraced() {
             Signal::SIGTSTP,
         ] {
             let trace = Trace::spawn(server.trace_as_owner(flags).current_dir(server.home()));
-            assert!(!is_free(&server));
+            assert!(!is_untraced(&server));
             trace.signal(ending);
-            wait_until("the server is free", || is_free(&server));
+            wait_until("the server is untraced", || is_untraced(&server));
         }
     }
     // The worst case: strace is blocked on its output, with the server held.
@@ -90,7 +90,7 @@ fn however_it_ends_the_server_runs_on_untraced() {
     trace.signal(Signal::SIGSTOP);
     std::thread::sleep(std::time::Duration::from_millis(200));
     trace.signal(Signal::SIGKILL);
-    wait_until("the server is free", || is_free(&server));
+    wait_until("the server is untraced", || is_untraced(&server));
 
     let mut trace = Trace::spawn(&mut server.trace_as_owner(STRACE));
     signal(
@@ -102,7 +102,7 @@ fn however_it_ends_the_server_runs_on_untraced() {
         report["quality"]["complete"] == false && report.notes().contains("strace ended before")
     );
 
-    assert!(is_free(&server) && load.try_wait().unwrap().is_none());
+    assert!(is_untraced(&server) && load.try_wait().unwrap().is_none());
     load.kill().unwrap();
     load.wait().unwrap();
 }
@@ -122,7 +122,7 @@ fn a_command_that_outlives_a_killed_pgstrace_does_not_hold_the_server() {
     wait_until("the command runs", || sleeper().is_some());
     child.kill().unwrap();
     child.wait().unwrap();
-    wait_until("the server is free", || is_free(&server));
+    wait_until("the server is untraced", || is_untraced(&server));
     signal(sleeper().unwrap(), Signal::SIGKILL);
 }
 
@@ -218,7 +218,11 @@ fn auto_asks_before_it_puts_a_cluster_under_ptrace() {
     wait_until("it asks", || count("[y/N]") == 1);
     tmux(&["send-keys", "Enter"]);
     wait_until("it asks again", || count("[y/N]") == 2);
-    let after_no = (count("Tracing"), count("--source strace"), is_free(&server));
+    let after_no = (
+        count("Tracing"),
+        count("--source strace"),
+        is_untraced(&server),
+    );
     tmux(&["send-keys", "y", "Enter"]);
     wait_until("the report is printed", || count("by strace") == 1);
     tmux(&["kill-server"]);
@@ -252,8 +256,8 @@ fn each_obstacle_has_its_own_message() {
     rival.kill().unwrap();
     rival.wait().unwrap();
 
-    let mut stranger = Command::new("setpriv");
-    stranger
+    let mut other_user = Command::new("setpriv");
+    other_user
         .args([
             "--reuid=1",
             "--regid=1",
@@ -263,7 +267,7 @@ fn each_obstacle_has_its_own_message() {
         .arg(server.shared_program());
     fs::set_permissions(server.home(), fs::Permissions::from_mode(0o755)).unwrap();
     refused(
-        stranger.args([
+        other_user.args([
             "trace",
             "--source",
             "strace",
@@ -272,7 +276,7 @@ fn each_obstacle_has_its_own_message() {
         ]),
         &["only its owner or root", "sudo -u "],
     );
-    assert!(is_free(&server));
+    assert!(is_untraced(&server));
 }
 
 /// Not every kernel has Yama, and its setting is the whole machine's. So a private mount shows the

@@ -59,7 +59,7 @@ fn as_the_servers_owner_it_agrees_with_pg_stat_io() {
             let traced = [reads.count(), reads.sum("bytes"), syncs.count()];
             assert_eq!(
                 traced,
-                [0, 1, 2].map(|it| after[it] - before[it]),
+                [0, 1, 2].map(|index| after[index] - before[index]),
                 "{method} {flags:?}"
             );
             let by_workers = report
@@ -82,7 +82,7 @@ fn fingerprint(report: &Report) -> BTreeMap<String, String> {
         let query = report
             .list("queries")
             .iter()
-            .find(|it| it["text"] == text)
+            .find(|query| query["text"] == text)
             .unwrap();
         let rows = Rows::in_lists([&query["syscalls"]]);
         let reads = rows.relation_reads();
@@ -101,7 +101,7 @@ fn fingerprint(report: &Report) -> BTreeMap<String, String> {
     report
         .texts()
         .into_iter()
-        .map(|it| (it.to_owned(), of_query(it)))
+        .map(|text| (text.to_owned(), of_query(text)))
         .collect()
 }
 
@@ -156,7 +156,7 @@ fn both_sources_and_a_log_agree_on_one_run() {
                 ("sum(id)", "/fadvise/advised_reads/count"),
             ] {
                 let [ours, theirs] =
-                    [&by_strace, &by_probes].map(|it| it.query(text).pointer(key).unwrap());
+                    [&by_strace, &by_probes].map(|report| report.query(text).pointer(key).unwrap());
                 assert!(!theirs.is_null(), "{key}");
                 assert_eq!(ours, theirs, "{key}");
             }
@@ -173,7 +173,10 @@ fn both_sources_and_a_log_agree_on_one_run() {
 /// With the command that `import --help` gives.
 fn log_and_import(server: &Server, work: impl FnOnce()) -> Report {
     let help = succeed(pgstrace().args(["import", "--help"]));
-    let advised = help.lines().find(|it| it.starts_with("  strace ")).unwrap();
+    let advised = help
+        .lines()
+        .find(|line| line.starts_with("  strace "))
+        .unwrap();
     let (mut shell, postmaster) = (Command::new("sh"), server.postmaster_pid().unwrap());
     shell
         .args(["-c", &format!("exec {advised} 2>said")])
@@ -199,7 +202,9 @@ fn workers_reads_for_two_queries_at_once_are_exact_or_unattributed() {
     for flags in [WITH_MEMORY, PROTOCOL_ONLY] {
         server.restart(&["io_method=worker"]);
         let mut sessions = ["a", "b"].map(|table| (table, server.connect(), 0));
-        sessions.iter_mut().for_each(|it| it.1.warm_up(it.0));
+        sessions
+            .iter_mut()
+            .for_each(|(table, session, _)| session.warm_up(table));
         let report = strace(&server, flags, || {
             std::thread::scope(|scope| {
                 for (table, session, blocks) in &mut sessions {
@@ -273,7 +278,7 @@ fn memory_shows_what_was_prepared_or_running_before_the_trace() {
     let stuck = report
         .list("in_flight")
         .iter()
-        .find(|it| it["pid"] == pid)
+        .find(|call| call["pid"] == pid)
         .unwrap();
     assert_eq!(
         json!([stuck["wait_event"], stuck["query"]]),
@@ -296,7 +301,7 @@ fn memory_covers_tls_and_without_it_the_calls_are_unattributed() {
                 report
                     .list("queries")
                     .iter()
-                    .map(|it| it["round_trips"].clone())
+                    .map(|query| query["round_trips"].clone())
                     .collect::<Vec<_>>(),
                 [1, 2]
             );

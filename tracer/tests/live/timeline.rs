@@ -14,9 +14,9 @@ fn timeline(trace: &Trace) -> Vec<Value> {
 
 /// The call that one end of an arrow lies in.
 fn slice_at<'a>(calls: &[&'a Value], end: &Value) -> &'a Value {
-    let holds = |it: &&&Value| {
-        it["pid"] == end["pid"]
-            && (0.0..=number(&it["dur"])).contains(&(number(&end["ts"]) - number(&it["ts"])))
+    let holds = |call: &&&Value| {
+        call["pid"] == end["pid"]
+            && (0.0..=number(&call["dur"])).contains(&(number(&end["ts"]) - number(&call["ts"])))
     };
     calls
         .iter()
@@ -36,53 +36,57 @@ fn arrows_lead_from_the_backend_to_a_workers_read_and_back() {
         let report = trace.finish().flawless();
 
         let events = timeline(&trace);
-        let calls = Vec::from_iter(events.iter().filter(|it| it["cat"] == "syscall"));
+        let calls = Vec::from_iter(events.iter().filter(|event| event["cat"] == "syscall"));
         let mut counts = BTreeMap::new();
-        calls.iter().for_each(|it| {
+        calls.iter().for_each(|call| {
             *counts
-                .entry(it["name"].as_str().unwrap().to_owned())
+                .entry(call["name"].as_str().unwrap().to_owned())
                 .or_default() += 1
         });
         assert_eq!(counts, report.totals().counts());
         let reads = calls
             .iter()
-            .filter(|it| it["args"]["wait_event"] == "IO:DataFileRead");
+            .filter(|call| call["args"]["wait_event"] == "IO:DataFileRead");
         assert_eq!(
             reads
-                .map(|it| it["args"]["result"].as_u64().unwrap())
+                .map(|call| call["args"]["result"].as_u64().unwrap())
                 .sum::<u64>(),
             blocks * 8192
         );
 
         // A viewer drops a slice that overlaps another without lying inside it.
-        let ns = |it: &Value| (number(it) * 1e3).round() as i64;
-        let slices = events.iter().filter(|it| it["ph"] == "X");
-        let spans = Vec::from_iter(
-            slices.map(|it| (&it["pid"], ns(&it["ts"]), ns(&it["ts"]) + ns(&it["dur"]))),
-        );
+        let ns = |micros: &Value| (number(micros) * 1e3).round() as i64;
+        let slices = events.iter().filter(|event| event["ph"] == "X");
+        let spans = Vec::from_iter(slices.map(|slice| {
+            (
+                &slice["pid"],
+                ns(&slice["ts"]),
+                ns(&slice["ts"]) + ns(&slice["dur"]),
+            )
+        }));
         assert!(spans.len() >= calls.len());
         let straddles = |a: &(_, i64, i64)| {
             spans
                 .iter()
                 .any(|b| a.1 < b.1 && b.1 < a.2 && a.2 < b.2 && a.0 == b.0)
         };
-        assert_eq!(spans.iter().find(|it| straddles(it)), None, "{source}");
+        assert_eq!(spans.iter().find(|span| straddles(span)), None, "{source}");
 
         let role = |call: &Value| {
             &events
                 .iter()
-                .find(|it| it["name"] == "process_name" && it["pid"] == call["pid"])
+                .find(|event| event["name"] == "process_name" && event["pid"] == call["pid"])
                 .unwrap()["args"]["name"]
         };
-        let ends = Vec::from_iter(events.iter().filter(|it| it["cat"] == "wake-up"));
+        let ends = Vec::from_iter(events.iter().filter(|event| event["cat"] == "wake-up"));
         let mut arrows = BTreeMap::<_, u64>::new();
         for [start, finish] in ends.as_chunks().0 {
             assert!(
                 start["id"] == finish["id"] && number(&start["ts"]) <= number(&finish["ts"]) + 1.0
             );
             let [from, to] = [start, finish]
-                .map(|it| slice_at(&calls, it))
-                .map(|it| format!("{} {}", role(it), it["name"]));
+                .map(|end| slice_at(&calls, end))
+                .map(|call| format!("{} {}", role(call), call["name"]));
             *arrows
                 .entry(
                     format!("{from} > {to}")
@@ -99,7 +103,7 @@ fn arrows_lead_from_the_backend_to_a_workers_read_and_back() {
         }
 
         let lines = trace.replay(&["--events", "--role", "io worker", "--query", "from a"]);
-        let lines = Vec::from_iter(lines.lines().filter(|it| !it.starts_with('#')));
+        let lines = Vec::from_iter(lines.lines().filter(|line| !line.starts_with('#')));
         assert_eq!(
             lines.len() as u64,
             report.rows("from a").role("io worker").count()
@@ -113,16 +117,16 @@ fn arrows_lead_from_the_backend_to_a_workers_read_and_back() {
         assert!(
             lines
                 .iter()
-                .any(|line| parts.iter().all(|it| line.contains(it))),
+                .any(|line| parts.iter().all(|part| line.contains(part))),
             "{}",
             lines[0]
         );
-        assert!(lines.is_sorted_by_key(|it| &it[..15]) || lines[0].starts_with("23:59"));
+        assert!(lines.is_sorted_by_key(|line| &line[..15]) || lines[0].starts_with("23:59"));
     }
 }
 
 #[test]
-fn calls_that_it_has_no_room_for_are_counted_and_owned_to() {
+fn calls_that_it_has_no_room_for_are_counted_and_reported() {
     let server = Server::new(&[]);
     let mut session = server.connect();
     for (flag, value, shortfall) in [
@@ -138,7 +142,11 @@ fn calls_that_it_has_no_room_for_are_counted_and_owned_to() {
             .unwrap();
         let events = timeline(&trace);
         assert_eq!(
-            events.iter().filter(|it| it["cat"] == "syscall").count() as u64 + missing,
+            events
+                .iter()
+                .filter(|event| event["cat"] == "syscall")
+                .count() as u64
+                + missing,
             503
         );
         assert!(events[0]["name"].as_str().unwrap().contains(flag));

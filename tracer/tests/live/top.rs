@@ -6,7 +6,8 @@ use nix::sys::signal::Signal;
 
 use crate::support::{PGSTRACE, Report, Server, Terminal, pgstrace, refused, signal, succeed};
 
-/// The shell then says how it ended, and whether the terminal's modes are as they were.
+/// Runs `command` in a terminal. The shell then prints its exit status, and "restored" if the
+/// terminal's modes are as they were.
 fn top(command: &str) -> Terminal {
     let script = format!(
         "echo earlier output; modes=$(stty -g); sh -c 'echo $$ > pid; exec {command}'; \
@@ -130,7 +131,7 @@ fn it_says_when_the_server_is_down_and_goes_on_when_it_is_back() {
 #[test]
 fn anyone_can_browse_a_capture_and_every_way_out_restores_the_terminal() {
     let server = Server::new(&[]);
-    let (capture, account) = (server.home().join("busy"), server.installation().owner());
+    let (capture, owner) = (server.home().join("busy"), server.installation().owner());
     fs::copy(
         concat!(
             env!("CARGO_MANIFEST_DIR"),
@@ -142,7 +143,7 @@ fn anyone_can_browse_a_capture_and_every_way_out_restores_the_terminal() {
     let program = server.shared_program();
     let command = format!(
         "setpriv --reuid={} {} top {}",
-        account.uid,
+        owner.uid,
         program.display(),
         capture.display()
     );

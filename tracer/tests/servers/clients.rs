@@ -65,7 +65,7 @@ pub fn pgbouncers_clients_stay_apart(installation: &Installation) {
     let backends = report
         .process_names()
         .into_iter()
-        .filter(|it| it.ends_with("client backend"));
+        .filter(|name| name.ends_with("client backend"));
     assert!(backends.count() <= 3);
     assert_eq!(report.process(pooler.0.id()).count(), 0);
 }

@@ -33,7 +33,7 @@ pub fn commits_and_round_trips_are_counted_in_each_protocol(installation: &Insta
         }
     });
     let expected = protocols
-        .map(|it| (it, 53))
+        .map(|table| (table, 53))
         .into_iter()
         .chain([("several", 7), ("last", 7)]);
     for (table, count) in expected {
@@ -80,7 +80,7 @@ pub fn with_pg_stat_statements_ids_and_blocks_agree(installation: &Installation)
         let query = report.query(part);
         assert_eq!(query["query_id"], theirs[0]);
         assert_eq!(query["round_trips"].to_string(), theirs[1]);
-        // It leaves out what the planner read.
+        // pg_stat_statements leaves out what the planner read.
         let blocks: u64 = theirs[2].parse().unwrap();
         assert!(
             blocks > 500 && (blocks..blocks + 9).contains(&report.blocks(part)),
@@ -124,7 +124,7 @@ pub fn a_lock_wait_and_copy_are_their_statements(installation: &Installation) {
             number(&report.query(part)["budget"]["parts_ns"][budget]) >= PAUSE.as_nanos() as f64
         );
     }
-    // Each row has five bytes of framing, and 14 also sends its statistics.
+    // Each row has five bytes of framing, and PostgreSQL 14 also sends its statistics.
     let sent = report.rows("to stdout").syscall("sendto").sum("bytes");
     assert!(
         (0..999).contains(&(sent - copied.len() as u64 - 5 * 50_000)),
@@ -136,8 +136,7 @@ pub fn odd_texts_are_read(installation: &Installation) {
     let server = Server::on(installation, &[]);
     server.run(&["create database latin template template0 encoding 'LATIN1'"]);
     let mut session = server.connect();
-    let list =
-        |from: u32| Vec::from_iter((from..from + 130_000).map(|it| it.to_string())).join(",");
+    let list = |from: u32| Vec::from_iter((from..from + 130_000).map(|n| n.to_string())).join(",");
     let mut trace = Trace::start(&server, &[]);
     let mut psql = server.client("psql");
     psql.env("PGCLIENTENCODING", "LATIN1")
@@ -192,9 +191,10 @@ pub fn autovacuum_is_named(installation: &Installation) {
         });
     });
     let queries = report.list("queries").iter().zip(report.texts());
-    let vacuums = queries
-        .filter(|it| it.1.starts_with("autovacuum: VACUUM") && it.1.ends_with("public.dead"));
-    let rows = crate::support::Rows::in_lists(vacuums.map(|it| &it.0["syscalls"]));
+    let vacuums = queries.filter(|(_, text)| {
+        text.starts_with("autovacuum: VACUUM") && text.ends_with("public.dead")
+    });
+    let rows = crate::support::Rows::in_lists(vacuums.map(|(query, _)| &query["syscalls"]));
     assert!(rows.role("autovacuum worker").syscall("ftruncate").count() > 0);
 }
 

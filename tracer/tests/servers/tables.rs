@@ -24,7 +24,7 @@ pub fn the_table_is_that_of_the_headers_and_of_the_server(installation: &Install
     let report = trace.finish().flawless();
     let listed = report.process_names();
     assert!(
-        expected.len() >= 6 && expected.iter().all(|it| listed.contains(it)),
+        expected.len() >= 6 && expected.iter().all(|name| listed.contains(name)),
         "{expected:?} {listed:?}"
     );
     let unavailable = report["quality"]["unavailable"].as_object().unwrap();

@@ -1,4 +1,4 @@
-//! Servers that no table is for: an old one, forks, and versions that do not exist yet.
+//! Servers that pgstrace has no layout for: an old one, forks, and versions that do not exist yet.
 
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
@@ -15,7 +15,7 @@ use crate::{
 fn altered(major: u32, changes: &[(&str, &str)]) -> (TempDir, Installation) {
     let (directory, original) = (TempDir::new_in("/var/tmp").unwrap(), of_major(major).bindir);
     fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
-    // The server finds its libraries and its shared files from where it lies.
+    // The server finds its libraries and its shared files relative to its binary.
     let (root, prefix) = (directory.path(), original.parent().unwrap());
     let bindir = root.join(original.strip_prefix("/").unwrap());
     let mut binary = fs::read(original.join("postgres")).unwrap();
@@ -31,7 +31,8 @@ fn altered(major: u32, changes: &[(&str, &str)]) -> (TempDir, Installation) {
         }
     }
     fs::write(root.join("altered"), binary).unwrap();
-    // In a process of its own, or another test's fork could hold it open for writing.
+    // Another process makes the copy. If this one did, another test's fork could inherit the
+    // open file, and exec would fail with ETXTBSY.
     let script = r#"mkdir -p "$2" && cp "$1"/bin/* "$2" 2>/dev/null; install -m755 "$3" "$2/postgres" &&
         ln -s "$1/lib" "$1/share" "$2/.." && chmod -R a+rX "$4""#;
     let mut copy = Command::new("sh");
@@ -81,7 +82,7 @@ fn traced_without_queries(installation: &Installation, reason: &str) -> Report {
     );
     let listed = report.process_names();
     assert!(
-        expected.iter().all(|it| listed.contains(it)),
+        expected.iter().all(|name| listed.contains(name)),
         "{expected:?} {listed:?}"
     );
     // pgbench connects once more, before it starts.
@@ -119,8 +120,8 @@ fn traced_without_queries(installation: &Installation, reason: &str) -> Report {
         env!("CARGO_MANIFEST_DIR"),
         "/tests/fixtures/format-2.pgstrace"
     );
-    let [diff, sum] =
-        ["diff", "report"].map(|it| succeed(pgstrace().arg(it).arg(other).arg(trace.capture())));
+    let [diff, sum] = ["diff", "report"]
+        .map(|command| succeed(pgstrace().arg(command).arg(other).arg(trace.capture())));
     assert!(
         diff.contains("Not listed in B") && sum.contains("off for a part of this report"),
         "{diff}{sum}"

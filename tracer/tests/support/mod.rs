@@ -38,7 +38,7 @@ pub fn pgstrace() -> Command {
     command
 }
 
-/// The program that started the tests.
+/// The xtask binary that started the tests.
 pub fn xtask() -> Command {
     Command::new(std::env::var_os("PGSTRACE_TEST_XTASK").expect("run `cargo xtask test`"))
 }
@@ -68,7 +68,7 @@ pub fn free_address() -> SocketAddr {
 /// The subjects that a page of `doctor` marks as ok.
 pub fn passed_checks(page: &str) -> Vec<&str> {
     page.lines()
-        .filter_map(|it| it.strip_prefix("ok ")?.split_whitespace().next())
+        .filter_map(|line| line.strip_prefix("ok ")?.split_whitespace().next())
         .collect()
 }
 
@@ -136,7 +136,7 @@ pub fn processes_of(server: &Server) -> Vec<i32> {
     let postmaster = server.postmaster_pid().unwrap() as i32;
     let all = procfs::process::all_processes()
         .unwrap()
-        .filter_map(|it| it.ok()?.stat().ok());
+        .filter_map(|process| process.ok()?.stat().ok());
     let own = all.filter(|stat| [stat.pid, stat.ppid].contains(&postmaster));
     let pids: Vec<_> = own.map(|stat| stat.pid).collect();
     assert!(pids.len() > 1, "the server is not running");
@@ -145,7 +145,7 @@ pub fn processes_of(server: &Server) -> Vec<i32> {
 
 pub fn tracer_of(pid: i32) -> Option<u32> {
     let status = procfs::process::Process::new(pid).ok()?.status().ok()?;
-    Some(status.tracerpid as u32).filter(|&it| it != 0)
+    Some(status.tracerpid as u32).filter(|&tracer| tracer != 0)
 }
 
 pub fn is_traced(pid: i32) -> bool {

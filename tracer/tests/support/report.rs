@@ -69,7 +69,9 @@ impl Report {
 
     pub fn texts(&self) -> Vec<&str> {
         let queries = self.list("queries").iter();
-        queries.map(|it| it["text"].as_str().unwrap()).collect()
+        queries
+            .map(|query| query["text"].as_str().unwrap())
+            .collect()
     }
 
     /// The one query whose text contains `part`.
@@ -87,13 +89,17 @@ impl Report {
     }
 
     pub fn process(&self, pid: u32) -> Rows<'_> {
-        let processes = self.list("processes").iter().filter(|it| it["pid"] == pid);
-        Rows::in_lists(processes.map(|it| &it["syscalls"]))
+        let processes = self
+            .list("processes")
+            .iter()
+            .filter(|process| process["pid"] == pid);
+        Rows::in_lists(processes.map(|process| &process["syscalls"]))
     }
 
     /// Each as its pid and its role.
     pub fn process_names(&self) -> Vec<String> {
-        let name = |it: &Value| format!("{} {}", it["pid"], it["role"].as_str().unwrap());
+        let name =
+            |process: &Value| format!("{} {}", process["pid"], process["role"].as_str().unwrap());
         self.list("processes").iter().map(name).collect()
     }
 
@@ -107,7 +113,9 @@ impl Report {
 
     pub fn finding_ids(&self) -> Vec<&str> {
         let findings = self.list("findings").iter();
-        findings.map(|it| it["id"].as_str().unwrap()).collect()
+        findings
+            .map(|finding| finding["id"].as_str().unwrap())
+            .collect()
     }
 
     /// The evidence of the first finding with this id.
@@ -123,7 +131,10 @@ impl Report {
 
     #[track_caller]
     fn finding(&self, id: &str) -> &Value {
-        let found = self.list("findings").iter().find(|it| it["id"] == id);
+        let found = self
+            .list("findings")
+            .iter()
+            .find(|finding| finding["id"] == id);
         let first = &self["queries"][0];
         let figures = json!([first["budget"]["parts_ns"], first["reads"]["device_bytes"]]);
         found.unwrap_or_else(|| panic!("no {id} in {:#}\n{figures}", self["findings"]))
@@ -147,7 +158,7 @@ pub struct Rows<'a>(pub Vec<&'a Value>);
 impl<'a> Rows<'a> {
     pub fn in_lists(lists: impl IntoIterator<Item = &'a Value>) -> Self {
         let lists = lists.into_iter();
-        Self(lists.flat_map(|it| it.as_array().unwrap()).collect())
+        Self(lists.flat_map(|list| list.as_array().unwrap()).collect())
     }
 
     /// The rows in which `key` has one of the values, which are separated by `|`.

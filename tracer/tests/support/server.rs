@@ -10,7 +10,7 @@ use postgres::{Client, NoTls, SimpleQueryMessage};
 
 use super::{free_address, pgstrace, succeed, template::new_cluster, wait_until};
 
-/// They keep the server from doing I/O that a test did not ask for.
+/// Settings that keep the server from doing I/O that a test did not ask for.
 const QUIET: [&str; 6] = [
     "autovacuum=off",
     "max_logical_replication_workers=0",
@@ -23,7 +23,7 @@ const QUIET: [&str; 6] = [
 /// A test that fails while a session waits for its lock would otherwise never end.
 const NO_ENDLESS_WAITS: [&str; 1] = ["lock_timeout=2min"];
 
-/// They make a range of `k` a plain bitmap scan.
+/// Settings that make a range of `k` a plain bitmap scan.
 const BITMAP_SCANS: [&str; 2] = ["enable_seqscan=off", "enable_indexscan=off"];
 
 /// A beta's libpq first asks for a protocol that does not exist, which PgBouncer refuses.
@@ -96,7 +96,7 @@ impl Server {
         server
     }
 
-    /// Leaves every table cold.
+    /// Restarts with no table in shared buffers or the page cache.
     pub fn restart(&mut self, settings: &[&str]) {
         let settings = self.all_settings(settings);
         (self
@@ -159,7 +159,7 @@ impl Server {
         format!("host=127.0.0.1 port={port} sslmode=require")
     }
 
-    /// A standby that streams from it.
+    /// A standby that streams from this server.
     pub fn standby(&self) -> Self {
         let mut standby = Self(Cluster::without_data(self.installation()).unwrap());
         let mut backup = self.client("pg_basebackup");
@@ -202,11 +202,12 @@ impl Server {
         succeed(pgbench.args(["-n", "-f-"]).args(arguments).stdin(reader));
     }
 
-    /// The program, where the server's owner can run it.
+    /// A copy of pgstrace that the server's owner can run.
     pub fn shared_program(&self) -> PathBuf {
         let program = self.home().join("pgstrace");
         if !program.exists() {
-            // In a process of its own, or another test's fork could hold it open for writing.
+            // Another process makes the copy. If this one did, another test's fork could inherit
+            // the open file, and exec would fail with ETXTBSY.
             succeed(Command::new("cp").arg(super::PGSTRACE).arg(&program));
         }
         program
@@ -281,6 +282,6 @@ impl Session {
 }
 
 fn is_asleep(pid: u32) -> bool {
-    let stat = procfs::process::Process::new(pid as i32).and_then(|it| it.stat());
+    let stat = procfs::process::Process::new(pid as i32).and_then(|process| process.stat());
     stat.is_ok_and(|stat| stat.state == 'S')
 }

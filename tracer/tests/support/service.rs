@@ -14,21 +14,22 @@ pub struct Service {
     last: Samples,
 }
 
-/// By name with labels, as they are written.
+/// The values of one scrape, by the series' name and labels as they are written.
 #[derive(Clone, Default)]
 pub struct Samples(pub BTreeMap<String, f64>);
 
 impl Samples {
-    /// Of the series of a metric whose labels have all of `parts`. `None` if there is none.
+    /// Sums the series of a metric whose labels have all of `parts`. `None` if there is none.
     pub fn sum(&self, name: &str, parts: &[&str]) -> Option<f64> {
         let name = format!("pgstrace_{name}");
         let is_wanted = |series: &str| {
-            series.split('{').next() == Some(&name) && parts.iter().all(|it| series.contains(it))
+            series.split('{').next() == Some(&name)
+                && parts.iter().all(|part| series.contains(part))
         };
         self.0
             .iter()
-            .filter(|it| is_wanted(it.0))
-            .map(|it| *it.1)
+            .filter(|(series, _)| is_wanted(series))
+            .map(|(_, value)| *value)
             .reduce(|a, b| a + b)
     }
 }
@@ -74,10 +75,10 @@ impl Service {
     /// Checks that no counter has fallen since the last scrape that had it.
     pub fn scrape(&mut self) -> Samples {
         let body = self.request("GET", "/metrics").1;
-        let lines = body.lines().filter(|it| !it.starts_with('#'));
+        let lines = body.lines().filter(|line| !line.starts_with('#'));
         let sample = |line: &str| {
             line.rsplit_once(' ')
-                .map(|it| (it.0.to_owned(), it.1.parse::<f64>().unwrap()))
+                .map(|(series, value)| (series.to_owned(), value.parse::<f64>().unwrap()))
         };
         let samples = Samples(lines.clone().filter_map(sample).collect());
         assert_eq!(samples.0.len(), lines.count(), "a series is there twice");
@@ -85,7 +86,7 @@ impl Service {
             let name = series.split('{').next().unwrap();
             let is_counter = ["_total", "_bucket", "_sum", "_count"]
                 .iter()
-                .any(|it| name.ends_with(it));
+                .any(|suffix| name.ends_with(suffix));
             let before = self.last.0.insert(series.clone(), value);
             assert!(
                 !is_counter || before <= Some(value),

@@ -58,7 +58,7 @@ impl Terminal {
             found = self
                 .screen()
                 .lines()
-                .find(|line| parts.iter().all(|it| line.contains(it)))
+                .find(|line| parts.iter().all(|part| line.contains(part)))
                 .map(String::from);
             found.is_some()
         });

@@ -16,7 +16,7 @@ use super::{Report, Server, pgstrace, signal, succeed, text};
 pub struct Trace {
     child: Option<Child>,
     directory: TempDir,
-    /// On standard error, as far as it has been read.
+    /// Its standard error, as far as that has been read.
     pub said: String,
 }
 
@@ -43,10 +43,10 @@ impl Trace {
         trace
     }
 
-    /// Returns once it has said this on standard error.
+    /// Returns once pgstrace has written `words` to standard error.
     pub fn hear(&mut self, words: &str) {
         let stderr = self.child.as_mut().unwrap().stderr.as_mut().unwrap();
-        // Nothing is read ahead, which the next call would miss.
+        // A larger buffer would read ahead, and the next call would miss those bytes.
         let mut stderr = BufReader::with_capacity(1, stderr);
         let start = self.said.len();
         while !self.said[start..].contains(words) {
@@ -70,7 +70,7 @@ impl Trace {
     }
 
     pub fn finish(&mut self) -> Report {
-        // A client has its reply before the backend has returned from sending it.
+        // A client has its reply before the backend returns from sendto. Let that call end too.
         std::thread::sleep(Duration::from_millis(200));
         self.signal(Signal::SIGINT);
         self.wait()

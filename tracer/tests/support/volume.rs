@@ -20,7 +20,7 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// It lives in memory, so that the machine's disk adds no noise.
+    /// The image is on tmpfs, so that the machine's disk adds no noise.
     pub fn new(mkfs: &[&str]) -> Self {
         let directory = TempDir::with_prefix_in("pgstrace-", "/var/tmp").unwrap();
         let path = directory.path();
@@ -52,7 +52,7 @@ impl Volume {
         volume
     }
 
-    /// With a journal, and with no writes of its own left to make.
+    /// With a journal, and without lazy initialisation, whose writes would be counted.
     pub fn ext4() -> Self {
         Self::new(&[
             "mkfs.ext4",
@@ -66,7 +66,7 @@ impl Volume {
         self.directory.path().join("mount")
     }
 
-    /// In memory, with no block device.
+    /// A directory on tmpfs, which has no block device.
     pub fn memory_path(&self) -> &Path {
         self.directory.path()
     }
@@ -84,7 +84,7 @@ impl Volume {
         .unwrap();
     }
 
-    /// A column of the kernel's own counters, from 0.
+    /// A column of the device's `stat` file, numbered from 0.
     pub fn stat(&self, column: usize) -> f64 {
         let stat = self.attribute("stat");
         stat.split_whitespace()
@@ -118,7 +118,7 @@ impl Drop for Volume {
     }
 }
 
-/// A cgroup, of either version. Declare it before the server too.
+/// A cgroup, v1 or v2, that limits IOPS. Declare it before the server, to be dropped after.
 pub struct IopsCap {
     group: PathBuf,
     is_unified: bool,
@@ -172,7 +172,7 @@ impl IopsCap {
         fs::write(self.group.join(file), line).unwrap();
     }
 
-    /// The cgroup's own count.
+    /// The writes to the device, by the cgroup's own counter.
     pub fn writes(&self) -> f64 {
         let (file, key) = match self.is_unified {
             true => ("io.stat", "wios="),
@@ -181,9 +181,9 @@ impl IopsCap {
         let text = fs::read_to_string(self.group.join(file)).unwrap();
         let mut lines = text
             .lines()
-            .filter(|it| it.split(' ').next() == Some(&self.device));
-        let found = lines.find_map(|it| it.split_once(key)?.1.split(' ').next());
-        found.map_or(0.0, |it| it.parse().unwrap())
+            .filter(|line| line.split(' ').next() == Some(&self.device));
+        let found = lines.find_map(|line| line.split_once(key)?.1.split(' ').next());
+        found.map_or(0.0, |count| count.parse().unwrap())
     }
 }
 

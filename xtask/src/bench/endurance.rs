@@ -45,17 +45,21 @@ fn endure(program: &Path, cluster: &Cluster, shapes: u32, minutes: u64) -> Resul
 
     let queries = |word: &str| {
         let all = list(&report["queries"]).iter();
-        let has_word = |it: &&Value| it["text"].as_str().is_some_and(|it| it.contains(word));
+        let has_word = |query: &&Value| {
+            query["text"]
+                .as_str()
+                .is_some_and(|text| text.contains(word))
+        };
         all.filter(has_word).collect::<Vec<_>>()
     };
     let trips = |word| -> u64 {
         (queries(word).iter())
-            .filter_map(|it| it["round_trips"].as_u64())
+            .filter_map(|query| query["round_trips"].as_u64())
             .sum()
     };
     let overflow = list(&report["outside_queries"]["overflow"]).iter();
-    let replies = overflow.filter(|it| it["syscall"] == "sendto");
-    let replies: u64 = replies.filter_map(|it| it["count"].as_u64()).sum();
+    let replies = overflow.filter(|row| row["syscall"] == "sendto");
+    let replies: u64 = replies.filter_map(|row| row["count"].as_u64()).sum();
     let (listed, counted) = (queries("abalance").len(), trips("abalance"));
     println!("  pgbench sent {sent} statements, and made {connections} connections");
     println!(
@@ -74,7 +78,8 @@ fn list(value: &Value) -> &[Value] {
 fn transactions(pgbench: Running) -> Result<u64> {
     let (summary, errors) = pgbench.end_pgbench()?;
     let mut lines = summary.lines();
-    let count = lines.find_map(|it| it.strip_prefix("number of transactions actually processed: "));
+    let count =
+        lines.find_map(|line| line.strip_prefix("number of transactions actually processed: "));
     Ok(count
         .with_context(|| format!("pgbench failed: {errors}"))?
         .parse()?)

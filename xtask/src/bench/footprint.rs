@@ -84,7 +84,7 @@ impl Usage {
         let status = process.status()?;
         let threads = process
             .tasks()?
-            .map(|it| Ok(it?.schedstat()?.sum_exec_runtime));
+            .map(|task| Ok(task?.schedstat()?.sum_exec_runtime));
         Ok(Self {
             at: Instant::now(),
             cpu_ns: threads.sum::<Result<_>>()?,

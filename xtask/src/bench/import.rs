@@ -51,8 +51,10 @@ pub fn run(shell: &Shell, program: &Path) -> Result<()> {
             let runs: Vec<_> = (0..RUNS)
                 .map(|_| import(program, &log))
                 .collect::<Result<_>>()?;
-            let speed = bytes as f64 / 1e6 / super::median(runs.iter().map(|it| it.0).collect());
-            let memory = super::median(runs.iter().map(|it| it.1).collect());
+            let speed = bytes as f64
+                / 1e6
+                / super::median(runs.iter().map(|&(seconds, _)| seconds).collect());
+            let memory = super::median(runs.iter().map(|&(_, peak_mb)| peak_mb).collect());
             println!("{form:<48} {size_mb:>4} MB {speed:>6.0} {memory:>7.1} MB");
         }
     }
@@ -129,7 +131,7 @@ fn write_log(lines: &[&str], size: u64, path: &Path) -> Result<u64> {
             break;
         }
     }
-    // Writing it back must not compete with the runs.
+    // The log's writeback must not compete with the timed runs.
     out.into_inner()?.sync_all()?;
     Ok(written)
 }

@@ -16,7 +16,7 @@ fn objects(pid: u32, id_field: &str) -> Result<BTreeMap<u32, Fields>> {
     for entry in std::fs::read_dir(format!("/proc/{pid}/fdinfo"))? {
         // A descriptor may have been closed meanwhile.
         let text = std::fs::read_to_string(entry?.path()).unwrap_or_default();
-        let pairs = text.lines().filter_map(|it| it.split_once(':'));
+        let pairs = text.lines().filter_map(|line| line.split_once(':'));
         let fields: Fields = pairs.map(|(a, b)| (a.into(), b.trim().into())).collect();
         if let Some(id) = fields.get(id_field) {
             found.insert(id.parse()?, fields);
@@ -28,10 +28,12 @@ fn objects(pid: u32, id_field: &str) -> Result<BTreeMap<u32, Fields>> {
 fn programs(pid: u32) -> Result<Vec<ProgramInfo>> {
     let own = objects(pid, "prog_id")?;
     let all = loaded_programs().filter_map(Result::ok);
-    Ok(all.filter(|it| own.contains_key(&it.id())).collect())
+    Ok(all
+        .filter(|program| own.contains_key(&program.id()))
+        .collect())
 }
 
-/// Those that a process has open, and those that only its programs still hold.
+/// The maps that a process has open, and those that only its programs still hold.
 fn maps(pid: u32) -> Result<Vec<Fields>> {
     let mut opened = Vec::new();
     for program in programs(pid)? {
@@ -46,7 +48,7 @@ fn maps(pid: u32) -> Result<Vec<Fields>> {
 
 /// Both count only while the kernel's statistics are on.
 pub struct Runs {
-    /// Of the busiest program: one for each syscall on the machine.
+    /// The runs of the busiest program: one for each syscall on the machine.
     pub syscalls: u64,
     pub time: Duration,
 }
@@ -54,8 +56,12 @@ pub struct Runs {
 pub fn runs(pid: u32) -> Result<Runs> {
     let programs = programs(pid)?;
     Ok(Runs {
-        syscalls: programs.iter().map(|it| it.run_count()).max().unwrap_or(0),
-        time: programs.iter().map(|it| it.run_time()).sum(),
+        syscalls: programs
+            .iter()
+            .map(|program| program.run_count())
+            .max()
+            .unwrap_or(0),
+        time: programs.iter().map(|program| program.run_time()).sum(),
     })
 }
 
@@ -63,10 +69,10 @@ pub fn runs(pid: u32) -> Result<Runs> {
 pub fn map_bytes(pid: u32, cpus: u64) -> Result<(u64, u64)> {
     /// The kernel's `struct htab_elem`.
     const ELEMENT_HEAD: u64 = 48;
-    let more_cpus = cpus.saturating_sub(aya::util::nr_cpus().map_err(|it| it.1)? as u64);
+    let more_cpus = cpus.saturating_sub(aya::util::nr_cpus().map_err(|(_, error)| error)? as u64);
     let (mut here, mut per_cpu) = (0, 0);
     for fields in maps(pid)? {
-        let number = |name: &str| fields.get(name).map_or(Ok(0), |it| it.parse::<u64>());
+        let number = |name: &str| fields.get(name).map_or(Ok(0), |value| value.parse::<u64>());
         let (kind, value) = (number("map_type")?, number("value_size")?);
         here += number("memlock")?;
         if kind == MapType::PerCpuArray as u64 {

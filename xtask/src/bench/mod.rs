@@ -68,7 +68,7 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
         }
     }
     let all = <Benchmark as clap::ValueEnum>::value_variants();
-    let chosen = Some(&arguments.only[..]).filter(|it| !it.is_empty());
+    let chosen = Some(&arguments.only[..]).filter(|only| !only.is_empty());
     for benchmark in chosen.unwrap_or(all) {
         match benchmark {
             Benchmark::Throughput => overhead::throughput(shell, program, arguments)?,

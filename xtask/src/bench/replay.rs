@@ -19,7 +19,7 @@ pub fn run(shell: &Shell, program: &Path) -> Result<()> {
     cmd!(shell, "cargo build --locked --release {example...}").run()?;
     let prolong = crate::system::target_directory(shell).join("release/examples/prolong");
     let cluster = pgbench_cluster(shell)?;
-    let [short, long] = ["short", "long"].map(|it| cluster.home().join(it));
+    let [short, long] = ["short", "long"].map(|name| cluster.home().join(name));
     println!("| select-only, saturated | capture | `report` | peak memory |\n|---|---|---|---|");
     for (shapes, lengths) in [(256, &[1, 10][..]), (10_000, &[1])] {
         let mut load = pgbench(&cluster, "script", &select_only_in_shapes(shapes))?;

@@ -28,7 +28,7 @@ pub fn run(shell: &Shell, program: &Path) -> Result<()> {
             Ok(throughput(traced.args(WORKLOAD))? / untraced)
         };
         let ratios: Vec<_> = (0..PAIRS).map(pair).collect::<Result<_>>()?;
-        let all: Vec<_> = ratios.iter().map(|it| format!("{it:.2}")).collect();
+        let all: Vec<_> = ratios.iter().map(|ratio| format!("{ratio:.2}")).collect();
         println!(
             "{:<48} {:.2} (of {})",
             flags.join(" "),
@@ -43,6 +43,6 @@ fn throughput(command: &mut Command) -> Result<f64> {
     let text = super::output(command)?;
     let number = text
         .lines()
-        .find_map(|it| it.strip_prefix("tps = ")?.split(' ').next());
+        .find_map(|line| line.strip_prefix("tps = ")?.split(' ').next());
     Ok(number.context("pgbench printed no throughput")?.parse()?)
 }

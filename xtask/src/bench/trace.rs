@@ -90,7 +90,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // Neither does anything to a child that has been waited for.
+        // Both calls are harmless if the child has already been waited for.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

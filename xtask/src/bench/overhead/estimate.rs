@@ -12,9 +12,11 @@ impl Estimate {
     /// From pairs of a numerator and a denominator, by the delta method.
     pub fn of_ratio(pairs: &[(f64, f64)]) -> Self {
         let count = pairs.len() as f64;
-        let below: f64 = pairs.iter().map(|it| it.1).sum();
-        let ratio = pairs.iter().map(|it| it.0).sum::<f64>() / below;
-        let squares = pairs.iter().map(|it| (it.0 - ratio * it.1).powi(2));
+        let below: f64 = pairs.iter().map(|(_, denominator)| denominator).sum();
+        let ratio = pairs.iter().map(|(numerator, _)| numerator).sum::<f64>() / below;
+        let squares = pairs
+            .iter()
+            .map(|(numerator, denominator)| (numerator - ratio * denominator).powi(2));
         let variance = squares.sum::<f64>() / (count - 1.0);
         let margin = student(pairs.len() - 1) * (variance / count).sqrt() / (below / count);
         Self { ratio, margin }

@@ -48,8 +48,10 @@ pub fn throughput(shell: &Shell, program: &Path, arguments: &Arguments) -> Resul
         let rounds = arguments.rounds * workload.weight;
         for round in 0..rounds {
             let mut tracers = Tracer::ALL.to_vec();
-            tracers.retain(|it| !it.is_heavy() || round * HEAVY_SLICES % rounds < HEAVY_SLICES);
-            // No tracer always follows the same other.
+            tracers.retain(|tracer| {
+                !tracer.is_heavy() || round * HEAVY_SLICES % rounds < HEAVY_SLICES
+            });
+            // The order changes, so that no tracer always follows the same one.
             if round % 2 == 1 {
                 tracers.reverse();
             }
@@ -61,12 +63,12 @@ pub fn throughput(shell: &Shell, program: &Path, arguments: &Arguments) -> Resul
             }
         }
         let work = load.stop()?;
-        let rates: Vec<_> = untraced.iter().map(|it| work.rate(it)).collect();
+        let rates: Vec<_> = untraced.iter().map(|slice| work.rate(slice)).collect();
         let estimates = Tracer::ALL.map(|tracer| {
             let own = traced
                 .iter()
                 .zip(rates.windows(2))
-                .filter(|it| it.0.0 == tracer);
+                .filter(|((used, _), _)| *used == tracer);
             let pairs =
                 own.map(|((_, slice), sides)| (work.rate(slice), sides[0].midpoint(sides[1])));
             Estimate::of_ratio(&pairs.collect::<Vec<_>>()).to_string()

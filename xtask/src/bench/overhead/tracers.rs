@@ -137,7 +137,7 @@ impl Bench {
     fn strace(&self) -> Result<Running> {
         let (mut strace, pids) = (Command::new("strace"), self.pids()?);
         let mut running = Running::spawn(strace.args(["-f", "-c", "-w", "-p", &pids.join(",")]))?;
-        // The last of them may have exited, and then its number is in an error.
+        // strace prints the last pid when it attaches, or in an error if that process has exited.
         running.wait_for(&pids[pids.len() - 1])?;
         Ok(running)
     }
@@ -145,7 +145,7 @@ impl Bench {
     fn perf(&self) -> Result<Running> {
         let pids = self.pids()?.join(",");
         let running = Running::spawn(with_tracefs("perf").args(["trace", "-s", "-p", &pids]))?;
-        // It says nothing when it is ready, but maps its buffers last.
+        // perf prints nothing when it is ready, but maps its buffers last.
         let maps = format!("/proc/{}/maps", running.pid());
         wait_until(|| Ok(std::fs::read_to_string(&maps)?.contains("perf_event")))?;
         sleep(Duration::from_millis(200));

@@ -45,7 +45,7 @@ const SERIAL: &str = "max_parallel_workers_per_gather=0";
 pub fn all() -> Vec<Workload> {
     let workload = |name: &'static str, settings, driver| Workload {
         name,
-        // Their results are the headline.
+        // The select-only results are the headline figures, so they get more slices.
         weight: if name.starts_with("select-only") {
             3
         } else {
@@ -69,7 +69,7 @@ pub fn all() -> Vec<Workload> {
         ),
         workload("TPC-B", &[IDS], Driver::Builtin(&["-c4"])),
         workload("bitmap scan, cached", &[IDS, SMALL, SERIAL], scan()),
-        // Direct I/O keeps it cold for as long as it runs.
+        // Direct I/O keeps the table cold for as long as the workload runs.
         workload(
             "bitmap scan, cold",
             &[IDS, SMALL, SERIAL, "debug_io_direct=data"],
@@ -109,7 +109,7 @@ pub enum Load {
         running: Running,
         log: PathBuf,
     },
-    /// It ends when the sender is dropped.
+    /// The loop ends when the sender is dropped.
     SyscallLoop(mpsc::Sender<()>, JoinHandle<Work>),
 }
 
@@ -192,7 +192,7 @@ fn now() -> Duration {
 }
 
 impl Slice {
-    /// Waits it out, after a moment for whatever came before to die down.
+    /// Sleeps through a slice, after a pause for the previous tracer's load to end.
     pub fn lasting(length: Duration) -> Self {
         thread::sleep(Duration::from_millis(50));
         let start = now();
@@ -216,10 +216,10 @@ impl Work {
     /// Units a second. A span counts by the part of it that lies in the slice.
     pub fn rate(&self, slice: &Slice) -> f64 {
         const LONGEST_SPAN: Duration = Duration::from_secs(5);
-        let first = self.spans.partition_point(|it| it.end < slice.start);
+        let first = self.spans.partition_point(|span| span.end < slice.start);
         let later = self.spans[first..].iter();
         let shares = later
-            .take_while(|it| it.end < slice.end + LONGEST_SPAN)
+            .take_while(|span| span.end < slice.end + LONGEST_SPAN)
             .map(|span| {
                 let (start, end) = (span.start.max(slice.start), span.end.min(slice.end));
                 Slice { start, end }.seconds() / span.seconds()
