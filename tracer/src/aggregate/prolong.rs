@@ -10,10 +10,19 @@ use crate::{
     model::record::Record,
 };
 
-/// Returns how many times over it holds them.
+/// Writes the long capture, and returns how many times it repeats the intervals.
 pub fn prolong(short: &Path, long: &Path, duration_ns: u64) -> Result<u64> {
     let mut recorder = Recorder::new(Some(CaptureFile::create(long, None)?));
-    let mut append = |record| recorder.push(vec![record]);
+    let repeats = repeat_intervals(short, duration_ns, |record| recorder.push(vec![record]))?;
+    recorder.capture.map(|_| repeats)
+}
+
+/// Passes the long capture's records to `append`, without its running totals.
+pub(crate) fn repeat_intervals(
+    short: &Path,
+    duration_ns: u64,
+    mut append: impl FnMut(Record) -> Result<()>,
+) -> Result<u64> {
     let mut intervals = Vec::new();
     capture::read_from(std::fs::File::open(short)?, "it", |record| {
         match record {
@@ -32,5 +41,5 @@ pub fn prolong(short: &Path, long: &Path, duration_ns: u64) -> Result<u64> {
         }
     }
     append(Record::End)?;
-    recorder.capture.map(|_| repeats)
+    Ok(repeats)
 }

@@ -115,7 +115,10 @@ impl Read for SkippingReader {
 
 #[cfg(test)]
 mod tests {
-    use std::path::{Path, PathBuf};
+    use std::{
+        path::{Path, PathBuf},
+        sync::OnceLock,
+    };
 
     use super::*;
     use crate::{
@@ -128,11 +131,20 @@ mod tests {
         "/tests/fixtures/format-2.pgstrace"
     );
 
+    /// Returns its path and its number of calls. Making it is slow, so the tests share one.
     fn long_capture(directory: &Path) -> (PathBuf, u64) {
+        static MADE: OnceLock<(Vec<u8>, u64)> = OnceLock::new();
         let path = directory.join("long");
-        let short = aggregate::read(&[FIXTURE]).unwrap();
-        let repeats = prolong(FIXTURE.as_ref(), &path, 1500 * short.duration_ns).unwrap();
-        (path, repeats * short.totals().sum().count)
+        let (bytes, calls) = MADE.get_or_init(|| {
+            let short = aggregate::read(&[FIXTURE]).unwrap();
+            let repeats = prolong(FIXTURE.as_ref(), &path, 1500 * short.duration_ns).unwrap();
+            (
+                std::fs::read(&path).unwrap(),
+                repeats * short.totals().sum().count,
+            )
+        });
+        std::fs::write(&path, bytes).unwrap();
+        (path, *calls)
     }
 
     fn without_sums(path: &Path) -> Profile {

@@ -126,18 +126,24 @@ fn findings(profile: &Profile, answers: &Answers) -> Markup {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{aggregate, model::histogram::Histogram, output::Report};
+    use crate::{
+        aggregate::{fold::Fold, prolong::repeat_intervals},
+        model::histogram::Histogram,
+        output::Report,
+    };
 
     #[test]
     fn an_hour_of_many_long_queries_takes_under_5_mb_and_its_heat_maps_miss_no_call() {
-        let directory = tempfile::tempdir().unwrap();
         let short = concat!(
             env!("CARGO_MANIFEST_DIR"),
             "/tests/fixtures/format-2.pgstrace"
         );
-        let long = directory.path().join("long");
-        aggregate::prolong::prolong(short.as_ref(), &long, 3_600_000_000_000).unwrap();
-        let mut profile = aggregate::read(&[long]).unwrap();
+        let mut fold = Fold::default();
+        repeat_intervals(short.as_ref(), 3_600_000_000_000, |record| {
+            fold.push(record)
+        })
+        .unwrap();
+        let mut profile = fold.finish().unwrap();
 
         let count = |it: &Histogram| it.counts().map(|it| it.1).sum::<u64>();
         let columns = charts::columns(&profile.intervals);
