@@ -23,7 +23,7 @@ use xshell::{Shell, cmd};
 enum Task {
     /// Trace a cold bitmap scan on a throwaway cluster under each io_method
     Demo,
-    /// Run every test, the live ones included
+    /// Run every test, including those that plain `cargo test` leaves out
     Test {
         /// Passed on to `cargo test`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -127,8 +127,10 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     let as_root = system::cargo_runs_as_root();
     cmd!(
         shell,
-        "cargo test {as_root...} --locked --workspace {arguments...}"
+        "cargo test {as_root...} --locked --workspace --exclude pgstrace-fuzz"
     )
+    .args(["--features", "pgstrace/live-tests"])
+    .args(arguments)
     .env(postgres::TEST_BINDIR, bindir)
     .env("PGSTRACE_TEST_XTASK", std::env::current_exe()?)
     .run()?;
@@ -138,9 +140,10 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
 fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo check --locked --workspace").run()?;
+    let features = "pgstrace-fuzz/targets,pgstrace/benchmark,pgstrace/live-tests";
     cmd!(
         shell,
-        "cargo clippy --locked --workspace --all-targets --features pgstrace-fuzz/targets,pgstrace/benchmark -- -D warnings"
+        "cargo clippy --locked --workspace --all-targets --features {features} -- -D warnings"
     )
     .run()?;
     probes::lint(shell)
