@@ -1,7 +1,12 @@
 //! Pure decisions on plain values, which the probes and the strace source both make.
 
+pub mod adjacency;
 pub mod bucket;
+pub mod commit;
 pub mod file_class;
+pub mod owner;
 pub mod part;
+pub mod path;
+pub mod round_trip;
 pub mod shape;
 pub mod stopwatch;

@@ -16,15 +16,8 @@ pub struct WalProgress {
     /// `XactLastRecEnd`, which a commit ends by copying to `XactLastCommitEnd`.
     pub record_end: u64,
     pub commit_end: u64,
-    pub is_asynchronous: bool,
-    has_delay: bool,
-}
-
-impl WalProgress {
-    /// Whether a sleep under no wait event is `commit_delay`'s.
-    pub fn is_delaying(self) -> bool {
-        self.has_delay && self.record_end != 0
-    }
+    pub synchronous_commit: u32,
+    pub commit_delay: u32,
 }
 
 /// Enough of a backend's row in `pg_stat_activity` to tell whether its statement has changed.
@@ -145,8 +138,8 @@ impl BackendMemory {
         Some(WalProgress {
             record_end: memory.read(globals.last_record_end)?,
             commit_end: memory.read(globals.last_commit_end)?,
-            is_asynchronous: memory.read::<u32>(globals.synchronous_commit)? == 0,
-            has_delay: memory.read::<u32>(globals.commit_delay)? != 0,
+            synchronous_commit: memory.read(globals.synchronous_commit)?,
+            commit_delay: memory.read(globals.commit_delay)?,
         })
     }
 

@@ -3,11 +3,18 @@
 use std::path::Path;
 
 use pgstrace_ebpf::{
-    abi::config::SyscallTraits,
+    abi::{
+        config::{State, SyscallTraits},
+        measure,
+        owner::OwnerKey,
+    },
     rules::{file_class as shared, file_class::Name},
 };
 
-use crate::model::{calls::FileClass, syscall::Syscall};
+use crate::{
+    model::{calls::FileClass, measure::CommitKind, record::NonQuery, syscall::Syscall},
+    pg::layout::BackendState,
+};
 
 const TAKES_FD: &str = "\
     accept accept4 bind close connect copy_file_range dup dup2 dup3 epoll_ctl epoll_pwait \
@@ -50,6 +57,37 @@ pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
         traits = traits.with(more);
     }
     traits
+}
+
+pub fn commit_kind(kind: measure::CommitKind) -> CommitKind {
+    match kind {
+        measure::CommitKind::LEADER => CommitKind::Leader,
+        measure::CommitKind::FOLLOWER => CommitKind::Follower,
+        measure::CommitKind::ASYNCHRONOUS => CommitKind::Asynchronous,
+        _ => CommitKind::WithoutWait,
+    }
+}
+
+pub fn non_query(owner: OwnerKey) -> NonQuery {
+    match owner {
+        OwnerKey::IDLE => NonQuery::Idle,
+        OwnerKey::IDLE_IN_TRANSACTION => NonQuery::IdleInTransaction,
+        OwnerKey::CONNECTION => NonQuery::Connection,
+        OwnerKey::BACKGROUND => NonQuery::Background,
+        OwnerKey::OVERFLOW => NonQuery::Overflow,
+        _ => NonQuery::Unattributed,
+    }
+}
+
+pub fn state(state: Option<BackendState>) -> State {
+    match state {
+        None => State::STARTING,
+        Some(BackendState::Idle) => State::IDLE,
+        Some(BackendState::Running) => State::RUNNING,
+        Some(BackendState::IdleInTransaction) => State::IDLE_IN_TRANSACTION,
+        Some(BackendState::Fastpath) => State::FASTPATH,
+        Some(BackendState::Untracked) => State::UNTRACKED,
+    }
 }
 
 pub fn file_class(class: shared::FileClass) -> Option<FileClass> {

@@ -343,3 +343,17 @@ fn a_cursors_read_ahead_is_not_charged_to_the_next_statement() {
     );
     assert_eq!(report.rows("pg_sleep").relation_reads().count(), 0);
 }
+
+#[test]
+fn a_reply_that_just_overflows_the_send_buffer_is_one_round_trip() {
+    let server = Server::new(&[]);
+    let mut session = server.connect();
+    let report = strace(&server, WITH_MEMORY, || {
+        // For a few of these lengths, the 8 kB buffer fills in the middle of ReadyForQuery.
+        for length in 8100..8200 {
+            let query = format!("select repeat('x', {length})");
+            session.client.batch_execute(&query).unwrap();
+        }
+    });
+    assert_eq!(report.query("repeat")["round_trips"], 100);
+}

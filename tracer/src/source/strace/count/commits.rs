@@ -1,30 +1,20 @@
-//! Times a backend's commits where its memory is read, by the rule that the probes use.
+//! Times a backend's commits, if its memory is read.
+
+use bytemuck::Zeroable;
+use pgstrace_ebpf::rules::commit::{self, Commit, CommitTimer};
 
 use super::sums::Sums;
 use crate::{
-    model::{
-        measure::{CommitKind, Measure},
-        part::Part,
-        record::Owner,
-    },
-    source::strace::infer::queue::Call,
+    model::{measure::Measure, part::Part, record::Owner},
+    source::{classify::commit_kind, strace::infer::queue::Call},
 };
 
-struct Wait {
-    started_ns: u64,
-    record_end: u64,
-    owner: Owner,
-    kind: CommitKind,
-}
-
+/// The timer and the owner of its wait. `None` until the first look at the backend's WAL position.
 #[derive(Default)]
-pub struct Commits {
-    latest_end: Option<u64>,
-    wait: Option<Wait>,
-}
+pub struct Commits(Option<(CommitTimer, Owner)>);
 
 impl Commits {
-    /// `returned_ns` is when the call before this one did.
+    /// `returned_ns` is when the previous call returned.
     pub fn follow(
         &mut self,
         call: &Call,
@@ -34,47 +24,25 @@ impl Commits {
     ) -> Option<()> {
         let snapshot = call.snapshot.as_ref()?;
         let wal = snapshot.wal?;
-        if self
-            .latest_end
-            .replace(wal.commit_end)
-            .is_some_and(|end| end != wal.commit_end)
-        {
-            match self
-                .wait
-                .take()
-                .filter(|wait| wait.record_end == wal.commit_end)
-            {
-                Some(wait) => sums.time(
-                    wait.owner,
-                    Measure::Commit(wait.kind),
-                    returned_ns.saturating_sub(wait.started_ns),
-                ),
-                None if wal.is_asynchronous => {
-                    sums.measure(owner, Measure::Commit(CommitKind::Asynchronous))
-                        .count += 1
-                }
-                None => {
-                    sums.measure(owner, Measure::Commit(CommitKind::WithoutWait))
-                        .count += 1
-                }
+        let (timer, waiter) = self.0.get_or_insert_with(|| {
+            let mut timer = CommitTimer::zeroed();
+            timer.commit_end = wal.commit_end;
+            (timer, owner)
+        });
+        let measure = |kind| Measure::Commit(commit_kind(kind));
+        match timer.ended(wal.commit_end, snapshot.replies_to.is_some()) {
+            Some(Commit::Waited { kind, started_ns }) => {
+                let waited_ns = returned_ns.saturating_sub(started_ns);
+                sums.time(*waiter, measure(kind), waited_ns);
             }
+            Some(Commit::DidNotWait) => {
+                let kind = commit::kind_without_wait(Some(wal.synchronous_commit));
+                sums.measure(owner, measure(kind)).count += 1;
+            }
+            None => {}
         }
-        if snapshot.replies || wal.record_end == 0 {
-            self.wait = None;
-        } else if part.makes_durable() {
-            let same = self
-                .wait
-                .take()
-                .filter(|wait| wait.record_end == wal.record_end);
-            let wait = self.wait.insert(same.unwrap_or(Wait {
-                started_ns: call.started?.ns,
-                record_end: wal.record_end,
-                owner,
-                kind: CommitKind::Follower,
-            }));
-            if matches!(part, Part::WalWrite | Part::WalSync) {
-                wait.kind = CommitKind::Leader;
-            }
+        if part.makes_durable() && timer.wait(part, wal.record_end, call.started?.ns) {
+            *waiter = owner;
         }
         Some(())
     }

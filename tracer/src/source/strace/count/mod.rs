@@ -12,6 +12,7 @@ mod sums;
 
 use std::rc::Rc;
 
+use pgstrace_ebpf::rules::path;
 use rustc_hash::FxHashMap;
 
 use self::{
@@ -244,10 +245,13 @@ impl CallCounter {
             .duration_ns
             .filter(|&ns| self.scope.slow_ns.is_some_and(|least| ns >= least))?;
         let row = sums::row_of(call);
-        // A literal may have named a file that is not one of the database's.
-        let may_show =
-            self.scope.raw_text || owner == BACKGROUND || row.file_class != Some(FileClass::Other);
-        let file = call.file.as_ref().filter(|_| may_show);
+        let file = call.file.as_ref().filter(|file| {
+            path::may_show(
+                file.shared_class(),
+                owner == BACKGROUND,
+                self.scope.raw_text,
+            )
+        });
         (!owner.is_idle_in(&row)).then(|| {
             catalog.add_slow_call(SlowCall {
                 start_ns: call

@@ -3,7 +3,7 @@
 
 use pgstrace_ebpf::{
     abi::config::SyscallTraits,
-    rules::{file_class::FileClass as SharedClass, part::CallFacts},
+    rules::{commit, file_class::FileClass as SharedClass, part::CallFacts},
 };
 
 use crate::{
@@ -26,17 +26,19 @@ pub struct Previous {
 
 pub fn of(call: &Call, previous: Previous) -> Part {
     let wal = call.snapshot.as_ref().and_then(|snapshot| snapshot.wal);
-    if call.kind.action == Action::Sleep
-        && call.wait().is_none()
-        && wal.is_some_and(|wal| wal.is_delaying())
+    let has_event = call.wait().is_some();
+    if let Some(wal) = wal
+        && commit::is_delay(
+            call.kind.traits,
+            has_event,
+            || wal.commit_delay,
+            || wal.record_end,
+        )
     {
         return Part::CommitDelay;
     }
     let (by_event, has_event) = match call.snapshot {
-        Some(_) => (
-            call.wait().and_then(|wait| wait.part),
-            call.wait().is_some(),
-        ),
+        Some(_) => (call.wait().and_then(|wait| wait.part), has_event),
         None => (guess(call), !matches!(call.detail, Detail::Releases)),
     };
     Part::of(CallFacts {
@@ -73,15 +75,9 @@ fn guess(call: &Call) -> Option<Part> {
 }
 
 fn class(file: &File, call: &Call) -> SharedClass {
-    match file.class.get() {
-        FileClass::Relation => SharedClass::RELATION,
-        FileClass::Wal if file.is_synced => SharedClass::SYNCED_WAL,
-        FileClass::Wal => SharedClass::WAL,
-        FileClass::Temp => SharedClass::TEMP,
-        FileClass::Slru => SharedClass::SLRU,
-        FileClass::Socket => SharedClass::SOCKET,
-        // The server uses positioned I/O only on storage files, and any storage class will do.
-        FileClass::Unknown if call.kind.is(SyscallTraits::POSITIONED) => SharedClass::TEMP,
-        FileClass::Other | FileClass::Unknown => SharedClass::OTHER,
+    // The server uses positioned I/O only on storage files, and any storage class will do.
+    if file.class.get() == FileClass::Unknown && call.kind.is(SyscallTraits::POSITIONED) {
+        return SharedClass::TEMP;
     }
+    file.shared_class()
 }

@@ -3,6 +3,7 @@
 
 use std::{hash::BuildHasher, rc::Rc};
 
+use pgstrace_ebpf::rules::adjacency;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::sums::{Histogram, Sums};
@@ -24,20 +25,20 @@ use crate::{
 const MOST_ADVICE: usize = 1 << 16;
 
 /// Each owner hashes to one of this many tables of its recent reads' starts and ends.
-const LISTS: usize = 64;
-const EDGES: usize = 64;
+const TABLES: usize = 64;
+const BOUNDS: usize = 64;
 
 pub struct Reads {
     /// When each file offset was passed to `posix_fadvise`.
     advised: FxHashMap<u64, Option<u64>>,
-    edges: Box<[[u64; EDGES]; LISTS]>,
+    bounds: Box<[[u64; BOUNDS]; TABLES]>,
 }
 
 impl Default for Reads {
     fn default() -> Self {
         Self {
             advised: FxHashMap::default(),
-            edges: Box::new([[0; _]; _]),
+            bounds: Box::new([[0; _]; _]),
         }
     }
 }
@@ -97,16 +98,11 @@ impl Reads {
         }
     }
 
-    /// On either side, since asynchronous reads finish in any order.
     fn is_adjacent(&mut self, owner: Owner, file: &File, offset: u64, bytes: u64) -> bool {
-        const AS_END: u64 = 1;
-        let edges = &mut self.edges[FxBuildHasher.hash_one(owner) as usize % LISTS];
+        let bounds = &mut self.bounds[FxBuildHasher.hash_one(owner) as usize % TABLES];
+        // The bits of the hash that are used decide which reads evict each other from the table.
         let [start, end] = [offset, offset.wrapping_add(bytes)]
-            .map(|edge| FxBuildHasher.hash_one((file.id, edge)));
-        let mut swap =
-            |edge: u64| std::mem::replace(&mut edges[(edge >> 8) as usize % EDGES], edge);
-        let follows = swap(start & !AS_END) == start | AS_END;
-        let precedes = swap(end | AS_END) == end & !AS_END;
-        follows || precedes
+            .map(|bound| FxBuildHasher.hash_one((file.id, bound)) >> 7);
+        adjacency::note_read(bounds, start, end)
     }
 }

@@ -3,6 +3,7 @@
 use std::{cell::Cell, ffi::OsStr, hash::BuildHasher, os::unix::ffi::OsStrExt, path::Path, rc::Rc};
 
 use memchr::memrchr_iter;
+use pgstrace_ebpf::rules::file_class::FileClass as SharedClass;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
@@ -76,6 +77,19 @@ impl File {
             id: FileId(FxBuildHasher.hash_one(path)),
             is_synced,
             ..Self::of_class(class.unwrap_or(FileClass::Other))
+        }
+    }
+
+    /// The class as the shared rules take it. An unknown file counts as `OTHER`.
+    pub fn shared_class(&self) -> SharedClass {
+        match self.class.get() {
+            FileClass::Relation => SharedClass::RELATION,
+            FileClass::Wal if self.is_synced => SharedClass::SYNCED_WAL,
+            FileClass::Wal => SharedClass::WAL,
+            FileClass::Temp => SharedClass::TEMP,
+            FileClass::Slru => SharedClass::SLRU,
+            FileClass::Socket => SharedClass::SOCKET,
+            FileClass::Other | FileClass::Unknown => SharedClass::OTHER,
         }
     }
 
@@ -189,5 +203,28 @@ fn class_by_contents(start: &[u8], may_be_signalfd: bool) -> Option<FileClass> {
         // SIGURG.
         [23, 0, 0, 0, ..] if may_be_signalfd => Some(FileClass::Other),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pgstrace_ebpf::rules::path;
+
+    use super::*;
+    use crate::model::record::Clock;
+
+    #[test]
+    fn a_path_found_after_its_descriptor_was_closed_is_not_shown() {
+        let (mut descriptors, mut file) = (Descriptors::default(), File::at(b"/tmp/secret", false));
+        file.looked_up_ns = Some(2);
+        let file = descriptors.set(3, file);
+        let closed = Timestamp {
+            ns: 1,
+            clock: Clock::Unix,
+            is_precise: true,
+        };
+        descriptors.close(3, Some(closed));
+        assert_eq!(file.class.get(), FileClass::Unknown);
+        assert!(!path::may_show(file.shared_class(), false, false));
     }
 }

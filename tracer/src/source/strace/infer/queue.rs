@@ -99,8 +99,8 @@ pub struct Snapshot {
     pub owner: Option<Owner>,
     /// The statement's text is cut, and it has no query id.
     pub is_ambiguous: bool,
-    /// The call sends the end of a reply.
-    pub replies: bool,
+    /// If the call sends the end of a reply, the `activity_start` of its statement.
+    pub replies_to: Option<u64>,
     /// An io worker makes the call for a backend that is not traced.
     pub is_for_untraced: bool,
     pub wal: Option<WalProgress>,

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use pgstrace_ebpf::abi::config::SyscallTraits;
+use pgstrace_ebpf::{abi::config::SyscallTraits, rules::round_trip};
 
 use super::{
     Shared,
@@ -34,6 +34,8 @@ pub struct Tracker {
     host_pid: Option<u32>,
     descriptors: Descriptors,
     session: Session,
+    /// The `activity_start` of the last statement whose reply was counted.
+    replied: u64,
 }
 
 /// A call's descriptor, and the arguments after it.
@@ -67,6 +69,7 @@ impl Tracker {
             host_pid,
             descriptors: Descriptors::default(),
             session: Session::default(),
+            replied: 0,
         };
         tracker.ask_identity(shared);
         tracker
@@ -246,8 +249,11 @@ impl Tracker {
         if action != Action::Receive || matches!(owner, Owner::Statement(_)) {
             call.next_owner = matches!(owner, Owner::Statement(_)).then_some(owner);
         }
-        let sent_all = bytes_offered(call, split.rest).map(|bytes| bytes as i64) == call.result;
-        (snapshot.replies && sent_all).then_some((owner, replies))
+        let activity_start = snapshot.replies_to?;
+        let ends_trip =
+            round_trip::is_all_sent(call.result?, bytes_offered(call, split.rest)? as u64)
+                && round_trip::is_first_reply(&mut self.replied, activity_start);
+        ends_trip.then_some((owner, replies))
     }
 
     /// Sets the call's `detail` from its arguments.

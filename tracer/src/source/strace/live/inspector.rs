@@ -2,7 +2,13 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use pgstrace_ebpf::abi::config::SyscallTraits;
+use pgstrace_ebpf::{
+    abi::{
+        config::{State, SyscallTraits},
+        owner::OwnerKey,
+    },
+    rules::{owner::BackendCall, round_trip},
+};
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -13,18 +19,21 @@ use crate::{
         part::Part,
         record::{NonQuery, Owner, Pid},
     },
-    pg::{layout::BackendState, waits},
+    pg::waits,
     server::{
         backend_state::{BackendMemory, IoRequest, Status},
         internals::Internals,
     },
-    source::strace::{
-        infer::{
-            process::{RoleGroup, TracedProcess},
-            queue::{Snapshot, Wait},
-            statements::Statements,
+    source::{
+        classify,
+        strace::{
+            infer::{
+                process::{RoleGroup, TracedProcess},
+                queue::{Snapshot, Wait},
+                statements::Statements,
+            },
+            parse::kinds::{Action, Kind},
         },
-        parse::kinds::{Action, Kind},
     },
 };
 
@@ -47,6 +56,8 @@ struct Backend {
     answered: Option<u64>,
     /// The `activity_start` of the latest statement for which the settings were read.
     settings_read_in: u64,
+    /// It has read from its client and not gone on to wait, so the read found a message.
+    has_message: bool,
     has_waited_for_wal: bool,
     /// The owners of I/O requests that were still in flight when their statement ended.
     late_requests: FxHashMap<IoRequest, Owner>,
@@ -97,6 +108,7 @@ impl Inspector {
                 known: None,
                 answered: None,
                 settings_read_in: 0,
+                has_message: false,
                 has_waited_for_wal: true,
                 late_requests: FxHashMap::default(),
             };
@@ -234,43 +246,50 @@ impl Backend {
         let action = call.kind.action;
         let with_client = self.socket.is_some() && call.descriptor == self.socket;
         let is_send = action == Action::Send && with_client;
-        let awaits_client = action == Action::Receive && with_client
-            || snapshot
-                .wait
-                .as_ref()
-                .is_some_and(|wait| wait.event.0 == "Client:ClientRead");
-        let start = status.activity_start;
-        // A backend that reads from its client has finished its reply.
-        if awaits_client && !status.is_running() {
-            self.answered = Some(start);
-        }
-        let is_unanswered = self.socket.is_some() && start != 0 && self.answered != Some(start);
-        let is_at_work = match status.state {
-            _ if status.is_in_message() => true,
-            Some(BackendState::Running) => !awaits_client,
-            Some(BackendState::Idle | BackendState::IdleInTransaction) => {
-                is_unanswered && (is_send || self.answered.is_some())
+        let receives = action == Action::Receive && with_client;
+        let event = snapshot.wait.as_ref().map(|wait| wait.event.0.as_str());
+        let awaits_client = receives || event == Some("Client:ClientRead");
+        let (state, start) = (classify::state(status.state), status.activity_start);
+        if awaits_client {
+            self.has_message = receives;
+            // A backend that reads from its client has finished its reply.
+            if !status.is_running() {
+                self.answered = Some(start);
             }
-            _ => false,
+        }
+        let backend_call = BackendCall {
+            state,
+            has_client: self.socket.is_some(),
+            awaits_client,
+            has_run_statement: start != 0,
+            // A backend that was idle when the trace began is not replying unless it sends.
+            is_still_replying: self.answered.map_or(is_send, |answered| answered != start),
+            waits_with_message: self.has_message
+                && event.is_some_and(|event| !event.starts_with("Client:")),
+            default_owner: OwnerKey::CONNECTION,
         };
-        snapshot.replies = is_at_work && is_send && !status.is_running();
+        let non_query = backend_call
+            .non_query_owner(|| status.is_in_message(), || self.memory.is_exiting(server));
+        let is_at_work = non_query == OwnerKey::NONE;
+        let replies = is_at_work && is_send && round_trip::is_reply(state);
+        snapshot.replies_to = replies.then_some(start);
 
         let part = snapshot.wait.as_ref().and_then(|wait| wait.part);
         let may_commit = part.is_some_and(Part::makes_durable) || action == Action::Sleep;
-        if may_commit || self.has_waited_for_wal || snapshot.replies {
+        if may_commit || self.has_waited_for_wal || replies {
             snapshot.wal = self.memory.wal(server);
             self.has_waited_for_wal =
-                (may_commit || self.has_waited_for_wal) && is_at_work && !snapshot.replies;
+                (may_commit || self.has_waited_for_wal) && is_at_work && !replies;
         }
         // With `track_activities` off, the client's messages tell more than memory does.
-        if status.state == Some(BackendState::Untracked) && (!is_at_work || is_send) {
+        if state == State::UNTRACKED && (!is_at_work || is_send) {
             snapshot.owner = None;
             return None;
         }
         if !is_at_work {
             snapshot.owner = self
                 .socket
-                .map(|_| Owner::NonQuery(self.non_query_owner(status, awaits_client, server)));
+                .map(|_| Owner::NonQuery(classify::non_query(non_query)));
             return None;
         }
         let known = self.statement(status, server, statements);
@@ -279,7 +298,7 @@ impl Backend {
             .insert(known.map_or(UNATTRIBUTED, |known| known.owner));
         snapshot.is_ambiguous = known.is_none_or(|known| known.is_ambiguous);
         snapshot.settings = self.settings_if_due(call.kind, start, server);
-        if snapshot.replies {
+        if replies {
             let in_flight = self
                 .memory
                 .requests_in_flight(server)
@@ -290,20 +309,5 @@ impl Backend {
                 .collect();
         }
         Some(())
-    }
-
-    fn non_query_owner(&self, status: Status, awaits_client: bool, server: &Internals) -> NonQuery {
-        match status.state {
-            None => NonQuery::Connection,
-            _ if !awaits_client
-                && (self.answered.is_none() && status.activity_start == 0
-                    || self.memory.is_exiting(server)) =>
-            {
-                NonQuery::Connection
-            }
-            Some(BackendState::Fastpath) => NonQuery::Unattributed,
-            Some(BackendState::IdleInTransaction) => NonQuery::IdleInTransaction,
-            Some(_) => NonQuery::Idle,
-        }
     }
 }
