@@ -4,11 +4,11 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{
     config::{State, StructLayout, SyscallTraits},
-    measure::CommitKind,
     owner::OwnerKey,
     part::{Part, PartNumber},
 };
 use crate::rules::{
+    commit::CommitTimer,
     file_class::{FileClass, FileId},
     stopwatch::Stopwatch,
 };
@@ -118,7 +118,9 @@ pub struct Task {
     pub call: Call,
     pub session: Session,
     pub round_trip: RoundTrip,
-    pub commit: Commit,
+    pub commit: CommitTimer,
+    /// The owner of the call that began `commit`'s wait.
+    pub commit_owner: OwnerKey,
     pub waker: Waker,
     pub worker_wait: WorkerWait,
     pub worker: Worker,
@@ -206,20 +208,6 @@ pub struct RoundTrip {
     /// next call that is not idle.
     pub carried_gap_ns: u64,
     pub parts_ns: [u64; Part::ALL.len()],
-}
-
-/// A wait for WAL that may turn out to be a commit's.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Commit {
-    /// 0 outside such a wait.
-    pub started_ns: u64,
-    /// The end of the process's last WAL record when the wait began.
-    pub record_end: u64,
-    /// The end of the last commit record that was seen.
-    pub last_end: u64,
-    pub owner: OwnerKey,
-    pub kind: CommitKind,
 }
 
 /// The first signal that a sleeping task was sent.

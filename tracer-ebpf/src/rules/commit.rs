@@ -53,23 +53,21 @@ impl CommitTimer {
         })
     }
 
-    /// Notes a call whose part `makes_durable`, with `XactLastRecEnd` at its start. Returns whether
-    /// it begins a new wait, which belongs to that call's owner.
+    /// Notes a call whose part `makes_durable`, with `XactLastRecEnd` at its start. If it begins a
+    /// new wait, `begin` is called to keep the call's owner and to return the call's start time.
     #[inline(always)]
-    pub fn wait(&mut self, part: Part, record_end: u64, started_ns: u64) -> bool {
+    pub fn wait(&mut self, part: Part, record_end: u64, begin: impl FnOnce() -> u64) {
         if record_end == 0 {
             self.started_ns = 0;
-            return false;
+            return;
         }
-        let is_new = self.started_ns == 0 || self.record_end != record_end;
-        if is_new {
-            (self.started_ns, self.record_end) = (started_ns, record_end);
+        if self.started_ns == 0 || self.record_end != record_end {
+            (self.started_ns, self.record_end) = (begin(), record_end);
             self.kind = CommitKind::FOLLOWER;
         }
         if matches!(part, Part::WalWrite | Part::WalSync) {
             self.kind = CommitKind::LEADER;
         }
-        is_new
     }
 }
 
@@ -103,7 +101,7 @@ mod tests {
         let mut timer = CommitTimer::zeroed();
         for (&(part, record_end), started_ns) in waits.iter().zip(1..) {
             assert_eq!(timer.ended(0, false), None);
-            timer.wait(part, record_end, started_ns);
+            timer.wait(part, record_end, || started_ns);
         }
         let commit = timer.ended(500, true);
         assert_eq!(timer.ended(500, true), None, "a commit counts once");
@@ -134,7 +132,7 @@ mod tests {
     #[test]
     fn a_reply_without_a_commit_ends_the_wait() {
         let mut timer = CommitTimer::zeroed();
-        assert!(timer.wait(Part::WalWrite, 500, 1) && !timer.wait(Part::WalSync, 500, 2));
+        timer.wait(Part::WalWrite, 500, || 1);
         assert!(timer.is_waiting());
         assert_eq!((timer.ended(0, true), timer.is_waiting()), (None, false));
     }

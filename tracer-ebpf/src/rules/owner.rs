@@ -15,40 +15,45 @@ pub struct BackendCall {
     pub has_run_statement: bool,
     /// The backend has not read from its client since its last statement began.
     pub is_still_replying: bool,
-    /// The backend has received a message, and waits for something other than the client.
-    pub waits_with_message: bool,
-    /// The owner while the process starts or exits.
-    pub default_owner: OwnerKey,
 }
 
 impl BackendCall {
     /// `NONE` if the current statement owns the call, and otherwise an owner such as `IDLE`.
     ///
-    /// The closures tell whether `debug_query_string` and `proc_exit_inprogress` are set. Each costs
-    /// a read of the backend's memory, so it is called only if it decides the result.
+    /// The closures are costly in a probe, so each is called only if it decides the result:
+    /// - `is_in_message`: `debug_query_string` is set;
+    /// - `is_exiting`: `proc_exit_inprogress` is set;
+    /// - `waits_with_message`: a message has arrived, and the call waits, but not for the client;
+    /// - `default_owner`: the owner of a process that is starting or has no client.
     #[inline(always)]
     pub fn non_query_owner(
         self,
         is_in_message: impl Fn() -> bool,
         is_exiting: impl Fn() -> bool,
+        waits_with_message: impl Fn() -> bool,
+        default_owner: impl Fn() -> OwnerKey,
     ) -> OwnerKey {
         match self.state {
             // Inside a message, a wait for the client is COPY's. Between messages it is idle time.
             State::RUNNING if self.awaits_client && !is_in_message() => OwnerKey::IDLE,
             State::RUNNING => OwnerKey::NONE,
             State::IDLE | State::IDLE_IN_TRANSACTION if self.has_client => {
-                self.while_idle(is_exiting)
+                self.while_idle(is_exiting, waits_with_message)
             }
             State::UNTRACKED if is_in_message() => OwnerKey::NONE,
             State::UNTRACKED if self.awaits_client => OwnerKey::IDLE,
             // A fastpath call shows the previous statement's text.
             State::UNTRACKED | State::FASTPATH if self.has_client => OwnerKey::UNATTRIBUTED,
-            _ => self.default_owner,
+            _ => default_owner(),
         }
     }
 
     #[inline(always)]
-    fn while_idle(self, is_exiting: impl Fn() -> bool) -> OwnerKey {
+    fn while_idle(
+        self,
+        is_exiting: impl Fn() -> bool,
+        waits_with_message: impl Fn() -> bool,
+    ) -> OwnerKey {
         match self.state {
             _ if self.awaits_client => self.idle(),
             _ if !self.has_run_statement => OwnerKey::CONNECTION,
@@ -56,7 +61,7 @@ impl BackendCall {
             _ if self.is_still_replying => OwnerKey::NONE,
             _ if is_exiting() => OwnerKey::CONNECTION,
             // A Describe message can wait for a lock or a read, under no statement.
-            _ if self.waits_with_message => OwnerKey::UNATTRIBUTED,
+            _ if waits_with_message() => OwnerKey::UNATTRIBUTED,
             _ => self.idle(),
         }
     }
@@ -83,10 +88,13 @@ mod tests {
             awaits_client: is("awaits"),
             has_run_statement: !is("new"),
             is_still_replying: is("replying"),
-            waits_with_message: is("describes"),
-            default_owner: OwnerKey::BACKGROUND,
         };
-        call.non_query_owner(|| is("in-message"), || is("exiting"))
+        call.non_query_owner(
+            || is("in-message"),
+            || is("exiting"),
+            || is("describes"),
+            || OwnerKey::BACKGROUND,
+        )
     }
 
     #[test]

@@ -18,7 +18,7 @@ use pgstrace_ebpf::{
         part::{EventParts, Part, PartNumber},
         task::{Flag, Task, TaskNumber},
     },
-    rules::{file_class::FileClass, part::CallFacts},
+    rules::{file_class::FileClass, part::CallFacts, round_trip},
 };
 
 use crate::{
@@ -47,7 +47,7 @@ struct Threshold {
 #[inline(always)]
 pub fn part(task: &Task, server: &Server, previous: PartNumber, follows_poll: bool) -> PartNumber {
     let call = &task.call;
-    if call.wait_event == 0 && call.is(SyscallTraits::SLEEPS) && commit::is_delaying(server) {
+    if commit::is_delay(call, server) {
         return Part::CommitDelay.number();
     }
     let class = (call.wait_event >> 24) as usize % EventParts::CLASSES;
@@ -107,7 +107,8 @@ pub fn leave(task: &mut Task, result: i64) {
     if let Some(sum) = task.round_trip.parts_ns.get_mut(part) {
         *sum += duration_ns;
     }
-    let sent_all = task.call.is(SyscallTraits::SENDS) && result == task.call.arguments[2] as i64;
+    let sent_all = task.call.is(SyscallTraits::SENDS)
+        && round_trip::is_all_sent(result, task.call.arguments[2]);
     if task.session.replying.get() && sent_all {
         end_round_trip(task.number.0);
         restart(task);

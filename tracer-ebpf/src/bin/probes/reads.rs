@@ -10,10 +10,10 @@ use pgstrace_ebpf::{
         config::{READ_SETTINGS_BYTES, Server, SyscallTraits},
         measure::{MeasureId, ReadSettings},
         part::Part,
-        task::{Call, Flag, READ_BOUNDS, Task},
+        task::{Call, Flag, Task},
     },
     mix,
-    rules::file_class::FileId,
+    rules::{adjacency, file_class::FileId},
 };
 
 use crate::{
@@ -98,19 +98,10 @@ pub fn is_adjacent(slot: u32, file: FileId, position: u64, result: i64) -> Flag 
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn note_read_bounds(slot: u32, start: u64, end: u64) -> u64 {
-    const AS_END: u64 = 1;
     let Some(slot) = slots::get(slot) else {
         return 0;
     };
-    let mut swap = |bound: u64| {
-        core::mem::replace(
-            &mut slot.read_bounds[bound as usize / 2 % READ_BOUNDS],
-            bound,
-        )
-    };
-    let follows = swap(start & !AS_END) == start | AS_END;
-    let precedes = swap(end | AS_END) == end & !AS_END;
-    (follows | precedes).into()
+    adjacency::note_read(&mut slot.read_bounds, start, end).into()
 }
 
 /// Reports the backend's own settings once in each execution, and again if they change.

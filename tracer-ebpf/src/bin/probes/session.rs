@@ -2,13 +2,16 @@
 //! `pg_stat_activity` shows.
 
 use bytemuck::{Pod, Zeroable};
-use pgstrace_ebpf::abi::{
-    cell::CellKind,
-    config::{Phase, Server, State, SyscallTraits},
-    counter::Counter,
-    event::{EventKind, Resolved},
-    owner::OwnerKey,
-    task::{Flag, NO_SLOT, RoleKey, Session, Task, stamp},
+use pgstrace_ebpf::{
+    abi::{
+        cell::CellKind,
+        config::{Phase, Server, State, SyscallTraits},
+        counter::Counter,
+        event::{EventKind, Resolved},
+        owner::OwnerKey,
+        task::{Flag, NO_SLOT, RoleKey, Task, stamp},
+    },
+    rules::{owner::BackendCall, round_trip},
 };
 
 use crate::{
@@ -121,7 +124,7 @@ fn find_status(task: &mut Task, server: &Server) -> Option<()> {
         .and_then(|port| member(port, server.layout.port_socket))
         .unwrap_or(-1);
     task.wait_event_address = pointer(server.globals.wait_event).unwrap_or(0);
-    task.commit.last_end = user(server.globals.last_commit_end).unwrap_or(0);
+    task.commit.commit_end = user(server.globals.last_commit_end).unwrap_or(0);
     Some(())
 }
 
@@ -175,71 +178,42 @@ fn outside_statements(task: &Task, server: &Server) -> OwnerKey {
 /// owns it.
 #[inline(always)]
 fn non_query_owner(task: &mut Task, server: &Server, awaits_client: bool) -> OwnerKey {
-    let in_message = || pointer(server.globals.query_string).is_some();
-    let has_client = task.session.client_fd >= 0;
     if task.call.waits_for_work(&server.layout) {
         return OwnerKey::BACKGROUND;
     }
-    match task.session.state {
-        // A wait for the client inside a message is COPY's. Between messages, the backend is idle.
-        State::RUNNING if awaits_client && !in_message() => OwnerKey::IDLE,
-        State::RUNNING => OwnerKey::NONE,
-        State::IDLE | State::IDLE_IN_TRANSACTION if has_client => while_idle(
-            &mut task.session,
-            server,
-            awaits_client,
-            task.call.waits_in_server(),
-        ),
-        State::UNTRACKED if in_message() => {
-            // Nothing says when the statement changes, so it is read at every call.
-            task.session.statement = OwnerKey::NONE;
-            task.session.text_key = OwnerKey::NONE;
-            OwnerKey::NONE
-        }
-        State::UNTRACKED if awaits_client => OwnerKey::IDLE,
-        // A fastpath call shows the previous statement's text.
-        State::UNTRACKED | State::FASTPATH if has_client => OwnerKey::UNATTRIBUTED,
-        _ => outside_statements(task, server),
-    }
-}
-
-/// The owner of a call by a backend whose state is idle. It sets that state before it sends its
-/// reply, so the reply still belongs to the statement, and the result is `NONE`.
-#[inline(always)]
-fn while_idle(
-    session: &mut Session,
-    server: &Server,
-    awaits_client: bool,
-    waits_in_server: bool,
-) -> OwnerKey {
-    if awaits_client {
+    let session = &task.session;
+    let call = BackendCall {
+        state: session.state,
+        has_client: session.client_fd >= 0,
+        awaits_client,
+        has_run_statement: session.activity_start != 0,
+        is_still_replying: session.finished != session.activity_start,
+    };
+    let owner = call.non_query_owner(
+        || pointer(server.globals.query_string).is_some(),
+        || user::<u8>(server.globals.exiting).is_some_and(|exiting| exiting != 0),
+        || task.call.waits_in_server() && session.received_len != 0,
+        || outside_statements(task, server),
+    );
+    let session = &mut task.session;
+    if owner.is_idle() && call.state.is_idle() && awaits_client {
         session.finished = session.activity_start;
-    } else if session.activity_start == 0 {
-        return OwnerKey::CONNECTION;
-    } else if session.finished != session.activity_start {
-        return OwnerKey::NONE;
-    } else if user::<u8>(server.globals.exiting).is_some_and(|exiting| exiting != 0) {
-        return OwnerKey::CONNECTION;
-    } else if waits_in_server && session.received_len != 0 {
-        // A Describe message can wait for a lock or a read, and the server does not say for which
-        // statement.
-        return OwnerKey::UNATTRIBUTED;
+    } else if call.state == State::UNTRACKED && owner == OwnerKey::NONE {
+        // Nothing says when the statement changes, so it is read at every call.
+        (session.statement, session.text_key) = (OwnerKey::NONE, OwnerKey::NONE);
     }
-    if session.state == State::IDLE {
-        OwnerKey::IDLE
-    } else {
-        OwnerKey::IDLE_IN_TRANSACTION
-    }
+    owner
 }
 
 /// Counts a round trip at the first send after a statement went idle.
 #[inline(always)]
 fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64) {
     let session = &mut task.session;
-    if !session.state.is_idle() || session.replied == session.activity_start {
+    if !round_trip::is_reply(session.state)
+        || !round_trip::is_first_reply(&mut session.replied, session.activity_start)
+    {
         return;
     }
-    session.replied = session.activity_start;
     io_worker::note_leftovers(session, server, statement);
     if let Some(slot) = slots::get(session.slot) {
         slot.served = Flag::NO;

@@ -5,8 +5,8 @@ use bytemuck::Zeroable;
 use pgstrace_ebpf::abi::{
     config as shared,
     config::{
-        Aio, KernelLayout, Phase, READ_SETTINGS_BYTES, SNAPSHOT_BYTES, Settings, State,
-        StructLayout, SyscallTraits,
+        Aio, KernelLayout, Phase, READ_SETTINGS_BYTES, SNAPSHOT_BYTES, Settings, StructLayout,
+        SyscallTraits,
     },
     part::{EventParts, Part},
 };
@@ -20,12 +20,9 @@ use crate::{
         syscall_table,
     },
     model::{quality::Instrument, role::Role, syscall::Architecture},
-    pg::{
-        layout::{BackendState, Layout},
-        waits,
-    },
+    pg::{layout::Layout, waits},
     server::{Server, internals::Internals},
-    source::classify::traits_of,
+    source::{classify, classify::traits_of},
 };
 
 pub fn settings(
@@ -212,13 +209,8 @@ fn struct_layout(server: &Internals) -> Result<StructLayout> {
         type_autovacuum: backend_type(Role::AUTOVACUUM_WORKER),
         type_checkpointer: backend_type(Role::CHECKPOINTER),
         status_needed,
-        states: std::array::from_fn(|number| match layout.states.get(&(number as u32)) {
-            None => State::STARTING,
-            Some(BackendState::Idle) => State::IDLE,
-            Some(BackendState::Running) => State::RUNNING,
-            Some(BackendState::IdleInTransaction) => State::IDLE_IN_TRANSACTION,
-            Some(BackendState::Fastpath) => State::FASTPATH,
-            Some(BackendState::Untracked) => State::UNTRACKED,
+        states: std::array::from_fn(|number| {
+            classify::state(layout.states.get(&(number as u32)).copied())
         }),
     })
 }

@@ -12,14 +12,17 @@ use pgstrace_ebpf::{
 };
 
 use super::names::Names;
-use crate::model::{
-    calls::Calls,
-    histogram::Bucket,
-    latency::Latency,
-    measure::{
-        Advice, CommitKind, FileUse, Measure, ReadKind, ReadSettings, Reader, SyncTiming, WaitCause,
+use crate::{
+    model::{
+        calls::Calls,
+        histogram::Bucket,
+        latency::Latency,
+        measure::{
+            Advice, FileUse, Measure, ReadKind, ReadSettings, Reader, SyncTiming, WaitCause,
+        },
+        part::Part,
     },
-    part::Part,
+    source::classify,
 };
 
 /// The measure that counts such a caller's time in `part`.
@@ -112,12 +115,7 @@ pub fn of_measure(
         MeasureId::IO_URING_DEVICE => return add(Measure::IoUringDevice, &fetched(cell.bytes)),
         MeasureId::ROUND_TRIP => Measure::RoundTrip,
         MeasureId::EARLY_TRIP => Measure::EarlyTrip,
-        MeasureId::COMMIT => Measure::Commit(match shared::CommitKind(key.detail) {
-            shared::CommitKind::LEADER => CommitKind::Leader,
-            shared::CommitKind::FOLLOWER => CommitKind::Follower,
-            shared::CommitKind::ASYNCHRONOUS => CommitKind::Asynchronous,
-            _ => CommitKind::WithoutWait,
-        }),
+        MeasureId::COMMIT => Measure::Commit(classify::commit_kind(shared::CommitKind(key.detail))),
         MeasureId::ADVICE_LEAD => Measure::AdviceLead,
         MeasureId::WORKER_WAKES => Measure::WorkerWakes,
         MeasureId::WAITER_WAKES => Measure::WaiterWakes,

@@ -3,7 +3,7 @@
 use pgstrace_ebpf::abi::owner::OwnerKey;
 use rustc_hash::FxHashMap;
 
-use crate::model::record::{NonQuery, Owner};
+use crate::{model::record::Owner, source::classify};
 
 /// A statement can be written in endless ways, each with its own key. When this many new keys are
 /// known, the older ones are forgotten. The probes remember far fewer, so they announce a forgotten
@@ -83,16 +83,11 @@ impl Owners {
         if let Some(owner) = known.or_else(|| self.executions.get(owner_key)) {
             return Lookup::Found(owner);
         }
-        Lookup::Found(Owner::NonQuery(match owner_key {
-            OwnerKey::IGNORED => return Lookup::Ignored,
-            _ if owner_key.is_dynamic() => return Lookup::Unknown,
-            OwnerKey::IDLE => NonQuery::Idle,
-            OwnerKey::IDLE_IN_TRANSACTION => NonQuery::IdleInTransaction,
-            OwnerKey::CONNECTION => NonQuery::Connection,
-            OwnerKey::BACKGROUND => NonQuery::Background,
-            OwnerKey::OVERFLOW => NonQuery::Overflow,
-            _ => NonQuery::Unattributed,
-        }))
+        match owner_key {
+            OwnerKey::IGNORED => Lookup::Ignored,
+            _ if owner_key.is_dynamic() => Lookup::Unknown,
+            _ => Lookup::Found(Owner::NonQuery(classify::non_query(owner_key))),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use pgstrace_ebpf::{
         owner::OwnerKey,
         task::{Caller, RoleKey, Task, TaskId},
     },
-    rules::file_class::FileClass,
+    rules::path,
 };
 use rustc_hash::FxHashMap;
 
@@ -305,7 +305,10 @@ impl Translator {
                 file: self
                     .names
                     .file(&slow.path, slow.call.file_class)
-                    .filter(|_| self.may_name_file(&slow, owner)),
+                    .filter(|_| {
+                        let is_background = owner == Owner::NonQuery(NonQuery::Background);
+                        path::may_show(slow.call.file_class, is_background, self.scope.raw_text)
+                    }),
                 result: slow.result,
             }),
             Observation::Single(call) => self.list(owner, later_role.unwrap_or(call.role), &call),
@@ -359,14 +362,6 @@ impl Translator {
             duration_ns: trip.duration_ns,
             parts_ns: parts_ns.filter(|part| part.1 > 0).collect(),
         });
-    }
-
-    /// A query's file of no known class may have its name from a literal, as in `COPY ... TO`, and
-    /// literals are shown only on request.
-    fn may_name_file(&self, slow: &event::SlowCall, owner: Owner) -> bool {
-        self.scope.raw_text
-            || slow.call.file_class != FileClass::OTHER
-            || owner == Owner::NonQuery(NonQuery::Background)
     }
 
     fn add_to_owner(&mut self, owner: Owner, key: &CellKey, cell: &Cell) {

@@ -41,8 +41,12 @@ impl Commits {
             }
             None => {}
         }
-        if part.makes_durable() && timer.wait(part, wal.record_end, call.started?.ns) {
-            *waiter = owner;
+        if part.makes_durable() {
+            let started_ns = call.started?.ns;
+            timer.wait(part, wal.record_end, || {
+                *waiter = owner;
+                started_ns
+            });
         }
         Some(())
     }

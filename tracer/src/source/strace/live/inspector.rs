@@ -264,12 +264,13 @@ impl Backend {
             has_run_statement: start != 0,
             // A backend that was idle when the trace began is not replying unless it sends.
             is_still_replying: self.answered.map_or(is_send, |answered| answered != start),
-            waits_with_message: self.has_message
-                && event.is_some_and(|event| !event.starts_with("Client:")),
-            default_owner: OwnerKey::CONNECTION,
         };
-        let non_query = backend_call
-            .non_query_owner(|| status.is_in_message(), || self.memory.is_exiting(server));
+        let non_query = backend_call.non_query_owner(
+            || status.is_in_message(),
+            || self.memory.is_exiting(server),
+            || self.has_message && event.is_some_and(|event| !event.starts_with("Client:")),
+            || OwnerKey::CONNECTION,
+        );
         let is_at_work = non_query == OwnerKey::NONE;
         let replies = is_at_work && is_send && round_trip::is_reply(state);
         snapshot.replies_to = replies.then_some(start);
