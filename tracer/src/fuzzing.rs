@@ -10,11 +10,11 @@ use crate::{
     analysis::{
         diff::{Diff, Side},
         selection::Selection,
+        summary::Summary,
     },
     capture,
     model::record::{Record, Scope},
     output,
-    output::Report,
     pg::{sql, sql::Backslash},
     source::strace::log::{Import, Lines, Options},
 };
@@ -108,9 +108,13 @@ pub(crate) fn fold(records: Vec<Record>) -> Profile {
 }
 
 fn render(profile: Profile) {
-    let side = |label: &str| Side::new(label.into(), profile.clone(), &Selection::default());
+    let summary = || Summary::of(profile.clone(), Selection::default());
+    let side = |label: &str| Side {
+        label: label.into(),
+        summary: summary(),
+    };
     let diff = Diff::of(vec![side("a"), side("b")]);
-    for text in output::in_every_format(&Report::of(profile, Selection::default(), None), &diff) {
+    for text in output::in_every_format(&summary(), &diff) {
         let is_harmless = |it: char| !it.is_control() || it == '\n';
         assert!(
             anstream::adapter::strip_str(&text).all(|it| it.chars().all(is_harmless)),

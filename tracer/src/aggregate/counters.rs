@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 
-use super::top_queries::{Leaders, QueryNumber};
+use super::top_queries::{QueryNumber, TopQueries};
 use crate::model::{
     calls::{Calls, RowKey},
     cost::Cost,
     measure::{Measure, Measures},
-    quality::Shortfall,
+    quality::Quality,
     record::{Header, Interval, NonQuery, Owner, Record, Series},
 };
 
@@ -24,9 +24,10 @@ pub struct Counters {
     pub rows: BTreeMap<RowKey, Calls>,
     /// Those of commits and of the WAL.
     pub measures: Measures,
-    pub queries: Leaders,
-    pub shortfalls: BTreeMap<Shortfall, u64>,
-    pub unattributed_calls: u64,
+    pub queries: TopQueries,
+    pub quality: Quality,
+    unattributed_calls: u64,
+    overflow_calls: u64,
     earlier_cost: Option<Cost>,
     cost: Option<Cost>,
     statements: Vec<QueryNumber>,
@@ -40,8 +41,9 @@ impl Counters {
             restarts: 0,
             rows: BTreeMap::new(),
             measures: Measures::default(),
-            queries: Leaders::new(most_queries),
-            shortfalls: BTreeMap::new(),
+            queries: TopQueries::new(most_queries),
+            quality: Quality::default(),
+            overflow_calls: 0,
             unattributed_calls: 0,
             earlier_cost: None,
             cost: None,
@@ -61,7 +63,7 @@ impl Counters {
                 self.restarts += u64::from(self.header.replace(header).is_some());
                 (self.earlier_cost, self.cost) = (self.cost(), None);
                 (self.statements, self.series) = Default::default();
-                self.queries.forget_unseen();
+                self.queries.forget_never_listed();
             }
             Record::Statement(statement) => self.statements.push(self.queries.number(statement)),
             Record::Series(series) => self.series.push(series),
@@ -83,8 +85,9 @@ impl Counters {
             Owner::NonQuery(NonQuery::Overflow) => Some(None),
             Owner::NonQuery(_) => None,
         };
+        // A query's syscalls are within its wall time, and are not to be added to it.
         let weights = each().filter_map(|(series, calls)| match series {
-            Series::Measure(owner, Measure::Spent(_)) | Series::Row(owner, _) => {
+            Series::Measure(owner, Measure::Spent(_)) => {
                 Some((query_of(owner)??, calls.latency.total_ns))
             }
             _ => None,
@@ -98,16 +101,23 @@ impl Counters {
                     if let Some(query) = query_of(owner) {
                         self.queries.sums(query).calls += calls.count;
                     }
-                    if let Owner::NonQuery(NonQuery::Unattributed | NonQuery::Overflow) = owner {
-                        self.unattributed_calls += calls.count;
+                    match owner {
+                        Owner::NonQuery(NonQuery::Unattributed) => {
+                            self.unattributed_calls += calls.count
+                        }
+                        Owner::NonQuery(NonQuery::Overflow) => self.overflow_calls += calls.count,
+                        _ => {}
                     }
                 }
                 Series::Measure(owner, measure) => {
                     if is_of_wal(measure) {
                         self.measures.add(measure.clone(), calls);
                     }
-                    if let Some(query) = query_of(owner) {
-                        self.queries.sums(query).add(measure, calls);
+                    if let Some(query) = query_of(owner).filter(|_| is_of_query(measure)) {
+                        self.queries
+                            .sums(query)
+                            .measures
+                            .add(measure.clone(), calls);
                     }
                 }
                 Series::Process(..) | Series::Busy(_) => {}
@@ -118,20 +128,25 @@ impl Counters {
             self.queries.sums(query).round_trips += replies.round_trips;
         }
         for &(shortfall, count) in &interval.shortfalls {
-            *self.shortfalls.entry(shortfall).or_default() += count;
+            self.quality.count(shortfall, count);
         }
+        (self.quality).set_unplaced(self.unattributed_calls, self.overflow_calls);
     }
 }
 
 fn add_row(rows: &mut BTreeMap<RowKey, Calls>, key: &RowKey, calls: &Calls) {
-    let mut key = RowKey {
-        file_class: None,
-        ..key.clone()
-    };
+    let mut key = key.without_file_class();
     if rows.len() >= MOST_ROWS && !rows.contains_key(&key) {
         (key.role.0, key.wait_event) = ("other".into(), None);
     }
     rows.entry(key).or_default().add(calls);
+}
+
+fn is_of_query(measure: &Measure) -> bool {
+    matches!(
+        measure,
+        Measure::Spent(_) | Measure::RoundTrip | Measure::Read(_)
+    )
 }
 
 fn is_of_wal(measure: &Measure) -> bool {

@@ -13,7 +13,6 @@ pub fn finish(profile: &mut Profile, statements: &[(Statement, Replies)]) {
     let totals = profile.totals();
     profile.uses_io_uring = profile.header.server.uses_io_uring()
         || totals.0.keys().any(|key| key.syscall.0 == "io_uring_enter");
-    profile.quality.unattributed_calls = profile.unplaced().sum().count;
     drop_empty_queries(profile, statements);
     if lacks_replies(&profile.header.scope, &totals) {
         profile.queries.iter_mut().for_each(|it| it.replies = None);

@@ -309,10 +309,15 @@ impl Fold {
         if self.statistics.len() != self.costs.len() {
             self.statistics.clear();
         }
-        let overflow = non_query.get(&NonQuery::Overflow).map(|it| it.sum().count);
-        let unlisted = self.quality.count_of(Shortfall::CallsOfUnlistedQueries);
-        self.quality.overflowed = overflow.is_some();
-        self.quality.listed_overflowed = overflow > Some(unlisted);
+        let calls_of = |kind| {
+            non_query
+                .get(&kind)
+                .map_or(0, |rows: &Rows| rows.sum().count)
+        };
+        (self.quality).set_unplaced(
+            calls_of(NonQuery::Unattributed),
+            calls_of(NonQuery::Overflow),
+        );
 
         let named = |owner: Owner| match owner {
             Owner::NonQuery(kind) => NamedOwner::NonQuery(kind),

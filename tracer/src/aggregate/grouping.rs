@@ -3,11 +3,7 @@
 use std::{collections::HashMap, rc::Rc};
 
 use super::profile::{Query, QueryName};
-use crate::model::{
-    calls::Rows,
-    measure::Measures,
-    record::{DatabaseOid, QueryId, Replies, Statement},
-};
+use crate::model::record::{DatabaseOid, QueryId, Replies, Statement};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Database<'a> {
@@ -41,13 +37,7 @@ pub fn group(statements: &[(Statement, Replies)]) -> (Vec<Query>, Vec<usize>) {
         let identity = query_id.map_or(text, |id| Identity::Id(database(statement), id));
         let index = *indexes.entry(identity).or_insert(queries.len());
         if index == queries.len() {
-            queries.push(Query {
-                name: name(statement, query_id),
-                replies: Some(Replies::default()),
-                rows: Rows::default(),
-                measures: Measures::default(),
-                slowest_trips: Vec::new(),
-            });
+            queries.push(Query::named(name(statement, query_id)));
         }
         let query = &mut queries[index];
         if flaws(&statement.text, statement.cut) < flaws(&query.name.text, query.name.cut) {
@@ -96,11 +86,8 @@ mod tests {
         let statement = |&(id, database, text): &(u64, u32, &str)| Statement {
             query_id: QueryId::from_server(id),
             database_oid: Some(DatabaseOid(database)),
-            database: None,
             text: text.into(),
-            raw_text: None,
-            cut: false,
-            untracked: false,
+            ..Statement::default()
         };
         let statements = statements.iter().map(statement);
         let statements: Vec<_> = statements.map(|it| (it, Replies::default())).collect();

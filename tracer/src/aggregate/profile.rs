@@ -1,4 +1,4 @@
-//! A whole trace, summed: what every output is made from.
+//! A whole trace, summed: what a summary is made from.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -9,11 +9,10 @@ use crate::model::{
     calls::{Calls, RowKey, Rows},
     cost::Cost,
     measure::{Measures, RelationPath},
-    part::Part,
-    quality::{Instrument, Quality, Shortfall},
+    quality::Quality,
     record::{
         Clock, DatabaseOid, Header, NonQuery, PartialCall, Process, QueryId, Replies, SingleCall,
-        SlowCall, SlowTrip, Source,
+        SlowCall, SlowTrip,
     },
     role::Role,
     statistics::IoStatistics,
@@ -49,113 +48,14 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// The date and time of a moment in the trace, if its clock has dates.
-    pub fn unix_ns_at(&self, offset_ns: i64) -> Option<u64> {
-        (self.header.clock == Clock::Unix).then(|| self.clock_ns_at(offset_ns))
-    }
-
-    pub fn clock_ns_at(&self, offset_ns: i64) -> u64 {
-        self.header.started_ns.saturating_add_signed(offset_ns)
-    }
-
     pub fn duration(&self) -> Option<u64> {
         (self.header.clock != Clock::Absent).then_some(self.duration_ns)
-    }
-
-    /// Whether tracing made the times that it reports longer than they otherwise are.
-    pub fn is_inflated(&self) -> bool {
-        self.header.source == Source::Strace
-    }
-
-    /// Why an instrument's numbers are missing or would mislead, if so.
-    pub fn lacks(&self, instrument: Instrument) -> Option<&str> {
-        let quality = &self.quality;
-        let dropped = quality.listed_overflowed
-            || quality.has(Shortfall::MeasuresDropped)
-            || quality.has(Shortfall::CellsDropped);
-        self.header.lacks(instrument).or(match instrument {
-            // It is in the rows, which say for themselves what they lost.
-            Instrument::DeviceBytes => None,
-            Instrument::Budgets if quality.has(Shortfall::CallsUntimed) => {
-                Some("some of the log's calls have no time or no duration")
-            }
-            _ if quality.overflowed && self.is_inflated() => {
-                Some("there were too many distinct queries")
-            }
-            _ if dropped => Some("the kernel's table was full; raise --cells"),
-            Instrument::IoUring if quality.has(Shortfall::IoUringRequestsDropped) => {
-                Some("too many reads were in progress at once")
-            }
-            _ => None,
-        })
-    }
-
-    pub fn has(&self, instrument: Instrument) -> bool {
-        self.lacks(instrument).is_none()
-    }
-
-    /// Why some reads of tables and indexes cannot be counted, if so.
-    pub fn why_reads_are_unseen(&self) -> Option<&str> {
-        let of_ring = self
-            .lacks(Instrument::IoUring)
-            .filter(|_| self.uses_io_uring);
-        let unclassified = self.quality.has(Shortfall::ReadsUnclassified);
-        (of_ring.or(self.why_workers_are_unseen()))
-            .or(unclassified.then_some("some reads are of files whose class is unknown"))
-    }
-
-    pub fn sees_every_read(&self) -> bool {
-        self.why_reads_are_unseen().is_none()
-    }
-
-    /// Why some query's round trips are unknown, given that they are.
-    pub fn why_trips_are_unseen(&self) -> &'static str {
-        match self.header.scope.imported {
-            true => "the log lacks the server's replies",
-            false => "track_activities was off",
-        }
-    }
-
-    /// How long a call in flight was seen. A log does not say how long it went on after its last line.
-    pub fn observed_ns(&self, ns: u64) -> Option<u64> {
-        (ns > 0 || !self.header.scope.imported).then_some(ns)
-    }
-
-    pub fn why_workers_are_unseen(&self) -> Option<&'static str> {
-        let is_blind = self.header.scope.pids.is_some() && !self.header.has(Instrument::Queries);
-        (is_blind || self.quality.has(Shortfall::WorkersUntraced))
-            .then_some("queries relied on processes that were not traced")
-    }
-
-    /// Why the time in a part cannot be told from that in other calls, if so.
-    pub fn why_part_is_unseen(&self, part: Part) -> Option<&str> {
-        let reason = self.header.lacks(Instrument::ServerState)?;
-        match part {
-            // The process that ends such a wait shows what it was for.
-            Part::IoWait => self.why_workers_are_unseen(),
-            _ => part.needs_wait_events().then_some(reason),
-        }
     }
 
     /// The calls that no query or fixed kind could be found for.
     pub fn unplaced(&self) -> Rows {
         let non_query = [NonQuery::Unattributed, NonQuery::Overflow];
         Rows::merged(non_query.iter().filter_map(|it| self.non_query.get(it)))
-    }
-
-    pub fn relation_at(&self, path: Option<&str>) -> Option<&str> {
-        self.relations
-            .get(&RelationPath(path?.into()))
-            .map(String::as_str)
-    }
-
-    /// The share of the whole trace in which an io worker had work. `None` for other processes.
-    pub fn busy_fraction(&self, entry: &ProcessCalls) -> Option<f64> {
-        let is_seen = self.has(Instrument::Budgets) && self.header.scope.is_whole_cluster();
-        let is_worker = entry.process.role.0 == Role::IO_WORKER && entry.process.pid.is_some();
-        let busy_ns = entry.busy_ns.unwrap_or(0).min(self.duration_ns);
-        (is_seen && is_worker && self.duration_ns > 0)
-            .then(|| busy_ns as f64 / self.duration_ns as f64)
     }
 
     pub fn roles(&self) -> BTreeSet<Role> {
@@ -179,7 +79,7 @@ impl Profile {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct QueryName {
     pub query_id: Option<QueryId>,
     pub database: Option<String>,
@@ -201,6 +101,11 @@ impl QueryName {
             .any(|word| first.is_some_and(|it| it.eq_ignore_ascii_case(word)))
     }
 
+    /// Whether it is a procedure or a script, which can commit many times in one round trip.
+    pub fn may_commit_often(&self) -> bool {
+        self.starts_with("call do") || self.text.trim_end_matches([';', ' ']).contains(';')
+    }
+
     pub fn shown_text(&self) -> &str {
         self.raw_text.as_ref().unwrap_or(&self.text)
     }
@@ -218,21 +123,14 @@ pub struct Query {
 }
 
 impl Query {
-    /// The calls of the process that ran it.
-    pub fn own_calls(&self) -> Calls {
-        self.rows.sum_where(|key| !key.role.serves_a_backend())
-    }
-
-    /// The calls made on its behalf. They overlap its own in time.
-    pub fn worker_calls(&self) -> Calls {
-        self.rows.sum_where(|key| key.role.serves_a_backend())
-    }
-
-    /// Bytes moved to or from the database's files by the syscalls that `moves` picks.
-    pub fn storage_bytes(&self, moves: fn(&Syscall) -> bool) -> Option<u64> {
-        let on_storage = |key: &RowKey| key.file_class.is_some_and(|class| class.is_storage());
-        let wanted = |key: &RowKey| moves(&key.syscall) && on_storage(key);
-        self.rows.sum_where(wanted).bytes
+    pub fn named(name: Rc<QueryName>) -> Self {
+        Self {
+            name,
+            replies: Some(Replies::default()),
+            rows: Rows::default(),
+            measures: Measures::default(),
+            slowest_trips: Vec::new(),
+        }
     }
 }
 

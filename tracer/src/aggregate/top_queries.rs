@@ -1,16 +1,16 @@
 //! Gives a bounded number of queries sums of their own: those that have lately taken most time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use pgstrace_ebpf::rules::shape::Shape;
 
-use crate::model::{calls::Calls, measure::Measure, part::Part, record::Statement};
+use crate::model::{measure::Measures, record::Statement};
 
 /// Time counts for half as much after this long.
 const HALF_LIFE_NS: f64 = 300e9;
 
-/// How far a query must outweigh the lightest one listed to take its place. Each change of places
-/// costs the reader a new set of series.
+/// A query enters the list when it has used this many times as much time as the list's last entry.
+/// A margin is needed, since each change of the list gives Prometheus new series.
 const MARGIN: f64 = 2.0;
 
 /// The same on every machine that runs the query.
@@ -29,49 +29,31 @@ pub struct QueryNumber(u32);
 pub struct QuerySums {
     pub calls: u64,
     pub round_trips: u64,
-    pub timed_trips: Calls,
-    pub parts_ns: BTreeMap<Part, u64>,
-    pub reads: u64,
-    pub read_bytes: u64,
+    /// Only its budget, round trips and reads.
+    pub measures: Measures,
 }
 
-impl QuerySums {
-    pub fn add(&mut self, measure: &Measure, calls: &Calls) {
-        match measure {
-            Measure::Spent(part) => {
-                *self.parts_ns.entry(*part).or_default() += calls.latency.total_ns
-            }
-            Measure::RoundTrip => self.timed_trips.add(calls),
-            Measure::Read(_) => {
-                self.reads += calls.count;
-                self.read_bytes += calls.amount();
-            }
-            _ => {}
-        }
-    }
-}
-
-pub struct Leader {
+pub struct ListedQuery {
     pub key: QueryKey,
     pub text: String,
     /// Its round trips cannot be seen.
     pub untracked: bool,
-    /// They stay when it loses its place, so that they do not fall if it comes back.
+    /// Kept when the query leaves the list, so that its counters do not fall if it comes back.
     pub sums: Option<Box<QuerySums>>,
     is_listed: bool,
     weight: f64,
 }
 
-pub struct Leaders {
+pub struct TopQueries {
     most: usize,
-    all: Vec<Leader>,
+    all: Vec<ListedQuery>,
     numbers: HashMap<QueryKey, QueryNumber>,
     /// Of all the queries that are not listed.
     pub others: QuerySums,
     weighed_at_ns: u64,
 }
 
-impl Leaders {
+impl TopQueries {
     pub fn new(most: usize) -> Self {
         Self {
             most,
@@ -82,7 +64,7 @@ impl Leaders {
         }
     }
 
-    pub fn listed(&self) -> impl Iterator<Item = (&Leader, &QuerySums)> {
+    pub fn listed(&self) -> impl Iterator<Item = (&ListedQuery, &QuerySums)> {
         let listed = self.all.iter().filter(|it| it.is_listed);
         listed.filter_map(|it| Some((it, it.sums.as_deref()?)))
     }
@@ -107,7 +89,7 @@ impl Leaders {
         };
         let number = *self.numbers.entry(key).or_insert_with_key(|key| {
             let (key, text) = (key.clone(), statement.text);
-            self.all.push(Leader {
+            self.all.push(ListedQuery {
                 key,
                 text,
                 untracked: false,
@@ -122,7 +104,7 @@ impl Leaders {
     }
 
     /// Drops the queries that have never been listed. It voids every `QueryNumber`.
-    pub fn forget_unseen(&mut self) {
+    pub fn forget_never_listed(&mut self) {
         self.all.retain(|it| it.sums.is_some());
         let numbered = self.all.iter().zip(0..);
         self.numbers = numbered
@@ -130,7 +112,7 @@ impl Leaders {
             .collect();
     }
 
-    /// Takes in how long each has just run, and then settles which are listed.
+    /// Adds the wall time that each query has just used, and then chooses which are listed.
     pub fn choose(&mut self, times_ns: impl Iterator<Item = (QueryNumber, u64)>, now_ns: u64) {
         let passed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.weighed_at_ns, now_ns));
         let decay = 0.5f64.powf(passed_ns as f64 / HALF_LIFE_NS);
@@ -138,19 +120,19 @@ impl Leaders {
         for (number, time_ns) in times_ns {
             self.all[number.0 as usize].weight += time_ns as f64;
         }
-        let claim = |it: &Leader| it.weight * if it.is_listed { MARGIN } else { 1.0 };
-        let mut rivals: Vec<_> = self
+        let score = |it: &ListedQuery| it.weight * if it.is_listed { MARGIN } else { 1.0 };
+        let mut candidates: Vec<_> = self
             .all
             .iter_mut()
             .filter(|it| it.is_listed || it.weight > 0.0)
             .collect();
-        if rivals.len() > self.most {
-            rivals.select_nth_unstable_by(self.most, |a, b| claim(b).total_cmp(&claim(a)));
+        if candidates.len() > self.most {
+            candidates.select_nth_unstable_by(self.most, |a, b| score(b).total_cmp(&score(a)));
         }
-        for (place, rival) in rivals.into_iter().enumerate() {
-            rival.is_listed = place < self.most;
-            if rival.is_listed {
-                rival.sums.get_or_insert_default();
+        for (place, candidate) in candidates.into_iter().enumerate() {
+            candidate.is_listed = place < self.most;
+            if candidate.is_listed {
+                candidate.sums.get_or_insert_default();
             }
         }
     }
@@ -172,23 +154,18 @@ mod tests {
 
     #[test]
     fn a_heavier_query_takes_a_place_and_one_that_returns_goes_on_counting() {
-        let mut leaders = Leaders::new(1);
+        let mut top = TopQueries::new(1);
         let [first, second] = ["first", "second"].map(|text| {
-            leaders.number(Statement {
-                query_id: None,
-                database_oid: None,
-                database: None,
+            top.number(Statement {
                 text: text.into(),
-                raw_text: None,
-                cut: false,
-                untracked: false,
+                ..Statement::default()
             })
         });
         let mut run = |query, time_ns, minute: u64| {
-            leaders.choose([(query, time_ns)].into_iter(), minute * 60_000_000_000);
-            leaders.sums(Some(query)).calls += 1;
-            let listed = Vec::from_iter(leaders.listed().map(|it| (it.0.text.clone(), it.1.calls)));
-            (listed, leaders.others.calls)
+            top.choose([(query, time_ns)].into_iter(), minute * 60_000_000_000);
+            top.sums(Some(query)).calls += 1;
+            let listed = Vec::from_iter(top.listed().map(|it| (it.0.text.clone(), it.1.calls)));
+            (listed, top.others.calls)
         };
         assert_eq!(run(first, 100, 0), (vec![("first".into(), 1)], 0));
         assert_eq!(run(second, 150, 0), (vec![("first".into(), 1)], 1));

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
-    findings::FindingId,
+    findings,
     quantity::{Events, Metric, Quantity, Unit},
 };
 use crate::model::{part::Part, syscall::Syscall};
@@ -102,7 +102,7 @@ impl Assertion {
         }
         let term = match subject {
             "findings" => Term::Findings(find(
-                &FindingId::NAMES.map(|it| (it, it)),
+                &findings::RULES.map(|rule| (rule.id, rule.id)),
                 metric,
                 "finding",
             )?),

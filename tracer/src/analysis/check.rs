@@ -1,20 +1,15 @@
 //! Judges assertions against a profile. What lost data could overturn is left undecided.
 
 use super::{
-    answers::Answers,
     assertion::{Assertion, Operator, Term},
-    explain::commits::Commits,
+    coverage::Need,
     quantity::{Events, Metric, Quantity, Sample},
     selection::Selection,
+    summary::{QuerySummary, Summary},
 };
 use crate::{
-    aggregate::profile::Profile,
-    model::{
-        calls::Rows,
-        quality::{Instrument, NEEDS_QUERIES},
-        role::Role,
-        syscall::Syscall,
-    },
+    aggregate::profile::{NamedOwner, Profile},
+    model::{calls::Rows, role::Role, syscall::Syscall},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,22 +33,18 @@ enum Observed {
 
 struct Judge<'a> {
     sample: Sample<'a>,
-    answers: Answers,
+    by_query: bool,
     /// Calls that may be the selected queries'.
     unplaced: Rows,
     /// Calls that may be the selected role's.
     roleless: Rows,
 }
 
-pub fn judge(
-    mut profile: Profile,
-    selection: &Selection,
-    assertions: &[Assertion],
-) -> Vec<Outcome> {
+pub fn judge(profile: Profile, selection: &Selection, assertions: &[Assertion]) -> Vec<Outcome> {
     let unplaced = profile.unplaced();
     let mut roleless = profile.totals();
     let hides_unknown =
-        (selection.role.as_ref()).is_some_and(|it| !Role::unknown().is_typed_as(it));
+        (selection.role.as_ref()).is_some_and(|typed| !Role::unknown().is_typed_as(typed));
     (roleless.0).retain(|key, _| hides_unknown && key.role.0 == Role::UNKNOWN);
 
     // A role may have made no call for a query, but a query that is not there proves nothing.
@@ -61,61 +52,68 @@ pub fn judge(
         role: None,
         ..selection.clone()
     };
-    let (answers, _) = Answers::then_select(&mut profile, &by_query);
-    if selection.query.is_some() && profile.queries.is_empty() {
-        let unknown = Observed::Unknown(match profile.header.has(Instrument::Queries) {
-            true => "no query in the capture matches --query".into(),
-            false => NEEDS_QUERIES.into(),
-        });
-        return assertions.iter().map(|it| decide(it, &unknown)).collect();
+    let mut summary = Summary::of(profile, by_query);
+    if selection.query.is_some() && summary.queries.is_empty() {
+        let reason = summary.coverage.why_not(Need::Queries);
+        let unknown = Observed::Unknown(
+            reason
+                .unwrap_or("no query in the capture matches --query")
+                .into(),
+        );
+        return Vec::from_iter(
+            assertions
+                .iter()
+                .map(|assertion| decide(assertion, &unknown)),
+        );
     }
-    let round_trips = Sample::of(&profile, &profile.queries).round_trips;
-    Selection {
+    let mut all = QuerySummary::of_all(&summary);
+    let by_role = Selection {
         query: None,
         ..selection.clone()
-    }
-    .apply(&mut profile);
-    let mut sample = Sample::of(&profile, &profile.queries);
-    (sample.rows, sample.round_trips) = (profile.totals(), round_trips);
+    };
+    by_role.apply(&mut summary);
+    all.rows = summary.totals();
     let judge = Judge {
-        sample,
-        answers,
+        sample: Sample {
+            summary: &summary,
+            query: &all,
+        },
+        by_query: selection.query.is_some(),
         unplaced,
         roleless,
     };
-    let observe = |it: &Assertion| judge.observe(&it.term, selection.query.is_some());
-    assertions
-        .iter()
-        .map(|it| decide(it, &observe(it)))
-        .collect()
+    let outcome = |assertion: &Assertion| match &assertion.term {
+        Term::Quantity(quantity) => decide(assertion, &judge.observe(quantity)),
+        Term::Findings(id) => decide(assertion, &judge.count_findings(id)),
+    };
+    assertions.iter().map(outcome).collect()
 }
 
 impl Judge<'_> {
-    fn observe(&self, term: &Term, by_query: bool) -> Observed {
-        let quantity = match (term, &self.answers.withheld) {
-            (Term::Quantity(quantity), _) => quantity,
-            (Term::Findings(_), Some(reason)) => return Observed::Unknown(reason.clone()),
-            (Term::Findings(name), None) => {
-                let found = self
-                    .answers
-                    .findings
-                    .iter()
-                    .filter(|it| it.id.name() == *name);
-                return match (found.count() as f64, self.answers.unavailable.get(name)) {
-                    (count, None) => Observed::Exactly(count),
-                    (count, Some(reason)) => Observed::AtLeast(count, reason.clone()),
-                };
-            }
-        };
+    fn count_findings(&self, id: &str) -> Observed {
+        let findings = &self.sample.summary.findings;
+        let count = findings
+            .found
+            .iter()
+            .filter(|finding| finding.id == id)
+            .count();
+        match (&findings.withheld, findings.unavailable.get(id)) {
+            (Some(reason), _) => Observed::Unknown(reason.clone()),
+            (None, Some(reason)) => Observed::AtLeast(count as f64, reason.clone()),
+            (None, None) => Observed::Exactly(count as f64),
+        }
+    }
+
+    fn observe(&self, quantity: &Quantity) -> Observed {
         let is_max = matches!(quantity, Quantity::Of(_, Metric::Max));
         let value = self.sample.value(quantity);
         if let Quantity::Of(events, Metric::Max) = quantity
-            && let Some(cut_ns) = self.sample.longest_cut_ns(events).map(|it| it as f64)
-            && !value.as_ref().is_ok_and(|&it| it >= cut_ns)
+            && let Some(cut_ns) = self.sample.longest_cut_ns(events).map(|ns| ns as f64)
+            && !value.as_ref().is_ok_and(|&ns| ns >= cut_ns)
         {
             return Observed::AtLeast(cut_ns, "an edge of the trace cut the longest one".into());
         }
-        match (value, self.doubt(quantity, by_query)) {
+        match (value, self.doubt(quantity)) {
             (Err(reason), _) => Observed::Unknown(reason),
             (Ok(value), None) => Observed::Exactly(value),
             (Ok(value), Some(doubt)) if is_max || quantity.is_sum() => {
@@ -126,9 +124,10 @@ impl Judge<'_> {
     }
 
     /// Why calls may be missing from a quantity.
-    fn doubt(&self, quantity: &Quantity, by_query: bool) -> Option<&'static str> {
+    fn doubt(&self, quantity: &Quantity) -> Option<&str> {
+        let summary = self.sample.summary;
         let unplaced = match quantity {
-            Quantity::Of(Events::Syscalls(_), _) if !by_query => 0,
+            Quantity::Of(Events::Syscalls(_), _) if !self.by_query => 0,
             Quantity::Of(Events::Syscalls(syscalls), _) => {
                 self.unplaced
                     .sum_where(|key| syscalls.contains(&key.syscall))
@@ -136,28 +135,33 @@ impl Judge<'_> {
             }
             _ => self.unplaced.sum().count,
         };
-        let has_queries = self.sample.profile.header.has(Instrument::Queries);
-        if !self.sample.profile.quality.has_every_call() {
+        if !summary.quality.has_every_call() {
             return Some("the trace is incomplete");
         }
         if let Quantity::Of(Events::Syscalls(syscalls), _) = quantity {
             if (self.roleless.0.keys()).any(|key| syscalls.contains(&key.syscall)) {
                 return Some("some calls are by processes whose role is unknown");
             }
-            if let Some(reason) = self.sample.profile.why_workers_are_unseen()
-                && (syscalls.iter().any(Syscall::reads) || !has_queries)
+            if let Some(reason) = summary.coverage.why_not(Need::WorkerCalls)
+                && (syscalls.iter().any(Syscall::reads) || !summary.coverage.has(Need::Queries))
             {
                 return Some(reason);
             }
         }
-        if self.sample.may_outlast_log(quantity) {
+        let rests_on_call_in_flight = match quantity {
+            Quantity::Of(events, Metric::Max) => self.sample.longest_cut_ns(events).is_some(),
+            Quantity::Of(..) => false,
+            _ => (summary.partial_calls.iter())
+                .any(|call| matches!(call.owner, NamedOwner::Query(_))),
+        };
+        if rests_on_call_in_flight && summary.header.scope.imported {
             return Some("a call was in flight when the log ended, for an unknown time");
         }
-        let mut queries = self.sample.profile.queries.iter();
+        let mut commits = summary.queries.iter().flat_map(|query| &query.commits);
         if matches!(
             quantity,
             Quantity::Of(Events::Commits, Metric::Count | Metric::PerTrip)
-        ) && queries.any(|it| Commits::of(it).is_lower_bound)
+        ) && commits.any(|commits| commits.is_lower_bound)
         {
             return Some("commits with no syscall between them count as one");
         }
@@ -206,7 +210,7 @@ mod tests {
             ("== 0", Fail),
         ] {
             let text = format!("read.count {comparison}");
-            let assertion = Assertion::parse(&text, |it| Ok(Syscall(it.into()))).unwrap();
+            let assertion = Assertion::parse(&text, |name| Ok(Syscall(name.into()))).unwrap();
             let outcome = decide(&assertion, &Observed::AtLeast(5.0, "lost".into()));
             assert_eq!(outcome.verdict, expected, "{text}");
         }

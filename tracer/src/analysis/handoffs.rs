@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use crate::{
-    aggregate::profile::Profile,
+    analysis::summary::Summary,
     model::{
-        calls::FileClass,
         record::{Pid, SingleCall},
         role::Role,
     },
@@ -14,7 +13,7 @@ use crate::{
 /// A worker that has slept again within this many calls found nothing to read.
 const MOST_CALLS_BEFORE_READ: usize = 16;
 
-/// By places in `Profile::events`.
+/// By places in `Summary::events`.
 #[derive(Debug, PartialEq)]
 pub struct Handoff {
     pub signal: usize,
@@ -27,10 +26,10 @@ pub fn end_ns(call: &SingleCall) -> i64 {
     call.start_ns.saturating_add_unsigned(call.duration_ns)
 }
 
-pub fn find(profile: &Profile) -> Vec<Handoff> {
-    let call = |place: usize| &profile.events[place].call;
+pub fn find(summary: &Summary) -> Vec<Handoff> {
+    let call = |place: usize| &summary.events[place].call;
     let mut by_process: HashMap<Option<Pid>, Vec<usize>> = HashMap::new();
-    for place in 0..profile.events.len() {
+    for place in 0..summary.events.len() {
         by_process.entry(call(place).1.pid).or_default().push(place);
     }
     let pair = |signal: usize| {
@@ -48,9 +47,7 @@ pub fn find(profile: &Profile) -> Vec<Handoff> {
             .take_while(|&&it| !call(it).0.syscall.polls())
             .find(|&&it| {
                 let row = &call(it).0;
-                row.role.0 == Role::IO_WORKER
-                    && row.syscall.reads()
-                    && row.file_class == Some(FileClass::Relation)
+                row.role.0 == Role::IO_WORKER && row.reads_relation()
             });
         Some(Handoff {
             signal,
@@ -58,5 +55,5 @@ pub fn find(profile: &Profile) -> Vec<Handoff> {
             is_read: read.is_some(),
         })
     };
-    (0..profile.events.len()).filter_map(pair).collect()
+    (0..summary.events.len()).filter_map(pair).collect()
 }

@@ -1,12 +1,21 @@
-//! What is drawn from a profile before it is shown.
+//! Works out every figure and finding. Outputs only choose among them, and format them.
 
-pub mod answers;
 pub mod assertion;
 pub mod check;
+pub mod coverage;
 pub mod diff;
-pub mod explain;
 pub mod findings;
 pub mod handoffs;
-pub mod notes;
+mod notes;
 pub mod quantity;
 pub mod selection;
+pub mod summary;
+
+/// `None` where there is nothing to divide by.
+pub fn ratio(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
+}
+
+pub fn total(values: impl IntoIterator<Item = u64>) -> u64 {
+    values.into_iter().fold(0, u64::saturating_add)
+}

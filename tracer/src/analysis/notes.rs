@@ -1,23 +1,21 @@
 //! Says in sentences what a reader must know before trusting the numbers.
 
-use crate::{
-    aggregate::profile::Profile,
-    model::{
-        quality::{Instrument, Shortfall},
-        record::{NonQuery, Source},
-    },
+use super::{coverage::Need, summary::Summary};
+use crate::model::{
+    quality::{Instrument, Shortfall},
+    record::{NonQuery, Source},
 };
 
-pub fn about(profile: &Profile) -> Vec<String> {
-    let quality = &profile.quality;
-    let mut notes: Vec<_> = quality.notes.iter().map(|it| it.text.clone()).collect();
-    if let Some(reason) = profile.header.lacks(Instrument::Queries) {
-        let extent = if profile.queries.is_empty() {
+pub fn about(summary: &Summary) -> Vec<String> {
+    let quality = &summary.quality;
+    let mut notes: Vec<_> = quality.notes.iter().map(|note| note.text.clone()).collect();
+    if let Some(reason) = summary.header.lacks(Instrument::Queries) {
+        let extent = if summary.queries.is_empty() {
             ""
         } else {
             " for a part of this report"
         };
-        let workers = profile.header.scope.pids.as_ref().map_or(
+        let workers = summary.header.scope.pids.as_ref().map_or(
             "",
             |_| " What workers did for the chosen backends is missing.",
         );
@@ -26,7 +24,8 @@ pub fn about(profile: &Profile) -> Vec<String> {
              wait events.{workers} With --source strace, queries come from the clients' messages."
         ));
     }
-    if profile.is_inflated() && (profile.totals().0.values()).any(|it| it.latency.total().is_some())
+    if summary.header.is_inflated()
+        && (summary.totals().0.values()).any(|calls| calls.latency.total().is_some())
     {
         notes.push(
             "Times are inflated: strace stops a process twice in each call, which adds tens of \
@@ -35,12 +34,14 @@ pub fn about(profile: &Profile) -> Vec<String> {
         );
     }
     let shortfalls = quality.shortfalls.iter();
-    notes.extend(shortfalls.filter_map(|(&it, count)| Some(format!("{}: {count}.", meaning(it)?))));
+    notes.extend(
+        shortfalls.filter_map(|(&kind, count)| Some(format!("{}: {count}.", meaning(kind)?))),
+    );
 
-    let calls_in = |account: NonQuery| profile.non_query.get(&account).map(|rows| rows.sum().count);
+    let calls_in = |kind: NonQuery| summary.non_query.get(&kind).map(|rows| rows.sum().count);
     let unlisted = quality.count_of(Shortfall::CallsOfUnlistedQueries);
     if let Some(count) = calls_in(NonQuery::Overflow).filter(|_| quality.listed_overflowed) {
-        let fix = match profile.header.source {
+        let fix = match summary.header.source {
             Source::Ebpf => "Raise --cells; or, past",
             Source::Strace => "Past",
         };
@@ -51,21 +52,23 @@ pub fn about(profile: &Profile) -> Vec<String> {
             count - unlisted
         ));
     }
-    let untracked = profile.queries.iter().any(|query| query.replies.is_none());
-    if untracked && profile.header.scope.imported {
+    let untracked = !summary.coverage.has(Need::EveryRoundTrip);
+    if untracked && summary.header.scope.imported {
         notes.push(
             "The log lacks the server's replies (sendto), so round trips are unavailable.".into(),
         );
-    } else if untracked || profile.header.server.setting("track_activities") == Some("off") {
+    } else if untracked || summary.header.server.setting("track_activities") == Some("off") {
         notes.push(
             "Where track_activities is off, round trips are unavailable and calls between a \
              statement's messages are unattributed. Turn it on."
                 .into(),
         );
     }
-    let names = profile.queries.iter().map(|query| &query.name);
-    let cut = names.filter(|it| it.cut && it.query_id.is_none()).count();
-    if cut > 0 && profile.header.scope.imported {
+    let names = summary.queries.iter().map(|query| &query.name);
+    let cut = names
+        .filter(|name| name.cut && name.query_id.is_none())
+        .count();
+    if cut > 0 && summary.header.scope.imported {
         notes.push(format!(
             "strace cut some statements short (see its -s). Queries marked as cut: {cut}. Each may \
              stand for several that begin alike."
@@ -76,38 +79,38 @@ pub fn about(profile: &Profile) -> Vec<String> {
              stand for several that begin alike; query ids (compute_query_id=on) tell them apart."
         ));
     }
-    if profile.uses_io_uring && !profile.header.has(Instrument::IoUring) {
+    if summary.coverage.uses_io_uring && !summary.header.has(Instrument::IoUring) {
         notes.push(
             "Reads made through io_uring show only as io_uring_enter calls: their number and \
              bytes are unavailable."
                 .into(),
         );
     }
-    let cut_calls = profile
+    let cut_calls = summary
         .partial_calls
         .iter()
-        .filter(|it| !it.call.is_idle())
+        .filter(|partial| !partial.call.is_idle())
         .count();
-    if cut_calls > 0 && profile.header.scope.most_events.is_some() {
+    if cut_calls > 0 && summary.header.scope.most_events.is_some() {
         notes.push(format!(
             "Calls that an edge of the trace cut, which the report lists and the timeline lacks: {cut_calls}."
         ));
     }
     // Where something is missing, that is the likelier cause.
-    notes.extend(why_empty(profile).filter(|_| quality.is_complete()));
+    notes.extend(why_empty(summary).filter(|_| quality.is_complete()));
     notes
 }
 
-fn why_empty(profile: &Profile) -> Option<String> {
-    let (server, scope) = (&profile.header.server, &profile.header.scope);
+fn why_empty(summary: &Summary) -> Option<String> {
+    let (server, scope) = (&summary.header.server, &summary.header.scope);
     // Then queries may well have run, and other notes say why they are not known.
     if scope.imported
-        || !profile.header.has(Instrument::Queries)
-        || profile.is_inflated() && profile.quality.unattributed_calls > 0
+        || !summary.header.has(Instrument::Queries)
+        || summary.header.is_inflated() && summary.quality.unattributed_calls > 0
     {
         return None;
     }
-    if profile.queries.is_empty() {
+    if summary.queries.is_empty() {
         let port = server.port.map(|port| format!(" (port {port})"));
         let advice = match scope.pids {
             Some(_) => "The backends chosen with -p were idle; use -D to trace them all.".into(),
@@ -117,14 +120,14 @@ fn why_empty(profile: &Profile) -> Option<String> {
                 port.unwrap_or_default()
             ),
         };
-        let what = if profile.is_inflated() {
+        let what = if summary.header.is_inflated() {
             "made a syscall"
         } else {
             "ran"
         };
         return Some(format!("No query {what} during the trace. {advice}"));
     }
-    let silent = profile.queries.iter().all(|query| query.rows.0.is_empty());
+    let silent = summary.queries.iter().all(|query| query.rows.0.is_empty());
     let note = match scope.syscalls {
         Some(_) => {
             "Queries ran, but finished none of the syscalls chosen with -e. Leave -e out to see \

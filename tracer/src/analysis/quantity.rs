@@ -4,15 +4,17 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::explain::{budget::Budget, ratio, reads::Reads};
+use super::{
+    coverage::{Known, Need},
+    ratio,
+    summary::{QuerySummary, Summary, timing::Timing},
+};
 use crate::{
-    aggregate::profile::{NamedOwner, Profile, Query},
     model::{
-        calls::{Calls, FileClass, RowKey, Rows},
+        calls::{Calls, RowKey},
         latency::Timed,
-        measure::{CommitKind, Measure, Measures, Reader},
+        measure::Measure,
         part::Part,
-        quality::{Instrument, NEEDS_QUERIES},
         role::Role,
         syscall::Syscall,
     },
@@ -93,42 +95,28 @@ impl Metric {
     ];
 }
 
-/// The calls and measures of one query, or of several.
+/// Looks quantities up in one query's figures, or in those of several together.
+#[derive(Clone, Copy)]
 pub struct Sample<'a> {
-    pub profile: &'a Profile,
-    pub rows: Rows,
-    measures: Measures,
-    budget: Budget,
-    /// `None` where they could not be seen.
-    pub round_trips: Option<u64>,
+    pub summary: &'a Summary,
+    pub query: &'a QuerySummary,
 }
 
-impl<'a> Sample<'a> {
-    pub fn of(profile: &'a Profile, queries: &[Query]) -> Self {
-        let mut measures = Measures::default();
-        queries.iter().for_each(|it| measures.absorb(&it.measures));
-        let mut trips = queries.iter().map(|it| it.replies);
-        Self {
-            profile,
-            rows: Rows::merged(queries.iter().map(|it| &it.rows)),
-            budget: Budget::of(profile, &measures),
-            measures,
-            round_trips: trips.try_fold(0u64, |sum, it| Some(sum.saturating_add(it?.round_trips))),
-        }
-    }
-
+impl Sample<'_> {
     /// The longest that was seen of the events that an edge of the trace cut.
     pub fn longest_cut_ns(&self, events: &Events) -> Option<u64> {
-        let calls = self.profile.partial_calls.iter().map(|it| &it.call);
+        let calls = self
+            .summary
+            .partial_calls
+            .iter()
+            .map(|partial| &partial.call);
         let longest = |wanted: &dyn Fn(&RowKey) -> bool| {
-            let calls = calls.filter(|it| !it.is_idle() && wanted(&it.row));
-            calls.map(|it| it.observed_ns).max()
+            let calls = calls.filter(|call| !call.is_idle() && wanted(&call.row));
+            calls.map(|call| call.observed_ns).max()
         };
         match events {
             Events::Syscalls(syscalls) => longest(&|row| syscalls.contains(&row.syscall)),
-            Events::Reads => {
-                longest(&|row| row.file_class == Some(FileClass::Relation) && row.syscall.reads())
-            }
+            Events::Reads => longest(&RowKey::reads_relation),
             Events::IoUring => longest(&|row| row.syscall.0 == "io_uring_enter"),
             Events::Commits => longest(&|row| {
                 let part = row.wait_event.as_ref().and_then(waits::part_of);
@@ -136,104 +124,74 @@ impl<'a> Sample<'a> {
             }),
             Events::RoundTrips => {
                 let cut = [Measure::EarlyTrip, Measure::UnfinishedTrip];
-                let cut = self.measures.sum_where(|it| cut.contains(it));
-                Some(cut.latency.max_ns).filter(|&it| it > 0)
+                let cut = self
+                    .query
+                    .measures
+                    .sum_where(|measure| cut.contains(measure));
+                Some(cut.latency.max_ns).filter(|&ns| ns > 0)
             }
         }
-    }
-
-    /// Whether it rests on a call in flight at the end of a log, which does not say when it ended.
-    pub fn may_outlast_log(&self, quantity: &Quantity) -> bool {
-        let mut calls = self.profile.partial_calls.iter();
-        self.profile.header.scope.imported
-            && match quantity {
-                Quantity::Of(events, Metric::Max) => self.longest_cut_ns(events).is_some(),
-                Quantity::Of(..) => false,
-                _ => calls.any(|it| matches!(it.owner, NamedOwner::Query(_))),
-            }
     }
 
     /// Whether so much went to unfinished round trips that it would distort a mean of the rest.
     pub fn is_mostly_unfinished(&self) -> bool {
-        self.measures.time_ns(Measure::UnfinishedTrip) > self.budget.wall_ns / 4
+        let measures = &self.query.measures;
+        let spent = measures.sum_where(|measure| matches!(measure, Measure::Spent(_)));
+        measures.time_ns(Measure::UnfinishedTrip) > spent.latency.total_ns / 4
     }
 
-    fn require(&self, instrument: Instrument) -> Result<(), String> {
-        self.profile
-            .lacks(instrument)
-            .map_or(Ok(()), |reason| Err(reason.into()))
+    fn round_trips(&self) -> Known<u64> {
+        self.summary.coverage.require(&[Need::Queries])?;
+        Ok(self.query.replies.as_ref()?.round_trips)
     }
 
-    fn trips(&self) -> Result<u64, String> {
-        if !self.profile.header.has(Instrument::Queries) {
-            return Err(NEEDS_QUERIES.into());
-        }
-        self.round_trips
-            .ok_or_else(|| self.profile.why_trips_are_unseen().into())
-    }
-
-    fn calls(&self, events: &Events) -> Result<Calls, String> {
-        let (header, measures) = (&self.profile.header, &self.measures);
-        if let Events::Syscalls(syscalls) = events {
-            return match syscalls.iter().find(|it| !header.scope.includes(it)) {
-                Some(Syscall(name)) => Err(format!("{name} was not among the syscalls of -e")),
-                None => Ok(self.rows.sum_where(|key| syscalls.contains(&key.syscall))),
-            };
-        }
-        self.require(Instrument::Budgets)?;
-        match (events, self.profile.why_reads_are_unseen()) {
-            (Events::Reads, Some(reason)) => return Err(reason.into()),
-            (Events::IoUring, _) if self.profile.uses_io_uring => {
-                self.require(Instrument::IoUring)?
-            }
-            (Events::Commits, _) => self.require(Instrument::ServerState)?,
-            _ => {}
-        }
+    fn calls(&self, events: &Events) -> Known<Calls> {
+        let (coverage, query) = (&self.summary.coverage, self.query);
+        let as_calls = |timing: &Timing| Calls {
+            count: timing.count,
+            latency: timing.latency.clone(),
+            ..Calls::default()
+        };
         Ok(match events {
-            Events::RoundTrips => self.trips().map(|_| measures.get(Measure::RoundTrip))?,
-            Events::Commits => measures.sum_where(|it| {
-                matches!(
-                    it,
-                    Measure::Commit(CommitKind::Leader | CommitKind::Follower)
-                )
-            }),
-            Events::IoUring => measures.reads_where(|it| it.reader == Reader::IoUring),
-            _ => Calls {
-                device_bytes: Reads::of(self.profile, measures).and_then(|it| it.device_bytes),
-                ..measures.reads_where(|_| true)
-            },
+            Events::Syscalls(syscalls) => {
+                let scope = &self.summary.header.scope;
+                if let Some(Syscall(name)) =
+                    syscalls.iter().find(|syscall| !scope.includes(syscall))
+                {
+                    return Err(format!("{name} was not among the syscalls of -e"));
+                }
+                query.rows.sum_where(|key| syscalls.contains(&key.syscall))
+            }
+            Events::RoundTrips => as_calls(&query.budget.as_ref()?.round_trips),
+            Events::Commits => as_calls(&query.commits.as_ref()?.waited),
+            Events::Reads => query.reads.as_ref()?.all.clone(),
+            // It takes no probe to know that a server without io_uring read nothing through it.
+            Events::IoUring if !coverage.uses_io_uring && coverage.has(Need::Measures) => {
+                Calls::default()
+            }
+            Events::IoUring => query.io_uring_reads.clone()?,
         })
     }
 
-    /// The error says why it is unknown.
-    pub fn value(&self, quantity: &Quantity) -> Result<f64, String> {
-        let budget = || {
-            self.require(Instrument::Budgets)?;
-            self.trips().map(|_| &self.budget)
-        };
-        let time_in = |part: Part| -> Result<u64, String> {
-            let reason = self.profile.why_part_is_unseen(part);
-            (budget()?.parts_ns.get(part)).ok_or_else(|| reason.unwrap_or_default().into())
+    pub fn value(&self, quantity: &Quantity) -> Known<f64> {
+        let budget = self.query.budget.as_ref();
+        let time_in = |part: Part| -> Known<u64> {
+            let time_ns = budget?.parts_ns.get(part).unwrap_or(0);
+            (self.summary.coverage.require(&[Need::Part(part)])).and(Ok(time_ns))
         };
         let value = match quantity {
-            Quantity::Budget(None) => budget()?.wall_ns,
+            Quantity::Budget(None) => budget?.wall_ns,
             Quantity::Budget(Some(part)) => time_in(*part)?,
             Quantity::BudgetShare(part) => {
-                let share = ratio(time_in(*part)?, budget()?.wall_ns);
+                let share = ratio(time_in(*part)?, budget?.wall_ns);
                 return share.ok_or_else(|| "no query ran".into());
             }
             // Those that the trace's start cut are counted, although they cannot be timed.
-            Quantity::Of(Events::RoundTrips, Metric::Count) => self.trips()?,
-            Quantity::Of(Events::Commits, Metric::Count) => {
-                self.require(Instrument::Budgets)?;
-                self.require(Instrument::ServerState)?;
-                self.measures
-                    .sum_where(|it| matches!(it, Measure::Commit(_)))
-                    .count
-            }
+            Quantity::Of(Events::RoundTrips, Metric::Count) => self.round_trips()?,
+            Quantity::Of(Events::Commits, Metric::Count) => self.query.commits.as_ref()?.count,
             Quantity::Of(events, Metric::PerTrip) => {
                 let count = self.value(&Quantity::Of(events.clone(), Metric::Count))?;
-                let each = ratio(count as u64, self.trips()?);
+                let each = ratio(count as u64, self.round_trips()?);
                 return each.ok_or_else(|| "no round trip ended during the trace".into());
             }
             Quantity::Of(events, metric) => self.metric(&self.calls(events)?, *metric)?,
@@ -241,7 +199,7 @@ impl<'a> Sample<'a> {
         Ok(value as f64)
     }
 
-    fn metric(&self, calls: &Calls, metric: Metric) -> Result<u64, String> {
+    fn metric(&self, calls: &Calls, metric: Metric) -> Known<u64> {
         let none_if_empty = (calls.count == 0).then_some(0);
         let untimed = match calls.latency.timed {
             Timed::Each => "there was none to time",
@@ -257,7 +215,7 @@ impl<'a> Sample<'a> {
             }
             Metric::Bytes => (calls.bytes.or(none_if_empty), "it has no byte count"),
             Metric::DeviceBytes => {
-                self.require(Instrument::DeviceBytes)?;
+                self.summary.coverage.require(&[Need::DeviceBytes])?;
                 (
                     calls.device_bytes.or(none_if_empty),
                     "only reads and prefetches have device bytes",
@@ -267,7 +225,7 @@ impl<'a> Sample<'a> {
             Metric::Max => (calls.latency.max().filter(|_| calls.count > 0), untimed),
             Metric::Percentile(rank) => {
                 let found = calls.latency.quantiles([f64::from(rank) / 100.0]);
-                (found.map(|[it]| it), untimed)
+                (found.map(|[ns]| ns), untimed)
             }
         };
         value.ok_or_else(|| otherwise.into())
@@ -308,7 +266,7 @@ impl fmt::Display for Quantity {
         };
         match events {
             Events::Syscalls(syscalls) => {
-                let names: Vec<_> = syscalls.iter().map(|it| it.0.as_str()).collect();
+                let names: Vec<_> = syscalls.iter().map(|syscall| syscall.0.as_str()).collect();
                 write!(out, "{}.", names.join("+"))?;
             }
             _ => write!(out, "{}.", name_in(&Events::NAMED, events))?,
@@ -321,8 +279,6 @@ impl fmt::Display for Quantity {
 }
 
 fn name_in<'a, T: PartialEq>(names: &[(&'a str, T)], wanted: &T) -> &'a str {
-    names
-        .iter()
-        .find(|it| it.1 == *wanted)
-        .map_or("", |it| it.0)
+    let found = names.iter().find(|(_, value)| value == wanted);
+    found.map_or("", |(name, _)| name)
 }

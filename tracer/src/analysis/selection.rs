@@ -1,18 +1,20 @@
-//! Narrows a profile to a query or a role, and ranks its queries.
+//! Narrows a summary to a query or a role, and ranks its queries.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashSet},
+};
 
 use anyhow::{Result, ensure};
 
+use super::summary::Summary;
 use crate::{
-    aggregate::profile::{NamedOwner, Profile, Query, QueryName},
-    model::{
-        calls::Rows,
-        record::{PartialCall, QueryId},
-        role::Role,
-        syscall::Syscall,
+    aggregate::profile::{NamedOwner, QueryName},
+    model::{calls::Rows, record::QueryId, role::Role},
+    pg::{
+        layout::Layout,
+        sql::{self, Backslash},
     },
-    pg::{layout::Layout, sql, sql::Backslash},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -20,6 +22,8 @@ pub enum SortKey {
     /// Time in syscalls, the backend's plus its workers'
     #[default]
     Time,
+    /// Wall time in the backend, computing included
+    Wall,
     /// Number of syscalls
     #[value(alias = "count")]
     Calls,
@@ -37,6 +41,8 @@ pub struct Selection {
     pub query: Option<String>,
     pub role: Option<String>,
     pub sort: SortKey,
+    /// How many queries to show. Each format has a default of its own.
+    pub top: Option<usize>,
 }
 
 impl Selection {
@@ -47,7 +53,9 @@ impl Selection {
         };
         let (seen, built_in) = (seen(), Layout::all_roles());
         ensure!(
-            seen.iter().chain(&built_in).any(|it| self.keeps_role(it)),
+            seen.iter()
+                .chain(&built_in)
+                .any(|role| self.keeps_role(role)),
             "unknown role {typed:?}; the roles here are: {}",
             list(&seen)
         );
@@ -58,78 +66,67 @@ impl Selection {
         self.query.is_some() || self.role.is_some()
     }
 
-    /// Returns a note if nothing is left.
-    pub fn apply(&self, profile: &mut Profile) -> Option<String> {
-        let had_queries = profile.queries.len();
+    pub(super) fn apply(self, summary: &mut Summary) {
+        let had_queries = summary.queries.len();
         let mut note = None;
         if let Some(typed) = &self.role {
-            let seen = profile.roles();
-            self.narrow_to_role(profile);
-            if profile.totals().0.is_empty() {
-                note = Some(format!(
-                    "No call was made by {typed:?}. Seen: {}.",
-                    list(&seen)
-                ));
-            }
+            let seen = list(&summary.totals().0.into_keys().map(|key| key.role).collect());
+            self.narrow_to_role(summary);
+            let is_empty = summary.totals().0.is_empty();
+            note = is_empty.then(|| format!("No call was made by {typed:?}. Seen: {seen}."));
         }
         if let Some(typed) = &self.query {
-            narrow_to_query(profile, typed);
-            if profile.queries.is_empty() && had_queries > 0 {
+            narrow_to_query(summary, typed);
+            if summary.queries.is_empty() && had_queries > 0 {
                 note = note.or(Some(format!(
                     "None of the {had_queries} queries matches --query. Leave it out to see them."
                 )));
             }
         }
-        let uncounted = profile.partial_calls_by_query();
-        let rank = |query: &Query| {
-            let uncounted = uncounted.get(&query.name).map_or(&[][..], Vec::as_slice);
-            Reverse((self.measure(query, uncounted), query.rows.sum().count))
-        };
-        profile.queries.sort_by_cached_key(rank);
-        note
+        if self.narrows() {
+            let kept: HashSet<_> = summary.queries.iter().map(|query| &query.name).collect();
+            (summary.findings.found).retain(|finding| match &finding.query {
+                Some(name) => kept.contains(name),
+                None => !kept.is_empty(),
+            });
+        }
+        summary.queries.sort_by_cached_key(|query| {
+            Reverse((
+                query.sort_value(self.sort).unwrap_or(0),
+                query.rows.sum().count,
+            ))
+        });
+        summary.notes.extend(note);
+        summary.selection = self;
     }
 
     fn keeps_role(&self, role: &Role) -> bool {
         (self.role.as_deref()).is_none_or(|typed| role.is_typed_as(typed))
     }
 
-    fn narrow_to_role(&self, profile: &mut Profile) {
+    fn narrow_to_role(&self, summary: &mut Summary) {
         let narrow = |rows: &mut Rows| {
             rows.0.retain(|key, _| self.keeps_role(&key.role));
             !rows.0.is_empty()
         };
-        profile.queries.retain_mut(|query| narrow(&mut query.rows));
-        profile.non_query.retain(|_, rows| narrow(rows));
-        (profile.processes).retain(|it| self.keeps_role(&it.process.role));
-        (profile.slow_calls).retain(|it| self.keeps_role(&it.call.row.role));
-        (profile.events).retain(|it| self.keeps_role(&it.call.0.role));
-        (profile.partial_calls).retain(|it| self.keeps_role(&it.call.row.role));
-    }
-
-    /// Calls in flight count towards time, or a query that is stuck would rank last.
-    fn measure(&self, query: &Query, uncounted: &[PartialCall]) -> u64 {
-        let observed = uncounted.iter().map(|call| call.observed_ns);
-        let bytes = |moves: fn(&Syscall) -> bool| query.storage_bytes(moves).unwrap_or(0);
-        match self.sort {
-            SortKey::Time => observed.fold(query.rows.sum().latency.total_ns, u64::saturating_add),
-            SortKey::Calls => query.rows.sum().count,
-            SortKey::Bytes => bytes(Syscall::reads).saturating_add(bytes(Syscall::writes)),
-            SortKey::Max => observed.fold(query.rows.sum().latency.max_ns, u64::max),
-            SortKey::RoundTrips => query.replies.map_or(0, |it| it.round_trips),
-        }
+        summary.queries.retain_mut(|query| {
+            (query.partial_calls).retain(|call| self.keeps_role(&call.row.role));
+            narrow(&mut query.rows)
+        });
+        summary.non_query.retain(|_, rows| narrow(rows));
+        (summary.processes).retain(|entry| self.keeps_role(&entry.process.role));
+        (summary.slow_calls).retain(|slow| self.keeps_role(&slow.call.row.role));
+        (summary.events).retain(|event| self.keeps_role(&event.call.0.role));
+        (summary.partial_calls).retain(|partial| self.keeps_role(&partial.call.row.role));
     }
 }
 
-fn narrow_to_query(profile: &mut Profile, typed: &str) {
+fn narrow_to_query(summary: &mut Summary, typed: &str) {
     // A statement pasted with its literals should find its normalised self.
     let normalised = sql::normalise(typed.as_bytes(), Backslash::Ordinary, true);
     let id = typed.trim().parse().ok().map(QueryId);
-    let id = id.filter(|&id| {
-        profile
-            .queries
-            .iter()
-            .any(|it| it.name.query_id == Some(id))
-    });
+    let names = || summary.queries.iter().map(|query| &query.name);
+    let id = id.filter(|&id| names().any(|name| name.query_id == Some(id)));
     let (typed, normalised) = (typed.to_lowercase(), without_numbers(&normalised));
     let matches = |name: &QueryName| match id {
         Some(_) => name.query_id == id,
@@ -139,18 +136,19 @@ fn narrow_to_query(profile: &mut Profile, typed: &str) {
                     && without_numbers(&name.text).contains(&normalised)
         }
     };
-    let names = profile.queries.iter().map(|query| &query.name);
-    let kept: Vec<_> = names.filter(|name| matches(name)).cloned().collect();
+    let kept: HashSet<_> = names().filter(|name| matches(name)).cloned().collect();
 
-    let is_kept = |owner: &NamedOwner| matches!(owner, NamedOwner::Query(it) if kept.contains(it));
-    let mut in_order = kept.iter().peekable();
-    (profile.queries).retain(|query| in_order.next_if(|name| **name == query.name).is_some());
-    profile.slow_calls.retain(|it| is_kept(&it.owner));
-    profile.partial_calls.retain(|it| is_kept(&it.owner));
-    profile.events.retain(|it| is_kept(&it.owner));
-    profile.non_query.clear();
+    let is_kept =
+        |owner: &NamedOwner| matches!(owner, NamedOwner::Query(name) if kept.contains(name));
+    summary.queries.retain(|query| kept.contains(&query.name));
+    summary.slow_calls.retain(|slow| is_kept(&slow.owner));
+    summary
+        .partial_calls
+        .retain(|partial| is_kept(&partial.owner));
+    summary.events.retain(|event| is_kept(&event.owner));
+    summary.non_query.clear();
     // A process's sums are not kept by query.
-    profile.processes.clear();
+    summary.processes.clear();
 }
 
 /// Lower case, with `$12` as `$`, since a fragment numbers its parameters differently.
@@ -171,5 +169,34 @@ fn list(roles: &BTreeSet<Role>) -> String {
         "no calls".into()
     } else {
         names.join(", ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        analysis::findings::example::*,
+        model::measure::{ReadKind, Reader},
+    };
+
+    #[test]
+    fn bytes_read_through_io_uring_rank_a_query() {
+        let by_io_uring = ReadKind {
+            reader: Reader::IoUring,
+            ..SCATTERED
+        };
+        let example =
+            (Example::new().row(Role::CLIENT_BACKEND, "pread64", moving(BLOCK, timed(1, US))))
+                .query("reads more")
+                .reads(by_io_uring, 2);
+        let selection = Selection {
+            sort: SortKey::Bytes,
+            ..Selection::default()
+        };
+        assert_eq!(
+            Summary::of(example.0, selection).queries[0].name.text,
+            "reads more"
+        );
     }
 }

@@ -8,8 +8,7 @@ use crate::{
     aggregate,
     analysis::{
         assertion::{Assertion, Term},
-        check,
-        check::Verdict,
+        check::{self, Verdict},
         quantity::{Events, Quantity},
         selection::Selection,
     },

@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use pgstrace_sandbox::Installation;
 
-use super::view::{Layout, View};
 use crate::{
     host::privilege,
     run::{
@@ -37,15 +36,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         None => Topic::value_variants(),
     };
     block_on(async |signals| {
-        let show = |profile, query: &str| {
-            let query = Some(query.to_owned());
-            let layout = Layout {
-                query,
-                ..Layout::default()
-            };
-            View { layout, role: None }.print(profile)
-        };
-        let outcome = async { Demo::new(&installation)?.run(topics, signals, show).await }.await;
+        let outcome = async { Demo::new(&installation)?.run(topics, signals).await }.await;
         // Ctrl-C also reaches the programs that set the cluster up, and they then fail.
         if signals.are_pending().await {
             Ok(())

@@ -9,9 +9,9 @@ use crate::{
     analysis::{
         diff::{Diff, Side},
         selection::Selection,
+        summary::Summary,
     },
-    output,
-    output::DiffFormat,
+    output::{self, DiffFormat},
 };
 
 #[derive(clap::Args)]
@@ -35,11 +35,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         ..Selection::default()
     };
     let sides = arguments.captures.iter().map(|path| {
-        Ok(Side::new(
-            path.display().to_string(),
-            aggregate::read(&[path])?,
-            &selection,
-        ))
+        Ok(Side {
+            label: path.display().to_string(),
+            summary: Summary::of(aggregate::read(&[path])?, selection.clone()),
+        })
     });
     let diff = Diff::of(sides.collect::<Result<_>>()?);
     output::print_diff(

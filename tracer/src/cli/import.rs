@@ -25,20 +25,15 @@ use super::{
 };
 use crate::{
     aggregate::fold::Fold,
-    capture,
-    capture::CaptureFile,
+    capture::{self, CaptureFile},
     host::syscall_table,
     model::{
         record::{Pid, Record},
         role::Role,
     },
-    output,
-    output::progress_bar,
+    output::{self, progress_bar},
     pg::layout,
-    source::strace::{
-        log,
-        log::{Import, Options, SummaryTime},
-    },
+    source::strace::log::{self, Import, Options, SummaryTime},
 };
 
 const GUIDE: &str = "\

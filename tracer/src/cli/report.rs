@@ -23,7 +23,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let profile = aggregate::read(&arguments.captures)?;
     arguments.view.selection().check_role(|| profile.roles())?;
     match arguments.events {
-        true => output::print_events(&arguments.view.report(profile))?,
+        true => output::print_events(&arguments.view.summary(profile))?,
         false => arguments.view.print(profile)?,
     }
     Ok(ExitCode::SUCCESS)

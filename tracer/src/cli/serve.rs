@@ -12,7 +12,10 @@ use clap::value_parser;
 use super::{limits::LimitFlags, server_flags::ServerFlags};
 use crate::{
     host::privilege,
-    run::{block_on, serve, serve::Service},
+    run::{
+        block_on,
+        serve::{self, Service},
+    },
     server::discovery,
     source::Method,
 };

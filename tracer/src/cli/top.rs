@@ -7,9 +7,13 @@ use anyhow::Result;
 use super::{limits::LimitFlags, server_flags::ServerFlags};
 use crate::{
     aggregate,
+    analysis::summary::Summary,
     host::privilege,
-    output::{Report, tui::Origin},
-    run::{ClusterTracer, block_on, top, top::Feed},
+    output::tui::Origin,
+    run::{
+        ClusterTracer, block_on,
+        top::{self, Feed},
+    },
     server::discovery,
     source::{Method, Options},
 };
@@ -27,11 +31,11 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     top::require_terminal()?;
-    let (report, origin, feed) = match &arguments.capture {
+    let (summary, origin, feed) = match &arguments.capture {
         Some(path) => {
             let name = path.file_name().unwrap_or_default().display().to_string();
-            let report = Report::of(aggregate::read(&[path])?, Default::default(), None);
-            (report, Origin::Capture(name), None)
+            let summary = Summary::of(aggregate::read(&[path])?, Default::default());
+            (summary, Origin::Capture(name), None)
         }
         None => {
             privilege::require_ebpf()?;
@@ -44,9 +48,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
                 Options::default(),
                 || Ok(()),
             )?);
-            (feed.report()?, feed.origin(), Some(feed))
+            (feed.summary()?, feed.origin(), Some(feed))
         }
     };
-    block_on(async |signals| top::watch(report, origin, feed, signals).await)?;
+    block_on(async |signals| top::watch(summary, origin, feed, signals).await)?;
     Ok(ExitCode::SUCCESS)
 }

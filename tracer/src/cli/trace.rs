@@ -6,17 +6,26 @@ use anyhow::{Result, anyhow};
 use clap::value_parser;
 use pgstrace_user::UnixUser;
 
-use super::{limits::LimitFlags, source, source::SourceFlag, values, view::View};
+use super::{
+    limits::LimitFlags,
+    source::{self, SourceFlag},
+    values,
+    view::View,
+};
 use crate::{
     capture::CaptureFile,
     host::{process::HostPid, syscall_table},
     model::record::Pid,
     output::Format,
     run::{
-        block_on, trace,
-        trace::{Ending, Plan, Workload},
+        block_on,
+        trace::{self, Ending, Plan, Workload},
     },
-    server::{activity, discovery, discovery::Target, dsn::DsnSession},
+    server::{
+        activity,
+        discovery::{self, Target},
+        dsn::DsnSession,
+    },
     source::{Method, Options, Prepared, ebpf::CannotLoad},
 };
 

@@ -4,9 +4,11 @@ use anyhow::Result;
 
 use crate::{
     aggregate::profile::Profile,
-    analysis::selection::{Selection, SortKey},
-    output,
-    output::{Format, Report},
+    analysis::{
+        selection::{Selection, SortKey},
+        summary::Summary,
+    },
+    output::{self, Format},
 };
 
 #[derive(clap::Args, Default)]
@@ -42,18 +44,15 @@ impl View {
             query: self.layout.query.clone(),
             role: self.role.clone(),
             sort: self.layout.sort,
+            top: self.layout.top.map(|top| top as usize),
         }
     }
 
-    pub fn report(&self, profile: Profile) -> Report {
-        Report::of(
-            profile,
-            self.selection(),
-            self.layout.top.map(|top| top as usize),
-        )
+    pub fn summary(&self, profile: Profile) -> Summary {
+        Summary::of(profile, self.selection())
     }
 
     pub fn print(&self, profile: Profile) -> Result<()> {
-        output::print(&self.report(profile), self.layout.format)
+        output::print(&self.summary(profile), self.layout.format)
     }
 }

@@ -136,6 +136,19 @@ pub struct RowKey {
 }
 
 impl RowKey {
+    pub fn reads_relation(&self) -> bool {
+        self.file_class == Some(FileClass::Relation) && self.syscall.reads()
+    }
+
+    #[must_use]
+    pub fn without_file_class(&self) -> Self {
+        let file_class = None;
+        Self {
+            file_class,
+            ..self.clone()
+        }
+    }
+
     /// Whether this is how a background process waits for something to do.
     pub fn waits_for_work(&self) -> bool {
         match &self.wait_event {

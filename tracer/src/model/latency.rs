@@ -39,6 +39,10 @@ impl Latency {
         (self.timed == Timed::Each).then_some(self.max_ns)
     }
 
+    pub fn has_histogram(&self) -> bool {
+        self.timed == Timed::Each && self.buckets.counts().next().is_some()
+    }
+
     /// Adds one call's duration to the sum, the maximum and the histogram.
     pub fn record(&mut self, ns: u64) {
         self.record_in_sum(ns);

@@ -179,7 +179,7 @@ impl Measures {
         self.0.entry(measure).or_default().add(calls);
     }
 
-    pub fn absorb(&mut self, other: &Self) {
+    pub fn add_all(&mut self, other: &Self) {
         for (measure, calls) in &other.0 {
             self.add(measure.clone(), calls);
         }
@@ -201,13 +201,13 @@ impl Measures {
         self.sum_where(|it| matches!(it, Measure::Read(kind) if wanted(*kind)))
     }
 
-    /// The time in a part, in the backend and in its parallel workers.
-    pub fn time_anywhere_ns(&self, wanted: impl Fn(Part) -> bool) -> u64 {
-        let in_part = |it: &Measure| match it {
-            Measure::Spent(part) | Measure::Parallel(part) => wanted(*part),
-            _ => false,
-        };
-        self.sum_where(in_part).latency.total_ns
+    pub fn reads_by(&self, reader: Reader) -> Calls {
+        self.reads_where(|kind| kind.reader == reader)
+    }
+
+    /// The calls in these parts of the budget, in the backend and in its parallel workers.
+    pub fn in_parts(&self, parts: &[Part]) -> Calls {
+        self.sum_where(|measure| matches!(measure, Measure::Spent(part) | Measure::Parallel(part) if parts.contains(part)))
     }
 
     pub fn wal_syncs(&self) -> Calls {

@@ -130,6 +130,13 @@ impl Quality {
         *count = count.saturating_add(more);
     }
 
+    /// Records how many calls have no known query, and how many found no room for theirs.
+    pub fn set_unplaced(&mut self, unattributed: u64, overflow: u64) {
+        self.unattributed_calls = unattributed.saturating_add(overflow);
+        self.overflowed = overflow > 0;
+        self.listed_overflowed = overflow > self.count_of(Shortfall::CallsOfUnlistedQueries);
+    }
+
     pub fn count_of(&self, shortfall: Shortfall) -> u64 {
         self.shortfalls.get(&shortfall).copied().unwrap_or(0)
     }

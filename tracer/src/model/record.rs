@@ -135,6 +135,20 @@ pub struct Header {
 }
 
 impl Header {
+    /// The date and time of a moment in the trace, if its clock has dates.
+    pub fn unix_ns_at(&self, offset_ns: i64) -> Option<u64> {
+        (self.clock == Clock::Unix).then(|| self.clock_ns_at(offset_ns))
+    }
+
+    pub fn clock_ns_at(&self, offset_ns: i64) -> u64 {
+        self.started_ns.saturating_add_signed(offset_ns)
+    }
+
+    /// Whether tracing made the times that it reports longer than they otherwise are.
+    pub fn is_inflated(&self) -> bool {
+        self.source == Source::Strace
+    }
+
     /// Why an instrument's numbers are missing, if they are.
     pub fn lacks(&self, instrument: Instrument) -> Option<&str> {
         let Some(unavailable) = &self.unavailable else {
@@ -227,7 +241,7 @@ impl Scope {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Statement {
     pub query_id: Option<QueryId>,
     pub database_oid: Option<DatabaseOid>,

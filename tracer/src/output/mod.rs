@@ -1,4 +1,4 @@
-//! Shows a profile. Reports go to standard output, and progress to standard error.
+//! Shows a summary. Reports go to standard output, and progress to standard error.
 
 pub mod debug_log;
 pub mod diagnosis;
@@ -17,10 +17,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use anyhow::{Context, Result, ensure};
 
 use self::diagnosis::Diagnosis;
-use crate::{
-    aggregate::profile::Profile,
-    analysis::{answers::Answers, check::Outcome, diff::Diff, notes, selection::Selection},
-};
+use crate::analysis::{check::Outcome, diff::Diff, summary::Summary};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -42,70 +39,42 @@ pub enum DiffFormat {
     Html,
 }
 
-pub struct Report {
-    /// Already narrowed and ranked.
-    pub profile: Profile,
-    /// How many there were before narrowing.
-    pub all_calls: u64,
-    pub notes: Vec<String>,
-    pub answers: Answers,
-    pub selection: Selection,
-    pub top: Option<usize>,
-}
-
-impl Report {
-    pub fn of(mut profile: Profile, selection: Selection, top: Option<usize>) -> Self {
-        let mut notes = notes::about(&profile);
-        let all_calls = profile.totals().sum().count;
-        let (answers, note) = Answers::then_select(&mut profile, &selection);
-        notes.extend(note);
-        Self {
-            profile,
-            all_calls,
-            notes,
-            answers,
-            selection,
-            top,
-        }
-    }
-}
-
 #[cfg(any(test, feature = "fuzzing"))]
-pub fn in_every_format(report: &Report, diff: &Diff) -> [String; 8] {
+pub fn in_every_format(summary: &Summary, diff: &Diff) -> [String; 8] {
     let (mut timeline, mut lines) = (Vec::new(), Vec::new());
-    perfetto::write(&mut timeline, report).expect("memory");
-    text::events::write(&mut lines, report).expect("memory");
+    perfetto::write(&mut timeline, summary).expect("memory");
+    text::events::write(&mut lines, summary).expect("memory");
     [
         String::from_utf8(timeline).expect("text"),
         String::from_utf8(lines).expect("text"),
-        html::report(report),
+        html::report(summary),
         html::diff(diff, None),
-        text::render(report),
+        text::render(summary),
         text::diff::render(diff, None),
-        serde_json::to_string(&json::document(report)).expect("JSON"),
+        serde_json::to_string(&json::document(summary)).expect("JSON"),
         json::diff::document(diff, None).to_string(),
     ]
 }
 
-pub fn print(report: &Report, format: Format) -> Result<()> {
+pub fn print(summary: &Summary, format: Format) -> Result<()> {
     match format {
-        Format::Text => print_text(&text::render(report)),
-        Format::Json => print_json(&json::document(report)),
-        Format::Html => print_with(|out| out.write_all(html::report(report).as_bytes())),
+        Format::Text => print_text(&text::render(summary)),
+        Format::Json => print_json(&json::document(summary)),
+        Format::Html => print_with(|out| out.write_all(html::report(summary).as_bytes())),
         Format::Perfetto => {
-            require_events(report).and_then(|()| print_with(|out| perfetto::write(out, report)))
+            require_events(summary).and_then(|()| print_with(|out| perfetto::write(out, summary)))
         }
     }
 }
 
-pub fn print_events(report: &Report) -> Result<()> {
-    require_events(report)?;
-    print_with(|out| text::events::write(out, report))
+pub fn print_events(summary: &Summary) -> Result<()> {
+    require_events(summary)?;
+    print_with(|out| text::events::write(out, summary))
 }
 
-fn require_events(report: &Report) -> Result<()> {
+fn require_events(summary: &Summary) -> Result<()> {
     ensure!(
-        report.profile.header.scope.most_events.is_some(),
+        summary.header.scope.most_events.is_some(),
         "a timeline takes single calls, which only `pgstrace trace --events` and `pgstrace import --events` keep"
     );
     Ok(())

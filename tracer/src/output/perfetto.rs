@@ -7,10 +7,13 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Report, escape, text};
+use super::{escape, text};
 use crate::{
-    aggregate::profile::{NamedOwner, Profile},
-    analysis::{handoffs, handoffs::end_ns},
+    aggregate::profile::NamedOwner,
+    analysis::{
+        handoffs::{self, end_ns},
+        summary::Summary,
+    },
     model::{record::SingleCall, role::Role},
 };
 
@@ -29,28 +32,27 @@ fn name(owner: &NamedOwner) -> String {
 
 /// Viewers drop what begins before 0, as a call can that the trace's start cut.
 struct Timeline<'a> {
-    profile: &'a Profile,
+    summary: &'a Summary,
     origin_ns: i64,
 }
 
-pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
-    let profile = &report.profile;
-    let origin_ns = profile
+pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
+    let origin_ns = summary
         .events
         .first()
         .map_or(0, |it| it.call.1.start_ns.min(0));
-    let timeline = Timeline { profile, origin_ns };
+    let timeline = Timeline { summary, origin_ns };
     let about = json!({
-        "server": escape::line(&profile.header.server.title()),
-        "complete": profile.quality.is_complete() && profile.events.len() as u64 == profile.totals().sum().count,
-        "notes": Vec::from_iter(report.notes.iter().map(|it| escape::lines(it))),
+        "server": escape::line(&summary.header.server.title()),
+        "complete": summary.quality.is_complete() && summary.events.len() as u64 == summary.totals().sum().count,
+        "notes": Vec::from_iter(summary.notes.iter().map(|it| escape::lines(it))),
     });
     write!(
         out,
         r#"{{"displayTimeUnit":"ns","metadata":{about},"traceEvents":["#
     )?;
     // Notes go on the timeline too, since a viewer hides the metadata.
-    let notes = report
+    let notes = summary
         .notes
         .iter()
         .map(|it| json!({"ph": "i", "s": "g", "ts": 0, "name": escape::line(it)}));
@@ -73,7 +75,7 @@ impl Timeline<'_> {
 
     fn tracks(&self) -> impl Iterator<Item = Value> {
         let roles = self
-            .profile
+            .summary
             .events
             .iter()
             .map(|it| (it.call.1.pid.map_or(0, |it| it.0), &it.call.0.role));
@@ -87,7 +89,7 @@ impl Timeline<'_> {
 
     /// One slice over each run of calls that a process made for a query.
     fn queries(&self) -> impl Iterator<Item = Value> {
-        let mut ordered = Vec::from_iter(&self.profile.events);
+        let mut ordered = Vec::from_iter(&self.summary.events);
         ordered.sort_by_key(|it| it.call.1.pid);
         let runs = ordered.chunk_by(|a, b| a.call.1.pid == b.call.1.pid && a.owner == b.owner);
         let slices = runs
@@ -105,7 +107,7 @@ impl Timeline<'_> {
     }
 
     fn calls(&self) -> impl Iterator<Item = Value> {
-        self.profile.events.iter().map(|event| {
+        self.summary.events.iter().map(|event| {
             let (row, call) = &event.call;
             let args = json!({
                 "for": name(&event.owner),
@@ -124,8 +126,8 @@ impl Timeline<'_> {
 
     /// Each end belongs to the slice that it lies in.
     fn arrows(&self) -> impl Iterator<Item = Value> {
-        handoffs::find(self.profile).into_iter().flat_map(|it| {
-            let [from, to] = [it.signal, it.effect].map(|place| &self.profile.events[place].call.1);
+        handoffs::find(self.summary).into_iter().flat_map(|it| {
+            let [from, to] = [it.signal, it.effect].map(|place| &self.summary.events[place].call.1);
             let (name, reached_ns) = match it.is_read {
                 true => ("wakes to read", to.start_ns.saturating_add(1)),
                 false => ("wakes", end_ns(to).saturating_sub(1)),

@@ -52,7 +52,7 @@ fn it_follows_the_load_and_saves_what_it_shows() {
     terminal.press(&["Enter"]);
     terminal.shows(&["53 round trips"]);
     terminal.press(&["4"]);
-    terminal.shows(&["53 led a flush"]);
+    terminal.shows(&["53 flushed the WAL"]);
     terminal.press(&["3", "/", "walsync", "Enter"]);
     terminal.shows(&[" 53 ", "client backend", "fdatasync"]);
     terminal.press(&["c"]);

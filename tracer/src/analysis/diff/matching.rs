@@ -1,9 +1,10 @@
-//! Finds the same query in several profiles.
+//! Finds the same query in several summaries.
 
 use std::collections::HashMap;
 
 use crate::{
-    aggregate::profile::{Profile, Query, QueryName},
+    aggregate::profile::QueryName,
+    analysis::summary::{QuerySummary, Summary},
     model::record::QueryId,
 };
 
@@ -20,11 +21,11 @@ const KEYS: [fn(&QueryName) -> Option<Key<'_>>; 3] = [
     |it| Some(Key::Text(None, &it.text)),
 ];
 
-/// Each group has one place for each profile.
-pub fn group<'a>(profiles: &[&'a Profile]) -> Vec<Vec<Option<&'a Query>>> {
-    let mut groups: Vec<Vec<Option<&Query>>> = Vec::new();
-    for (side, profile) in profiles.iter().enumerate() {
-        let mut unmatched: Vec<_> = profile.queries.iter().collect();
+/// Each group has one place for each summary.
+pub fn group<'a>(summaries: &[&'a Summary]) -> Vec<Vec<Option<&'a QuerySummary>>> {
+    let mut groups: Vec<Vec<Option<&QuerySummary>>> = Vec::new();
+    for (side, summary) in summaries.iter().enumerate() {
+        let mut unmatched: Vec<_> = summary.queries.iter().collect();
         for key in KEYS {
             let open = groups.iter().enumerate().filter(|it| it.1[side].is_none());
             let members =
@@ -42,7 +43,7 @@ pub fn group<'a>(profiles: &[&'a Profile]) -> Vec<Vec<Option<&'a Query>>> {
         }
         for query in unmatched {
             groups.push(
-                (0..profiles.len())
+                (0..summaries.len())
                     .map(|it| (it == side).then_some(query))
                     .collect(),
             );
@@ -53,7 +54,7 @@ pub fn group<'a>(profiles: &[&'a Profile]) -> Vec<Vec<Option<&'a Query>>> {
 
 /// `None` for a key that leads to several places, since a guess would compare strangers.
 fn unambiguous<'a>(
-    queries: impl Iterator<Item = (usize, &'a Query)>,
+    queries: impl Iterator<Item = (usize, &'a QuerySummary)>,
     key: fn(&QueryName) -> Option<Key<'_>>,
 ) -> HashMap<Key<'a>, Option<usize>> {
     let mut places = HashMap::new();

@@ -1,31 +1,26 @@
-//! Sets profiles side by side. Every list of values has one place for each profile.
+//! Sets summaries side by side. Every list of values has one place for each summary.
 
 mod matching;
 
-use std::{cmp::Ordering, collections::BTreeSet, rc::Rc, slice};
+use std::{cmp::Ordering, collections::BTreeSet, rc::Rc};
 
 use super::{
-    answers::Answers,
-    explain::{
-        latencies::Latencies,
-        reads::{Reads, blocks_as_size},
-    },
-    notes,
+    coverage::Need,
     quantity::{Events, Metric, Quantity, Sample, Unit},
-    selection::Selection,
+    summary::{
+        QuerySummary, Summary,
+        latencies::{self, Latencies},
+        reads::blocks_as_size,
+    },
 };
 use crate::{
-    aggregate::profile::{Profile, Query, QueryName},
-    model::{
-        calls::RowKey, measure::ReadSettings, part::Part, quality::Instrument, syscall::Syscall,
-    },
+    aggregate::profile::QueryName,
+    model::{calls::RowKey, measure::ReadSettings, part::Part, syscall::Syscall},
 };
 
 pub struct Side {
     pub label: String,
-    pub profile: Profile,
-    pub answers: Answers,
-    pub notes: Vec<String>,
+    pub summary: Summary,
 }
 
 pub struct Diff {
@@ -76,41 +71,27 @@ impl Line {
     }
 }
 
-impl Side {
-    pub fn new(label: String, mut profile: Profile, selection: &Selection) -> Self {
-        let mut notes = notes::about(&profile);
-        let (answers, note) = Answers::then_select(&mut profile, selection);
-        notes.extend(note);
-        Self {
-            label,
-            profile,
-            answers,
-            notes,
-        }
-    }
-}
-
 impl Diff {
     pub fn of(sides: Vec<Side>) -> Self {
-        let profiles: Vec<_> = sides.iter().map(|side| &side.profile).collect();
-        let groups = matching::group(&profiles);
+        let summaries: Vec<_> = sides.iter().map(|side| &side.summary).collect();
+        let groups = matching::group(&summaries);
         let mut queries: Vec<_> = groups
             .iter()
-            .filter_map(|it| compare(&profiles, it))
+            .filter_map(|it| compare(&summaries, it))
             .collect();
         queries.sort_by(|a, b| {
             b.change_ns
                 .unwrap_or(-1.0)
                 .total_cmp(&a.change_ns.unwrap_or(-1.0))
         });
-        let all_know_storage = profiles.iter().all(|it| it.header.storage.data.is_some());
-        let settings: Vec<_> = profiles
+        let all_know_storage = summaries.iter().all(|it| it.header.storage.data.is_some());
+        let settings: Vec<_> = summaries
             .iter()
             .map(|it| server_settings(it, all_know_storage))
             .collect();
         Self {
             settings: differing(&settings),
-            totals: totals(&profiles),
+            totals: totals(&summaries),
             queries,
             sides,
         }
@@ -119,8 +100,8 @@ impl Diff {
 
 type Settings = Vec<(String, String)>;
 
-fn server_settings(profile: &Profile, with_storage: bool) -> Option<Settings> {
-    let (server, storage) = (&profile.header.server, &profile.header.storage);
+fn server_settings(summary: &Summary, with_storage: bool) -> Option<Settings> {
+    let (server, storage) = (&summary.header.server, &summary.header.storage);
     let of_storage = [
         (
             "read_ahead_kb",
@@ -146,14 +127,18 @@ fn server_settings(profile: &Profile, with_storage: bool) -> Option<Settings> {
     Some(settings).filter(|_| !server.settings.is_empty())
 }
 
-fn totals(profiles: &[&Profile]) -> Vec<Line> {
-    let sample = |profile| {
-        let mut sample = Sample::of(profile, &[]);
-        sample.rows = profile.totals();
-        sample
-    };
-    let samples: Vec<_> = profiles.iter().copied().map(sample).collect();
-    let keys = samples.iter().flat_map(|it| it.rows.0.keys());
+fn totals(summaries: &[&Summary]) -> Vec<Line> {
+    let merged = Vec::from_iter(
+        summaries
+            .iter()
+            .map(|summary| QuerySummary::of_all(summary)),
+    );
+    let samples = summaries
+        .iter()
+        .zip(&merged)
+        .map(|(summary, query)| Sample { summary, query });
+    let samples = Vec::from_iter(samples);
+    let keys = merged.iter().flat_map(|all| all.rows.0.keys());
     let line = |quantity: Quantity| Line {
         values: samples.iter().map(|it| it.value(&quantity).ok()).collect(),
         quantity,
@@ -185,8 +170,12 @@ fn by_syscall<'a>(
     pairs.into_iter().flatten().filter(Line::has_any).collect()
 }
 
-fn backend_settings(profile: &Profile, query: &Query) -> Option<Settings> {
-    let reads = Reads::of(profile, &query.measures).filter(|it| !it.settings.is_empty())?;
+fn backend_settings(query: &QuerySummary) -> Option<Settings> {
+    let reads = query
+        .reads
+        .as_ref()
+        .ok()
+        .filter(|it| !it.settings.is_empty())?;
     let values = |show: fn(&ReadSettings) -> Option<String>| {
         let values: BTreeSet<_> = reads.settings.iter().filter_map(show).collect();
         Vec::from_iter(values).join(",")
@@ -223,21 +212,21 @@ fn differing(sides: &[Option<Settings>]) -> Vec<Setting> {
     settings.collect()
 }
 
-fn compare(profiles: &[&Profile], group: &[Option<&Query>]) -> Option<Compared> {
-    let sides = || {
-        profiles
-            .iter()
-            .zip(group)
-            .map(|(&profile, query)| Some((profile, (*query)?)))
-    };
-    let samples = sides().map(|side| side.map(|it| Sample::of(it.0, slice::from_ref(it.1))));
-    let samples: Vec<_> = samples.collect();
+fn compare(summaries: &[&Summary], group: &[Option<&QuerySummary>]) -> Option<Compared> {
+    let samples = summaries.iter().zip(group).map(|(summary, query)| {
+        Some(Sample {
+            summary,
+            query: (*query)?,
+        })
+    });
+    let samples = Vec::from_iter(samples);
     let line = |quantity: Quantity| {
         let value = |sample: &Sample<'_>| {
             // Round trips are lost along with calls, and the quotient could be off either way.
-            let quality = &sample.profile.quality;
+            let quality = &sample.summary.quality;
             let trips = sample
-                .round_trips
+                .query
+                .round_trips()
                 .filter(|&it| it > 0 && !quality.listed_overflowed)?;
             let value = sample.value(&quantity).ok();
             let value = value.filter(|_| !(quantity.is_sum() && sample.is_mostly_unfinished()))?;
@@ -265,7 +254,7 @@ fn compare(profiles: &[&Profile], group: &[Option<&Query>]) -> Option<Compared> 
     let keys = group.iter().flatten().flat_map(|query| query.rows.0.keys());
     let calls = by_syscall(keys, line, Metric::Total);
     let times = calls.iter().filter(|it| it.quantity.unit() == Unit::Ns);
-    let all_have_budgets = profiles.iter().all(|it| it.has(Instrument::Budgets));
+    let all_have_budgets = summaries.iter().all(|it| it.coverage.has(Need::Measures));
     let change_ns = match all_have_budgets {
         true => wall.spread(),
         false => times.filter_map(Line::spread).reduce(|a, b| a + b),
@@ -273,30 +262,31 @@ fn compare(profiles: &[&Profile], group: &[Option<&Query>]) -> Option<Compared> 
 
     let mut lines = vec![wall];
     lines.extend(parts);
-    let others = SUMMARY
+    let others = HEADLINES
         .iter()
         .map(|(events, metric)| line(Quantity::Of(events.clone(), *metric)));
     lines.extend(others.filter(Line::has_any));
     lines.extend(calls);
-    let settings: Vec<_> = sides().map(|it| backend_settings(it?.0, it?.1)).collect();
+    let settings: Vec<_> = group
+        .iter()
+        .map(|&query| backend_settings(query?))
+        .collect();
     Some(Compared {
         name: group.iter().flatten().next()?.name.clone(),
         present: group.iter().map(Option::is_some).collect(),
-        round_trips: samples.iter().map(|it| it.as_ref()?.round_trips).collect(),
+        round_trips: group.iter().map(|&query| query?.round_trips()).collect(),
         unfinished: samples
             .iter()
             .map(|it| it.as_ref().is_some_and(Sample::is_mostly_unfinished))
             .collect(),
         change_ns,
         settings: differing(&settings),
-        latencies: sides()
-            .map(|it| Some(Latencies::of(it?.0, it?.1)))
-            .collect(),
+        latencies: group.iter().map(|query| query.map(latencies::of)).collect(),
         lines,
     })
 }
 
-const SUMMARY: [(Events, Metric); 9] = [
+const HEADLINES: [(Events, Metric); 9] = [
     (Events::RoundTrips, Metric::Percentile(50)),
     (Events::RoundTrips, Metric::Percentile(99)),
     (Events::Reads, Metric::Count),

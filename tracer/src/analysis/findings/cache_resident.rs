@@ -2,19 +2,26 @@
 
 use serde_json::json;
 
-use super::{Case, Finding, FindingId, Severity};
-use crate::units;
+use super::{Case, Conclusion, Find, Rule, Severity};
+use crate::{analysis::coverage::Need, units};
 
-pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
-    let reads = case.reads().filter(|it| it.is_cached() == Some(true))?;
-    Some(Finding {
-        id: FindingId::CacheResident,
+pub const RULE: Rule = Rule {
+    id: "cache-resident",
+    needs: &[Need::EveryRead, Need::DeviceBytes],
+    find: Find::InQuery(find),
+    from_counts: None,
+};
+
+fn find(case: &Case<'_>) -> Option<Conclusion> {
+    let reads = case
+        .reads()
+        .filter(|reads| reads.is_cached() == Some(true))?;
+    Some(Conclusion {
         severity: Severity::Info,
-        query: case.name(),
         observation: format!(
             "All cached: this query read {} from the page cache, and {} came from storage.",
             units::bytes(reads.bytes),
-            match reads.device_bytes? {
+            match reads.all.device_bytes? {
                 0 => "nothing".into(),
                 bytes => format!("only {}", units::bytes(bytes)),
             },
@@ -24,8 +31,31 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
             .into(),
         evidence: json!({
             "requested_bytes": reads.bytes,
-            "device_bytes": reads.device_bytes,
+            "device_bytes": reads.all.device_bytes,
         }),
         stake_ns: case.fetch_ns(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::example::*, *};
+
+    #[test]
+    fn it_takes_100_reads_of_which_storage_supplied_at_most_a_hundredth() {
+        let find = |reads, fetched| {
+            Example::new()
+                .reads(SCATTERED, reads)
+                .fetched(fetched)
+                .conclusion(&RULE)
+        };
+        assert!(
+            find(100, 0)
+                .unwrap()
+                .observation
+                .ends_with("nothing came from storage.")
+        );
+        assert!(find(99, 0).is_none());
+        assert!(find(100, BLOCK).is_some() && find(100, BLOCK + 1).is_none());
+    }
 }

@@ -2,13 +2,26 @@
 
 use serde_json::json;
 
-use super::{Case, FEWEST_COMMITS, Finding, FindingId, Severity};
-use crate::{analysis::explain::ratio, model::part::Part, units};
+use super::{Case, Conclusion, Counts, FEWEST_COMMITS, Find, Rule, Severity};
+use crate::{
+    analysis::{coverage::Need, ratio, summary::wal::Wal},
+    model::{calls::FileClass, part::Part},
+    units,
+};
+
+pub const RULE: Rule = Rule {
+    id: "commit-flush",
+    needs: &[Need::EveryRoundTrip],
+    find: Find::InQuery(find),
+    from_counts: Some((&[Need::ServerState], from_counts)),
+};
 
 const NOTABLE: f64 = 0.2;
 
 /// A piece of the flush that is worth a remedy of its own.
 const LARGE: f64 = 0.3;
+
+const MOSTLY: f64 = 0.6;
 
 /// An overwrite needs a write and a flush. Beyond this, the filesystem adds writes of its own.
 const MANY_OPERATIONS: f64 = 3.5;
@@ -21,11 +34,14 @@ const FLUSH: [Part; 5] = [
     Part::WalSegment,
 ];
 
-pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
-    let (commits, wal) = (case.measured.commits.as_ref()?, case.wal);
+fn find(case: &Case<'_>) -> Option<Conclusion> {
+    let (commits, wal) = (
+        case.query.commits.as_ref().ok()?,
+        case.summary.wal.as_ref().ok()?,
+    );
     // Evicting a buffer flushes WAL too, and that is no commit's time.
     let in_commits_ns =
-        (commits.waited.total_ns).saturating_sub(case.time_ns(&[Part::SyncReplication]));
+        (commits.waited.total_ns()).saturating_sub(case.time_ns(&[Part::SyncReplication]));
     let flush_ns = case.time_ns(&FLUSH).min(in_commits_ns);
     let share = case.share(flush_ns)?;
     if commits.waited.count < FEWEST_COMMITS || wal.syncs.count == 0 || share < NOTABLE {
@@ -36,36 +52,37 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
          {}), and a sync took {}",
         units::count(commits.synced()),
         units::percent(share),
-        units::duration(commits.waited.p50_ns?),
-        units::duration(commits.waited.p99_ns?),
+        units::duration(commits.waited.p50_ns()?),
+        units::duration(commits.waited.p99_ns()?),
         units::duration(wal.syncs.mean_ns()?),
     );
-    observation.extend(
-        wal.device_ops_per_sync
-            .map(|it| format!(" on average, with {} device operations", units::number(it))),
-    );
+    observation.extend(wal.device_ops_per_sync.map(|each| {
+        format!(
+            " on average, with {} device operations",
+            units::number(each)
+        )
+    }));
     observation += ".";
-    observation.extend(wal.commits_per_sync.map(|it| match it {
+    observation.extend(wal.commits_per_sync.map(|commits| match commits {
         ..0.95 => format!(
             " The cluster made {} syncs for each commit.",
-            units::number(1.0 / it)
+            units::number(1.0 / commits)
         ),
         ..1.05 => " Each commit paid for a sync of its own.".into(),
-        _ => format!(" Each sync served {} commits.", units::number(it)),
+        _ => format!(" Each sync served {} commits.", units::number(commits)),
     }));
-    Some(Finding {
-        id: FindingId::CommitFlush,
+    observation += case.strace_caveat();
+    Some(Conclusion {
         severity: Severity::Warning,
-        query: case.name(),
         observation,
-        advice: advice(case),
+        advice: advice(case, wal),
         evidence: json!({
             "commits": commits.synced(),
             "syncs": wal.syncs.count,
             "commits_per_sync": wal.commits_per_sync,
             "device_ops_per_sync": wal.device_ops_per_sync,
             "wal_bytes_per_sync": wal.bytes_per_sync,
-            "leader_wait_ns": commits.leaders.total_ns,
+            "leader_wait_ns": commits.leaders.total_ns(),
             "follower_wait_ns": case.time_ns(&[Part::WalWait]),
             "flush_ns": flush_ns,
         }),
@@ -73,25 +90,19 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
     })
 }
 
-fn advice(case: &Case<'_>) -> String {
-    let wal = case.wal;
-    let is_large = |share: Option<f64>| share.filter(|&it| it >= LARGE).map(units::percent);
+fn advice(case: &Case<'_>, wal: &Wal) -> String {
+    let is_large = |share: Option<f64>| share.filter(|&share| share >= LARGE).map(units::percent);
     // Followers wait for whatever their leaders do, in any query, so only the leaders' time counts.
-    let measures = &case.profile.measures;
-    let leading_ns = measures.time_anywhere_ns(|it| FLUSH.contains(&it) && it != Part::WalWait);
-    let part = |part: Part| {
-        is_large(ratio(
-            measures.time_anywhere_ns(|it| it == part),
-            leading_ns,
-        ))
-    };
+    let time_ns = |parts: &[Part]| case.summary.measures.in_parts(parts).latency.total_ns;
+    let leading_ns = time_ns(&FLUSH) - time_ns(&[Part::WalWait]);
+    let part = |part: Part| is_large(ratio(time_ns(&[part]), leading_ns));
     let cause = if let Some(share) = part(Part::CommitDelay) {
         format!("{share} of a flush is commit_delay's sleep: try commit_delay=0.")
     } else if let Some(share) = part(Part::WalSegment) {
         format!("{share} of a flush is making new WAL segments: try a higher min_wal_size.")
-    } else if let Some(share) = is_large(wal.share(wal.runnable_ns)) {
+    } else if let Some(share) = is_large(wal.runnable_share()) {
         format!("{share} of a sync is waiting for a CPU: try fewer active connections.")
-    } else if let Some(share) = wal.share(wal.held_ns).filter(|&it| it >= 0.6) {
+    } else if let Some(share) = wal.share(wal.held_ns).filter(|&share| share >= MOSTLY) {
         let share = units::percent(share);
         format!("{share} of a sync is spent before the device: look for an I/O limit.")
     } else if wal.device_ops_per_sync > Some(MANY_OPERATIONS) {
@@ -103,4 +114,109 @@ fn advice(case: &Case<'_>) -> String {
         "{cause} Larger transactions need fewer syncs, and synchronous_commit=off skips the wait \
          if a crash may lose the last commits."
     )
+}
+
+fn from_counts(counts: &Counts<'_>) -> Option<Conclusion> {
+    let mut syncs = counts.calls("fdatasync", |_| true);
+    syncs.add(&counts.calls("fsync", |key| key.file_class == Some(FileClass::Wal)));
+    // With open_datasync a write is the sync.
+    let measured = counts.query.measures.wal_syncs();
+    if measured.count > syncs.count {
+        syncs = measured;
+    }
+    if syncs.count < FEWEST_COMMITS {
+        return None;
+    }
+    let time = syncs.mean_ns().map(|mean_ns| {
+        format!(
+            ", which took {} in all and {} each",
+            units::duration(syncs.latency.total_ns),
+            units::duration(mean_ns)
+        )
+    });
+    let observation = format!(
+        "There were {} WAL syncs{}. Commits cannot be counted from syscalls alone.",
+        units::count(syncs.count),
+        time.unwrap_or_default()
+    );
+    let next = "If they are too slow, try a faster device for the WAL. Larger transactions \
+                    need fewer syncs.";
+    let evidence = json!({
+        "syncs": syncs.count,
+        "sync_ns": syncs.latency.total(),
+        "commits_per_sync": null,
+        "device_ops_per_sync": null,
+        "follower_wait_ns": null,
+    });
+    Some(counts.conclude(observation, next, evidence))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::example::*, *};
+    use crate::model::measure::{CommitKind, Measure, SyncTiming};
+
+    /// Each commit makes a sync, which takes all of the time in `parts_ns`.
+    fn committing(commits: u64, parts_ns: &[(Part, u64)]) -> Example {
+        let each = timed(
+            commits,
+            parts_ns.iter().map(|(_, ns)| ns).sum::<u64>() / commits,
+        );
+        (Example::new().second_with(parts_ns))
+            .measure(Measure::Commit(CommitKind::Leader), each.clone())
+            .measure(Measure::WalSync(SyncTiming::Alone), each)
+    }
+
+    #[test]
+    fn it_takes_20_commits_and_a_fifth_of_the_time() {
+        let find =
+            |commits, sync_ns| committing(commits, &[(Part::WalSync, sync_ns)]).conclusion(&RULE);
+        assert_eq!(find(20, 200 * MS).unwrap().evidence["flush_ns"], 200 * MS);
+        assert!(find(19, 900 * MS).is_none() && find(20, 199 * MS).is_none());
+    }
+
+    #[test]
+    fn the_advice_names_a_large_piece_of_the_flush() {
+        let says = |example: Example, words: &str| {
+            example.conclusion(&RULE).unwrap().advice.contains(words)
+        };
+        let in_part =
+            |part, ms| committing(20, &[(part, ms * MS), (Part::WalSync, (1000 - ms) * MS)]);
+        for (part, words) in [
+            (Part::CommitDelay, "commit_delay=0"),
+            (Part::WalSegment, "min_wal_size"),
+        ] {
+            assert!(says(in_part(part, 300), words) && !says(in_part(part, 299), words));
+        }
+        let inside = |at_device_ms, runnable_ms, operations| {
+            (committing(20, &[(Part::WalSync, SECOND)])
+                .time(Measure::SyncAtDevice, at_device_ms * MS))
+            .time(Measure::SyncRunnable, runnable_ms * MS)
+            .measure(Measure::SyncWrites, moving(operations, timed(20, 0)))
+        };
+        for (enough, too_little, words) in [
+            (
+                inside(700, 300, 20),
+                inside(701, 299, 20),
+                "waiting for a CPU",
+            ),
+            (inside(400, 0, 20), inside(401, 0, 20), "I/O limit"),
+            (inside(1000, 0, 71), inside(1000, 0, 70), "ext4 or XFS"),
+        ] {
+            assert!(
+                says(enough, words) && says(too_little, "a faster device"),
+                "{words}"
+            );
+        }
+    }
+
+    #[test]
+    fn from_counts_it_takes_20_syncs() {
+        let find = |syncs| {
+            Example::counts()
+                .calls("fdatasync", syncs)
+                .conclusion(&RULE)
+        };
+        assert!(find(20).is_some() && find(19).is_none());
+    }
 }

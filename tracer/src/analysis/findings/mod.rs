@@ -1,69 +1,70 @@
-//! Conclusions in plain sentences. Each rule has a file, and `docs/findings.md` has its thresholds.
+//! Conclusions in plain sentences. A finding is one file, with one entry in [`RULES`].
 
-pub mod by_counts;
 mod cache_resident;
-mod checkpoint_overlap;
+mod case;
+mod checkpoint_sync_overlap;
 mod commit_flush;
+mod counts;
+#[cfg(test)]
+pub mod example;
 mod fadvise_absent;
 mod fadvise_issued;
 mod iops_ceiling;
-pub mod limits;
-mod readahead;
-mod replication;
+mod readahead_amplification;
 mod small_reads;
+mod sync_replication_wait;
 mod worker_handoff;
-mod worker_saturation;
+mod worker_pool_saturated;
 
-use std::{cmp::Reverse, rc::Rc};
+use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
 use serde::Serialize;
 use serde_json::Value;
 
-use super::explain::{Explanation, ratio, reads::Reads, wal::Wal};
-use crate::{
-    aggregate::profile::{Profile, Query, QueryName},
-    model::part::Part,
+use self::{case::Case, counts::Counts};
+use super::{
+    coverage::Need,
+    ratio,
+    summary::{QuerySummary, Summary},
 };
+use crate::aggregate::profile::QueryName;
 
-/// Fewer than these are a handful, and prove nothing.
+pub const RULES: [&Rule; 11] = [
+    &iops_ceiling::RULE,
+    &checkpoint_sync_overlap::RULE,
+    &worker_pool_saturated::RULE,
+    &fadvise_absent::RULE,
+    &fadvise_issued::RULE,
+    &worker_handoff::RULE,
+    &small_reads::RULE,
+    &readahead_amplification::RULE,
+    &cache_resident::RULE,
+    &commit_flush::RULE,
+    &sync_replication_wait::RULE,
+];
+
+/// Fewer than these prove nothing.
 const FEWEST_READS: u64 = 100;
 const FEWEST_COMMITS: u64 = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FindingId {
-    WorkerHandoff,
-    WorkerPoolSaturated,
-    FadviseIssued,
-    FadviseAbsent,
-    SmallReads,
-    CacheResident,
-    ReadaheadAmplification,
-    CommitFlush,
-    IopsCeiling,
-    CheckpointSyncOverlap,
-    SyncReplicationWait,
+/// With a larger share of the calls unattributed, a query's own may be among them.
+const MOST_UNATTRIBUTED: f64 = 0.01;
+
+pub struct Rule {
+    pub id: &'static str,
+    /// Without one of these the rule may miss its cause, and the report says so.
+    needs: &'static [Need],
+    find: Find,
+    /// For strace's traces that lack one of these needs, a weaker rule on counts of syscalls.
+    from_counts: Option<(&'static [Need], FromCounts)>,
 }
 
-impl FindingId {
-    /// In the order of the variants.
-    pub const NAMES: [&str; 11] = [
-        "worker-handoff",
-        "worker-pool-saturated",
-        "fadvise-issued",
-        "fadvise-absent",
-        "small-reads",
-        "cache-resident",
-        "readahead-amplification",
-        "commit-flush",
-        "iops-ceiling",
-        "checkpoint-sync-overlap",
-        "sync-replication-wait",
-    ];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
-    }
+enum Find {
+    InCluster(fn(&Summary) -> Vec<Conclusion>),
+    InQuery(fn(&Case<'_>) -> Option<Conclusion>),
 }
+
+type FromCounts = fn(&Counts<'_>) -> Option<Conclusion>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -73,12 +74,14 @@ pub enum Severity {
     Info,
 }
 
-#[derive(Clone, Debug)]
-pub struct Finding {
-    pub id: FindingId,
+impl Severity {
+    fn warning_if(is_costly: bool) -> Self {
+        if is_costly { Self::Warning } else { Self::Info }
+    }
+}
+
+pub struct Conclusion {
     pub severity: Severity,
-    /// `None` for one about all that was traced.
-    pub query: Option<Rc<QueryName>>,
     /// What was seen, with its numbers.
     pub observation: String,
     /// What to try next.
@@ -86,108 +89,168 @@ pub struct Finding {
     /// An object. Its keys are part of the JSON report.
     pub evidence: Value,
     /// The time that it is about, which ranks it.
-    pub stake_ns: u64,
+    stake_ns: u64,
 }
 
-/// What a rule about one query may look at.
-struct Case<'a> {
-    profile: &'a Profile,
-    wal: &'a Wal,
-    /// An IOPS ceiling holds reads back, so asking for more at once cannot help.
-    reads_are_capped: bool,
-    query: &'a Query,
-    measured: Explanation,
+pub struct Finding {
+    pub id: &'static str,
+    /// `None` for one about all that was traced.
+    pub query: Option<Rc<QueryName>>,
+    pub conclusion: Conclusion,
 }
 
-impl Case<'_> {
-    /// The query's reads, if there are enough to judge by.
-    fn reads(&self) -> Option<&Reads> {
-        self.measured
-            .reads
-            .as_ref()
-            .filter(|it| it.count >= FEWEST_READS)
-    }
-
-    /// Parallel workers included.
-    fn time_ns(&self, parts: &[Part]) -> u64 {
-        self.query
-            .measures
-            .time_anywhere_ns(|it| parts.contains(&it))
-    }
-
-    fn fetch_ns(&self) -> u64 {
-        self.time_ns(&[Part::Read, Part::Prefetch, Part::IoSubmit, Part::IoWait])
-    }
-
-    /// A time's share of the query's. `None` where that is unknown.
-    fn share(&self, time_ns: u64) -> Option<f64> {
-        self.measured.budget.as_ref()?;
-        ratio(time_ns, self.time_ns(&Part::ALL))
-    }
-
-    fn name(&self) -> Option<Rc<QueryName>> {
-        Some(self.query.name.clone())
-    }
-
-    fn setting(&self, name: &str) -> Option<&str> {
-        self.profile.header.server.setting(name)
-    }
+#[derive(Default)]
+pub struct Findings {
+    /// Most pressing first.
+    pub found: Vec<Finding>,
+    /// Why no rule was applied.
+    pub withheld: Option<String>,
+    /// Otherwise, the rules that may have missed their cause, and why.
+    pub unavailable: BTreeMap<&'static str, String>,
 }
 
-const QUERY_RULES: [fn(&Case<'_>) -> Option<Finding>; 9] = [
-    worker_saturation::find,
-    worker_handoff::find,
-    fadvise_absent::find,
-    fadvise_issued::find,
-    small_reads::find,
-    readahead::find,
-    cache_resident::find,
-    commit_flush::find,
-    replication::find,
-];
+impl Findings {
+    pub(super) fn of(summary: &Summary) -> Self {
+        let quality = &summary.quality;
+        let mut findings = Self {
+            withheld: why_withheld(summary).map(String::from),
+            ..Self::default()
+        };
+        if findings.withheld.is_none() {
+            findings.apply_rules(summary);
+        }
+        if summary.header.is_inflated() && quality.has_every_call() && !quality.mixed {
+            findings.apply_rules_on_counts(summary);
+        }
+        // An IOPS ceiling explains the findings about the queries that ran into it.
+        findings
+            .found
+            .sort_by_key(|Finding { id, conclusion, .. }| {
+                (
+                    *id != iops_ceiling::RULE.id,
+                    conclusion.severity,
+                    Reverse(conclusion.stake_ns),
+                )
+            });
+        findings
+    }
 
-pub fn draw(profile: &Profile, wal: &Wal) -> Vec<Finding> {
-    let read_ceiling = iops_ceiling::on_reads(profile);
-    let reads_are_capped = read_ceiling.is_some();
-    let mut findings = Vec::from_iter(iops_ceiling::on_syncs(profile, wal));
-    findings.extend(read_ceiling);
-    findings.extend(checkpoint_overlap::find(wal));
-    for query in &profile.queries {
-        if let Some(measured) = Explanation::of(profile, query) {
+    fn add(
+        &mut self,
+        rule: &Rule,
+        query: Option<&QuerySummary>,
+        found: impl IntoIterator<Item = Conclusion>,
+    ) {
+        self.found
+            .extend(found.into_iter().map(|conclusion| Finding {
+                id: rule.id,
+                query: query.map(|query| query.name.clone()),
+                conclusion,
+            }));
+    }
+
+    fn apply_rules(&mut self, summary: &Summary) {
+        for rule in RULES {
+            if let Err(reason) = summary.coverage.require(rule.needs) {
+                self.unavailable.insert(rule.id, reason);
+            }
+            if let Find::InCluster(find) = rule.find {
+                self.add(rule, None, find(summary));
+            }
+        }
+        let reads_are_capped = self.found.iter().any(iops_ceiling::caps_reads);
+        for query in &summary.queries {
             let case = Case {
-                profile,
-                wal,
-                reads_are_capped,
+                summary,
                 query,
-                measured,
+                reads_are_capped,
             };
-            findings.extend(QUERY_RULES.iter().filter_map(|rule| rule(&case)));
+            for rule in RULES {
+                if let Find::InQuery(find) = rule.find {
+                    self.add(rule, Some(query), find(&case));
+                }
+            }
         }
     }
-    let rests_on_time = |it: &&mut Finding| {
-        matches!(
-            it.id,
-            FindingId::CommitFlush | FindingId::SyncReplicationWait
-        )
-    };
-    for finding in findings
-        .iter_mut()
-        .filter(rests_on_time)
-        .filter(|_| profile.is_inflated())
-    {
-        finding.observation += " strace has inflated these times, and the query's.";
+
+    fn apply_rules_on_counts(&mut self, summary: &Summary) {
+        let withheld = self.withheld.take();
+        let all = (!is_mostly_attributed(summary)).then(|| QuerySummary::of_all(summary));
+        for query in all
+            .as_ref()
+            .map_or(&summary.queries[..], std::slice::from_ref)
+        {
+            for rule in RULES {
+                if let Some((needs, find)) = rule.from_counts
+                    && (withheld.is_some() || summary.coverage.require(needs).is_err())
+                {
+                    let is_one_query = all.is_none();
+                    let found = find(&Counts {
+                        summary,
+                        query,
+                        is_one_query,
+                    });
+                    self.add(rule, is_one_query.then_some(query), found);
+                }
+            }
+        }
+        let not_applied = RULES.iter().filter(|rule| rule.from_counts.is_none());
+        (self.unavailable)
+            .extend(not_applied.filter_map(|rule| Some((rule.id, withheld.clone()?))));
+        (self.unavailable).retain(|id, _| self.found.iter().all(|finding| finding.id != *id));
     }
-    findings
 }
 
-/// Warnings come first, and among them the one about the most time.
-pub fn rank(findings: &mut [Finding]) {
-    // A ceiling explains the findings about the queries that ran into it.
-    findings.sort_by_key(|it| {
-        (
-            it.id != FindingId::IopsCeiling,
-            it.severity,
-            Reverse(it.stake_ns),
-        )
-    });
+fn is_mostly_attributed(summary: &Summary) -> bool {
+    ratio(summary.quality.unattributed_calls, summary.all_calls) <= Some(MOST_UNATTRIBUTED)
+}
+
+/// An absence of findings must not read as an all-clear where no rule could be trusted.
+fn why_withheld(summary: &Summary) -> Option<&str> {
+    let quality = &summary.quality;
+    Some(match summary.coverage.why_not(Need::Measures) {
+        Some(reason) => reason,
+        None if !quality.has_every_call() => "the trace is incomplete, as the notes say",
+        None if quality.mixed => "the captures differ in their settings; compare them with diff",
+        None if !is_mostly_attributed(summary) => "over 1% of the calls are unattributed",
+        None => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{example::Example, *};
+    use crate::model::quality::Instrument;
+
+    #[test]
+    fn every_rule_has_its_row_in_the_manual() {
+        for Rule { id, .. } in RULES {
+            let manual = include_str!("../../../../docs/findings.md");
+            assert!(manual.contains(&format!("`{id}`")), "{id}");
+        }
+    }
+
+    #[test]
+    fn rules_are_withheld_past_one_percent_of_unattributed_calls() {
+        let withheld = |unattributed| {
+            let mut example = Example::new().calls("read", 1000);
+            example.0.quality.set_unplaced(unattributed, 0);
+            example.summary().findings.withheld
+        };
+        assert_eq!(withheld(10), None);
+        assert_eq!(
+            withheld(11).unwrap(),
+            "over 1% of the calls are unattributed"
+        );
+    }
+
+    #[test]
+    fn a_rule_that_lacks_a_need_is_named_with_the_reason() {
+        let findings = Example::new()
+            .without(Instrument::ServerState)
+            .summary()
+            .findings;
+        assert_eq!(findings.unavailable["small-reads"], "it was left out");
+        assert!(!findings.unavailable.contains_key("cache-resident"));
+    }
 }

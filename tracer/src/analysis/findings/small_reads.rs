@@ -2,26 +2,34 @@
 
 use serde_json::json;
 
-use super::{Case, Finding, FindingId, Severity};
-use crate::{analysis::explain::reads::blocks_as_size, units};
+use super::{Case, Conclusion, Find, Rule, Severity};
+use crate::{
+    analysis::{coverage::Need, summary::reads::blocks_as_size},
+    units,
+};
+
+pub const RULE: Rule = Rule {
+    id: "small-reads",
+    needs: &[Need::EveryRead, Need::ServerState],
+    find: Find::InQuery(find),
+    from_counts: None,
+};
 
 /// In blocks. PostgreSQL's default is 16.
 const SMALL: u16 = 4;
 
-pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
+fn find(case: &Case<'_>) -> Option<Conclusion> {
     let reads = case.reads()?;
     let (limit, blocks) = (
-        reads.highest(|it| it.io_combine_limit)?,
+        reads.highest(|settings| settings.io_combine_limit)?,
         reads.blocks_per_read?,
     );
     let is_at_limit = blocks >= f64::from(limit) * 0.75;
     if limit > SMALL || !is_at_limit || !reads.is_sequential() {
         return None;
     }
-    Some(Finding {
-        id: FindingId::SmallReads,
+    Some(Conclusion {
         severity: Severity::Warning,
-        query: case.name(),
         observation: format!(
             "{} took {} reads of {} each, although {} of them bordered on another. This query's \
              backend has io_combine_limit={}.",
@@ -39,4 +47,26 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
         }),
         stake_ns: case.fetch_ns(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::example::*, *};
+    use crate::model::measure::Measure;
+
+    #[test]
+    fn it_takes_100_sequential_reads_near_a_limit_of_four_blocks_or_fewer() {
+        let fires = |sequential, scattered, blocks: u64, limit| {
+            let example = (Example::new().backend_settings(16, limit))
+                .measure(
+                    Measure::Read(SEQUENTIAL),
+                    moving(blocks * BLOCK, timed(sequential, US)),
+                )
+                .measure(Measure::Read(SCATTERED), timed(scattered, US));
+            example.conclusion(&RULE).is_some()
+        };
+        assert!(fires(50, 50, 300, 4));
+        assert!(!fires(49, 51, 300, 4) && !fires(50, 49, 300, 4));
+        assert!(!fires(50, 50, 299, 4) && !fires(50, 50, 500, 5));
+    }
 }

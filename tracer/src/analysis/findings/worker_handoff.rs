@@ -2,48 +2,58 @@
 
 use serde_json::json;
 
-use super::{Case, FEWEST_READS, Finding, FindingId, Severity, worker_saturation};
-use crate::{analysis::explain::total, units};
+use super::{Case, Conclusion, Counts, FEWEST_READS, Find, Rule, Severity, worker_pool_saturated};
+use crate::{
+    analysis::{coverage::Need, total},
+    units,
+};
+
+pub const RULE: Rule = Rule {
+    id: "worker-handoff",
+    needs: &[Need::EveryRoundTrip],
+    find: Find::InQuery(find),
+    from_counts: Some((&[Need::EveryRead], from_counts)),
+};
 
 const NOTABLE: f64 = 0.05;
 
 /// With a CPU free, a woken process runs within tens of microseconds.
 const SHORT_OF_CPU_NS: u64 = 200_000;
 
+/// Commits wake the WAL writer and senders too, but write as often.
+const WAKEUPS_PER_WRITE: u64 = 10;
+
 /// A hand-off is mostly syscalls, and each one stops twice for strace.
-pub(super) const UNDER_STRACE: &str = "strace inflates this cost more than any other. To see what \
+const UNDER_STRACE: &str = "strace inflates this cost more than any other. To see what \
     it really is, time the query untraced under io_method=worker, and then under sync or io_uring.";
 
-pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
-    let (reads, workers) = (case.reads()?, case.measured.workers.as_ref()?);
+fn find(case: &Case<'_>) -> Option<Conclusion> {
+    let (reads, workers) = (case.reads()?, case.query.workers.as_ref()?);
     let share = case.share(workers.overhead_ns())?;
     let is_cached = reads.is_cached() == Some(true);
     if reads.by_workers.count < FEWEST_READS
         || share < NOTABLE && !is_cached
-        || worker_saturation::find(case).is_some()
+        || worker_pool_saturated::find(case).is_some()
     {
         return None;
     }
     let wakeups = total([workers.wakeups_sent.count, workers.wakeups_received.count]);
     let latencies = [&workers.worker_wake_latency, &workers.backend_wake_latency];
-    let wake_ns = latencies.iter().filter_map(|it| it.mean_ns()).max();
+    let wake_ns = latencies
+        .iter()
+        .filter_map(|latency| latency.mean_ns())
+        .max();
     // strace holds a woken process for longer than that.
-    let wake_ns = wake_ns.filter(|_| !case.profile.is_inflated());
-    let caveat = wake_ns.filter(|&it| it >= SHORT_OF_CPU_NS).map(|wake_ns| {
+    let wake_ns = wake_ns.filter(|_| !case.is_inflated());
+    let caveat = wake_ns.filter(|&ns| ns >= SHORT_OF_CPU_NS).map(|wake_ns| {
         format!(
             " A woken process took {} to get a CPU, and on CPUs this busy no method wins all of \
              that time back.",
             units::duration(wake_ns)
         )
     });
-    Some(Finding {
-        id: FindingId::WorkerHandoff,
-        severity: if share >= NOTABLE && !case.profile.is_inflated() {
-            Severity::Warning
-        } else {
-            Severity::Info
-        },
-        query: case.name(),
+    Some(Conclusion {
+        severity: Severity::warning_if(share >= NOTABLE && !case.is_inflated()),
         observation: format!(
             "Handing {} {}reads to io workers took {}, {} of this query's time: {} in the calls \
              for {} wake-ups, and {} of waiting with no read under way. The workers' reads took {}.{}",
@@ -54,11 +64,11 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
             units::duration(workers.wakeup_calls_ns),
             units::count(wakeups),
             units::duration(workers.handoff_ns),
-            units::duration(reads.by_workers.total_ns),
+            units::duration(reads.by_workers.total_ns()),
             caveat.unwrap_or_default(),
         ),
         advice: match is_cached {
-            _ if case.profile.is_inflated() => UNDER_STRACE,
+            _ if case.is_inflated() => UNDER_STRACE,
             true => {
                 "More workers would not help. Try io_method=io_uring or io_method=sync, or \
                      more shared_buffers."
@@ -72,7 +82,7 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
             "wakeups": wakeups,
             "wakeup_calls_ns": workers.wakeup_calls_ns,
             "backend_wait_ns": workers.wait_ns,
-            "worker_read_ns": reads.by_workers.total_ns,
+            "worker_read_ns": reads.by_workers.total_ns(),
             "own_read_ns": workers.own_read_ns,
             "queued_ns": workers.queued_ns,
             "handoff_ns": workers.handoff_ns,
@@ -80,4 +90,88 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
         }),
         stake_ns: workers.overhead_ns(),
     })
+}
+
+fn from_counts(counts: &Counts<'_>) -> Option<Conclusion> {
+    let (wakeups, own, theirs) = (counts.wakeups(), counts.reads(false), counts.reads(true));
+    let is_seen = theirs.count >= FEWEST_READS && counts.was_traced("kill");
+    let writes = counts.calls("fdatasync pwrite64", |_| true).count;
+    let is_likely = wakeups.count >= FEWEST_READS
+        && wakeups.count > own.count.max(writes.saturating_mul(WAKEUPS_PER_WRITE))
+        && own.count > 0;
+    let (wakeups_text, own_text) = (units::count(wakeups.count), units::count(own.count));
+    let observation = match is_seen {
+        true => format!(
+            "io workers made {} reads and backends {own_text}, with {wakeups_text} wake-ups (kill) between them.",
+            units::count(theirs.count)
+        ),
+        false if is_likely => format!(
+            "There were {wakeups_text} wake-ups (kill) and only {own_text} reads, as when io \
+                 workers read for a backend. No io worker's reads are known here."
+        ),
+        false => return None,
+    };
+    let evidence = json!({
+        "worker_reads": is_seen.then_some(theirs.count),
+        "backend_reads": own.count,
+        "wakeups": wakeups.count,
+        "backend_wait_ns": null,
+        "worker_read_ns": theirs.latency.total().filter(|_| is_seen),
+        "handoff_ns": null,
+    });
+    Some(counts.conclude(observation, UNDER_STRACE, evidence))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::example::*, *};
+    use crate::model::{measure::Measure, part::Part, role::Role};
+
+    fn handing_off(reads: u64, wakeups_ms: u64, fetched: u64) -> Example {
+        let example = Example::new().reads(BY_WORKER, reads).fetched(fetched);
+        example.second_with(&[(Part::Wakeup, wakeups_ms * MS)])
+    }
+
+    #[test]
+    fn it_warns_at_a_twentieth_of_the_time_and_below_that_speaks_only_of_cached_reads() {
+        let severity =
+            |reads, ms, fetched| Some(handing_off(reads, ms, fetched).conclusion(&RULE)?.severity);
+        assert_eq!(severity(100, 50, 100 * BLOCK), Some(Severity::Warning));
+        assert_eq!(severity(100, 49, 100 * BLOCK), None);
+        assert_eq!(severity(100, 49, 0), Some(Severity::Info));
+        assert_eq!(severity(99, 50, 0), None);
+    }
+
+    #[test]
+    fn slow_wakeups_are_put_down_to_busy_cpus() {
+        let blames_cpus = |wake_ns| {
+            let example = handing_off(100, 50, 0).time(Measure::WorkerWakes, wake_ns);
+            example
+                .conclusion(&RULE)
+                .unwrap()
+                .observation
+                .contains("to get a CPU")
+        };
+        assert!(blames_cpus(200 * US) && !blames_cpus(199 * US));
+    }
+
+    #[test]
+    fn from_counts_it_takes_100_reads_by_workers_or_more_wakeups_than_reads_and_writes_explain() {
+        let fires = |by_workers, own, wakeups, writes| {
+            let example = Example::counts().row(Role::IO_WORKER, "pread64", timed(by_workers, US));
+            let example = example
+                .calls("pread64", own)
+                .calls("kill", wakeups)
+                .calls("pwrite64", writes);
+            example.conclusion(&RULE).is_some()
+        };
+        assert!(fires(100, 0, 0, 0) && !fires(99, 0, 0, 0));
+        assert!(fires(0, 99, 100, 9));
+        assert!(
+            !fires(0, 1, 99, 0)
+                && !fires(0, 100, 100, 0)
+                && !fires(0, 1, 100, 10)
+                && !fires(0, 0, 100, 0)
+        );
+    }
 }

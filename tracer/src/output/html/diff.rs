@@ -17,8 +17,8 @@ use crate::{
     output::{
         escape,
         text::{
-            self,
-            diff::{self as rows, Row, letter},
+            self, diff as rows,
+            diff::{Row, letter},
         },
     },
     units,
@@ -36,13 +36,13 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
     let knows_settings = diff
         .sides
         .iter()
-        .all(|it| !it.profile.header.server.settings.is_empty());
+        .all(|it| !it.summary.header.server.settings.is_empty());
     let body = html! {
         h2 { "Findings" }
         div.sides { @for (index, side) in diff.sides.iter().enumerate() { div {
-            h3 { (name(index)) span.quiet { ", " (units::or_none(side.profile.duration(), units::duration)) } }
-            (caveats(&side.profile, &side.notes))
-            (findings(&side.profile, &side.answers))
+            h3 { (name(index)) span.quiet { ", " (units::or_none(side.summary.duration_ns, units::duration)) } }
+            (caveats(&side.summary))
+            (findings(&side.summary))
         } } }
         h2 { "Settings that differ" }
         @match (diff.settings.is_empty(), knows_settings) {
@@ -118,7 +118,7 @@ fn budgets(query: &Compared) -> Markup {
 
 fn histograms(query: &Compared) -> Markup {
     let sides =
-        || (query.latencies.iter().enumerate()).filter_map(|it| Some((it.0, &it.1.as_ref()?.0)));
+        || (query.latencies.iter().enumerate()).filter_map(|it| Some((it.0, it.1.as_ref()?)));
     let mut titles: Vec<&String> = Vec::new();
     let ranked = (0..MOST_HISTOGRAMS).flat_map(|rank| sides().filter_map(move |it| it.1.get(rank)));
     for (title, _) in ranked {

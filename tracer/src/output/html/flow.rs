@@ -3,14 +3,14 @@
 use maud::{Markup, html};
 
 use crate::{
-    analysis::explain::{reads::Reads, timing::Timing, workers::Workers},
+    analysis::summary::{reads::Reads, timing::Timing, workers::Workers},
     units,
 };
 
 pub fn draw(reads: &Reads, workers: &Workers, is_parallel: bool) -> Markup {
     let counted = |count: u64, one: &str, many: &str, each: &Timing, what: &str| {
         let typical = each
-            .p50_ns
+            .p50_ns()
             .map(|it| format!(", {what}{}", units::duration(it)));
         units::counted(count, one, many) + &typical.unwrap_or_default()
     };

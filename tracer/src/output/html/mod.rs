@@ -15,8 +15,7 @@ use super::{
     text::{self, page::Page},
 };
 use crate::{
-    aggregate::profile::Profile,
-    analysis::{answers::Answers, findings::Severity},
+    analysis::{findings::Severity, summary::Summary},
     units,
 };
 
@@ -79,8 +78,8 @@ fn excerpt(write: impl FnOnce(&mut Page)) -> Markup {
 }
 
 /// What the reader must know before anything else.
-fn caveats(profile: &Profile, notes: &[String]) -> Markup {
-    let quality = &profile.quality;
+fn caveats(summary: &Summary) -> Markup {
+    let (quality, notes) = (&summary.quality, &summary.notes);
     html! {
         @if !quality.is_complete() || !notes.is_empty() || quality.unattributed_calls > 0 {
             div.card.caution {
@@ -96,28 +95,29 @@ fn caveats(profile: &Profile, notes: &[String]) -> Markup {
     }
 }
 
-fn findings(profile: &Profile, answers: &Answers) -> Markup {
+fn findings(summary: &Summary) -> Markup {
+    let findings = &summary.findings;
     html! {
-        @if let Some(reason) = &answers.withheld {
+        @if let Some(reason) = &findings.withheld {
             p.warning { "Unavailable: " (escape::line(reason)) "." }
-        } @else if answers.findings.is_empty() {
-            p { (text::without_findings(profile)) }
+        } @else if findings.found.is_empty() {
+            p { (text::without_findings(summary)) }
         }
-        @for finding in answers.findings.iter().take(MOST_FINDINGS) {
-            div.card.caution[finding.severity == Severity::Warning] {
-                h3 { (finding.id.name()) }
+        @for finding in findings.found.iter().take(MOST_FINDINGS) {
+            div.card.caution[finding.conclusion.severity == Severity::Warning] {
+                h3 { (finding.id) }
                 @if let Some(name) = &finding.query { p { code { (cut(&text::label(name), LONGEST_LABEL)) } } }
-                p { (escape::line(&finding.observation)) }
-                p { strong { (escape::line(&finding.advice)) } }
+                p { (escape::line(&finding.conclusion.observation)) }
+                p { strong { (escape::line(&finding.conclusion.advice)) } }
             }
         }
-        @if let more @ 1.. = answers.findings.len().saturating_sub(MOST_FINDINGS) {
+        @if let more @ 1.. = findings.found.len().saturating_sub(MOST_FINDINGS) {
             p.quiet { "And " (units::count(more as u64)) " more: see --query." }
         }
-        @if !answers.unavailable.is_empty() {
+        @if !findings.unavailable.is_empty() {
             details {
-                summary.warning { (units::counted(answers.unavailable.len() as u64, "finding", "findings")) " could not be looked for" }
-                ul { @for (id, reason) in &answers.unavailable { li { (id) ": " (escape::line(reason)) } } }
+                summary.warning { (units::counted(findings.unavailable.len() as u64, "finding", "findings")) " could not be looked for" }
+                ul { @for (id, reason) in &findings.unavailable { li { (id) ": " (escape::line(reason)) } } }
             }
         }
     }
@@ -129,7 +129,6 @@ mod tests {
     use crate::{
         aggregate::{fold::Fold, prolong::repeat_intervals},
         model::histogram::Histogram,
-        output::Report,
     };
 
     #[test]
@@ -165,7 +164,7 @@ mod tests {
             .clone();
         std::rc::Rc::make_mut(&mut query.name).text = "<".repeat(10_000);
         profile.queries = vec![query; 250];
-        let page = report(&Report::of(profile, Default::default(), None));
+        let page = report(&Summary::of(profile, Default::default()));
         assert!(page.len() < 5_000_000, "{}", page.len());
     }
 }

@@ -9,51 +9,55 @@ use super::{
     tables::{self, figure, table},
 };
 use crate::{
-    aggregate::profile::{Profile, Query},
-    analysis::explain::{Explanation, budget::Budget, latencies::Latencies},
-    model::{calls::Calls, heat::Heat, histogram::Histogram, part::Part, quality::Instrument},
-    output::{Report, escape, text, text::excerpts},
+    analysis::{
+        coverage::Need,
+        summary::{QuerySummary, Summary, budget::Budget, latencies},
+    },
+    model::{heat::Heat, histogram::Histogram, part::Part},
+    output::{
+        escape,
+        text::{self, excerpts},
+    },
     units,
 };
 
 const LISTED: usize = 200;
 const HISTOGRAMS: usize = 6;
 
-pub fn render(report: &Report) -> String {
-    let profile = &report.profile;
-    let detailed = report.top.unwrap_or(DETAILED);
+pub fn render(summary: &Summary) -> String {
+    let detailed = summary.selection.top.unwrap_or(DETAILED);
     let body = html! {
         h2 { "Findings" }
-        (findings(profile, &report.answers))
+        (findings(summary))
         h2 { "Data quality" }
-        (caveats(profile, &report.notes))
-        (excerpt(|page| excerpts::overview(page, report)))
-        @if !profile.queries.is_empty() {
+        (caveats(summary))
+        (excerpt(|page| text::overview::write_facts(page, summary)))
+        @if !summary.queries.is_empty() {
             h2 { "Queries" }
-            (ranking(profile, detailed))
+            (ranking(summary, detailed))
         }
-        (over_time(report))
-        @for (query, rank) in profile.queries.iter().take(detailed).zip(1..) {
-            (detail(report, query, rank))
+        (over_time(summary))
+        @for (query, rank) in summary.queries.iter().take(detailed).zip(1..) {
+            (detail(summary, query, rank))
         }
         h2 { "The rest of the server" }
-        (excerpt(|page| excerpts::rest(page, report)))
-        @for (&kind, rows) in profile.non_query.iter().filter(|it| !it.1.0.is_empty()) {
+        (excerpt(|page| excerpts::rest(page, summary)))
+        @for (&kind, rows) in summary.non_query.iter().filter(|it| !it.1.0.is_empty()) {
             details {
                 summary { (text::kind(kind)) ": " (units::counted(rows.sum().count, "call", "calls")) }
                 (tables::calls(rows))
             }
         }
-        @if !profile.processes.is_empty() {
-            details { summary { "processes" } (processes(profile)) }
+        @if !summary.processes.is_empty() {
+            details { summary { "processes" } (processes(summary)) }
         }
     };
-    let origin = if profile.header.scope.imported {
+    let origin = if summary.header.scope.imported {
         ", from a log of strace"
     } else {
         ""
     };
-    document(&(profile.header.server.title() + origin), body)
+    document(&(summary.header.server.title() + origin), body)
 }
 
 fn parts(budget: &Budget) -> Vec<(Part, f64)> {
@@ -65,12 +69,11 @@ fn parts(budget: &Budget) -> Vec<(Part, f64)> {
         .collect()
 }
 
-fn ranking(profile: &Profile, detailed: usize) -> Markup {
-    let (listed, more) = profile
+fn ranking(summary: &Summary, detailed: usize) -> Markup {
+    let (listed, more) = summary
         .queries
-        .split_at(LISTED.max(detailed).min(profile.queries.len()));
-    let measured = Vec::from_iter(listed.iter().map(|it| Explanation::of(profile, it)));
-    let budgets = Vec::from_iter(measured.iter().map(|it| it.as_ref()?.budget.as_ref()));
+        .split_at(LISTED.max(detailed).min(summary.queries.len()));
+    let budgets = Vec::from_iter(listed.iter().map(|query| query.budget.as_ref().ok()));
     let rows = html! {
         @for (index, query) in listed.iter().enumerate() {
             @let (label, budget) = (cut(&text::label(&query.name), LONGEST_LABEL), budgets[index]);
@@ -83,13 +86,11 @@ fn ranking(profile: &Profile, detailed: usize) -> Markup {
                     @if let Some(it) = budget { (budget::bar(&parts(it), it.wall_ns as f64)) } @else { "unavailable" }
                 }
                 (figure(budget.map(|it| it.wall_ns), units::duration))
-                (figure(query.replies.map(|it| it.round_trips), units::count))
-                (figure(budget.and_then(|it| it.round_trips.p99_ns), units::duration))
+                (figure(query.round_trips(), units::count))
+                (figure(budget.and_then(|it| it.round_trips.p99_ns()), units::duration))
                 (figure(Some(query.rows.sum().count), units::count))
-                @for calls in [query.own_calls(), query.worker_calls()] {
-                    (figure(calls.latency.total().filter(|_| calls.count > 0), units::duration))
-                }
-                (figure(measured[index].as_ref().and_then(|it| Some(it.reads.as_ref()?.bytes)), units::bytes))
+                @for time_ns in query.backend_and_workers_ns() { (figure(time_ns, units::duration)) }
+                (figure(query.reads.as_ref().ok().map(|reads| reads.bytes), units::bytes))
             }
         }
     };
@@ -101,19 +102,18 @@ fn ranking(profile: &Profile, detailed: usize) -> Markup {
     }
 }
 
-fn over_time(report: &Report) -> Markup {
+fn over_time(summary: &Summary) -> Markup {
     type Pick = fn(&Heat) -> &Histogram;
-    let profile = &report.profile;
     let maps: [(&str, Pick, bool); 3] = [
         ("WAL syncs", |it| &it.wal_syncs, true),
         (
             "Reads of tables and indexes",
             |it| &it.reads,
-            profile.sees_every_read(),
+            summary.coverage.has(Need::EveryRead),
         ),
         ("Round trips", |it| &it.round_trips, true),
     ];
-    let columns = charts::columns(&profile.intervals);
+    let columns = charts::columns(&summary.intervals);
     let drawn = maps
         .into_iter()
         .filter(|it| it.2)
@@ -121,12 +121,12 @@ fn over_time(report: &Report) -> Markup {
     let drawn = Vec::from_iter(drawn);
     html! {
         h2 { "Latency over time" }
-        @if let Some(reason) = profile.lacks(Instrument::Budgets) {
+        @if let Some(reason) = summary.coverage.why_not(Need::Measures) {
             p.warning { "Unavailable: " (escape::line(reason)) "." }
         } @else if drawn.is_empty() {
             p { "No sync, read or round trip was timed." }
         } @else {
-            @if !profile.quality.has_every_call() {
+            @if !summary.quality.has_every_call() {
                 p.warning { "The trace is incomplete, so a blank may be time that was not seen." }
             }
             p.legend {
@@ -141,24 +141,21 @@ fn over_time(report: &Report) -> Markup {
     }
 }
 
-fn detail(report: &Report, query: &Query, rank: usize) -> Markup {
-    let (profile, name) = (&report.profile, &query.name);
-    let measured = Explanation::of(profile, query);
+fn detail(summary: &Summary, query: &QuerySummary, rank: usize) -> Markup {
+    let budget = query.budget.as_ref().ok();
     html! {
         h2 id={ "query-" (rank) } { "Query " (rank) }
-        pre.sql { (cut(&text::label(name), LONGEST_SQL)) }
+        pre.sql { (cut(&text::label(&query.name), LONGEST_SQL)) }
         p.quiet { (escape::line(&text::facts(query))) }
-        @if let Some(measured) = &measured {
-            @if let Some(it) = measured.budget.as_ref().filter(|it| it.wall_ns > 0) {
-                (budget::bar(&parts(it), it.wall_ns as f64))
-                (budget::legend(&[parts(it)], |part| format!(" {}", units::or_none(it.parts_ns.get(part), units::duration))))
-            }
-            @if let Some((reads, workers)) = measured.reads.as_ref().zip(measured.workers.as_ref()) {
-                (flow::draw(reads, workers, measured.budget.as_ref().is_some_and(|it| it.parallel_workers_ns.total_ns() > 0)))
-            }
-            (excerpt(|page| excerpts::reads(page, report, query, measured)))
+        @if let Some(budget) = budget.filter(|budget| budget.wall_ns > 0) {
+            (budget::bar(&parts(budget), budget.wall_ns as f64))
+            (budget::legend(&[parts(budget)], |part| format!(" {}", units::or_none(budget.parts_ns.get(part), units::duration))))
         }
-        div.charts { @for (title, latency) in Latencies::of(profile, query).0.into_iter().take(HISTOGRAMS) {
+        @if let (Ok(reads), Some(workers)) = (&query.reads, &query.workers) {
+            (flow::draw(reads, workers, budget.is_some_and(Budget::is_parallel)))
+        }
+        (excerpt(|page| text::reads::write(page, summary, query)))
+        div.charts { @for (title, latency) in latencies::of(query).into_iter().take(HISTOGRAMS) {
             figure {
                 figcaption { (escape::line(&title)) @if let Some(it) = latency.percentiles() {
                     span.quiet { ", p50 " (units::duration(it.p50_ns)) ", p99 " (units::duration(it.p99_ns)) }
@@ -172,17 +169,12 @@ fn detail(report: &Report, query: &Query, rank: usize) -> Markup {
     }
 }
 
-fn processes(profile: &Profile) -> Markup {
-    let mut all = Vec::from_iter(
-        profile
-            .processes
-            .iter()
-            .map(|it| (it, Calls::sum(it.calls.values()))),
-    );
+fn processes(summary: &Summary) -> Markup {
+    let mut all = Vec::from_iter(summary.processes.iter().map(|it| (it, it.rows.sum())));
     all.sort_by_key(|it| std::cmp::Reverse(it.1.count));
     let rows = html! {
         @for (entry, calls) in all.iter().take(LISTED) {
-            @let busy = profile.busy_fraction(entry);
+            @let busy = entry.busy_fraction;
             tr {
                 td { (escape::line(&entry.process.role.0)) }
                 (figure(entry.process.pid.map(|it| it.0.into()), |it| it.to_string()))

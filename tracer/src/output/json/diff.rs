@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{SCHEMA, explained, query_id};
+use super::{SCHEMA, query_id};
 use crate::{
     analysis::diff::{Compared, Diff, Line, Setting, Side},
     output::escape,
@@ -20,26 +20,20 @@ pub fn document(diff: &Diff, top: Option<usize>) -> Value {
     })
 }
 
-fn capture(
-    Side {
-        label,
-        profile,
-        answers,
-        notes,
-    }: &Side,
-) -> Value {
+fn capture(Side { label, summary }: &Side) -> Value {
+    let findings = &summary.findings;
     json!({
         "path": escape::line(label),
-        "source": profile.header.source,
-        "started_at": profile.unix_ns_at(0).map(units::timestamp),
-        "duration_ns": profile.duration(),
-        "latency_inflated": profile.is_inflated(),
-        "complete": profile.quality.is_complete(),
-        "notes": notes.iter().map(|it| escape::lines(it)).collect::<Vec<_>>(),
-        "findings": answers.findings.iter().map(explained::finding).collect::<Vec<_>>(),
-        "findings_withheld": answers.withheld.as_deref().map(escape::line),
-        "findings_unavailable": answers.unavailable,
-        "wal": answers.wal,
+        "source": summary.header.source,
+        "started_at": summary.header.unix_ns_at(0).map(units::timestamp),
+        "duration_ns": summary.duration_ns,
+        "latency_inflated": summary.header.is_inflated(),
+        "complete": summary.quality.is_complete(),
+        "notes": summary.notes.iter().map(|it| escape::lines(it)).collect::<Vec<_>>(),
+        "findings": findings.found.iter().map(super::finding).collect::<Vec<_>>(),
+        "findings_withheld": findings.withheld.as_deref().map(escape::line),
+        "findings_unavailable": findings.unavailable,
+        "wal": summary.wal.as_ref().ok(),
     })
 }
 

@@ -1,18 +1,21 @@
 //! `--format json`. Scripts rely on these keys (`docs/json.md`): add freely, never rename.
 
 pub mod diff;
-mod explained;
+mod query;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use self::explained::{Explained, FindingEntry};
-use super::{Report, escape};
+use self::query::QueryEntry;
+use super::escape;
 use crate::{
-    aggregate::profile::{NamedOwner, ProcessCalls, Profile, Query, WithOwner},
-    analysis::explain::{statistics::Comparison, wal::Wal},
+    aggregate::profile::{NamedOwner, WithOwner},
+    analysis::{
+        findings::{Finding, Severity},
+        summary::{Summary, pg_stat_io::Comparison, process::ProcessSummary, wal::Wal},
+    },
     model::{
         calls::{Calls, FileClass, RowKey, Rows},
         cost::Cost,
@@ -36,7 +39,7 @@ pub struct Document<'a> {
     cost: Option<&'a Cost>,
     totals: Vec<Row>,
     processes: Vec<ProcessEntry>,
-    queries: Vec<QueryEntry>,
+    queries: Vec<QueryEntry<'a>>,
     outside_queries: BTreeMap<NonQuery, Vec<Row>>,
     slow_calls: Option<Vec<SlowEntry>>,
     in_flight: Vec<PartialEntry>,
@@ -81,17 +84,14 @@ struct ProcessEntry {
 }
 
 #[derive(Serialize)]
-struct QueryEntry {
+struct FindingEntry<'a> {
+    id: &'static str,
+    severity: Severity,
+    query: Option<String>,
     query_id: Option<String>,
-    text: String,
-    text_cut: bool,
     database: Option<String>,
-    database_oid: Option<u32>,
-    round_trips: Option<u64>,
-    prepares: Option<u64>,
-    syscalls: Vec<Row>,
-    #[serde(flatten)]
-    explained: Explained,
+    summary: String,
+    evidence: &'a Value,
 }
 
 /// Who made a single call, and for whom.
@@ -124,26 +124,27 @@ struct PartialEntry {
     began_before_trace: bool,
 }
 
-pub fn document(report: &Report) -> Document<'_> {
-    let (profile, answers) = (&report.profile, &report.answers);
-    let unavailable = Instrument::ALL.map(|it| Some((it, escape::line(profile.lacks(it)?))));
-    let (header, quality) = (&profile.header, &profile.quality);
-    let kind = |it: NonQuery| (it, profile.non_query.get(&it).map(rows).unwrap_or_default());
+pub fn document(summary: &Summary) -> Document<'_> {
+    let findings = &summary.findings;
+    let unavailable =
+        Instrument::ALL.map(|it| Some((it, escape::line(summary.coverage.why_unusable(it)?))));
+    let (header, quality) = (&summary.header, &summary.quality);
+    let kind = |it: NonQuery| (it, summary.non_query.get(&it).map(rows).unwrap_or_default());
     let partial = |at_end: bool| {
-        let calls = profile.partial_calls.iter();
+        let calls = summary.partial_calls.iter();
         let calls = calls.filter(|it| it.call.in_flight_at_end == at_end);
-        calls.map(|it| partial_call(profile, it)).collect()
+        calls.map(|it| partial_call(summary, it)).collect()
     };
-    let slow_calls = profile.slow_calls.iter().map(|it| slow_call(profile, it));
-    let queries = profile
+    let slow_calls = summary.slow_calls.iter().map(|it| slow_call(summary, it));
+    let queries = summary
         .queries
         .iter()
-        .take(report.top.unwrap_or(usize::MAX));
+        .take(summary.selection.top.unwrap_or(usize::MAX));
     Document {
         schema: SCHEMA,
         source: header.source,
-        started_at: profile.unix_ns_at(0).map(units::timestamp),
-        duration_ns: profile.duration(),
+        started_at: summary.header.unix_ns_at(0).map(units::timestamp),
+        duration_ns: summary.duration_ns,
         server: json!({
             "version": header.server.version.as_deref().map(escape::line),
             "io_method": header.server.setting("io_method"),
@@ -165,28 +166,24 @@ pub fn document(report: &Report) -> Document<'_> {
             "complete": quality.is_complete(),
             "lost_events": quality.lost_events(),
             "unattributed_calls": quality.unattributed_calls,
-            "latency_inflated": profile.is_inflated(),
+            "latency_inflated": summary.header.is_inflated(),
             "shortfalls": quality.shortfalls,
             "unavailable": unavailable.into_iter().flatten().collect::<BTreeMap<_, _>>(),
-            "notes": report.notes.iter().map(|note| escape::lines(note)).collect::<Vec<_>>(),
+            "notes": summary.notes.iter().map(|note| escape::lines(note)).collect::<Vec<_>>(),
         }),
-        cost: profile.cost.as_ref(),
-        totals: rows(&profile.totals()),
-        processes: profile
-            .processes
-            .iter()
-            .map(|it| process(profile, it))
-            .collect(),
-        queries: queries.map(|it| query(profile, it)).collect(),
+        cost: summary.cost.as_ref(),
+        totals: rows(&summary.totals()),
+        processes: summary.processes.iter().map(process).collect(),
+        queries: queries.map(|query| query::entry(summary, query)).collect(),
         outside_queries: NonQuery::ALL.into_iter().map(kind).collect(),
         slow_calls: header.scope.slow_ns.map(|_| slow_calls.collect()),
         in_flight: partial(true),
         begun_before_trace: partial(false),
-        findings: answers.findings.iter().map(explained::finding).collect(),
-        findings_withheld: answers.withheld.as_deref().map(escape::line),
-        findings_unavailable: &answers.unavailable,
-        wal: answers.wal.as_ref(),
-        pg_stat_io: Some(&answers.statistics[..]).filter(|it| !it.is_empty()),
+        findings: findings.found.iter().map(finding).collect(),
+        findings_withheld: findings.withheld.as_deref().map(escape::line),
+        findings_unavailable: &findings.unavailable,
+        wal: summary.wal.as_ref().ok(),
+        pg_stat_io: Some(&summary.pg_stat_io[..]).filter(|it| !it.is_empty()),
     }
 }
 
@@ -221,21 +218,12 @@ fn row_labels(key: &RowKey) -> RowLabels {
     }
 }
 
-fn process(profile: &Profile, entry: &ProcessCalls) -> ProcessEntry {
-    let syscalls = entry.calls.iter().map(|(syscall, calls)| {
-        let key = RowKey {
-            role: entry.process.role.clone(),
-            syscall: syscall.clone(),
-            wait_event: None,
-            file_class: None,
-        };
-        row(&key, calls)
-    });
+fn process(entry: &ProcessSummary) -> ProcessEntry {
     ProcessEntry {
         pid: entry.process.pid,
         role: escape::line(&entry.process.role.0),
-        busy_fraction: profile.busy_fraction(entry),
-        syscalls: syscalls.collect(),
+        busy_fraction: entry.busy_fraction,
+        syscalls: Vec::from_iter(entry.rows.0.iter().map(|(key, calls)| row(key, calls))),
     }
 }
 
@@ -244,17 +232,18 @@ fn query_id(id: Option<QueryId>) -> Option<String> {
     id.map(|id| id.0.to_string())
 }
 
-fn query(profile: &Profile, query: &Query) -> QueryEntry {
-    QueryEntry {
-        query_id: query_id(query.name.query_id),
-        text: escape::lines(query.name.shown_text()),
-        text_cut: query.name.cut,
-        database: query.name.database.as_deref().map(escape::line),
-        database_oid: query.name.database_oid.map(|it| it.0),
-        round_trips: query.replies.map(|it| it.round_trips),
-        prepares: query.replies.map(|it| it.prepares),
-        syscalls: rows(&query.rows),
-        explained: Explained::of(profile, query),
+fn finding(finding: &Finding) -> FindingEntry<'_> {
+    let (name, conclusion) = (finding.query.as_ref(), &finding.conclusion);
+    FindingEntry {
+        id: finding.id,
+        severity: conclusion.severity,
+        query: name.map(|name| escape::lines(name.shown_text())),
+        query_id: query_id(name.and_then(|name| name.query_id)),
+        database: name
+            .and_then(|name| name.database.as_deref())
+            .map(escape::line),
+        summary: escape::line(&format!("{} {}", conclusion.observation, conclusion.advice)),
+        evidence: &conclusion.evidence,
     }
 }
 
@@ -272,24 +261,27 @@ fn call_labels(pid: Option<Pid>, row: &RowKey, owner: &NamedOwner) -> CallLabels
     }
 }
 
-fn slow_call(profile: &Profile, WithOwner { owner, call }: &WithOwner<SlowCall>) -> SlowEntry {
+fn slow_call(summary: &Summary, WithOwner { owner, call }: &WithOwner<SlowCall>) -> SlowEntry {
     SlowEntry {
-        time: profile.unix_ns_at(call.start_ns).map(units::timestamp),
+        time: summary
+            .header
+            .unix_ns_at(call.start_ns)
+            .map(units::timestamp),
         duration_ns: call.duration_ns,
         labels: call_labels(call.pid, &call.row, owner),
         file: call.file.as_deref().map(escape::line),
-        relation: profile.relation_at(call.file.as_deref()).map(escape::line),
+        relation: summary.relation_at(call.file.as_deref()).map(escape::line),
         result: call.result,
     }
 }
 
 fn partial_call(
-    profile: &Profile,
+    summary: &Summary,
     WithOwner { owner, call }: &WithOwner<PartialCall>,
 ) -> PartialEntry {
     PartialEntry {
         labels: call_labels(call.pid, &call.row, owner),
-        observed_ns: profile.observed_ns(call.observed_ns),
+        observed_ns: summary.observed_ns(call.observed_ns),
         began_before_trace: call.began_before_trace,
     }
 }

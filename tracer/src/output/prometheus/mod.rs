@@ -1,51 +1,58 @@
-//! `/metrics`. Dashboards rely on these names (`docs/serve.md`): add freely, never rename.
-//! What is not measured has no series.
+//! `/metrics`. What is not measured has no series.
 
 mod families;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use self::families::{Families, Grain, Labels, seconds};
+use self::families::{BucketWidth, Families, seconds};
 use crate::{
-    aggregate::{counters::Counters, top_queries::QuerySums},
-    model::{
-        cost::Cost,
-        measure::{CommitKind, Measure},
-        quality::{Instrument, lost_events},
-        record::Header,
+    aggregate::counters::Counters,
+    analysis::{
+        coverage::{Coverage, Need},
+        summary::{
+            commits::Commits,
+            metrics::{Metrics, QueryMetrics},
+            wal::Wal,
+        },
     },
+    model::{cost::Cost, quality::Instrument, record::Header},
 };
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 const LONGEST_TEXT: usize = 300;
 
-pub struct Exposure {
-    /// The server is running, and is traced.
-    pub is_up: bool,
-    pub shows_text: bool,
-}
-
-pub fn render(counters: &Counters, exposure: &Exposure) -> Result<String> {
+/// `is_up` says that the server is running, and is traced.
+pub fn render(counters: &Counters, is_up: bool, shows_text: bool) -> Result<String> {
     let mut out = Families::default();
-    out.gauge(
-        ("up", "1 while the server is running and is traced."),
-        &[],
-        u8::from(exposure.is_up).into(),
-    );
+    out.gauge("up", &[], is_up.into());
     if let Some(header) = &counters.header {
-        server(&mut out, header);
-        syscalls(&mut out, counters, header);
-        if header.has(Instrument::Budgets) {
-            commits(&mut out, counters, header);
+        let metrics = Metrics::of(counters, header);
+        server(&mut out, header, &metrics.coverage);
+        syscalls(&mut out, counters, &metrics.coverage);
+        if let Ok(known) = &metrics.commits {
+            commits(&mut out, known);
         }
-        if header.has(Instrument::Queries) {
-            queries(&mut out, counters, header, exposure.shows_text);
+        if let Ok(known) = &metrics.wal {
+            wal(&mut out, known);
+        }
+        for figures in &metrics.queries {
+            query(&mut out, figures, shows_text);
         }
     }
-    losses(&mut out, counters);
-    counters.cost().inspect(|it| cost(&mut out, it));
+    let quality = &counters.quality;
+    out.count("lost_events_total", &[], quality.lost_events());
+    out.count(
+        "unattributed_syscalls_total",
+        &[],
+        quality.unattributed_calls,
+    );
+    out.count("server_restarts_total", &[], counters.restarts);
+    for (shortfall, &count) in &quality.shortfalls {
+        out.count("shortfalls_total", &[("kind", &key(shortfall))], count);
+    }
+    cost(&mut out, &counters.cost().unwrap_or_default());
     out.encode()
 }
 
@@ -55,281 +62,223 @@ fn key(value: impl Serialize) -> String {
     value.as_str().unwrap_or_default().into()
 }
 
-fn server(out: &mut Families, header: &Header) {
+fn server(out: &mut Families, Header { server, .. }: &Header, coverage: &Coverage) {
     let labels = [
-        (
-            "version",
-            header.server.version.as_deref().unwrap_or_default(),
-        ),
-        (
-            "io_method",
-            header.server.setting("io_method").unwrap_or_default(),
-        ),
+        ("version", server.version.as_deref().unwrap_or_default()),
+        ("io_method", server.setting("io_method").unwrap_or_default()),
         ("pgstrace_version", env!("CARGO_PKG_VERSION")),
     ];
-    out.gauge(
-        ("server_info", "What is traced, in its labels."),
-        &labels,
-        1.0,
-    );
+    out.gauge("server_info", &labels, 1);
     for instrument in Instrument::ALL {
-        let name = (
-            "instrument_available",
-            "1 if this kind of measurement is made.",
-        );
+        let is_available = match instrument {
+            // Queries keep their counts of calls and round trips when measures are lost.
+            Instrument::Queries => coverage.has(Need::Queries),
+            _ => coverage.why_unusable(instrument).is_none(),
+        };
         out.gauge(
-            name,
+            "instrument_available",
             &[("instrument", &key(instrument))],
-            u8::from(header.has(instrument)).into(),
+            is_available.into(),
         );
     }
 }
 
-fn syscalls(out: &mut Families, counters: &Counters, header: &Header) {
+fn syscalls(out: &mut Families, counters: &Counters, coverage: &Coverage) {
     for (row, calls) in &counters.rows {
-        let wait_event = row.wait_event.as_ref().map_or("", |it| &it.0);
+        let wait_event = row.wait_event.as_ref().map_or("", |event| &event.0);
         let labels = [
             ("role", &*row.role.0),
             ("syscall", &row.syscall.0),
             ("wait_event", wait_event),
         ];
-        let device_bytes = calls
-            .device_bytes
-            .filter(|_| header.has(Instrument::DeviceBytes));
-        for (name, value) in [
-            (
-                ("syscalls_total", "Syscalls that returned."),
-                Some(calls.count),
-            ),
-            (
-                ("syscall_errors_total", "Syscalls that returned an error."),
-                Some(calls.errors),
-            ),
-            (
-                (
-                    "syscall_bytes_total",
-                    "Bytes that syscalls read, wrote or advised.",
-                ),
-                calls.bytes,
-            ),
-            (
-                (
-                    "syscall_device_bytes_total",
-                    "Bytes that syscalls fetched from storage.",
-                ),
-                device_bytes,
-            ),
-        ] {
-            value.inspect(|&it| out.counter(name, &labels, it as f64));
-        }
-        let name = (
+        let device_bytes = (calls.device_bytes).filter(|_| coverage.has(Need::DeviceBytes));
+        out.count("syscalls_total", &labels, calls.count);
+        out.count("syscall_errors_total", &labels, calls.errors);
+        out.count("syscall_bytes_total", &labels, calls.bytes);
+        out.count("syscall_device_bytes_total", &labels, device_bytes);
+        out.histogram(
             "syscall_duration_seconds",
-            "From a syscall's entry to its return.",
-        );
-        out.histogram(name, &labels, calls, Grain::Coarse);
-    }
-}
-
-fn commits(out: &mut Families, counters: &Counters, header: &Header) {
-    let measures = &counters.measures;
-    for (kind, label, waits) in [
-        (CommitKind::Leader, "leader", true),
-        (CommitKind::Follower, "follower", true),
-        (CommitKind::WithoutWait, "without_wait", false),
-        (CommitKind::Asynchronous, "asynchronous", false),
-    ] {
-        let (calls, labels) = (measures.get(Measure::Commit(kind)), [("kind", label)]);
-        out.counter(
-            ("commits_total", "Commits that wrote WAL."),
             &labels,
-            calls.count as f64,
+            &calls.clone().into(),
+            BucketWidth::Fourfold,
         );
-        if waits {
-            let name = (
-                "commit_wait_seconds",
-                "From a commit's first wait for WAL to its last.",
-            );
-            out.histogram(name, &labels, &calls, Grain::Fine);
-        }
     }
-    let name = (
+}
+
+fn commits(out: &mut Families, commits: &Commits) {
+    for (kind, waits) in [
+        ("leader", &commits.leaders),
+        ("follower", &commits.followers),
+    ] {
+        let labels = [("kind", kind)];
+        out.count("commits_total", &labels, waits.count);
+        out.histogram("commit_wait_seconds", &labels, waits, BucketWidth::Twofold);
+    }
+    for (kind, count) in [
+        ("without_wait", commits.without_wait),
+        ("asynchronous", commits.asynchronous),
+    ] {
+        out.count("commits_total", &[("kind", kind)], count);
+    }
+}
+
+fn wal(out: &mut Families, wal: &Wal) {
+    out.histogram(
         "wal_sync_duration_seconds",
-        "Syncs of the WAL, by any method.",
-    );
-    out.histogram(name, &[], &measures.wal_syncs(), Grain::Fine);
-    let written = measures.get(Measure::WalWritten).amount();
-    out.counter(
-        ("wal_written_bytes_total", "Bytes written to the WAL."),
         &[],
-        written as f64,
+        &wal.syncs,
+        BucketWidth::Twofold,
     );
-    for (measure, label) in [
-        (Measure::SyncWrites, "write"),
-        (Measure::SyncFlushes, "flush"),
-    ] {
-        // Some storage hands a sync's writes on out of sight.
-        if header.has(Instrument::BlockLayer) && measures.get(Measure::SyncWrites).amount() > 0 {
-            let name = (
-                "wal_sync_device_operations_total",
-                "Device operations inside WAL syncs.",
-            );
-            out.counter(
-                name,
-                &[("operation", label)],
-                measures.get(measure).amount() as f64,
-            );
-        }
+    out.count("wal_written_bytes_total", &[], wal.written_bytes);
+    for (operation, count) in [("write", wal.device_writes), ("flush", wal.device_flushes)] {
+        out.count(
+            "wal_sync_device_operations_total",
+            &[("operation", operation)],
+            count,
+        );
     }
 }
 
-fn queries(out: &mut Families, counters: &Counters, header: &Header, shows_text: bool) {
-    for (leader, sums) in counters.queries.listed() {
-        let labels = [
-            ("query", &*leader.key.query),
-            ("database", &leader.key.database),
-        ];
-        query(out, header, &labels, sums, leader.untracked);
-        if shows_text {
-            let text: String = leader.text.chars().take(LONGEST_TEXT).collect();
-            let name = (
-                "query_info",
-                "A query's text, without literals or comments.",
-            );
-            out.gauge(name, &[&labels[..], &[("text", &text)]].concat(), 1.0);
-        }
-    }
-    let untracked = header.server.setting("track_activities") == Some("off");
-    query(
-        out,
-        header,
-        &[("query", "other"), ("database", "")],
-        &counters.queries.others,
-        untracked,
+fn query(out: &mut Families, figures: &QueryMetrics<'_>, shows_text: bool) {
+    let key = figures.query.map(|query| &query.key);
+    let labels = [
+        ("query", key.map_or("other", |key| &key.query)),
+        ("database", key.map_or("", |key| &key.database)),
+    ];
+    out.count("query_syscalls_total", &labels, figures.calls);
+    out.count(
+        "query_round_trips_total",
+        &labels,
+        figures.round_trips.clone().ok(),
     );
-}
-
-fn query(
-    out: &mut Families,
-    header: &Header,
-    labels: Labels<'_>,
-    sums: &QuerySums,
-    untracked: bool,
-) {
-    let name = (
-        "query_syscalls_total",
-        "Syscalls by a query's backend and its workers.",
-    );
-    out.counter(name, labels, sums.calls as f64);
-    if !untracked {
-        let name = (
-            "query_round_trips_total",
-            "Replies that ended with the server idle.",
-        );
-        out.counter(name, labels, sums.round_trips as f64);
+    if let Ok(reads) = &figures.reads {
+        out.count("query_reads_total", &labels, reads.count);
+        out.count("query_read_bytes_total", &labels, reads.bytes);
     }
-    if !header.has(Instrument::Budgets) {
-        return;
-    }
-    if header.has(Instrument::IoUring) || !header.server.uses_io_uring() {
-        let name = (
-            "query_reads_total",
-            "Reads of tables and indexes, under any io_method.",
-        );
-        out.counter(name, labels, sums.reads as f64);
-        out.counter(
-            ("query_read_bytes_total", "The bytes of those reads."),
-            labels,
-            sums.read_bytes as f64,
-        );
-    }
-    if !untracked {
-        let name = (
+    if let Ok(budget) = &figures.budget {
+        out.histogram(
             "query_duration_seconds",
-            "A round trip's wall time in its backend.",
+            &labels,
+            &budget.round_trips,
+            BucketWidth::Fourfold,
         );
-        out.histogram(name, labels, &sums.timed_trips, Grain::Coarse);
-        for (part, &time_ns) in &sums.parts_ns {
-            let name = (
-                "query_budget_seconds_total",
-                "A query's wall time in its backend, by part.",
-            );
+        for (part, time_ns) in budget.parts_ns.by_time() {
+            let labels = [labels[0], labels[1], ("part", part.key())];
             out.counter(
-                name,
-                &[labels, &[("part", part.key())]].concat(),
-                seconds(time_ns),
+                "query_budget_seconds_total",
+                &labels,
+                Some(seconds(time_ns)),
             );
         }
     }
-}
-
-fn losses(out: &mut Families, counters: &Counters) {
-    for (name, value) in [
-        (
-            (
-                "lost_events_total",
-                "Events that the tracer lost, so counts may be too low.",
-            ),
-            lost_events(&counters.shortfalls),
-        ),
-        (
-            (
-                "unattributed_syscalls_total",
-                "Syscalls whose query is not known.",
-            ),
-            counters.unattributed_calls,
-        ),
-        (
-            (
-                "server_restarts_total",
-                "Restarts of the server. Its first calls after each are missed.",
-            ),
-            counters.restarts,
-        ),
-    ] {
-        out.counter(name, &[], value as f64);
-    }
-    for (shortfall, &count) in &counters.shortfalls {
-        let name = (
-            "shortfalls_total",
-            "Each way in which the trace fell short, losses included.",
-        );
-        out.counter(name, &[("kind", &key(shortfall))], count as f64);
+    if let Some(query) = figures.query.filter(|_| shows_text) {
+        let text: String = query.text.chars().take(LONGEST_TEXT).collect();
+        out.gauge("query_info", &[labels[0], labels[1], ("text", &text)], 1);
     }
 }
 
 fn cost(out: &mut Families, cost: &Cost) {
     for (name, time_ns) in [
+        ("cpu_seconds_total", cost.cpu_ns),
         (
-            ("cpu_seconds_total", "pgstrace's own CPU time."),
-            cost.cpu_ns,
+            "probe_run_seconds_total",
+            cost.probes.map(|probes| probes.run_ns),
         ),
         (
-            (
-                "probe_run_seconds_total",
-                "Time in the probes, while the kernel timed them.",
-            ),
-            cost.probes.map(|it| it.run_ns),
-        ),
-        (
-            (
-                "probe_timed_seconds_total",
-                "How long the kernel has timed the probes.",
-            ),
-            cost.probes.map(|it| it.timed_ns),
+            "probe_timed_seconds_total",
+            cost.probes.map(|probes| probes.timed_ns),
         ),
     ] {
-        time_ns.inspect(|&it| out.counter(name, &[], seconds(it)));
+        out.counter(name, &[], time_ns.map(seconds));
     }
     for (name, bytes) in [
-        (
-            ("peak_memory_bytes", "pgstrace's peak resident memory."),
-            cost.peak_memory_bytes,
-        ),
-        (
-            ("kernel_map_bytes", "The size of the probes' maps."),
-            cost.kernel_map_bytes,
-        ),
+        ("peak_memory_bytes", cost.peak_memory_bytes),
+        ("kernel_map_bytes", cost.kernel_map_bytes),
     ] {
-        bytes.inspect(|&it| out.gauge(name, &[], it as f64));
+        bytes.inspect(|&bytes| out.gauge(name, &[], bytes));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        analysis::findings::example::{MS, header, timed},
+        model::{
+            calls::RowKey,
+            measure::Measure,
+            part::Part,
+            quality::Shortfall,
+            record::{Interval, Owner, Record, Series, SeriesId, Statement, StatementId},
+            role::Role,
+            syscall::Syscall,
+        },
+    };
+
+    /// One query computes for 100 ms. The other sleeps in a syscall for 60 ms.
+    fn scrape(shortfalls: Vec<(Shortfall, u64)>) -> String {
+        let [computes, sleeps] = [0, 1].map(|number| Owner::Statement(StatementId(number)));
+        let row = RowKey {
+            role: Role::unknown(),
+            syscall: Syscall("poll".into()),
+            wait_event: None,
+            file_class: None,
+        };
+        let series = [
+            Series::Measure(computes, Measure::Spent(Part::OutsideSyscalls)),
+            Series::Measure(sleeps, Measure::Spent(Part::Other)),
+            Series::Row(sleeps, row),
+        ];
+        let calls = (0..)
+            .zip([100, 60, 60])
+            .map(|(id, ms)| (SeriesId(id), timed(1, ms * MS)));
+        let mut counters = Counters::new(1);
+        counters.push(Record::Header(header()));
+        for text in ["computes", "sleeps"] {
+            counters.push(Record::Statement(Statement {
+                text: text.into(),
+                ..Statement::default()
+            }));
+        }
+        for series in series {
+            counters.push(Record::Series(series));
+        }
+        counters.push(Record::Interval(Interval {
+            calls: calls.collect(),
+            shortfalls,
+            ..Interval::default()
+        }));
+        render(&counters, true, true).unwrap()
+    }
+
+    #[test]
+    fn the_top_query_is_the_one_with_the_most_wall_time() {
+        let text = scrape(Vec::new());
+        assert!(
+            text.contains("text=\"computes\"") && !text.contains("sleeps"),
+            "{text}"
+        );
+    }
+
+    #[test]
+    fn what_a_report_withholds_after_an_overflow_has_no_series() {
+        let whole = scrape(Vec::new());
+        for shortfall in [Shortfall::MeasuresDropped, Shortfall::CellsDropped] {
+            let short = scrape(vec![(shortfall, 1)]);
+            for name in [
+                "query_budget",
+                "query_reads",
+                "query_duration",
+                "commit",
+                "wal_",
+            ] {
+                let name = format!("pgstrace_{name}");
+                assert!(whole.contains(&name) && !short.contains(&name), "{name}");
+            }
+            assert!(
+                short.contains("instrument=\"budgets\"} 0")
+                    && short.contains("pgstrace_query_syscalls_total")
+            );
+        }
     }
 }

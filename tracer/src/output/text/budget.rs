@@ -5,14 +5,16 @@ use super::{
     page::{Align, Page, Table},
 };
 use crate::{
-    aggregate::profile::{Profile, Query},
-    analysis::explain::{
-        Explanation,
-        budget::{Budget, Parts},
+    analysis::{
+        coverage::Need,
         ratio,
-        timing::Timing,
+        summary::{
+            QuerySummary, Summary,
+            budget::{Budget, Parts},
+            timing::Timing,
+        },
     },
-    model::{part::Part, quality::Instrument},
+    model::part::Part,
     units,
 };
 
@@ -21,12 +23,12 @@ const LONGEST_BAR: usize = 40;
 /// How many parts a one-line budget names.
 const PARTS_IN_A_LINE: usize = 3;
 
-pub fn write(page: &mut Page, profile: &Profile, query: &Query, measured: &Explanation) {
-    let Some(budget) = measured.budget.as_ref().filter(|it| it.wall_ns > 0) else {
+pub fn write(page: &mut Page, summary: &Summary, query: &QuerySummary) {
+    let Some(budget) = query.budget.as_ref().ok().filter(|it| it.wall_ns > 0) else {
         return;
     };
-    write_parts(page, budget, query.replies.map_or(0, |it| it.round_trips));
-    if !profile.header.has(Instrument::ServerState)
+    write_parts(page, budget, query.round_trips().unwrap_or(0));
+    if !summary.coverage.has(Need::ServerState)
         && budget.parts_ns.get(Part::Other) > Some(budget.wall_ns / 10)
     {
         page.fact(
@@ -40,11 +42,11 @@ pub fn write(page: &mut Page, profile: &Profile, query: &Query, measured: &Expla
             units::duration(parallel_ns),
             in_a_line(&budget.parallel_workers_ns),
         );
-        beside.push(format!("parallel workers {time} ({parts})"));
+        beside.push(format!("parallel workers ran for {time} ({parts})"));
     }
     if budget.io_workers_ns > 0 {
         beside.push(format!(
-            "io workers' calls {}",
+            "io workers spent {} in syscalls for this query",
             units::duration(budget.io_workers_ns)
         ));
     }
@@ -52,10 +54,13 @@ pub fn write(page: &mut Page, profile: &Profile, query: &Query, measured: &Expla
         page.fact("Meanwhile", &beside.join("; "));
     }
     if budget.round_trips.count > 1 {
-        page.fact("Trips", &spread(&budget.round_trips));
+        page.fact(
+            "Trips",
+            &format!("a round trip took {}", spread(&budget.round_trips)),
+        );
         for (trip, name) in query.slowest_trips.iter().zip(["Slowest", "", ""]) {
-            let time = moment::time(profile, trip.start_ns);
-            let parts = in_a_line(&Parts::from_pairs(profile, &trip.parts_ns));
+            let time = moment::time(summary, trip.start_ns);
+            let parts = in_a_line(&Parts::of_trip(&summary.coverage, trip));
             let duration = units::duration(trip.duration_ns);
             page.fact(
                 name,
@@ -110,7 +115,7 @@ fn in_a_line(parts: &Parts) -> String {
 }
 
 pub fn spread(timing: &Timing) -> String {
-    let [p50, p99, max] =
-        [timing.p50_ns, timing.p99_ns, timing.max_ns].map(|it| units::or_none(it, units::duration));
+    let [p50, p99, max] = [timing.p50_ns(), timing.p99_ns(), timing.max_ns()]
+        .map(|it| units::or_none(it, units::duration));
     format!("p50 {p50}, p99 {p99}, max {max}")
 }

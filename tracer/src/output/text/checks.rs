@@ -12,7 +12,7 @@ pub fn render(checks: &[(&str, Outcome)]) -> String {
             Verdict::Unknown => (WARNING, "UNKNOWN  "),
         };
         let text = format!("{}: {}", assertion.trim(), outcome.detail);
-        page.paragraph(style, label, &text, usize::MAX);
+        page.text(style, label, &text);
     }
     page.into_text()
 }

@@ -5,53 +5,48 @@ use super::{
     page::{Align, DIM, Page, Table},
 };
 use crate::{
-    aggregate::profile::Profile,
-    analysis::explain::{commits::Commits, ratio, statistics::Comparison, wal::Wal},
-    model::{quality::Instrument, record::Source},
-    output::Report,
+    analysis::{
+        coverage::Need,
+        ratio,
+        summary::{Summary, pg_stat_io::Comparison, wal::Wal},
+    },
     units,
 };
 
-pub fn write(page: &mut Page, report: &Report) {
-    let (profile, answers) = (&report.profile, &report.answers);
-    let mut queries = profile.queries.iter();
-    if let Some(wal) = answers.wal.as_ref().filter(|it| it.syncs.count > 0)
-        && (!report.selection.narrows() || queries.any(|it| Commits::of(it).need_syncs()))
+pub fn write(page: &mut Page, summary: &Summary) {
+    let mut commits = summary.queries.iter().flat_map(|query| &query.commits);
+    if let Some(wal) = summary.wal.as_ref().ok().filter(|it| it.syncs.count > 0)
+        && (!summary.selection.narrows() || commits.any(|commits| commits.need_syncs()))
     {
-        write_wal(page, profile, wal);
+        write_wal(page, summary, wal);
     }
-    write_pool(page, profile);
-    if !answers.statistics.is_empty() {
-        write_statistics(page, &answers.statistics);
+    write_pool(page, summary);
+    if !summary.pg_stat_io.is_empty() {
+        write_statistics(page, &summary.pg_stat_io);
     }
 }
 
-pub fn write_wal(page: &mut Page, profile: &Profile, wal: &Wal) {
-    page.heading(match profile.header.scope.pids {
-        None if profile.header.scope.imported => "WAL SYNCS in the log",
+pub fn write_wal(page: &mut Page, summary: &Summary, wal: &Wal) {
+    page.heading(match summary.header.scope.pids {
+        None if summary.header.scope.imported => "WAL SYNCS in the log",
         None => "WAL SYNCS of the whole cluster",
         Some(_) => "WAL SYNCS by the chosen backends",
     });
     let (count, total) = (
         units::count(wal.syncs.count),
-        units::duration(wal.syncs.total_ns),
+        units::duration(wal.syncs.total_ns()),
     );
     page.fact(
         "Syncs",
         &format!("{count} in {total}: {}", spread(&wal.syncs)),
     );
-    let commits = wal.commits_per_sync.map(units::number);
-    page.fact(
-        "Per sync",
-        &format!(
-            "{} of WAL; waiting commits: {}",
-            units::or_none(wal.bytes_per_sync, |it| units::bytes(it as u64)),
-            commits.unwrap_or_else(|| match profile.header.scope.pids {
-                Some(_) => "unavailable under -p".into(),
-                None => "unavailable".into(),
-            }),
-        ),
-    );
+    let commits = match (wal.commits_per_sync, &summary.header.scope.pids) {
+        (Some(commits), _) => format!("commits made durable: {}", units::number(commits)),
+        (None, Some(_)) => "commits are unavailable under -p".into(),
+        (None, None) => "commits are unavailable".into(),
+    };
+    let written = units::or_none(wal.bytes_per_sync, |bytes| units::bytes(bytes as u64));
+    page.fact("Per sync", &format!("{written} of WAL; {commits}"));
     let each = |all: Option<u64>| ratio(all?, wal.syncs.count).map(units::number);
     let operations = each(wal.device_writes).zip(each(wal.device_flushes));
     page.fact(
@@ -64,24 +59,26 @@ pub fn write_wal(page: &mut Page, profile: &Profile, wal: &Wal) {
             ),
         },
     );
-
+    if !summary.coverage.has(Need::Ebpf) {
+        return;
+    }
     let places = [
         ("at the device", wal.at_device_ns),
-        ("held before it or in the kernel", wal.held_ns),
-        ("runnable without a CPU", wal.runnable_ns),
+        ("in the filesystem, a queue or an I/O limit", wal.held_ns),
+        ("waiting for a CPU", wal.runnable_ns.clone().ok()),
     ];
     let places = places.map(|(place, time_ns)| match wal.share(time_ns) {
         Some(share) => format!("{place} {}", units::percent(share)),
         None => format!("{place} unavailable"),
     });
-    if profile.header.source == Source::Strace {
-        return;
+    page.fact("Time", &places.join("; "));
+    if let Err(reason) = &wal.runnable_ns {
+        page.fact(
+            "",
+            &format!("waits for a CPU count as time in the filesystem: {reason}"),
+        );
     }
-    page.fact("Time", &places.join(", "));
-    if let Some(reason) = profile.lacks(Instrument::Scheduler) {
-        page.fact("", &format!("waits for a CPU count as held: {reason}"));
-    }
-    if let Some(volume) = &profile.header.storage.wal {
+    if let Some(volume) = &summary.header.storage.wal {
         let device = volume.device.as_ref().map(|it| format!(" on {it}"));
         let limit = volume
             .write_iops_limit
@@ -98,12 +95,12 @@ pub fn write_wal(page: &mut Page, profile: &Profile, wal: &Wal) {
     }
 }
 
-fn write_pool(page: &mut Page, profile: &Profile) {
-    let workers = profile.processes.iter();
-    let workers = workers.filter_map(|it| Some((it.process.pid?, profile.busy_fraction(it)?)));
+fn write_pool(page: &mut Page, summary: &Summary) {
+    let workers = summary.processes.iter();
+    let workers = workers.filter_map(|it| Some((it.process.pid?, it.busy_fraction?)));
     let workers: Vec<_> = workers.collect();
     if workers.iter().any(|it| it.1 > 0.0) {
-        page.heading("IO WORKERS, by their busy share of the whole trace");
+        page.heading("IO WORKERS, and how much of the trace each was busy");
         let shares = workers
             .iter()
             .map(|(pid, busy)| format!("{}: {}", pid.0, units::percent(*busy)));

@@ -1,15 +1,15 @@
 //! A query's commits: who led, who followed, and how long each waited.
 
 use super::{budget::spread, histogram, page::Page};
-use crate::{analysis::explain::commits::Commits, units};
+use crate::{analysis::summary::commits::Commits, units};
 
 pub fn write(page: &mut Page, commits: &Commits) {
     if !commits.need_syncs() {
         return;
     }
     let kinds = [
-        ("led a flush", &commits.leaders),
-        ("waited for another's", &commits.followers),
+        ("flushed the WAL themselves", &commits.leaders),
+        ("waited for another process's flush", &commits.followers),
     ];
     let waited = kinds.iter().filter(|it| it.1.count > 0);
     let waited =

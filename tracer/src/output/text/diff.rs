@@ -7,10 +7,10 @@ use super::{
 };
 use crate::{
     analysis::{
+        coverage::Need,
         diff::{Compared, Diff, Line, Setting, Side},
         quantity::{Events, Metric, Quantity},
     },
-    model::quality::Instrument,
     units,
 };
 
@@ -26,25 +26,25 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
     let mut page = Page::default();
     for (index, side) in diff.sides.iter().enumerate() {
         let duration = side
-            .profile
-            .duration()
+            .summary
+            .duration_ns
             .map_or_else(|| "duration unknown".into(), units::duration);
-        let source = if side.profile.is_inflated() {
+        let source = if side.summary.header.is_inflated() {
             ", by strace"
         } else {
             ""
         };
-        let (style, state) = match side.profile.quality.is_complete() {
+        let (style, state) = match side.summary.quality.is_complete() {
             true => (BOLD, ""),
             false => (WARNING, ", INCOMPLETE"),
         };
         let title = format!("{} ({duration}{source}{state})", side.label);
         page.paragraph(style, &format!("{}  ", letter(index)), &title, 3);
         let mut repeated = 0;
-        for note in &side.notes {
+        for note in &side.summary.notes {
             match diff.sides[..index]
                 .iter()
-                .any(|it| it.profile.header.scope.imported && it.notes.contains(note))
+                .any(|it| it.summary.header.scope.imported && it.summary.notes.contains(note))
             {
                 true => repeated += 1,
                 false => overview::write_note(&mut page, "   Note  ", note),
@@ -55,8 +55,8 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
             page.line(WARNING, &format!("   Note  {notes} here too."));
         }
     }
-    let profiles = || diff.sides.iter().map(|it| &it.profile);
-    if diff.settings.is_empty() && profiles().any(|it| it.header.server.settings.is_empty()) {
+    let summaries = || diff.sides.iter().map(|it| &it.summary);
+    if diff.settings.is_empty() && summaries().any(|it| it.header.server.settings.is_empty()) {
         page.heading("The servers' settings cannot be compared, as not all are known.");
     } else if diff.settings.is_empty() {
         page.heading("The servers' settings do not differ.");
@@ -78,7 +78,7 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
         page.line(DIM, &format!("and {more}: see --top and --query"));
     }
     // Without this, calls whose query is unknown would be in no table.
-    if profiles().any(|it| it.is_inflated() || it.quality.unattributed_calls > 0)
+    if summaries().any(|it| it.header.is_inflated() || it.quality.unattributed_calls > 0)
         && !diff.totals.is_empty()
     {
         write_totals(&mut page, &diff.totals);
@@ -87,8 +87,7 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
         page.heading(&format!("FINDINGS in {}", letter(index)));
         findings::write_list(
             &mut page,
-            &side.profile,
-            &side.answers,
+            &side.summary,
             top.map_or(FINDINGS, |it| it.max(FINDINGS)),
         );
     }
@@ -178,8 +177,8 @@ fn write_query(page: &mut Page, diff: &Diff, query: &Compared, rank: u64) {
 pub fn remarks(diff: &Diff, query: &Compared) -> Vec<String> {
     let mut remarks = Vec::new();
     let mut sides = diff.sides.iter().zip(&query.present);
-    let may_be_unlisted = sides.any(|(Side { profile, .. }, &is_in)| {
-        !is_in && (profile.quality.overflowed || !profile.header.has(Instrument::Queries))
+    let may_be_unlisted = sides.any(|(Side { summary, .. }, &is_in)| {
+        !is_in && (summary.quality.overflowed || !summary.coverage.has(Need::Queries))
     });
     let absence = match may_be_unlisted {
         true => "Not listed in",

@@ -5,24 +5,19 @@ use std::io::{self, Write};
 use nix::errno::Errno;
 
 use super::{moment, single_calls};
-use crate::{
-    model::record::Clock,
-    output::{Report, escape},
-    units,
-};
+use crate::{analysis::summary::Summary, model::record::Clock, output::escape, units};
 
 const LONGEST_QUERY: usize = 200;
 
-pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
-    let profile = &report.profile;
-    for line in report.notes.iter().flat_map(|it| it.lines()) {
+pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
+    for line in summary.notes.iter().flat_map(|it| it.lines()) {
         writeln!(out, "# {}", escape::line(line))?;
     }
-    for event in &profile.events {
+    for event in &summary.events {
         let (row, call) = &event.call;
-        let time = match profile.header.clock {
+        let time = match summary.header.clock {
             Clock::Unix | Clock::TimeOfDay => {
-                units::timestamp(profile.clock_ns_at(call.start_ns))[11..26].into()
+                units::timestamp(summary.header.clock_ns_at(call.start_ns))[11..26].into()
             }
             _ => format!("{:.6}", call.start_ns as f64 / 1e9),
         };

@@ -7,22 +7,18 @@ use super::{
     queries,
 };
 use crate::{
-    aggregate::profile::Query,
-    analysis::explain::Explanation,
-    model::{
-        calls::{Calls, RowKey},
-        quality::Instrument,
+    analysis::{
+        coverage::Need,
+        summary::{QuerySummary, Summary},
     },
-    output::Report,
+    model::calls::{Calls, RowKey},
     units,
 };
 
 const MOST_COMMITTERS: usize = 10;
 
-pub fn query(page: &mut Page, report: &Report, query: &Query, rank: u64) {
-    let uncounted = report.profile.partial_calls_by_query().remove(&query.name);
-    let uncounted = uncounted.unwrap_or_default();
-    for call in uncounted.iter().filter(|it| it.in_flight_at_end) {
+pub fn query(page: &mut Page, summary: &Summary, query: &QuerySummary, rank: u64) {
+    for call in query.partial_calls.iter().filter(|it| it.in_flight_at_end) {
         let event = call
             .row
             .wait_event
@@ -50,7 +46,7 @@ pub fn query(page: &mut Page, report: &Report, query: &Query, rank: u64) {
             &format!("Process {pid} {what} for {at_least}{time}."),
         );
     }
-    queries::write_detail(page, report, query, &uncounted, rank);
+    queries::write_detail(page, summary, query, rank);
 }
 
 pub fn row(page: &mut Page, key: &RowKey, calls: &Calls) {
@@ -60,59 +56,43 @@ pub fn row(page: &mut Page, key: &RowKey, calls: &Calls) {
     }
 }
 
-pub fn commits(page: &mut Page, report: &Report) {
-    let profile = &report.profile;
-    let Some(wal) = &report.answers.wal else {
-        let reason = profile.lacks(Instrument::Budgets).unwrap_or_default();
-        return page.paragraph(WARNING, "", &format!("Unavailable: {reason}."), usize::MAX);
+pub fn commits(page: &mut Page, summary: &Summary) {
+    let wal = match &summary.wal {
+        Ok(wal) => wal,
+        Err(reason) => return page.text(WARNING, "", &format!("Unavailable: {reason}.")),
     };
     match wal.syncs.count {
         0 => page.line(PLAIN, "The WAL was not synced."),
         _ => {
-            cluster::write_wal(page, profile, wal);
+            cluster::write_wal(page, summary, wal);
             histogram::write(page, "WAL syncs", &wal.syncs.latency);
         }
     }
-    if let Some(reason) = profile.lacks(Instrument::ServerState) {
-        page.paragraph(
-            WARNING,
-            "",
-            &format!("Commits are unavailable: {reason}."),
-            usize::MAX,
-        );
+    if let Some(reason) = summary.coverage.why_not(Need::ServerState) {
+        page.text(WARNING, "", &format!("Commits are unavailable: {reason}."));
     }
-    let of_query = |query| Some((query, Explanation::of(profile, query)?.commits?));
-    let committers = profile.queries.iter().filter_map(of_query);
+    let committers =
+        (summary.queries.iter()).filter_map(|query| Some((query, query.commits.as_ref().ok()?)));
     for (query, commits) in committers
         .filter(|it| it.1.need_syncs())
         .take(MOST_COMMITTERS)
     {
         page.blank();
         page.line(BOLD, &queries::label(&query.name));
-        commits::write(page, &commits);
+        commits::write(page, commits);
     }
 }
 
 /// With the settings and the notes, which they rest on.
-pub fn findings(page: &mut Page, report: &Report) {
-    findings::write_list(page, &report.profile, &report.answers, usize::MAX);
+pub fn findings(page: &mut Page, summary: &Summary) {
+    findings::write_list(page, summary, usize::MAX);
     page.blank();
-    overview::write(page, report);
-}
-
-/// Without the notes.
-pub fn overview(page: &mut Page, report: &Report) {
-    overview::write_facts(page, report);
-}
-
-/// What a query read, and from where.
-pub fn reads(page: &mut Page, report: &Report, query: &Query, measured: &Explanation) {
-    super::reads::write(page, &report.profile, query, measured);
+    overview::write(page, summary);
 }
 
 /// What belongs to no one query, and the calls that are listed one by one.
-pub fn rest(page: &mut Page, report: &Report) {
-    super::single_calls::write_partial(page, &report.profile);
-    cluster::write(page, report);
-    super::single_calls::write_slow(page, &report.profile);
+pub fn rest(page: &mut Page, summary: &Summary) {
+    super::single_calls::write_partial(page, summary);
+    cluster::write(page, summary);
+    super::single_calls::write_slow(page, summary);
 }

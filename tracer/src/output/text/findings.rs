@@ -7,64 +7,62 @@ use super::{
     queries::label,
 };
 use crate::{
-    aggregate::profile::Profile,
     analysis::{
-        answers::Answers,
-        explain::{Explanation, ratio},
         findings::{Finding, Severity},
+        ratio,
+        summary::Summary,
     },
-    output::Report,
     units,
 };
 
 const SHOWN: usize = 5;
 
-pub fn write(page: &mut Page, report: &Report) {
+pub fn write(page: &mut Page, summary: &Summary) {
     page.line(BOLD, "FINDINGS");
     write_list(
         page,
-        &report.profile,
-        &report.answers,
-        report.top.map_or(SHOWN, |top| top.max(SHOWN)),
+        summary,
+        summary.selection.top.map_or(SHOWN, |top| top.max(SHOWN)),
     );
     page.blank();
 }
 
-pub fn write_list(page: &mut Page, profile: &Profile, answers: &Answers, most: usize) {
-    if let Some(reason) = &answers.withheld {
+pub fn write_list(page: &mut Page, summary: &Summary, most: usize) {
+    let findings = &summary.findings;
+    if let Some(reason) = &findings.withheld {
         let text = format!("Unavailable: {reason}.");
-        return page.paragraph(WARNING, "  ", &text, usize::MAX);
+        return page.text(WARNING, "  ", &text);
     }
-    if answers.findings.is_empty() {
-        page.paragraph(PLAIN, "  ", &instead(profile), usize::MAX);
+    if findings.found.is_empty() {
+        page.text(PLAIN, "  ", &without_findings(summary));
     }
-    for (finding, number) in answers.findings.iter().take(most).zip(1..) {
-        write_one(page, profile, finding, number);
+    for (finding, number) in findings.found.iter().take(most).zip(1..) {
+        write_one(page, summary, finding, number);
     }
-    if let more @ 1.. = answers.findings.len().saturating_sub(most) {
+    if let more @ 1.. = findings.found.len().saturating_sub(most) {
         let more = units::count(more as u64);
         page.line(DIM, &format!("  and {more} more: see --top and --query"));
     }
     let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for (id, reason) in &answers.unavailable {
+    for (id, reason) in &findings.unavailable {
         by_reason.entry(reason).or_default().push(id);
     }
     for (reason, ids) in by_reason {
         let text = format!("Could not look for {}: {reason}.", ids.join(", "));
-        page.paragraph(WARNING, "  ", &text, usize::MAX);
+        page.text(WARNING, "  ", &text);
     }
 }
 
 /// With no finding, the reader still wants to know where the time went.
-pub fn instead(profile: &Profile) -> String {
-    let Some(first) = profile.queries.first() else {
-        return match profile.quality.unattributed_calls {
+pub fn without_findings(summary: &Summary) -> String {
+    let Some(first) = summary.queries.first() else {
+        return match summary.quality.unattributed_calls {
             0 => "None, as there is no query to judge.".into(),
             _ => "None: no rule applies.".into(),
         };
     };
     let largest = || {
-        let budget = Explanation::of(profile, first)?.budget?;
+        let budget = first.budget.as_ref().ok()?;
         let &(part, time_ns) = budget.parts_ns.by_time().first()?;
         let share = units::percent(ratio(time_ns, budget.wall_ns)?);
         Some(format!(
@@ -75,12 +73,12 @@ pub fn instead(profile: &Profile) -> String {
     format!("None: no rule applies.{}", largest().unwrap_or_default())
 }
 
-fn write_one(page: &mut Page, profile: &Profile, finding: &Finding, number: usize) {
-    let (style, mark) = match finding.severity {
+fn write_one(page: &mut Page, summary: &Summary, finding: &Finding, number: usize) {
+    let (style, mark) = match finding.conclusion.severity {
         Severity::Warning => (WARNING, "warning"),
         Severity::Info => (BOLD, "info"),
     };
-    let everything = match profile.header.scope.is_whole_cluster() {
+    let everything = match summary.header.scope.is_whole_cluster() {
         true => "the whole cluster",
         false => "all that was traced",
     };
@@ -90,8 +88,8 @@ fn write_one(page: &mut Page, profile: &Profile, finding: &Finding, number: usiz
         .map_or_else(|| everything.into(), label);
     page.line(
         style,
-        &format!("{number:>3}. {} ({mark}): {subject}", finding.id.name()),
+        &format!("{number:>3}. {} ({mark}): {subject}", finding.id),
     );
-    page.paragraph(PLAIN, "     ", &finding.observation, usize::MAX);
-    page.paragraph(PLAIN, "     > ", &finding.advice, usize::MAX);
+    page.text(PLAIN, "     ", &finding.conclusion.observation);
+    page.text(PLAIN, "     > ", &finding.conclusion.advice);
 }

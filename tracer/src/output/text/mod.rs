@@ -12,33 +12,33 @@ mod findings;
 mod histogram;
 mod moment;
 mod outside;
-mod overview;
+pub mod overview;
 pub mod page;
 mod queries;
-mod reads;
+pub mod reads;
 mod rows;
 mod single_calls;
 
 use self::page::{BOLD, PLAIN, Page};
 pub use self::{
-    findings::instead as without_findings,
+    findings::without_findings,
     outside::name as kind,
-    queries::{bytes_read, facts, label},
+    queries::{facts, label, read_bytes},
     single_calls::label as owner,
 };
-use super::Report;
+use crate::analysis::summary::Summary;
 
-pub fn render(report: &Report) -> String {
+pub fn render(summary: &Summary) -> String {
     let mut page = Page::default();
-    findings::write(&mut page, report);
-    overview::write(&mut page, report);
-    queries::write_ranking(&mut page, report);
+    findings::write(&mut page, summary);
+    overview::write(&mut page, summary);
+    queries::write_ranking(&mut page, summary);
     // Next to the ranking, whose "in flight" column it explains.
-    single_calls::write_partial(&mut page, &report.profile);
-    queries::write_details(&mut page, report);
-    cluster::write(&mut page, report);
-    single_calls::write_slow(&mut page, &report.profile);
-    outside::write(&mut page, &report.profile);
+    single_calls::write_partial(&mut page, summary);
+    queries::write_details(&mut page, summary);
+    cluster::write(&mut page, summary);
+    single_calls::write_slow(&mut page, summary);
+    outside::write(&mut page, summary);
     page.into_text()
 }
 
@@ -47,7 +47,7 @@ pub fn answer(title: &str, answer: &[String]) -> String {
     page.blank();
     page.line(BOLD, title);
     for sentence in answer {
-        page.paragraph(PLAIN, "  - ", sentence, usize::MAX);
+        page.text(PLAIN, "  - ", sentence);
     }
     page.into_text()
 }

@@ -1,15 +1,15 @@
 //! When something happened and in which process, as far as a trace knows.
 
 use crate::{
-    aggregate::profile::Profile,
+    analysis::summary::Summary,
     model::record::{Clock, Pid},
     units,
 };
 
-pub fn time(profile: &Profile, offset_ns: i64) -> String {
-    match profile.header.clock {
+pub fn time(summary: &Summary, offset_ns: i64) -> String {
+    match summary.header.clock {
         Clock::Unix | Clock::TimeOfDay => {
-            units::timestamp(profile.clock_ns_at(offset_ns))[11..23].into()
+            units::timestamp(summary.header.clock_ns_at(offset_ns))[11..23].into()
         }
         Clock::Elapsed => format!("{:+.3} s", offset_ns as f64 / 1e9),
         Clock::Absent => units::NONE.into(),
@@ -17,8 +17,8 @@ pub fn time(profile: &Profile, offset_ns: i64) -> String {
 }
 
 /// How long a call in flight was seen.
-pub fn observed(profile: &Profile, ns: u64) -> String {
-    profile
+pub fn observed(summary: &Summary, ns: u64) -> String {
+    summary
         .observed_ns(ns)
         .map_or_else(|| "unknown".into(), units::duration)
 }

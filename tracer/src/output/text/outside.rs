@@ -5,7 +5,7 @@ use super::{
     rows,
 };
 use crate::{
-    aggregate::profile::Profile,
+    analysis::summary::Summary,
     model::{
         calls::{Calls, Rows},
         record::NonQuery,
@@ -24,21 +24,21 @@ pub fn name(kind: NonQuery) -> &'static str {
     }
 }
 
-pub fn write(page: &mut Page, profile: &Profile) {
-    let mut summary: Vec<(&str, Calls)> = Vec::new();
-    for (&kind, rows) in &profile.non_query {
+pub fn write(page: &mut Page, summary: &Summary) {
+    let mut lines: Vec<(&str, Calls)> = Vec::new();
+    for (&kind, rows) in &summary.non_query {
         if kind != NonQuery::Background {
-            summary.push((name(kind), rows.sum()));
+            lines.push((name(kind), rows.sum()));
             continue;
         }
-        let (resting, working) = rows
+        let (waiting, working) = rows
             .0
             .clone()
             .into_iter()
             .partition(|it| it.0.waits_for_work());
-        let (resting, working) = (Rows(resting), Rows(working));
-        summary.push((name(kind), working.sum()));
-        summary.push(("background, waiting for work", resting.sum()));
+        let (waiting, working) = (Rows(waiting), Rows(working));
+        lines.push((name(kind), working.sum()));
+        lines.push(("background, waiting for work", waiting.sum()));
         write_rows(
             page,
             "BACKGROUND PROCESSES, their waits for work aside",
@@ -55,13 +55,13 @@ pub fn write(page: &mut Page, profile: &Profile) {
             "UNATTRIBUTED: calls whose query is not known",
         ),
     ] {
-        if let Some(rows) = profile.non_query.get(&kind) {
+        if let Some(rows) = summary.non_query.get(&kind) {
             write_rows(page, title, rows);
         }
     }
 
-    summary.retain(|line| line.1.count > 0);
-    if summary.is_empty() {
+    lines.retain(|line| line.1.count > 0);
+    if lines.is_empty() {
         return;
     }
     page.heading("OUTSIDE QUERIES");
@@ -71,7 +71,7 @@ pub fn write(page: &mut Page, profile: &Profile) {
         ("total", Align::Right),
     ];
     let mut table = Table::new(&columns);
-    for (what, calls) in summary {
+    for (what, calls) in lines {
         let time = units::or_none(calls.latency.total(), units::duration);
         table.row([what.into(), units::count(calls.count), time]);
     }

@@ -2,13 +2,12 @@
 
 use super::page::{BOLD, PLAIN, Page, WARNING};
 use crate::{
-    analysis::explain::ratio,
+    analysis::{ratio, summary::Summary},
     model::{
         cost::Cost,
         record::{Clock, ServerInfo, Source},
         syscall::Syscall,
     },
-    output::Report,
     units,
 };
 
@@ -32,16 +31,15 @@ const COMMIT_SETTINGS: [&str; 4] = [
     "commit_delay",
 ];
 
-pub fn write(page: &mut Page, report: &Report) {
-    write_facts(page, report);
-    for note in &report.notes {
+pub fn write(page: &mut Page, summary: &Summary) {
+    write_facts(page, summary);
+    for note in &summary.notes {
         write_note(page, "Note     ", note);
     }
 }
 
-pub fn write_facts(page: &mut Page, report: &Report) {
-    let profile = &report.profile;
-    let (server, quality) = (&profile.header.server, &profile.quality);
+pub fn write_facts(page: &mut Page, summary: &Summary) {
+    let (server, quality) = (&summary.header.server, &summary.quality);
     let port = server.port.map(|port| format!(", port {port}"));
     let title = match server.version {
         Some(_) => server.title() + &port.unwrap_or_default(),
@@ -57,14 +55,14 @@ pub fn write_facts(page: &mut Page, report: &Report) {
             LINES,
         );
     }
-    page.paragraph(PLAIN, "Traced   ", &scope(report), LINES);
-    if let Some(it) = &profile.cost {
-        page.paragraph(PLAIN, "Cost     ", &cost(it, profile.header.source), LINES);
+    page.paragraph(PLAIN, "Traced   ", &scope(summary), LINES);
+    if let Some(it) = &summary.cost {
+        page.paragraph(PLAIN, "Cost     ", &cost(it, summary.header.source), LINES);
     }
 
     let lost = units::counted(quality.lost_events(), "event", "events");
     let unattributed = units::counted(quality.unattributed_calls, "call", "calls");
-    let summary = match quality.lost_events() {
+    let text = match quality.lost_events() {
         _ if quality.is_complete() => format!("complete: {lost} lost, {unattributed} unattributed"),
         0 => format!("INCOMPLETE, as the note says; {unattributed} unattributed"),
         _ => format!("INCOMPLETE: {lost} lost, {unattributed} unattributed"),
@@ -73,7 +71,7 @@ pub fn write_facts(page: &mut Page, report: &Report) {
     page.paragraph(
         if flawless { PLAIN } else { WARNING },
         "Quality  ",
-        &summary,
+        &text,
         LINES,
     );
 }
@@ -125,22 +123,22 @@ fn cost(cost: &Cost, source: Source) -> String {
     format!("probes {probes}, pgstrace {cpu}; memory {memory}, kernel maps {maps}")
 }
 
-fn scope(report: &Report) -> String {
-    let (profile, selection) = (&report.profile, &report.selection);
-    let scope = &profile.header.scope;
-    let mut text = units::counted(report.all_calls, "call", "calls");
+fn scope(summary: &Summary) -> String {
+    let selection = &summary.selection;
+    let scope = &summary.header.scope;
+    let mut text = units::counted(summary.all_calls, "call", "calls");
     text.extend(
-        profile
-            .duration()
+        summary
+            .duration_ns
             .map(|it| format!(" in {}", units::duration(it))),
     );
-    let started = units::timestamp(profile.header.started_ns);
-    match profile.header.clock {
+    let started = units::timestamp(summary.header.started_ns);
+    match summary.header.clock {
         Clock::Unix => text += &format!(" from {} {} UTC", &started[..10], &started[11..19]),
         Clock::TimeOfDay => text += &format!(" from {}", &started[11..19]),
         Clock::Elapsed | Clock::Absent => {}
     }
-    if profile.header.source == Source::Strace {
+    if summary.header.source == Source::Strace {
         text += ", by strace";
     }
     if let Some(syscalls) = &scope.syscalls {
@@ -152,7 +150,7 @@ fn scope(report: &Report) -> String {
         text += &format!("; only for pid {}", pids.join(", "));
     }
     if selection.narrows() {
-        text += &format!("; showing {}", units::count(profile.totals().sum().count));
+        text += &format!("; showing {}", units::count(summary.totals().sum().count));
         text.extend(selection.role.iter().map(|role| format!(" by {role}")));
         text.extend(selection.query.iter().map(|_| " for matching queries"));
     }

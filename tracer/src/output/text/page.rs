@@ -70,9 +70,14 @@ impl Page {
         self.line(BOLD, title);
     }
 
+    /// A paragraph of any length.
+    pub fn text(&mut self, style: Style, label: &str, text: &str) {
+        self.paragraph(style, label, text, usize::MAX);
+    }
+
     /// A named fact within a section.
     pub fn fact(&mut self, name: &str, text: &str) {
-        self.paragraph(PLAIN, &format!("  {name:<10}"), text, usize::MAX);
+        self.text(PLAIN, &format!("  {name:<10}"), text);
     }
 
     /// Wraps text after a label, indenting further lines under it, for at most `most_lines`.

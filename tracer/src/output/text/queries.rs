@@ -8,15 +8,13 @@ use super::{
     reads, rows,
 };
 use crate::{
-    aggregate::profile::{Profile, Query, QueryName},
-    analysis::{explain::Explanation, selection::SortKey},
-    model::{
-        calls::{Calls, FileClass, RowKey, Rows, add_known},
-        measure::Reader,
-        record::PartialCall,
-        syscall::{FIRST_CLASS, Syscall},
+    aggregate::profile::QueryName,
+    analysis::{
+        coverage::Need,
+        selection::SortKey,
+        summary::{QuerySummary, Summary},
     },
-    output::Report,
+    model::calls::{Calls, RowKey, Rows},
     units,
 };
 
@@ -29,16 +27,16 @@ const HISTOGRAMS: usize = 2;
 /// In percent of the query's time, for any but the first.
 const SMALLEST_SHARE: u64 = 10;
 
-pub fn write_details(page: &mut Page, report: &Report) {
-    let profile = &report.profile;
-    let uncounted = profile.partial_calls_by_query();
-    let detailed = profile.queries.iter().take(report.top.unwrap_or(DETAILED));
+pub fn write_details(page: &mut Page, summary: &Summary) {
+    let detailed = summary
+        .queries
+        .iter()
+        .take(summary.selection.top.unwrap_or(DETAILED));
     for (query, rank) in detailed.zip(1..).filter(|it| !it.0.rows.0.is_empty()) {
-        let uncounted = uncounted.get(&query.name).map_or(&[][..], Vec::as_slice);
-        write_detail(page, report, query, uncounted, rank);
+        write_detail(page, summary, query, rank);
     }
-    if profile.queries.len() > 1 {
-        let all = Rows::merged(profile.queries.iter().map(|query| &query.rows));
+    if summary.queries.len() > 1 {
+        let all = Rows::merged(summary.queries.iter().map(|query| &query.rows));
         if !all.0.is_empty() {
             page.heading("ALL QUERIES TOGETHER");
             rows::write_by_role(page, &all);
@@ -64,7 +62,7 @@ pub fn label(name: &QueryName) -> String {
 }
 
 /// The label, after whatever tells the query from another with the same text.
-fn distinct_label(name: &QueryName, listed: &[Query]) -> String {
+fn distinct_label(name: &QueryName, listed: &[QuerySummary]) -> String {
     let others = listed.iter().map(|query| &*query.name);
     let twins: Vec<_> = others
         .filter(|it| it.text == name.text && *it != name)
@@ -79,17 +77,18 @@ fn distinct_label(name: &QueryName, listed: &[Query]) -> String {
     mark.map(|mark| format!("[{mark}] ")).unwrap_or_default() + &label(name)
 }
 
-pub fn write_ranking(page: &mut Page, report: &Report) {
-    let queries = &report.profile.queries;
+pub fn write_ranking(page: &mut Page, summary: &Summary) {
+    let queries = &summary.queries;
     if queries.is_empty() {
         return;
     }
     let is_timed = queries
         .iter()
         .any(|it| it.rows.sum().latency.total().is_some());
-    page.heading(match report.selection.sort {
+    page.heading(match summary.selection.sort {
         SortKey::Time | SortKey::Max if !is_timed => "QUERIES by number of calls",
         SortKey::Time => "QUERIES by time in syscalls",
+        SortKey::Wall => "QUERIES by wall time",
         SortKey::Calls => "QUERIES by number of calls",
         SortKey::Bytes => "QUERIES by bytes read and written",
         SortKey::Max => "QUERIES by their slowest call",
@@ -106,29 +105,22 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
         ("written", Align::Right),
         ("query", Align::Shrink),
     ]);
-    let (listed, more) = queries.split_at(report.top.unwrap_or(LISTED).min(queries.len()));
-    let uncounted = report.profile.partial_calls_by_query();
+    let (listed, more) =
+        queries.split_at(summary.selection.top.unwrap_or(LISTED).min(queries.len()));
     for (query, rank) in listed.iter().zip(1u64..) {
-        let time = |calls: Calls| {
-            calls
-                .latency
-                .total()
-                .filter(|_| calls.count > 0)
-                .map(units::duration)
-        };
-        let in_flight = uncounted.get(&query.name).map(|calls| {
-            let observed = calls.iter().map(|call| call.observed_ns);
-            moment::observed(&report.profile, observed.fold(0, u64::saturating_add))
-        });
+        let [backend, workers] = query
+            .backend_and_workers_ns()
+            .map(|ns| ns.map(units::duration));
+        let in_flight = query.partial_ns().map(|ns| moment::observed(summary, ns));
         let cells = [
             Some(rank.to_string()),
-            query.replies.map(|it| units::count(it.round_trips)),
-            time(query.own_calls()),
-            time(query.worker_calls()),
+            query.round_trips().map(units::count),
+            backend,
+            workers,
             Some(in_flight.unwrap_or_default()),
             Some(units::count(query.rows.sum().count)),
-            bytes_read(&report.profile, query),
-            query.storage_bytes(Syscall::writes).map(units::bytes),
+            Some(read_bytes(summary, query)),
+            query.written_bytes().map(units::bytes),
             Some(distinct_label(&query.name, listed)),
         ];
         table.row(cells.map(|cell| cell.unwrap_or_else(|| units::NONE.into())));
@@ -141,38 +133,25 @@ pub fn write_ranking(page: &mut Page, report: &Report) {
             &format!("  and {more} more: see --top, --sort and --query"),
         );
     }
-    if listed.iter().any(|query| query.worker_calls().count > 0) {
+    if listed
+        .iter()
+        .any(|query| query.rows.0.keys().any(|key| key.role.serves_a_backend()))
+    {
         page.line(
             DIM,
-            "  Workers run while the backend waits, so the two times overlap.",
+            "  Backend and workers are times in syscalls. Workers run while the backend waits, so they overlap.",
         );
     }
 }
 
-/// Reads through io_uring are not syscalls, so they are added, or else the sum is unknown.
-pub fn bytes_read(profile: &Profile, query: &Query) -> Option<String> {
-    let by_ring = query
-        .measures
-        .reads_where(|it| it.reader == Reader::IoUring);
-    let bytes = add_known(query.storage_bytes(Syscall::reads), by_ring.bytes).map(units::bytes);
-    let may_hide_reads = |key: &RowKey| {
-        key.syscall.is_among("io_uring_enter kill")
-            || key.syscall.reads() && key.file_class == Some(FileClass::Unknown)
-    };
-    if query.rows.0.keys().any(may_hide_reads) && !profile.sees_every_read() {
-        Some("unknown".into())
-    } else {
-        bytes
-    }
+pub fn read_bytes(summary: &Summary, query: &QuerySummary) -> String {
+    let bytes = query.read_bytes(&summary.coverage);
+    bytes.map_or("unknown".into(), |bytes| {
+        units::or_none(bytes, units::bytes)
+    })
 }
 
-pub fn write_detail(
-    page: &mut Page,
-    report: &Report,
-    query: &Query,
-    uncounted: &[PartialCall],
-    rank: u64,
-) {
+pub fn write_detail(page: &mut Page, summary: &Summary, query: &QuerySummary, rank: u64) {
     page.blank();
     page.paragraph(
         BOLD,
@@ -181,35 +160,18 @@ pub fn write_detail(
         LINES_OF_SQL,
     );
     page.paragraph(DIM, "   ", &facts(query), 2);
-    if let Some(measured) = Explanation::of(&report.profile, query) {
-        budget::write(page, &report.profile, query, &measured);
-        reads::write(page, &report.profile, query, &measured);
-        if let Some(commits) = &measured.commits {
+    if summary.coverage.has(Need::Measures) {
+        budget::write(page, summary, query);
+        reads::write(page, summary, query);
+        if let Ok(commits) = &query.commits {
             commits::write(page, commits);
         }
         page.blank();
     }
     rows::write_by_role(page, &query.rows);
 
-    let header = &report.profile.header;
-    let keys = query
-        .rows
-        .0
-        .keys()
-        .chain(uncounted.iter().map(|it| &it.row));
-    let called: Vec<_> = keys.map(|key| &key.syscall).collect();
-    let absent = FIRST_CLASS.into_iter().filter_map(|name| {
-        let mut syscall = Syscall(name.into());
-        if let Some(architecture) = header.architecture {
-            syscall = syscall.on(architecture);
-        }
-        let possible = name != "io_uring_enter" || report.profile.uses_io_uring;
-        // Some C libraries have epoll_wait make another call.
-        let is_replaced = syscall.polls() && called.iter().any(|it| it.polls());
-        let is_absent = header.scope.includes(&syscall) && !called.contains(&&syscall);
-        (possible && !is_replaced && is_absent).then_some(syscall.0)
-    });
-    let absent: Vec<_> = absent.collect();
+    let absent = query.syscalls_not_made(&summary.coverage).into_iter();
+    let absent = Vec::from_iter(absent.map(|syscall| syscall.0));
     if !absent.is_empty() {
         page.line(PLAIN, &format!("  No calls to {}.", absent.join(", ")));
     }
@@ -225,7 +187,7 @@ pub fn write_detail(
     }
 }
 
-pub fn facts(query: &Query) -> String {
+pub fn facts(query: &QuerySummary) -> String {
     let name = &query.name;
     let mut facts = vec![match (&name.database, name.database_oid) {
         (Some(database), _) => format!("database {database}"),
@@ -233,11 +195,15 @@ pub fn facts(query: &Query) -> String {
         (None, None) => "database unknown".into(),
     }];
     facts.extend(name.query_id.map(|id| format!("query id {}", id.0)));
-    facts.push(match query.replies {
-        Some(it) => units::counted(it.round_trips, "round trip", "round trips"),
+    facts.push(match query.round_trips() {
+        Some(count) => units::counted(count, "round trip", "round trips"),
         None => "round trips unavailable".into(),
     });
-    let prepares = query.replies.map(|it| it.prepares).filter(|&it| it > 0);
+    let prepares = query
+        .replies
+        .iter()
+        .map(|replies| replies.prepares)
+        .filter(|&count| count > 0);
     facts.extend(prepares.map(|it| format!("{} more to prepare it", units::count(it))));
     facts.join(", ")
 }

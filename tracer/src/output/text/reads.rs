@@ -2,17 +2,16 @@
 
 use super::{budget::spread, page::Page};
 use crate::{
-    aggregate::profile::{Profile, Query},
-    analysis::explain::{
-        Explanation, files,
-        prefetch::Prefetch,
-        reads::{Reads, blocks_as_size},
-        timing::Timing,
-        workers::Workers,
+    analysis::{
+        coverage::Need,
+        summary::{
+            QuerySummary, Summary, files,
+            prefetch::Prefetch,
+            reads::{Reads, blocks_as_size},
+            workers::Workers,
+        },
     },
-    model::{measure::Measure, part::Part, quality::Instrument},
-    units,
-    units::{count, duration},
+    units::{self, count, duration},
 };
 
 const FILES: usize = 3;
@@ -20,18 +19,32 @@ const FILES: usize = 3;
 /// Nobody asks why fewer reads than this were not announced.
 const WORTH_PREFETCHING: u64 = 20;
 
-pub fn write(page: &mut Page, profile: &Profile, query: &Query, measured: &Explanation) {
-    let (Some(reads), Some(prefetch)) = (&measured.reads, &measured.prefetch) else {
-        let reason = profile.why_reads_are_unseen().unwrap_or_default();
-        return page.fact("Reads", &format!("unavailable: {reason}"));
+pub fn write(page: &mut Page, summary: &Summary, query: &QuerySummary) {
+    let (reads, prefetch) = match (&query.reads, &query.prefetch) {
+        (Ok(reads), Ok(prefetch)) => (reads, prefetch),
+        // The findings have said why nothing was measured, once for all queries.
+        _ if !summary.coverage.has(Need::Measures) => return,
+        (Err(reason), _) | (_, Err(reason)) => {
+            return page.fact("Reads", &format!("unavailable: {reason}"));
+        }
     };
     if reads.count > 0 {
-        write_reads(page, profile, reads, prefetch);
+        write_reads(page, reads, prefetch);
     }
     if reads.by_io_uring.count > 0 {
-        page.fact("io_uring", &ring_calls(query));
+        let [submitting, waiting] = reads.submits_and_waits.each_ref().map(|calls| {
+            format!(
+                "{} in {}",
+                units::counted(calls.count, "call", "calls"),
+                duration(calls.total_ns())
+            )
+        });
+        page.fact(
+            "io_uring",
+            &format!("submitting: {submitting}; waiting: {waiting}"),
+        );
     }
-    if let Some(workers) = measured
+    if let Some(workers) = query
         .workers
         .as_ref()
         .filter(|_| reads.by_workers.count > 0)
@@ -39,18 +52,15 @@ pub fn write(page: &mut Page, profile: &Profile, query: &Query, measured: &Expla
         write_workers(page, workers);
     }
     if reads.count >= WORTH_PREFETCHING || !prefetch.by_advice.is_empty() {
-        write_prefetch(page, profile, prefetch);
+        write_prefetch(page, summary, prefetch);
     }
-    write_files(page, profile, query);
+    write_files(page, summary, query);
 }
 
-fn write_reads(page: &mut Page, profile: &Profile, reads: &Reads, prefetch: &Prefetch) {
-    let source = match reads.device_bytes {
-        Some(bytes) => format!("storage supplied {}", units::bytes(bytes)),
-        None => format!(
-            "bytes from storage are unavailable: {}",
-            profile.lacks(Instrument::DeviceBytes).unwrap_or_default()
-        ),
+fn write_reads(page: &mut Page, reads: &Reads, prefetch: &Prefetch) {
+    let source = match &reads.device_bytes {
+        Ok(bytes) => format!("{} came from storage", units::bytes(*bytes)),
+        Err(reason) => format!("bytes from storage are unavailable: {reason}"),
     };
     page.fact(
         "Reads",
@@ -80,7 +90,7 @@ fn write_reads(page: &mut Page, profile: &Profile, reads: &Reads, prefetch: &Pre
     let mut facts = Vec::new();
     if let (Some(mean), Some(most)) = (reads.in_flight_mean, reads.in_flight_max) {
         facts.push(format!(
-            "in flight: mean {}, max {most};",
+            "reads in progress at once: mean {}, max {most};",
             units::number(mean)
         ));
     }
@@ -93,59 +103,65 @@ fn write_reads(page: &mut Page, profile: &Profile, reads: &Reads, prefetch: &Pre
     }
 }
 
-fn ring_calls(query: &Query) -> String {
-    let [submitting, waiting] = [Part::IoSubmit, Part::IoWait].map(|part| {
-        let wanted = [Measure::Spent(part), Measure::Parallel(part)];
-        let calls = query.measures.sum_where(|it| wanted.contains(it));
-        let time = duration(calls.latency.total_ns);
-        format!("{} in {time}", units::counted(calls.count, "call", "calls"))
-    });
-    format!("submitting: {submitting}; waiting: {waiting}")
-}
-
 fn write_workers(page: &mut Page, workers: &Workers) {
-    let mut causes = format!(
-        "{} for io workers: {} with a read of its own under way, {} queued behind others' reads, ",
-        duration(workers.wait_ns),
-        duration(workers.own_read_ns),
-        duration(workers.queued_ns),
+    let busy =
+        (workers.busy_fraction).map(|busy| format!(", which were {} busy", units::percent(busy)));
+    let waited = duration(workers.wait_ns);
+    page.fact(
+        "Waited",
+        &format!("{waited} for io workers{}:", busy.unwrap_or_default()),
     );
-    if let Some(shared_ns @ 1..) = workers.shared_read_ns {
-        causes += &format!("{} for reads that others began, ", duration(shared_ns));
+    for (time_ns, cause) in [
+        (
+            Some(workers.own_read_ns),
+            "while a worker was reading its blocks",
+        ),
+        (
+            Some(workers.queued_ns),
+            "while its reads were queued behind other processes' reads",
+        ),
+        (
+            workers.shared_read_ns.filter(|&ns| ns > 0),
+            "for blocks that another process had asked for first",
+        ),
+        (
+            Some(workers.handoff_ns),
+            "of hand-off: no read was under way, and a process had yet to wake up",
+        ),
+    ] {
+        time_ns.inspect(|&ns| page.fact("", &format!("{} {cause}", duration(ns))));
     }
-    causes += &format!("{} hand-off", duration(workers.handoff_ns));
-    causes.extend(
-        workers
-            .busy_fraction
-            .map(|it| format!("; the pool was {} busy", units::percent(it))),
-    );
-    page.fact("Waited", &causes);
 
-    let calls = |it: &Timing| format!("{} ({})", count(it.count), duration(it.total_ns));
-    let wakes = |it: &Timing| {
-        let [p50, p99] = [it.p50_ns, it.p99_ns].map(|it| units::or_none(it, duration));
-        format!("p50 {p50}, p99 {p99}")
-    };
+    let per_read = units::or_none(workers.wakeups_per_read, units::number);
     page.fact(
         "Wake-ups",
-        &format!(
-            "sent {}, received {}: {} per read",
-            calls(&workers.wakeups_sent),
-            calls(&workers.wakeups_received),
-            units::or_none(workers.wakeups_per_read, units::number),
-        ),
+        &format!("{per_read} for each read by a worker, each sent with kill:"),
     );
-    page.fact(
-        "",
-        &format!(
-            "from kill to running: a worker {}; the backend {}",
-            wakes(&workers.worker_wake_latency),
-            wakes(&workers.backend_wake_latency),
+    for (woken, signals, latency) in [
+        (
+            "a worker",
+            &workers.wakeups_sent,
+            &workers.worker_wake_latency,
         ),
-    );
+        (
+            "the backend",
+            &workers.wakeups_received,
+            &workers.backend_wake_latency,
+        ),
+    ] {
+        let (times, sending) = (count(signals.count), duration(signals.total_ns()));
+        let [p50, p99] =
+            [latency.p50_ns(), latency.p99_ns()].map(|ns| units::or_none(ns, duration));
+        page.fact(
+            "",
+            &format!(
+                "{times} to {woken} ({sending} to send), which took p50 {p50}, p99 {p99} to wake up"
+            ),
+        );
+    }
 }
 
-fn write_prefetch(page: &mut Page, profile: &Profile, prefetch: &Prefetch) {
+fn write_prefetch(page: &mut Page, summary: &Summary, prefetch: &Prefetch) {
     let by_advice = prefetch.by_advice.iter().map(|(advice, calls)| {
         let (bytes, errors) = (units::bytes(calls.bytes), count(calls.errors));
         let fetched = calls
@@ -160,17 +176,17 @@ fn write_prefetch(page: &mut Page, profile: &Profile, prefetch: &Prefetch) {
     let mut lines: Vec<_> = by_advice.collect();
     lines.extend(
         prefetch
-            .why_absent(profile)
+            .why_absent(&summary.header.server)
             .map(|reason| format!("not issued: {reason}")),
     );
     if let Some(share) = prefetch.advised_fraction.filter(|&it| it > 0.0) {
         let lead = spread(&prefetch.lead);
         lines.push(format!(
-            "{} of the reads were advised, ahead by {lead}",
+            "{} of the reads were announced; from fadvise to its read: {lead}",
             units::percent(share)
         ));
         for (name, reads) in [
-            ("advised", &prefetch.advised_reads),
+            ("announced", &prefetch.advised_reads),
             ("other", &prefetch.other_reads),
         ] {
             if reads.count > 0 {
@@ -187,8 +203,8 @@ fn write_prefetch(page: &mut Page, profile: &Profile, prefetch: &Prefetch) {
     }
 }
 
-fn write_files(page: &mut Page, profile: &Profile, query: &Query) {
-    let files = files::of(profile, query);
+fn write_files(page: &mut Page, summary: &Summary, query: &QuerySummary) {
+    let files = files::of(summary, query);
     for (index, file) in files.iter().take(FILES).enumerate() {
         let name = file.relation.as_ref().map(|it| format!("{it} in "));
         let uses = [

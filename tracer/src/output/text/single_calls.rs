@@ -8,51 +8,55 @@ use super::{
     queries, rows,
 };
 use crate::{
-    aggregate::profile::{NamedOwner, Profile, WithOwner},
-    model::{calls::FileClass, quality::Instrument, record::PartialCall},
+    aggregate::profile::{NamedOwner, WithOwner},
+    analysis::{coverage::Need, summary::Summary},
+    model::{calls::FileClass, record::PartialCall},
     units,
 };
 
 const MOST_LISTED: usize = 20;
 
-pub fn write_slow(page: &mut Page, profile: &Profile) {
-    let Some(threshold) = profile.header.scope.slow_ns else {
+pub fn write_slow(page: &mut Page, summary: &Summary) {
+    let Some(threshold) = summary.header.scope.slow_ns else {
         return;
     };
     let shown = units::duration(threshold);
-    let zone = profile.unix_ns_at(0).map_or("", |_| " (times in UTC)");
-    let idle = match profile.header.has(Instrument::Queries) {
+    let zone = summary
+        .header
+        .unix_ns_at(0)
+        .map_or("", |_| " (times in UTC)");
+    let idle = match summary.coverage.has(Need::Queries) {
         true => "idle waits aside",
         false => "idle clients' waits among them",
     };
     page.heading(&format!("SLOW CALLS of {shown} or more, {idle}{zone}"));
-    let mut partial = profile.partial_calls.iter().map(|it| &it.call);
+    let mut partial = summary.partial_calls.iter().map(|it| &it.call);
     if partial.any(|call| call.observed_ns >= threshold && !call.is_idle()) {
         page.line(
             WARNING,
             "  Calls under IN FLIGHT, above, took that long too.",
         );
-    } else if profile.totals().sum().latency.max().is_none() {
+    } else if summary.totals().sum().latency.max().is_none() {
         page.line(
             WARNING,
             "  Some calls have no duration, so they cannot be listed.",
         );
-    } else if profile.slow_calls.is_empty() {
+    } else if summary.slow_calls.is_empty() {
         page.line(PLAIN, "  None.");
     }
-    let mut calls: Vec<_> = profile.slow_calls.iter().collect();
+    let mut calls: Vec<_> = summary.slow_calls.iter().collect();
     calls.sort_by_key(|it| Reverse(it.call.duration_ns));
     calls.truncate(MOST_LISTED);
     calls.sort_by_key(|it| it.call.start_ns);
     for slow in calls {
         let (call, row) = (&slow.call, &slow.call.row);
-        let time = moment::time(profile, call.start_ns);
+        let time = moment::time(summary, call.start_ns);
         let class = row
             .file_class
             .filter(|&it| !matches!(it, FileClass::Other | FileClass::Unknown))
             .map(FileClass::name);
         let path = call.file.as_deref();
-        let file = profile
+        let file = summary
             .relation_at(path)
             .or(path)
             .or(class)
@@ -74,13 +78,13 @@ pub fn write_slow(page: &mut Page, profile: &Profile) {
         );
         page.paragraph(DIM, &" ".repeat(when.len()), &who, 1);
     }
-    write_rest(page, profile.slow_calls.len(), "faster ones");
+    write_rest(page, summary.slow_calls.len(), "faster ones");
 }
 
 /// Sessions that wait alike, as for one lock, share a line.
-pub fn write_partial(page: &mut Page, profile: &Profile) {
+pub fn write_partial(page: &mut Page, summary: &Summary) {
     let mut groups: HashMap<_, Vec<&PartialCall>> = HashMap::new();
-    for WithOwner { owner, call } in &profile.partial_calls {
+    for WithOwner { owner, call } in &summary.partial_calls {
         if !call.is_idle() {
             let alike = (owner, &call.row, call.in_flight_at_end);
             groups.entry(alike).or_default().push(call);
@@ -116,7 +120,7 @@ pub fn write_partial(page: &mut Page, profile: &Profile) {
         };
         table.row([
             when.into(),
-            moment::observed(profile, call.observed_ns),
+            moment::observed(summary, call.observed_ns),
             match count {
                 1 => moment::pid(call.pid),
                 _ => format!("{} +{}", moment::pid(call.pid), count - 1),

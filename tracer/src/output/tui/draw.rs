@@ -13,11 +13,8 @@ use super::{
     lists::{self, Cell, Column, Key, List},
 };
 use crate::{
-    model::{
-        calls::{RowKey, Rows},
-        part::PartGroup,
-        quality::Instrument,
-    },
+    analysis::coverage::Need,
+    model::part::PartGroup,
     output::{
         escape,
         text::{
@@ -89,8 +86,8 @@ impl Screen {
     }
 
     fn title(&self) -> String {
-        let profile = &self.report.profile;
-        let length = profile.duration().map(units::duration);
+        let summary = &self.summary;
+        let length = summary.duration_ns.map(units::duration);
         let when = match (&self.origin, length) {
             (Origin::Capture(name), Some(length)) => format!("{name}, {length}"),
             (Origin::Capture(name), None) => name.clone(),
@@ -103,12 +100,12 @@ impl Screen {
             ) => "THE SERVER IS DOWN".into(),
             (_, length) => format!("Last {}", length.unwrap_or_default()),
         };
-        format!("{when} | {}", profile.header.server.title())
+        format!("{when} | {}", summary.header.server.title())
     }
 
     fn quality(&self) -> Line<'static> {
-        let (report, quality) = (&self.report, &self.report.profile.quality);
-        let mut line = Line::from(units::counted(report.all_calls, "call", "calls"));
+        let (summary, quality) = (&self.summary, &self.summary.quality);
+        let mut line = Line::from(units::counted(summary.all_calls, "call", "calls"));
         let count = |number: usize, one, many| {
             (number > 0).then(|| units::counted(number as u64, one, many))
         };
@@ -117,12 +114,12 @@ impl Screen {
                 .then(|| format!("INCOMPLETE, {} lost", units::count(quality.lost_events()))),
             (quality.unattributed_calls > 0)
                 .then(|| format!("{} unattributed", units::count(quality.unattributed_calls))),
-            report
-                .profile
+            summary
+                .header
                 .is_inflated()
                 .then(|| "times inflated".into()),
-            count(report.answers.findings.len(), "finding", "findings"),
-            count(report.notes.len(), "note", "notes"),
+            count(summary.findings.found.len(), "finding", "findings"),
+            count(summary.notes.len(), "note", "notes"),
         ];
         for warning in warnings.into_iter().flatten() {
             line.extend([" | ".into(), Span::styled(warning, self.warning())]);
@@ -222,14 +219,14 @@ impl Screen {
     }
 
     fn write_text(&self, page: &mut Page) {
-        let (report, profile) = (&self.report, &self.report.profile);
+        let summary = &self.summary;
         let found = match (&self.cover, self.tab) {
             (Cover::Help, _) => return HELP.lines().for_each(|it| page.line(page::PLAIN, it)),
-            (Cover::Nothing, Tab::Commits) => return excerpts::commits(page, report),
-            (Cover::Nothing, Tab::Findings) => return excerpts::findings(page, report),
+            (Cover::Nothing, Tab::Commits) => return excerpts::commits(page, summary),
+            (Cover::Nothing, Tab::Findings) => return excerpts::findings(page, summary),
             (Cover::Nothing, Tab::Queries)
-                if !profile.header.has(Instrument::Queries)
-                    || profile.quality.unattributed_calls > 0 =>
+                if !summary.coverage.has(Need::Queries)
+                    || summary.quality.unattributed_calls > 0 =>
             {
                 return page.line(
                     page::WARNING,
@@ -248,7 +245,7 @@ impl Screen {
     }
 
     fn write_detail(&self, page: &mut Page, key: &Key) -> Option<()> {
-        let (report, profile) = (&self.report, &self.report.profile);
+        let summary = &self.summary;
         match key {
             Key::Query(name) => {
                 let rank = self
@@ -257,23 +254,16 @@ impl Screen {
                     .rows
                     .iter()
                     .position(|it| it.key == *key)?;
-                let query = profile.queries.iter().find(|it| it.name == *name)?;
-                excerpts::query(page, report, query, rank as u64 + 1);
+                let query = summary.queries.iter().find(|it| it.name == *name)?;
+                excerpts::query(page, summary, query, rank as u64 + 1);
             }
-            Key::Calls(row) => excerpts::row(page, row, lists::working_calls(profile).0.get(row)?),
+            Key::Calls(row) => excerpts::row(page, row, summary.working_calls().0.get(row)?),
             Key::Process(process) => {
-                let entry = profile
+                let entry = summary
                     .processes
                     .iter()
                     .rfind(|it| it.process == *process)?;
-                let key = |syscall| RowKey {
-                    role: process.role.clone(),
-                    syscall,
-                    wait_event: None,
-                    file_class: None,
-                };
-                let rows = entry.calls.clone().into_iter().map(|it| (key(it.0), it.1));
-                excerpts::rows(page, &Rows(rows.collect()));
+                excerpts::rows(page, &entry.rows);
             }
         }
         Some(())

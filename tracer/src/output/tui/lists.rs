@@ -4,14 +4,15 @@ use std::{cmp::Reverse, rc::Rc};
 
 use super::{Tab, bar};
 use crate::{
-    aggregate::profile::{ProcessCalls, Profile, Query, QueryName},
-    analysis::explain::budget::Budget,
+    aggregate::profile::QueryName,
+    analysis::{
+        selection::SortKey,
+        summary::{QuerySummary, Summary, process::ProcessSummary},
+    },
     model::{
-        calls::{Calls, RowKey, Rows},
+        calls::{Calls, RowKey},
         part::PartGroup,
-        quality::Instrument,
-        record::{PartialCall, Process},
-        syscall::Syscall,
+        record::Process,
     },
     output::text,
     units,
@@ -52,7 +53,8 @@ pub struct List {
     pub all: usize,
 }
 
-const QUERIES: [Column; 7] = [
+const QUERIES: [Column; 8] = [
+    Column::Figure("wall"),
     Column::Figure("time"),
     Column::Figure("in flight"),
     Column::Figure("trips"),
@@ -81,20 +83,28 @@ const SYSCALLS: [Column; 6] = [
 ];
 
 impl List {
-    pub fn of(tab: Tab, profile: &Profile) -> Option<Self> {
+    pub fn of(tab: Tab, summary: &Summary) -> Option<Self> {
         let (columns, rows): (&[_], Vec<_>) = match tab {
-            Tab::Queries => (&QUERIES, queries(profile)),
+            Tab::Queries => (
+                &QUERIES,
+                summary
+                    .queries
+                    .iter()
+                    .map(|entry| query(summary, entry))
+                    .collect(),
+            ),
             Tab::Processes => (
                 &PROCESSES,
-                profile
-                    .processes
-                    .iter()
-                    .filter_map(|it| process(profile, it))
-                    .collect(),
+                summary.processes.iter().filter_map(process).collect(),
             ),
             Tab::Syscalls => (
                 &SYSCALLS,
-                working_calls(profile).0.into_iter().map(calls).collect(),
+                summary
+                    .working_calls()
+                    .by_time()
+                    .into_iter()
+                    .map(calls)
+                    .collect(),
             ),
             Tab::Commits | Tab::Findings => return None,
         };
@@ -117,17 +127,12 @@ impl List {
             .iter()
             .filter(|it| matches!(it, Column::Figure(_)));
         self.sorted_by = sort % figures.count();
-        // Where a column is unknown throughout, as times are in some logs, the others decide.
-        self.rows.sort_by_cached_key(|row| {
-            let value = |cell: &Cell| match cell {
-                Cell::Figure(_, value) => *value,
-                _ => None,
-            };
-            Reverse((
-                value(&row.cells[self.sorted_by]),
-                Vec::from_iter(row.cells.iter().map(value)),
-            ))
-        });
+        // Ties keep the report's order, as do times where a log has none.
+        self.rows
+            .sort_by_key(|row| match row.cells[self.sorted_by] {
+                Cell::Figure(_, value) => Reverse(value),
+                _ => Reverse(None),
+            });
     }
 }
 
@@ -135,68 +140,50 @@ fn figure(value: Option<u64>, show: fn(u64) -> String) -> Cell {
     Cell::Figure(units::or_none(value, show), value)
 }
 
-fn queries(profile: &Profile) -> Vec<Row> {
-    let partial = profile.partial_calls_by_query();
-    let row = |query: &Query| {
-        let calls = partial.get(&query.name).map_or(&[][..], Vec::as_slice);
-        self::query(profile, query, calls)
-    };
-    profile.queries.iter().map(row).collect()
-}
-
-fn query(profile: &Profile, query: &Query, partial: &[PartialCall]) -> Row {
-    let ongoing = partial
-        .iter()
-        .filter(|it| it.in_flight_at_end && !it.row.role.serves_a_backend());
-    let has_budget = profile.has(Instrument::Budgets) && query.replies.is_some();
-    let budget = has_budget.then(|| Budget::of(profile, &query.measures));
-    let parts = budget.iter().flat_map(|it| it.parts_ns.by_time());
-    let times_ns: Vec<_> = parts.map(|it| (it.0.group(), it.1)).collect();
-    let time_ns = match &budget {
-        Some(budget) => Some(budget.wall_ns),
-        None => query.own_calls().latency.total(),
-    };
-    let longest = ongoing.max_by_key(|it| it.observed_ns);
-    let in_flight = longest.map(|it| {
-        let at_least = if it.began_before_trace { ">" } else { "" };
-        format!("{at_least}{}", units::duration(it.observed_ns))
+fn query(summary: &Summary, query: &QuerySummary) -> Row {
+    let budget = query.budget.as_ref().ok();
+    let parts = budget.iter().flat_map(|budget| budget.parts_ns.by_time());
+    let times_ns = Vec::from_iter(parts.map(|(part, time_ns)| (part.group(), time_ns)));
+    let longest = query.longest_call_in_flight();
+    let in_flight = longest.map(|call| {
+        let at_least = if call.began_before_trace { ">" } else { "" };
+        format!("{at_least}{}", units::duration(call.observed_ns))
     });
-    let read = text::bytes_read(profile, query).unwrap_or(units::NONE.into());
-    let read_bytes = query
-        .storage_bytes(Syscall::reads)
-        .max(query.measures.reads_where(|_| true).bytes);
+    let is_timed = query.rows.sum().latency.total().is_some();
+    let read_bytes = query.read_bytes(&summary.coverage).unwrap_or_default();
     Row {
         key: Key::Query(query.name.clone()),
         cells: vec![
-            figure(time_ns, units::duration),
-            Cell::Figure(
-                in_flight.unwrap_or_default(),
-                longest.map(|it| it.observed_ns),
-            ),
-            figure(query.replies.map(|it| it.round_trips), units::count),
+            figure(query.sort_value(SortKey::Wall), units::duration),
             figure(
-                budget.as_ref().and_then(|it| it.round_trips.p99_ns),
+                query.sort_value(SortKey::Time).filter(|_| is_timed),
                 units::duration,
             ),
-            Cell::Figure(read, read_bytes),
-            Cell::Bar(budget.map_or(Vec::new(), |_| bar::cells(&times_ns))),
+            Cell::Figure(
+                in_flight.unwrap_or_default(),
+                longest.map(|call| call.observed_ns),
+            ),
+            figure(query.round_trips(), units::count),
+            figure(
+                budget.and_then(|budget| budget.round_trips.p99_ns()),
+                units::duration,
+            ),
+            Cell::Figure(text::read_bytes(summary, query), read_bytes),
+            Cell::Bar(bar::cells(&times_ns)),
             Cell::Text(text::label(&query.name)),
         ],
     }
 }
 
-fn process(profile: &Profile, entry: &ProcessCalls) -> Option<Row> {
-    let (busy, calls) = (
-        profile.busy_fraction(entry),
-        Calls::sum(entry.calls.values()),
-    );
-    let working = entry.calls.iter().filter(|it| !it.0.polls()).map(|it| it.1);
+fn process(entry: &ProcessSummary) -> Option<Row> {
+    let (busy, calls) = (entry.busy_fraction, entry.rows.sum());
+    let working = entry.rows.sum_where(|key| !key.syscall.polls());
     let filled = (busy.unwrap_or(0.0) * bar::WIDTH as f64).round() as usize;
     (calls.count > 0 || busy.is_some()).then(|| Row {
         key: Key::Process(entry.process.clone()),
         cells: vec![
             figure(Some(calls.count), units::count),
-            figure(Calls::sum(working).latency.total(), units::duration),
+            figure(working.latency.total(), units::duration),
             Cell::Figure(
                 busy.map(units::percent).unwrap_or_default(),
                 busy.map(|it| (it * 1e6) as u64),
@@ -213,30 +200,7 @@ fn process(profile: &Profile, entry: &ProcessCalls) -> Option<Row> {
     })
 }
 
-/// Without waits for work or for a client, which would top every ranking, and without file classes.
-pub fn working_calls(profile: &Profile) -> Rows {
-    let of_queries = profile.queries.iter().map(|it| &it.rows);
-    let outside = profile
-        .non_query
-        .iter()
-        .filter(|it| !it.0.is_idle())
-        .map(|it| it.1);
-    let mut rows = Rows::default();
-    for (key, calls) in of_queries.chain(outside).flat_map(|it| &it.0) {
-        if !key.waits_for_work() {
-            rows.add(
-                &RowKey {
-                    file_class: None,
-                    ..key.clone()
-                },
-                calls,
-            );
-        }
-    }
-    rows
-}
-
-fn calls((key, calls): (RowKey, Calls)) -> Row {
+fn calls((key, calls): (&RowKey, &Calls)) -> Row {
     let percentiles = calls.latency.percentiles();
     let event = key.wait_event.as_ref().map_or("", |it| &it.0);
     let cells = vec![
@@ -248,7 +212,7 @@ fn calls((key, calls): (RowKey, Calls)) -> Row {
         Cell::Text(format!("{} {event}", key.syscall.0)),
     ];
     Row {
-        key: Key::Calls(key),
+        key: Key::Calls(key.clone()),
         cells,
     }
 }

@@ -9,8 +9,7 @@ mod tests;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use self::lists::{Key, List};
-use super::Report;
-use crate::model::quality::Instrument;
+use crate::analysis::{coverage::Need, summary::Summary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Tab {
@@ -55,7 +54,7 @@ pub enum Origin {
 }
 
 pub struct Screen {
-    report: Report,
+    summary: Summary,
     pub origin: Origin,
     pub is_paused: bool,
     /// It stays until the next key.
@@ -77,14 +76,14 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub fn new(report: Report, origin: Origin, has_colours: bool) -> Self {
+    pub fn new(summary: Summary, origin: Origin, has_colours: bool) -> Self {
         let mut screen = Self {
-            tab: if report.profile.header.has(Instrument::Queries) {
+            tab: if summary.coverage.has(Need::Queries) {
                 Tab::Queries
             } else {
                 Tab::Syscalls
             },
-            report,
+            summary,
             origin,
             is_paused: false,
             message: None,
@@ -102,13 +101,13 @@ impl Screen {
         screen
     }
 
-    pub fn show(&mut self, report: Report) {
-        self.report = report;
+    pub fn show(&mut self, summary: Summary) {
+        self.summary = summary;
         self.relist();
     }
 
     fn relist(&mut self) {
-        self.list = List::of(self.tab, &self.report.profile);
+        self.list = List::of(self.tab, &self.summary);
         if let Some(list) = &mut self.list {
             list.arrange(self.sorts[self.tab as usize], &self.filter);
         }

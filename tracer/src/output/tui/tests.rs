@@ -4,15 +4,22 @@ use proptest::prelude::*;
 use ratatui::{Terminal, backend::TestBackend};
 
 use super::*;
-use crate::aggregate;
+use crate::{
+    aggregate,
+    analysis::selection::{Selection, SortKey},
+};
 
-fn screen(format: u32) -> Screen {
+fn summary(format: u32, selection: Selection) -> Summary {
     let path = format!(
         "{}/tests/fixtures/format-{format}.pgstrace",
         env!("CARGO_MANIFEST_DIR")
     );
-    let report = Report::of(aggregate::read(&[path]).unwrap(), Default::default(), None);
-    Screen::new(report, Origin::Capture("busy.pgstrace".into()), false)
+    Summary::of(aggregate::read(&[path]).unwrap(), selection)
+}
+
+fn screen(format: u32) -> Screen {
+    let summary = summary(format, Selection::default());
+    Screen::new(summary, Origin::Capture("busy.pgstrace".into()), false)
 }
 
 /// A line feed stands for Enter, and an escape for Esc.
@@ -57,12 +64,32 @@ fn sorting_filtering_and_moving_choose_the_row_that_opens() {
             after(keys)
         )
     };
-    opens("ss\n", "#1 insert");
-    opens("ssss\n", "#1 select sum");
+    opens("sss\n", "#1 insert");
+    opens("sssss\n", "#1 select sum");
     opens("/INSERT\n\n", "#1 insert");
-    opens("ssssj\n", "#2 ");
-    opens("ssss/insert\x1b\n", "#1 select sum");
+    opens("sssssj\n", "#2 ");
+    opens("sssss/insert\x1b\n", "#1 select sum");
     assert!(after("/nothing like it\n").contains("0 of "));
+}
+
+#[test]
+fn wall_and_time_rank_queries_as_the_report_does() {
+    for format in 1..=6 {
+        for (keys, sort) in [("", SortKey::Wall), ("s", SortKey::Time)] {
+            let mut screen = screen(format);
+            press(&mut screen, keys);
+            let selection = Selection {
+                sort,
+                ..Selection::default()
+            };
+            let report = summary(format, selection).queries.into_iter();
+            let rows = screen.list.unwrap().rows.into_iter();
+            let is_same = rows
+                .map(|row| row.key)
+                .eq(report.map(|query| Key::Query(query.name)));
+            assert!(is_same, "{sort:?} in format {format}");
+        }
+    }
 }
 
 #[test]
@@ -77,7 +104,7 @@ fn q_closes_what_is_open_before_it_quits_and_is_a_letter_in_a_filter() {
 #[test]
 fn a_querys_control_characters_stay_text() {
     let mut screen = screen(2);
-    for query in &mut screen.report.profile.queries {
+    for query in &mut screen.summary.queries {
         std::rc::Rc::make_mut(&mut query.name).text = "\x1b[2J".into();
     }
     screen.relist();

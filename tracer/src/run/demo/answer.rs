@@ -2,10 +2,9 @@
 
 use super::scenario::Topic;
 use crate::{
-    analysis::{diff::Side, explain::Explanation},
+    analysis::{diff::Side, summary::QuerySummary},
     model::part::Part,
-    units,
-    units::duration,
+    units::{self, duration},
 };
 
 pub fn question(topic: Topic) -> &'static str {
@@ -19,28 +18,26 @@ pub fn question(topic: Topic) -> &'static str {
 /// `sides` are the topic's scenarios that could run, each narrowed to its query.
 pub fn of(topic: Topic, sides: &[Side]) -> Vec<String> {
     let sentences = sides.iter().map(|side| {
-        let measured = side.profile.queries.first();
-        let measured = measured.and_then(|query| Explanation::of(&side.profile, query));
-        let sentence = measured.and_then(|measured| match topic {
-            Topic::Worker => worker(side, &measured),
-            Topic::Fadvise => fadvise(&measured),
-            Topic::Commit => commit(side, &measured),
+        let sentence = side.summary.queries.first().and_then(|query| match topic {
+            Topic::Worker => worker(side, query),
+            Topic::Fadvise => fadvise(query),
+            Topic::Commit => commit(side, query),
         });
         sentence.unwrap_or_else(|| format!("{}: unavailable, as its report says.", side.label))
     });
     sentences.collect()
 }
 
-fn worker(side: &Side, measured: &Explanation) -> Option<String> {
-    let (budget, reads) = (measured.budget.as_ref()?, measured.reads.as_ref()?);
+fn worker(side: &Side, query: &QuerySummary) -> Option<String> {
+    let (budget, reads) = (query.budget.as_ref().ok()?, query.reads.as_ref().ok()?);
     let method = side
-        .profile
+        .summary
         .header
         .server
         .setting("io_method")
         .unwrap_or("sync");
     let part = |part: Part| units::or_none(budget.parts_ns.get(part), duration);
-    let detail = match &measured.workers {
+    let detail = match &query.workers {
         Some(workers) => format!(
             "{} in wake-up calls and {} waiting, of which {} was pure hand-off; it had {} reads \
              in flight on average",
@@ -67,8 +64,8 @@ fn worker(side: &Side, measured: &Explanation) -> Option<String> {
     ))
 }
 
-fn fadvise(measured: &Explanation) -> Option<String> {
-    let (prefetch, reads) = (measured.prefetch.as_ref()?, measured.reads.as_ref()?);
+fn fadvise(query: &QuerySummary) -> Option<String> {
+    let (prefetch, reads) = (query.prefetch.as_ref().ok()?, query.reads.as_ref().ok()?);
     Some(format!(
         "With {}={} the scan issued {} fadvise calls for its {} reads, a read took {} on average, \
          and the scan {}.",
@@ -77,12 +74,12 @@ fn fadvise(measured: &Explanation) -> Option<String> {
         units::count(prefetch.calls),
         units::count(reads.count),
         duration(reads.by_backend.mean_ns()?),
-        duration(measured.budget.as_ref()?.wall_ns),
+        duration(query.budget.as_ref().ok()?.wall_ns),
     ))
 }
 
-fn commit(side: &Side, measured: &Explanation) -> Option<String> {
-    let (budget, wal) = (measured.budget.as_ref()?, side.answers.wal.as_ref()?);
+fn commit(side: &Side, query: &QuerySummary) -> Option<String> {
+    let (budget, wal) = (query.budget.as_ref().ok()?, side.summary.wal.as_ref().ok()?);
     let share = |part: Part| {
         Some(units::percent(
             budget.parts_ns.get(part)? as f64 / budget.wall_ns as f64,
@@ -92,10 +89,10 @@ fn commit(side: &Side, measured: &Explanation) -> Option<String> {
         "{}: a commit waited {}, with {} of the time in its own WAL sync and {} in another's; \
          a sync took {}, and commits per sync were {}.",
         side.label,
-        duration(measured.commits.as_ref()?.waited.p50_ns?),
+        duration(query.commits.as_ref().ok()?.waited.p50_ns()?),
         share(Part::WalSync)?,
         share(Part::WalWait)?,
-        duration(wal.syncs.p50_ns?),
+        duration(wal.syncs.p50_ns()?),
         units::number(wal.commits_per_sync?),
     ))
 }

@@ -11,17 +11,16 @@ use pgstrace_sandbox::{Cluster, Installation};
 pub use self::scenario::Topic;
 use self::scenario::{COMMON_SETTINGS, INSERT, SCAN, SCHEMA, Scenario, Work};
 use super::{
-    Signals, trace,
-    trace::{Ending, Plan, Workload},
+    Signals,
+    trace::{self, Ending, Plan, Workload},
 };
 use crate::{
-    aggregate::profile::Profile,
     analysis::{
         diff::{Diff, Side},
         selection::Selection,
+        summary::Summary,
     },
-    output,
-    output::{DiffFormat, progress},
+    output::{self, DiffFormat, Format, progress},
     server::discovery,
     source::{Method, Options, ebpf::Limits},
 };
@@ -48,16 +47,10 @@ impl Demo {
         Ok(Self { cluster })
     }
 
-    /// `show` prints a profile, narrowed to a query.
-    pub async fn run(
-        mut self,
-        topics: &[Topic],
-        signals: &mut Signals,
-        show: impl Fn(Profile, &str) -> Result<()>,
-    ) -> Result<()> {
+    pub async fn run(mut self, topics: &[Topic], signals: &mut Signals) -> Result<()> {
         let mut answers = Vec::new();
         for &topic in topics {
-            let Some(sides) = self.investigate(topic, signals, &show).await? else {
+            let Some(sides) = self.investigate(topic, signals).await? else {
                 return Ok(());
             };
             answers.push((answer::question(topic), answer::of(topic, &sides)));
@@ -77,7 +70,6 @@ impl Demo {
         &mut self,
         topic: Topic,
         signals: &mut Signals,
-        show: impl Fn(Profile, &str) -> Result<()>,
     ) -> Result<Option<Vec<Side>>> {
         let mut sides = Vec::new();
         for scenario in topic.scenarios() {
@@ -94,12 +86,13 @@ impl Demo {
                 (_, Ending::Workload(status @ 1..)) => bail!("the workload ended with {status}"),
                 (profile, _) => profile,
             };
-            show(profile.clone(), query)?;
             let selection = Selection {
                 query: Some(query.into()),
                 ..Selection::default()
             };
-            sides.push(Side::new(scenario.title.into(), profile, &selection));
+            let (label, summary) = (scenario.title.into(), Summary::of(profile, selection));
+            output::print(&summary, Format::Text)?;
+            sides.push(Side { label, summary });
         }
         Ok(Some(sides))
     }

@@ -5,7 +5,10 @@ use std::path::Path;
 use nix::unistd::Uid;
 
 use crate::{
-    host::{btf, btf::KernelTypes, invocation, kernel, privilege, ptrace},
+    host::{
+        btf::{self, KernelTypes},
+        invocation, kernel, privilege, ptrace,
+    },
     model::syscall::Architecture,
     output::diagnosis::{Diagnosis, Health::*},
     source::strace::live,

@@ -12,8 +12,8 @@ use crate::{
     },
     output::diagnosis::{self, Diagnosis, Health::*},
     server::{
-        Server, discovery,
-        discovery::{Cluster, NotRunning},
+        Server,
+        discovery::{self, Cluster, NotRunning},
     },
     source::{Options, Prepared, ebpf::Limits},
 };

@@ -12,8 +12,7 @@ use anyhow::Result;
 use super::{ClusterTracer, Signals};
 use crate::{
     aggregate::counters::Counters,
-    output,
-    output::{prometheus, prometheus::Exposure},
+    output::{self, prometheus},
     run,
     source::{Method, Options, Prepared},
 };
@@ -36,17 +35,14 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
         ClusterTracer::start(service.method, service.prepared, Options::default(), || {
             Ok(())
         })?;
-    let exposure = Exposure {
-        is_up: true,
-        shows_text: service.shows_text,
-    };
-    let shared = Arc::new(Mutex::new((Counters::new(service.most_queries), exposure)));
+    let is_up = true;
+    let shared = Arc::new(Mutex::new((Counters::new(service.most_queries), is_up)));
 
     service.listener.set_nonblocking(true)?;
     let state = shared.clone();
     tokio::spawn(http::answer(service.listener.try_into()?, move || {
-        let (counters, exposure) = &*state.lock().unwrap_or_else(PoisonError::into_inner);
-        prometheus::render(counters, exposure)
+        let (counters, is_up) = &*state.lock().unwrap_or_else(PoisonError::into_inner);
+        prometheus::render(counters, *is_up, service.shows_text)
     }));
     output::progress(&format!(
         "Tracing {title}. Its metrics are at http://{address}/metrics"
@@ -56,9 +52,9 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
     loop {
         let records = tracer.poll()?;
         {
-            let (counters, exposure) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
+            let (counters, is_up) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
             records.into_iter().for_each(|it| counters.push(it));
-            exposure.is_up = tracer.is_server_up();
+            *is_up = tracer.is_server_up();
         }
         tokio::select! {
             () = signals.next() => return Ok(()),

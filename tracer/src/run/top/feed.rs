@@ -10,10 +10,11 @@ use crate::{
         fold::Fold,
         window::{LONGEST_NS, Window},
     },
+    analysis::summary::Summary,
     capture::CaptureFile,
     host::clock,
     model::record::Record,
-    output::{Report, tui::Origin},
+    output::tui::Origin,
     run::ClusterTracer,
     units,
 };
@@ -64,7 +65,7 @@ impl Feed {
         Ok(has_interval)
     }
 
-    pub fn report(&mut self) -> Result<Report> {
+    pub fn summary(&mut self) -> Result<Summary> {
         let (records, ongoing) = self.tracer.ongoing()?;
         records.into_iter().for_each(|it| self.window.push(it));
         self.shown = self
@@ -72,7 +73,7 @@ impl Feed {
             .last(LENGTHS[self.length].as_nanos() as u64, ongoing);
         let mut fold = Fold::default();
         self.shown.iter().try_for_each(|it| fold.push(it.clone()))?;
-        Ok(Report::of(fold.finish()?, Default::default(), None))
+        Ok(Summary::of(fold.finish()?, Default::default()))
     }
 
     /// Returns the file's name.

@@ -15,11 +15,9 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use self::feed::Feed;
 use super::Signals;
 use crate::{
+    analysis::summary::Summary,
     host::sudo,
-    output::{
-        Report,
-        tui::{Origin, Request, Screen},
-    },
+    output::tui::{Origin, Request, Screen},
     run,
 };
 
@@ -47,7 +45,7 @@ pub fn require_terminal() -> Result<()> {
 
 /// Without a feed, the report never changes.
 pub async fn watch(
-    report: Report,
+    summary: Summary,
     origin: Origin,
     mut feed: Option<Feed>,
     signals: &mut Signals,
@@ -55,7 +53,7 @@ pub async fn watch(
     // Either would otherwise leave the terminal raw.
     signals.end_on_suspension()?;
     let mut quit = signal(SignalKind::quit())?;
-    let mut screen = Screen::new(report, origin, sudo::variable("NO_COLOR").is_none());
+    let mut screen = Screen::new(summary, origin, sudo::variable("NO_COLOR").is_none());
     let mut terminal = Held(ratatui::try_init().context("cannot use the terminal")?);
     let (mut ticks, mut is_stale) = (run::ticks(), true);
     loop {
@@ -67,7 +65,7 @@ pub async fn watch(
             _ = quit.recv() => return Ok(()),
             _ = ticks.tick() => {}
         }
-        let mut wants_report = false;
+        let mut wants_summary = false;
         while event::poll(MOMENT)? {
             is_stale = true;
             let Event::Key(key) = event::read()? else {
@@ -84,16 +82,16 @@ pub async fn watch(
                 (Some(Request::NextWindow), Some(feed)) => {
                     screen.message =
                         Some(format!("Summing up to {} s.", feed.next_window().as_secs()));
-                    (screen.is_paused, wants_report) = (false, true);
+                    (screen.is_paused, wants_summary) = (false, true);
                 }
                 _ => {}
             }
         }
         if let Some(feed) = &mut feed
-            && (feed.poll()? || wants_report)
+            && (feed.poll()? || wants_summary)
             && !screen.is_paused
         {
-            screen.show(feed.report()?);
+            screen.show(feed.summary()?);
             (screen.origin, is_stale) = (feed.origin(), true);
         }
     }

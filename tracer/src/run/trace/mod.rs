@@ -14,8 +14,7 @@ use crate::{
     aggregate::{profile::Profile, recorder::Recorder},
     capture::CaptureFile,
     model::record::Record,
-    output,
-    output::status_line::StatusLine,
+    output::{self, status_line::StatusLine},
     server::dsn::DsnSession,
     source::{Method, Options, Prepared},
 };

@@ -2,7 +2,7 @@
 
 use super::{log::*, message, owners, query};
 use crate::{
-    analysis::{answers::Answers, selection::Selection},
+    analysis::{selection::Selection, summary::Summary},
     model::quality::Shortfall,
 };
 
@@ -185,8 +185,8 @@ fn fadvise_is_missed_in_a_scan_and_not_in_many_look_ups() {
             (0..reads).for_each(|_| _ = log.read(1));
             log.reply(1);
         }
-        let answers = Answers::then_select(&mut log.profile(), &Selection::default()).0;
-        Vec::from_iter(answers.findings.iter().map(|finding| finding.id.name()))
+        let findings = Summary::of(log.profile(), Selection::default()).findings;
+        Vec::from_iter(findings.found.iter().map(|finding| finding.id))
     };
     assert_eq!(
         (findings(1, 120), findings(60, 2)),

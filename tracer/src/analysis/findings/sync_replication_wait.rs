@@ -2,10 +2,18 @@
 
 use serde_json::json;
 
-use super::{Case, FEWEST_COMMITS, Finding, FindingId, Severity};
+use super::{Case, Conclusion, FEWEST_COMMITS, Find, Rule, Severity};
 use crate::{
+    analysis::coverage::Need,
     model::{measure::Measure, part::Part},
     units,
+};
+
+pub const RULE: Rule = Rule {
+    id: "sync-replication-wait",
+    needs: &[Need::EveryRoundTrip, Need::ServerState],
+    find: Find::InQuery(find),
+    from_counts: None,
 };
 
 const NOTABLE: f64 = 0.05;
@@ -13,32 +21,31 @@ const NOTABLE: f64 = 0.05;
 /// A standby that is gone lets no commit finish, so a wait this long needs no second one.
 const STALLED_NS: u64 = 2_000_000_000;
 
-pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
+fn find(case: &Case<'_>) -> Option<Conclusion> {
     let waits = case
         .query
         .measures
         .get(Measure::Spent(Part::SyncReplication));
     let (wait_ns, commits) = (
         waits.latency.total_ns,
-        case.measured.commits.as_ref()?.waited.count,
+        case.query.commits.as_ref().ok()?.waited.count,
     );
     let share = case.share(wait_ns)?;
     let is_usual = waits.count.min(commits) >= FEWEST_COMMITS;
     if !is_usual && wait_ns < STALLED_NS || share < NOTABLE {
         return None;
     }
-    Some(Finding {
-        id: FindingId::SyncReplicationWait,
+    Some(Conclusion {
         severity: Severity::Warning,
-        query: case.name(),
         observation: format!(
-            "Commits waited {} for a synchronous standby, {} of this query's time{}.",
+            "Commits waited {} for a synchronous standby, {} of this query's time{}.{}",
             units::duration(wait_ns),
             units::percent(share),
             match is_usual {
                 true => format!(" and {} each", units::duration(wait_ns / commits)),
                 false => ", and few or none finished".into(),
             },
+            case.strace_caveat(),
         ),
         advice: "Look for the standby in pg_stat_replication, and trace it to tell its WAL syncs \
                  from the network. \
@@ -48,4 +55,24 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
         evidence: json!({ "wait_ns": wait_ns, "commits": commits }),
         stake_ns: wait_ns,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::example::*, *};
+    use crate::model::measure::CommitKind;
+
+    #[test]
+    fn it_takes_a_twentieth_of_the_time_and_20_commits_or_two_seconds() {
+        let fires = |commits, wait_ns, other_ns| {
+            let waits = timed(commits, wait_ns / commits);
+            let example = (Example::new().time(Measure::Spent(Part::Other), other_ns))
+                .measure(Measure::Spent(Part::SyncReplication), waits.clone())
+                .measure(Measure::Commit(CommitKind::Leader), waits);
+            example.conclusion(&RULE).is_some()
+        };
+        assert!(fires(20, 50 * MS, 950 * MS) && !fires(20, 49 * MS, 951 * MS));
+        assert!(!fires(19, 950 * MS, 0));
+        assert!(fires(1, 2 * SECOND, 0) && !fires(1, 1999 * MS, 0));
+    }
 }

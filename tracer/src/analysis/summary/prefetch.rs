@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{ratio, reads::Reads, timing::Timing};
+use super::{reads::Reads, timing::Timing};
 use crate::{
-    aggregate::profile::{Profile, Query},
+    aggregate::profile::QueryName,
+    analysis::{
+        coverage::{Coverage, Need},
+        ratio,
+    },
     model::{
-        measure::{Advice, Measure},
-        quality::Instrument,
+        measure::{Advice, Measure, Measures},
+        record::ServerInfo,
     },
 };
 
@@ -54,8 +58,7 @@ pub enum Absence {
 }
 
 impl Prefetch {
-    pub fn of(profile: &Profile, query: &Query, reads: &Reads) -> Self {
-        let measures = &query.measures;
+    pub fn of(coverage: &Coverage, name: &QueryName, measures: &Measures, reads: &Reads) -> Self {
         let by_advice = measures.0.iter().filter_map(|(measure, calls)| {
             let Measure::Advice(advice) = measure else {
                 return None;
@@ -64,21 +67,21 @@ impl Prefetch {
                 count: calls.count,
                 errors: calls.errors,
                 bytes: calls.amount(),
-                device_bytes: reads.device_bytes.and(calls.device_bytes),
+                device_bytes: calls.device_bytes.filter(|_| reads.device_bytes.is_ok()),
                 total_ns: calls.latency.total_ns,
             };
             Some((advice.name(), calls))
         });
-        let advised = measures.reads_where(|it| it.advised);
+        let advised = measures.reads_where(|kind| kind.advised);
         let calls = measures.get(Measure::Advice(Advice::WILL_NEED)).count;
-        let concurrency = match query.name.starts_with("vacuum autovacuum analyze analyse") {
+        let concurrency = match name.starts_with("vacuum autovacuum analyze analyse") {
             true => (
                 "maintenance_io_concurrency",
-                reads.highest(|it| it.maintenance_io_concurrency),
+                reads.highest(|settings| settings.maintenance_io_concurrency),
             ),
             false => (
                 "effective_io_concurrency",
-                reads.highest(|it| it.effective_io_concurrency),
+                reads.highest(|settings| settings.effective_io_concurrency),
             ),
         };
         Self {
@@ -87,18 +90,18 @@ impl Prefetch {
             advised_fraction: ratio(advised.count, reads.count),
             lead: measures.get(Measure::AdviceLead).into(),
             advised_reads: advised.into(),
-            other_reads: measures.reads_where(|it| !it.advised).into(),
-            absent_because: (calls == 0).then(|| absence(profile, reads, concurrency.1)),
+            other_reads: measures.reads_where(|kind| !kind.advised).into(),
+            absent_because: (calls == 0).then(|| absence(coverage, reads, concurrency.1)),
             concurrency,
         }
     }
 
     /// Completes "not issued: ".
-    pub fn why_absent(&self, profile: &Profile) -> Option<String> {
+    pub fn why_absent(&self, server: &ServerInfo) -> Option<String> {
         Some(match self.absent_because? {
             Absence::NoReads => "it read no table or index from outside shared buffers".into(),
             Absence::ConcurrencyZero => format!("its backend has {}=0", self.concurrency.0),
-            Absence::IoMethod => match profile.header.server.setting("io_method") {
+            Absence::IoMethod => match server.setting("io_method") {
                 Some(method) => {
                     format!("io_method={method} reads ahead without it, which is normal")
                 }
@@ -119,13 +122,15 @@ impl Prefetch {
     }
 }
 
-/// The first reason that would still hold with those after it put right.
-fn absence(profile: &Profile, reads: &Reads, concurrency: Option<u16>) -> Absence {
-    let server = &profile.header.server;
-    let is_asynchronous = server.setting("io_method").is_some_and(|it| it != "sync");
+/// Reasons are in order: putting a later one right is no use while an earlier one holds.
+fn absence(coverage: &Coverage, reads: &Reads, concurrency: Option<u16>) -> Absence {
+    let server = &coverage.header.server;
+    let is_asynchronous = server
+        .setting("io_method")
+        .is_some_and(|method| method != "sync");
     let is_direct = server
         .setting("debug_io_direct")
-        .is_some_and(|it| it.contains("data"));
+        .is_some_and(|targets| targets.contains("data"));
     let is_off = concurrency == Some(0);
     let reasons = [
         (reads.count == 0, Absence::NoReads),
@@ -136,10 +141,10 @@ fn absence(profile: &Profile, reads: &Reads, concurrency: Option<u16>) -> Absenc
         (is_direct && !is_asynchronous, Absence::DirectIo),
         (reads.is_sequential(), Absence::Sequential),
         (is_off, Absence::ConcurrencyZero),
-        (!profile.has(Instrument::ServerState), Absence::Unknown),
+        (!coverage.has(Need::ServerState), Absence::Unknown),
     ];
-    reasons
-        .iter()
-        .find(|it| it.0)
-        .map_or(Absence::Plan, |it| it.1)
+    let mut holding = reasons
+        .into_iter()
+        .filter_map(|(holds, reason)| holds.then_some(reason));
+    holding.next().unwrap_or(Absence::Plan)
 }

@@ -2,15 +2,25 @@
 
 use serde_json::json;
 
-use super::{FEWEST_COMMITS, Finding, FindingId, Severity};
-use crate::{analysis::explain::wal::Wal, units};
+use super::{Conclusion, FEWEST_COMMITS, Find, Rule, Severity};
+use crate::{
+    analysis::{coverage::Need, summary::wal::Wal},
+    units,
+};
+
+pub const RULE: Rule = Rule {
+    id: "checkpoint-sync-overlap",
+    needs: &[Need::Ebpf],
+    find: Find::InCluster(|summary| summary.wal.iter().filter_map(find).collect()),
+    from_counts: None,
+};
 
 /// A stall holds up every commit, so few syncs fall within one.
 const FEWEST_OVERLAPS: u64 = 6;
 const TIMES_SLOWER: u64 = 3;
 const NOTABLE_NS: u64 = 20_000_000;
 
-pub(super) fn find(wal: &Wal) -> Option<Finding> {
+fn find(wal: &Wal) -> Option<Conclusion> {
     let (during, outside) = (
         wal.during_checkpoint.as_ref()?,
         wal.outside_checkpoint.as_ref()?,
@@ -23,16 +33,14 @@ pub(super) fn find(wal: &Wal) -> Option<Finding> {
     if !is_enough || slow_ns / TIMES_SLOWER < usual_ns || extra_ns < NOTABLE_NS {
         return None;
     }
-    Some(Finding {
-        id: FindingId::CheckpointSyncOverlap,
+    Some(Conclusion {
         severity: Severity::Warning,
-        query: None,
         observation: format!(
             "The {} WAL syncs that coincided with the checkpointer's took {} on average and {} at \
              most, against {} for the rest.",
             units::count(during.count),
             units::duration(slow_ns),
-            units::duration(during.max_ns?),
+            units::duration(during.max_ns()?),
             units::duration(usual_ns),
         ),
         advice: "Try checkpoint_flush_after=256kB if it is off, a higher max_wal_size for fewer \
@@ -41,9 +49,33 @@ pub(super) fn find(wal: &Wal) -> Option<Finding> {
         evidence: json!({
             "syncs": during.count,
             "mean_ns": slow_ns,
-            "max_ns": during.max_ns,
+            "max_ns": during.max_ns(),
             "other_mean_ns": usual_ns,
         }),
         stake_ns: extra_ns,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::example::*, *};
+    use crate::model::measure::{Measure, SyncTiming};
+
+    fn find(overlaps: u64, slow_ns: u64, others: u64, usual_ns: u64) -> Option<Conclusion> {
+        (Example::new().measure(
+            Measure::WalSync(SyncTiming::DuringCheckpoint),
+            timed(overlaps, slow_ns),
+        ))
+        .measure(Measure::WalSync(SyncTiming::Alone), timed(others, usual_ns))
+        .conclusion(&RULE)
+    }
+
+    #[test]
+    fn it_takes_enough_syncs_that_were_three_times_slower_and_lost_20_ms() {
+        assert_eq!(find(6, 30 * MS, 20, 10 * MS).unwrap().stake_ns, 120 * MS);
+        assert!(find(5, 30 * MS, 20, 10 * MS).is_none());
+        assert!(find(6, 30 * MS, 19, 10 * MS).is_none());
+        assert!(find(6, 29 * MS, 20, 10 * MS).is_none());
+        assert!(find(10, 3 * MS, 20, MS).is_some() && find(9, 3 * MS, 20, MS).is_none());
+    }
 }

@@ -2,13 +2,15 @@
 
 use serde::Serialize;
 
-use super::{ratio, timing::Timing, total};
+use super::timing::Timing;
 use crate::{
-    aggregate::profile::Profile,
+    analysis::{
+        coverage::{Coverage, Need},
+        ratio, total,
+    },
     model::{
         measure::{Measure, Measures, Reader, WaitCause},
         part::Part,
-        record::Source,
     },
 };
 
@@ -37,7 +39,10 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn of(profile: &Profile, measures: &Measures) -> Option<Self> {
+    pub fn of(coverage: &Coverage, measures: &Measures) -> Option<Self> {
+        coverage
+            .require(&[Need::Measures, Need::Part(Part::IoWait)])
+            .ok()?;
         let causes = [
             WaitCause::OwnRead,
             WaitCause::Queued,
@@ -46,30 +51,34 @@ impl Workers {
         ];
         let waits = causes.map(|cause| measures.time_ns(Measure::WorkerWait(cause)));
         let [own_read_ns, queued_ns, shared_read_ns, handoff_ns] = waits;
-        let reads = measures.reads_where(|it| it.reader == Reader::Worker).count;
-        if reads == 0 && total(waits) == 0 || profile.why_part_is_unseen(Part::IoWait).is_some() {
+        let reads = measures.reads_by(Reader::Worker).count;
+        if reads == 0 && total(waits) == 0 {
             return None;
         }
         let sent = measures.get(Measure::WakeupSent);
         let received = measures.get(Measure::WakeupReceived);
         let pool = measures.get(Measure::Pool);
-        let pool_size = profile.header.server.io_worker_limit().map(|it| it.1);
+        let pool_size = coverage
+            .header
+            .server
+            .io_worker_limit()
+            .map(|(_, size)| size);
         let capacity_ns = pool_size.map(|size: u64| size.saturating_mul(pool.latency.total_ns));
         Some(Self {
             wakeups_per_read: ratio(total([sent.count, received.count]), reads),
             wakeups_sent: sent.into(),
             wakeups_received: received.into(),
-            wakeup_calls_ns: measures.time_anywhere_ns(|part| part == Part::Wakeup),
+            wakeup_calls_ns: measures.in_parts(&[Part::Wakeup]).latency.total_ns,
             worker_wake_latency: measures.get(Measure::WorkerWakes).into(),
             backend_wake_latency: measures.get(Measure::WaiterWakes).into(),
             wait_ns: total(waits),
             own_read_ns,
             queued_ns,
-            shared_read_ns: (profile.header.source == Source::Ebpf).then_some(shared_read_ns),
+            shared_read_ns: coverage.has(Need::Ebpf).then_some(shared_read_ns),
             handoff_ns,
             pool_size,
             // A read counts when it ends, so one that began earlier can tip the sum over.
-            busy_fraction: capacity_ns.and_then(|it| ratio(pool.amount().min(it), it)),
+            busy_fraction: capacity_ns.and_then(|most| ratio(pool.amount().min(most), most)),
         })
     }
 

@@ -2,12 +2,16 @@
 
 use serde::Serialize;
 
-use super::{ratio, timing::Timing, total};
+use super::timing::Timing;
 use crate::{
-    aggregate::profile::Profile,
+    analysis::{
+        coverage::{Coverage, Known, Need, or_null},
+        ratio, total,
+    },
     model::{
+        calls::Calls,
         measure::{BLOCK_BYTES, Measure, Measures, ReadSettings, Reader},
-        quality::Instrument,
+        part::Part,
     },
 };
 
@@ -24,7 +28,8 @@ pub struct Reads {
     pub count: u64,
     pub bytes: u64,
     /// What storage supplied for these reads and for their prefetching, read-ahead included.
-    pub device_bytes: Option<u64>,
+    #[serde(serialize_with = "or_null")]
+    pub device_bytes: Known<u64>,
     pub blocks_per_read: Option<f64>,
     /// The share that bordered on a recent read.
     pub sequential_fraction: Option<f64>,
@@ -36,50 +41,63 @@ pub struct Reads {
     pub in_flight_max: Option<u8>,
     /// Each combination that its backends had.
     pub settings: Vec<ReadSettings>,
+    #[serde(skip)]
+    pub all: Calls,
+    /// The calls that submitted reads to io_uring, and those that waited for reads.
+    #[serde(skip)]
+    pub submits_and_waits: [Timing; 2],
 }
 
 impl Reads {
-    /// `None` where some reads cannot be seen.
-    pub fn of(profile: &Profile, measures: &Measures) -> Option<Self> {
-        if !profile.sees_every_read() {
-            return None;
-        }
+    pub fn of(coverage: &Coverage, measures: &Measures) -> Known<Self> {
+        coverage.require(&[Need::Measures, Need::EveryRead])?;
         let all = measures.reads_where(|_| true);
-        let by = |reader: Reader| measures.reads_where(|it| it.reader == reader).into();
-        let fetching = measures.sum_where(|it| {
+        let fetching = measures.sum_where(|measure| {
             matches!(
-                it,
+                measure,
                 Measure::Read(_) | Measure::Advice(_) | Measure::IoUringDevice
             )
         });
+        let device_bytes =
+            (coverage.require(&[Need::DeviceBytes])).map(|()| fetching.device_bytes.unwrap_or(0));
         let (mut depths, mut settings) = (Vec::new(), Vec::new());
         for (measure, calls) in &measures.0 {
             match measure {
                 Measure::InFlight(depth) => depths.push((*depth, calls.count)),
-                Measure::ReadSettings(it) => settings.push(*it),
+                Measure::ReadSettings(values) => settings.push(*values),
                 _ => {}
             }
         }
-        let weighted = depths.iter().map(|it| it.1.saturating_mul(it.0.into()));
-        Some(Self {
+        let weighted = depths
+            .iter()
+            .map(|&(depth, reads)| reads.saturating_mul(depth.into()));
+        Ok(Self {
             count: all.count,
             bytes: all.amount(),
-            device_bytes: (profile.has(Instrument::DeviceBytes))
-                .then(|| fetching.device_bytes.unwrap_or(0)),
             blocks_per_read: ratio(all.amount(), all.count.saturating_mul(BLOCK_BYTES)),
-            sequential_fraction: ratio(measures.reads_where(|it| it.adjacent).count, all.count),
-            by_backend: by(Reader::Backend),
-            by_workers: by(Reader::Worker),
-            by_io_uring: by(Reader::IoUring),
-            in_flight_mean: ratio(total(weighted), total(depths.iter().map(|it| it.1))),
-            in_flight_max: depths.last().map(|it| it.0),
+            sequential_fraction: ratio(measures.reads_where(|kind| kind.adjacent).count, all.count),
+            by_backend: measures.reads_by(Reader::Backend).into(),
+            by_workers: measures.reads_by(Reader::Worker).into(),
+            by_io_uring: measures.reads_by(Reader::IoUring).into(),
+            in_flight_mean: ratio(
+                total(weighted),
+                total(depths.iter().map(|&(_, reads)| reads)),
+            ),
+            in_flight_max: depths.last().map(|&(depth, _)| depth),
+            submits_and_waits: [Part::IoSubmit, Part::IoWait]
+                .map(|part| measures.in_parts(&[part]).into()),
+            all: Calls {
+                device_bytes: device_bytes.clone().ok(),
+                ..all
+            },
+            device_bytes,
             settings,
         })
     }
 
     /// Bytes from storage for each byte that was asked for.
     pub fn device_ratio(&self) -> Option<f64> {
-        ratio(self.device_bytes?, self.bytes)
+        ratio(self.all.device_bytes?, self.bytes)
     }
 
     pub fn is_cached(&self) -> Option<bool> {
@@ -87,7 +105,7 @@ impl Reads {
     }
 
     pub fn is_sequential(&self) -> bool {
-        self.sequential_fraction.is_some_and(|it| it >= 0.5)
+        self.sequential_fraction >= Some(0.5)
     }
 
     /// The highest value that any of its backends had.

@@ -2,8 +2,18 @@
 
 use serde_json::json;
 
-use super::{Case, FEWEST_READS, Finding, FindingId, Severity};
-use crate::{analysis::explain::ratio, units};
+use super::{Case, Conclusion, FEWEST_READS, Find, Rule, Severity};
+use crate::{
+    analysis::{coverage::Need, ratio},
+    units,
+};
+
+pub const RULE: Rule = Rule {
+    id: "worker-pool-saturated",
+    needs: &[Need::DeviceBytes, Need::EveryRoundTrip],
+    find: Find::InQuery(find),
+    from_counts: None,
+};
 
 const BUSY: f64 = 0.9;
 const WAITING: f64 = 0.2;
@@ -13,31 +23,23 @@ const QUEUED: f64 = 0.1;
 /// PostgreSQL's own limit.
 const MOST_WORKERS: u64 = 32;
 
-pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
-    let (reads, workers) = (case.reads()?, case.measured.workers.as_ref()?);
+pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
+    let (reads, workers) = (case.reads()?, case.query.workers.as_ref()?);
     let (size, busy) = (workers.pool_size?, workers.busy_fraction?);
     let waiting = case.share(workers.wait_ns)?;
     // Another worker needs a request to take: one of its own, or one stuck behind others'.
-    let concurrency = case.measured.prefetch.as_ref()?.concurrency.1;
-    let has_backlog = concurrency.is_some_and(|it| u64::from(it) > size)
+    let concurrency = case.query.prefetch.as_ref().ok()?.concurrency.1;
+    let has_backlog = concurrency.is_some_and(|reads| u64::from(reads) > size)
         || ratio(workers.queued_ns, workers.wait_ns)? >= QUEUED;
     // Workers that are held by a limit look busy too.
     let is_saturated = !case.reads_are_capped && busy >= BUSY && waiting >= WAITING && has_backlog;
     if reads.by_workers.count < FEWEST_READS || reads.is_cached()? || !is_saturated {
         return None;
     }
-    let (setting, _) = case.profile.header.server.io_worker_limit()?;
-    let is_parallel = case
-        .measured
-        .budget
-        .as_ref()?
-        .parallel_workers_ns
-        .total_ns()
-        > 0;
-    Some(Finding {
-        id: FindingId::WorkerPoolSaturated,
+    let (setting, _) = case.summary.header.server.io_worker_limit()?;
+    let is_parallel = case.query.budget.as_ref().ok()?.is_parallel();
+    Some(Conclusion {
         severity: Severity::Warning,
-        query: case.name(),
         observation: format!(
             "The pool of {} was {} busy while this query waited {}{} for its reads from \
              storage, {} of its time.{}",
@@ -72,4 +74,44 @@ pub(super) fn find(case: &Case<'_>) -> Option<Finding> {
         }),
         stake_ns: workers.wait_ns,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::example::*, *};
+    use crate::model::measure::{Measure, WaitCause};
+
+    /// With three workers, in a second.
+    fn find(
+        reads: u64,
+        busy_ms: u64,
+        (own_ms, queued_ms): (u64, u64),
+        concurrency: u16,
+        fetched: u64,
+    ) -> Option<Conclusion> {
+        (Example::new().second_with(&[]).setting("io_workers", 3))
+            .reads(BY_WORKER, reads)
+            .fetched(fetched * BLOCK)
+            .backend_settings(concurrency, 16)
+            .measure(Measure::Pool, moving(3 * busy_ms * MS, timed(1, SECOND)))
+            .time(Measure::WorkerWait(WaitCause::OwnRead), own_ms * MS)
+            .time(Measure::WorkerWait(WaitCause::Queued), queued_ms * MS)
+            .conclusion(&RULE)
+    }
+
+    #[test]
+    fn it_takes_a_busy_pool_a_long_wait_for_storage_and_requests_for_another_worker() {
+        assert!(
+            find(100, 900, (200, 0), 4, 2)
+                .unwrap()
+                .advice
+                .ends_with("try io_workers=8.")
+        );
+        assert!(find(99, 900, (200, 0), 4, 2).is_none());
+        assert!(find(100, 899, (200, 0), 4, 2).is_none());
+        assert!(find(100, 900, (199, 0), 4, 2).is_none());
+        assert!(find(100, 900, (200, 0), 4, 1).is_none());
+        assert!(find(100, 900, (181, 19), 3, 2).is_none());
+        assert!(find(100, 900, (180, 20), 3, 2).is_some());
+    }
 }

@@ -2,10 +2,13 @@
 
 use serde::Serialize;
 
-use super::{timing::Timing, total};
+use super::timing::Timing;
 use crate::{
-    aggregate::profile::Query,
-    model::measure::{CommitKind, Measure},
+    analysis::{
+        coverage::{Coverage, Known, Need},
+        total,
+    },
+    model::measure::{CommitKind, Measure, Measures},
 };
 
 #[derive(Serialize)]
@@ -18,31 +21,29 @@ pub struct Commits {
     pub followers: Timing,
     pub without_wait: u64,
     pub asynchronous: u64,
-    /// It can commit many times between two syscalls, and those count as one.
+    /// The query can commit many times between two syscalls, and those count as one.
     pub is_lower_bound: bool,
 }
 
 impl Commits {
-    pub fn of(query: &Query) -> Self {
-        let measures = &query.measures;
+    pub fn of(coverage: &Coverage, measures: &Measures, may_commit_often: bool) -> Known<Self> {
+        coverage.require(&[Need::Measures, Need::ServerState])?;
         let of_kind = |kind: CommitKind| measures.get(Measure::Commit(kind));
         let (leaders, followers) = (of_kind(CommitKind::Leader), of_kind(CommitKind::Follower));
         let mut waited = leaders.clone();
         waited.add(&followers);
         let count = measures
-            .sum_where(|it| matches!(it, Measure::Commit(_)))
+            .sum_where(|measure| matches!(measure, Measure::Commit(_)))
             .count;
-        let is_script = query.name.starts_with("call do")
-            || query.name.text.trim_end_matches([';', ' ']).contains(';');
-        Self {
-            is_lower_bound: is_script && count > waited.count,
+        Ok(Self {
+            is_lower_bound: may_commit_often && count > waited.count,
             count,
             waited: waited.into(),
             leaders: leaders.into(),
             followers: followers.into(),
             without_wait: of_kind(CommitKind::WithoutWait).count,
             asynchronous: of_kind(CommitKind::Asynchronous).count,
-        }
+        })
     }
 
     /// A SELECT that prunes a page writes WAL too, but nothing depends on flushing that.

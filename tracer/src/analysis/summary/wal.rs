@@ -2,14 +2,13 @@
 
 use serde::Serialize;
 
-use super::{commits::Commits, ratio, timing::Timing, total};
+use super::timing::Timing;
 use crate::{
-    aggregate::profile::Profile,
-    model::{
-        measure::{Measure, SyncTiming},
-        quality::Instrument,
-        record::Source,
+    analysis::{
+        coverage::{Coverage, Known, Need, or_null},
+        ratio, total,
     },
+    model::measure::{Measure, Measures, SyncTiming},
 };
 
 /// With this many syncs, some write must have reached a device.
@@ -32,42 +31,40 @@ pub struct Wal {
     pub at_device_ns: Option<u64>,
     /// Held by a throttle, a queue or the filesystem, or running in the kernel.
     pub held_ns: Option<u64>,
-    pub runnable_ns: Option<u64>,
+    #[serde(serialize_with = "or_null")]
+    pub runnable_ns: Known<u64>,
     /// Why the device's figures are `None`.
     pub device_unavailable: Option<String>,
 }
 
 impl Wal {
-    /// Needs every query, so it comes before any selection.
-    pub fn of(profile: &Profile) -> Option<Self> {
-        if !profile.has(Instrument::Budgets) {
-            return None;
-        }
-        let measures = &profile.measures;
+    /// `commits` is how many the syncs made durable.
+    pub fn of(coverage: &Coverage, measures: &Measures, commits: u64) -> Known<Self> {
+        coverage.require(&[Need::Measures])?;
         let syncs = measures.wal_syncs();
         let written_bytes = measures.get(Measure::WalWritten).amount();
-        let commits = total(profile.queries.iter().map(|it| Commits::of(it).synced()));
 
         let (writes, flushes) = (
             measures.get(Measure::SyncWrites),
             measures.get(Measure::SyncFlushes),
         );
         let is_blind = writes.amount() == 0 && writes.count >= ENOUGH_TO_SEE_A_WRITE;
-        let device_unavailable = profile.lacks(Instrument::BlockLayer).or(is_blind.then_some(
+        let device_unavailable = coverage.why_not(Need::BlockLayer).or(is_blind.then_some(
             "no write could be tied to a sync; this storage stack hands them on out of sight",
         ));
         let seen = |value: u64| device_unavailable.is_none().then_some(value);
         let at_device_ns = seen(measures.time_ns(Measure::SyncAtDevice));
-        let runnable_ns =
-            (profile.has(Instrument::Scheduler)).then(|| measures.time_ns(Measure::SyncRunnable));
-        let explained_ns = at_device_ns.map(|it| it.saturating_add(runnable_ns.unwrap_or(0)));
+        let runnable_ns = (coverage.require(&[Need::Scheduler]))
+            .map(|()| measures.time_ns(Measure::SyncRunnable));
+        let explained_ns = at_device_ns.map(|ns| total(runnable_ns.iter().copied().chain([ns])));
         let timing = |when: SyncTiming| {
-            (profile.header.source == Source::Ebpf)
+            coverage
+                .has(Need::Ebpf)
                 .then(|| measures.get(Measure::WalSync(when)).into())
         };
         let sees_commits =
-            profile.header.scope.is_whole_cluster() && profile.has(Instrument::ServerState);
-        Some(Self {
+            coverage.header.scope.is_whole_cluster() && coverage.has(Need::ServerState);
+        Ok(Self {
             during_checkpoint: timing(SyncTiming::DuringCheckpoint),
             outside_checkpoint: timing(SyncTiming::Alone),
             written_bytes,
@@ -76,9 +73,9 @@ impl Wal {
             device_writes: seen(writes.amount()),
             device_flushes: seen(flushes.amount()),
             device_ops_per_sync: seen(total([writes.amount(), flushes.amount()]))
-                .and_then(|it| ratio(it, writes.count)),
+                .and_then(|operations| ratio(operations, writes.count)),
             at_device_ns,
-            held_ns: explained_ns.map(|it| syncs.latency.total_ns.saturating_sub(it)),
+            held_ns: explained_ns.map(|ns| syncs.latency.total_ns.saturating_sub(ns)),
             runnable_ns,
             device_unavailable: device_unavailable.map(str::to_owned),
             syncs: syncs.into(),
@@ -87,6 +84,10 @@ impl Wal {
 
     /// A time's share of all the syncs' time.
     pub fn share(&self, time_ns: Option<u64>) -> Option<f64> {
-        ratio(time_ns?, self.syncs.total_ns)
+        ratio(time_ns?, self.syncs.total_ns())
+    }
+
+    pub fn runnable_share(&self) -> Option<f64> {
+        self.share(self.runnable_ns.clone().ok())
     }
 }

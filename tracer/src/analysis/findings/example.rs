@@ -1,0 +1,196 @@
+//! Builds the small summaries that unit tests look at: one query, traced with eBPF.
+
+use std::rc::Rc;
+
+use super::{Conclusion, Rule};
+use crate::{
+    aggregate::{
+        fold::Fold,
+        profile::{Profile, Query},
+    },
+    analysis::{selection::Selection, summary::Summary},
+    model::{
+        calls::{Calls, FileClass, RowKey},
+        latency::Latency,
+        measure::{Measure, ReadKind, ReadSettings, Reader},
+        part::Part,
+        quality::Instrument,
+        record::{Header, Record, Source},
+        role::Role,
+        storage::Volume,
+        syscall::Syscall,
+    },
+};
+
+pub const US: u64 = 1_000;
+pub const MS: u64 = 1_000_000;
+pub const SECOND: u64 = 1_000_000_000;
+pub const BLOCK: u64 = 8192;
+
+pub const SCATTERED: ReadKind = ReadKind {
+    reader: Reader::Backend,
+    advised: false,
+    adjacent: false,
+};
+pub const SEQUENTIAL: ReadKind = ReadKind {
+    adjacent: true,
+    ..SCATTERED
+};
+pub const ADVISED: ReadKind = ReadKind {
+    advised: true,
+    ..SCATTERED
+};
+pub const BY_WORKER: ReadKind = ReadKind {
+    reader: Reader::Worker,
+    ..SCATTERED
+};
+
+/// `count` calls of `each_ns`.
+pub fn timed(count: u64, each_ns: u64) -> Calls {
+    let latency = Latency::of((0..count).map(|_| each_ns));
+    Calls {
+        count,
+        latency,
+        ..Calls::default()
+    }
+}
+
+pub fn moving(bytes: u64, calls: Calls) -> Calls {
+    Calls {
+        bytes: Some(bytes),
+        ..calls
+    }
+}
+
+pub fn header() -> Header {
+    Header {
+        source: Source::Ebpf,
+        started_ns: 0,
+        server: Default::default(),
+        scope: Default::default(),
+        unavailable: Some(Vec::new()),
+        storage: Default::default(),
+        clock: Default::default(),
+        architecture: None,
+    }
+}
+
+pub fn volume() -> Volume {
+    Volume {
+        file_system: "ext4".into(),
+        device: Some("sda".into()),
+        read_ahead_kb: None,
+        read_iops_limit: None,
+        write_iops_limit: None,
+    }
+}
+
+pub struct Example(pub Profile);
+
+impl Example {
+    pub fn new() -> Self {
+        let mut fold = Fold::default();
+        for record in [Record::Header(header()), Record::End] {
+            fold.push(record).unwrap();
+        }
+        Self(fold.finish().unwrap()).query("select")
+    }
+
+    /// What follows is added to this query.
+    pub fn query(mut self, text: &str) -> Self {
+        let mut query = Query::named(Rc::default());
+        Rc::make_mut(&mut query.name).text = text.into();
+        self.0.queries.push(query);
+        self
+    }
+
+    pub fn measure(mut self, measure: Measure, calls: Calls) -> Self {
+        self.0.measures.add(measure.clone(), &calls);
+        (self.0.queries.last_mut().unwrap().measures).add(measure, &calls);
+        self
+    }
+
+    pub fn time(self, measure: Measure, time_ns: u64) -> Self {
+        self.measure(measure, timed(1, time_ns))
+    }
+
+    /// The query ran for a second, and spent this long in these parts.
+    pub fn second_with(self, parts_ns: &[(Part, u64)]) -> Self {
+        let rest_ns = SECOND - parts_ns.iter().map(|(_, ns)| ns).sum::<u64>();
+        let all = [parts_ns, &[(Part::OutsideSyscalls, rest_ns)]].concat();
+        all.into_iter().fold(self, |example, (part, ns)| {
+            example.time(Measure::Spent(part), ns)
+        })
+    }
+
+    /// Of one block each.
+    pub fn reads(self, kind: ReadKind, count: u64) -> Self {
+        self.measure(
+            Measure::Read(kind),
+            moving(count * BLOCK, timed(count, 10 * US)),
+        )
+    }
+
+    pub fn fetched(self, device_bytes: u64) -> Self {
+        let device_bytes = Some(device_bytes);
+        self.measure(
+            Measure::IoUringDevice,
+            Calls {
+                device_bytes,
+                ..Calls::default()
+            },
+        )
+    }
+
+    pub fn backend_settings(self, concurrency: u16, combine_limit: u16) -> Self {
+        let settings = ReadSettings {
+            effective_io_concurrency: Some(concurrency),
+            maintenance_io_concurrency: None,
+            io_combine_limit: Some(combine_limit),
+        };
+        self.measure(Measure::ReadSettings(settings), timed(1, 0))
+    }
+
+    pub fn setting(mut self, name: &str, value: impl ToString) -> Self {
+        (self.0.header.server.settings).push((name.into(), value.to_string()));
+        self
+    }
+
+    /// On a table's file.
+    pub fn row(mut self, role: &str, syscall: &str, calls: Calls) -> Self {
+        let key = RowKey {
+            role: Role::named(role),
+            syscall: Syscall(syscall.into()),
+            wait_event: None,
+            file_class: Some(FileClass::Relation),
+        };
+        self.0.queries.last_mut().unwrap().rows.add(&key, &calls);
+        self
+    }
+
+    pub fn calls(self, syscall: &str, count: u64) -> Self {
+        self.row(Role::CLIENT_BACKEND, syscall, timed(count, US))
+    }
+
+    pub fn without(mut self, instrument: Instrument) -> Self {
+        let unavailable = self.0.header.unavailable.get_or_insert_default();
+        unavailable.push((instrument, "it was left out".into()));
+        self
+    }
+
+    /// As a log of strace that has only counts.
+    pub fn counts() -> Self {
+        let mut example = Self::new().without(Instrument::Budgets);
+        example.0.header.source = Source::Strace;
+        example
+    }
+
+    pub fn summary(self) -> Summary {
+        Summary::of(self.0, Selection::default())
+    }
+
+    pub fn conclusion(self, rule: &Rule) -> Option<Conclusion> {
+        let mut found = self.summary().findings.found.into_iter();
+        Some(found.find(|finding| finding.id == rule.id)?.conclusion)
+    }
+}

@@ -1,0 +1,64 @@
+//! The figures of `serve`'s running totals, under the same rules as a report's.
+
+use super::{budget::Budget, commits::Commits, reads::Reads, wal::Wal};
+use crate::{
+    aggregate::{
+        counters::Counters,
+        top_queries::{ListedQuery, QuerySums},
+    },
+    analysis::coverage::{Coverage, Known, Need},
+    model::record::Header,
+};
+
+pub struct Metrics<'a> {
+    pub coverage: Coverage,
+    pub commits: Known<Commits>,
+    pub wal: Known<Wal>,
+    pub queries: Vec<QueryMetrics<'a>>,
+}
+
+pub struct QueryMetrics<'a> {
+    /// `None` for the sum of all the queries that have no series of their own.
+    pub query: Option<&'a ListedQuery>,
+    pub calls: u64,
+    pub round_trips: Known<u64>,
+    pub budget: Known<Budget>,
+    pub reads: Known<Reads>,
+}
+
+impl<'a> Metrics<'a> {
+    pub fn of(counters: &'a Counters, header: &Header) -> Self {
+        let coverage = Coverage::of_stream(header, &counters.quality);
+        let of_query = |query: Option<&'a ListedQuery>, sums: &QuerySums| {
+            let is_untracked =
+                query.map_or(!coverage.has(Need::EveryRoundTrip), |query| query.untracked);
+            let round_trips = match is_untracked {
+                true => Err(coverage.why_no_round_trips().into()),
+                false => Ok(sums.round_trips),
+            };
+            QueryMetrics {
+                query,
+                calls: sums.calls,
+                budget: Budget::of(&coverage, &sums.measures, &round_trips),
+                reads: Reads::of(&coverage, &sums.measures),
+                round_trips,
+            }
+        };
+        let listed = counters
+            .queries
+            .listed()
+            .map(|(query, sums)| of_query(Some(query), sums));
+        let all = listed.chain([of_query(None, &counters.queries.others)]);
+        let commits = Commits::of(&coverage, &counters.measures, false);
+        Self {
+            queries: all.filter(|_| coverage.has(Need::Queries)).collect(),
+            wal: Wal::of(
+                &coverage,
+                &counters.measures,
+                commits.as_ref().map_or(0, Commits::synced),
+            ),
+            commits,
+            coverage,
+        }
+    }
+}
