@@ -2,7 +2,9 @@
 
 use std::{fs, process::Command, thread, time::Duration};
 
-use crate::support::{PGSTRACE, Report, Server, Terminal, Trace, pgstrace, text};
+use crate::support::{
+    PGSTRACE, Report, Server, Terminal, Trace, of_major, pgstrace, succeed, text,
+};
 
 /// The standard output and the log of a command that must succeed.
 #[track_caller]
@@ -129,6 +131,16 @@ fn the_flag_goes_before_or_after_the_command_and_changes_only_standard_error() {
 }
 
 #[test]
+fn a_version_that_is_too_old_has_no_layout_tried() {
+    let server = Server::on(&of_major(13), &[]);
+    let (_, log) = output_and_log(server.trace_command().args(["-v", "-d", "100ms"]));
+    assert_logged_once(
+        &log,
+        &["layout: ", "role and process only: this is PostgreSQL 13"],
+    );
+}
+
+#[test]
 fn a_restart_is_logged_and_the_wait_for_it_is_not() {
     let mut server = Server::new(&[]);
     let old = server.postmaster_pid().unwrap();
@@ -151,6 +163,31 @@ fn a_restart_is_logged_and_the_wait_for_it_is_not() {
     );
     let (_, since_stop) = trace.said.split_once("The server stopped").unwrap();
     assert!(!since_stop.contains("discovery:"), "{since_stop}");
+    trace.finish();
+}
+
+#[test]
+fn only_the_first_failed_attempt_to_trace_a_restarted_server_is_logged() {
+    let mut server = Server::new(&[]);
+    let mut command = Command::new("unshare");
+    command.args(["--mount", PGSTRACE, "trace", "-v", "-D"]);
+    let mut trace = Trace::spawn(command.arg(server.data_directory()));
+    let pid = trace.pid().to_string();
+    let in_its_namespace = |script: &str| {
+        succeed(Command::new("nsenter").args(["--mount", "-t", &pid, "sh", "-c", script]))
+    };
+    // Without BTF, each attempt examines the server and then fails to load the probes.
+    in_its_namespace("mount -t tmpfs tmpfs /sys/kernel/btf");
+    server.restart(&[]);
+    trace.hear("restart: trying every");
+    let logged = trace.said.len();
+    thread::sleep(Duration::from_secs(3));
+    in_its_namespace("umount /sys/kernel/btf");
+    trace.hear("restart: now tracing");
+    assert_eq!(trace.said[..logged].matches("layout: using").count(), 2);
+    for repeated in ["layout:", "volume:", "restart: trying"] {
+        assert!(!trace.said[logged..].contains(repeated), "{}", trace.said);
+    }
     trace.finish();
 }
 
