@@ -24,8 +24,11 @@ pub fn log(bytes: &[u8]) {
         return;
     };
     let profile = fold(records);
-    let by_process = profile.processes.iter().flat_map(|it| it.calls.values());
-    let by_process = by_process.fold(0u64, |sum, it| sum.saturating_add(it.count));
+    let by_process = profile
+        .processes
+        .iter()
+        .flat_map(|process| process.calls.values());
+    let by_process = by_process.fold(0u64, |sum, calls| sum.saturating_add(calls.count));
     assert_eq!(
         by_process,
         profile.totals().sum().count,
@@ -46,9 +49,9 @@ pub fn sql(bytes: &[u8]) {
     sql::normalise(text, backslash, cut);
 
     // No literal may show, wherever its statement is cut and whatever it holds.
-    let quoted = text
-        .iter()
-        .flat_map(|&it| std::iter::repeat_n(it, if it == b'\'' || it == b'\\' { 2 } else { 1 }));
+    let quoted = text.iter().flat_map(|&byte| {
+        std::iter::repeat_n(byte, if byte == b'\'' || byte == b'\\' { 2 } else { 1 })
+    });
     let statement = [
         b"select 'secret".to_vec(),
         quoted.collect(),
@@ -103,7 +106,7 @@ pub(crate) fn records_of_log(bytes: &[u8]) -> Result<Vec<Record>> {
 /// If a source's own stream is not sound.
 pub(crate) fn fold(records: Vec<Record>) -> Profile {
     let mut fold = Fold::default();
-    let pushed = records.into_iter().try_for_each(|it| fold.push(it));
+    let pushed = records.into_iter().try_for_each(|record| fold.push(record));
     pushed.and_then(|()| fold.finish()).expect("a sound stream")
 }
 
@@ -115,9 +118,9 @@ fn render(profile: Profile) {
     };
     let diff = Diff::of(vec![side("a"), side("b")]);
     for text in output::in_every_format(&summary(), &diff) {
-        let is_harmless = |it: char| !it.is_control() || it == '\n';
+        let is_harmless = |c: char| !c.is_control() || c == '\n';
         assert!(
-            anstream::adapter::strip_str(&text).all(|it| it.chars().all(is_harmless)),
+            anstream::adapter::strip_str(&text).all(|piece| piece.chars().all(is_harmless)),
             "{text:?}"
         );
     }

@@ -1,4 +1,4 @@
-//! What can be settled only once a whole profile has been summed.
+//! Corrections that need the whole profile, so they are made after the last record.
 
 use std::collections::HashSet;
 
@@ -15,7 +15,10 @@ pub fn finish(profile: &mut Profile, statements: &[(Statement, Replies)]) {
         || totals.0.keys().any(|key| key.syscall.0 == "io_uring_enter");
     drop_empty_queries(profile, statements);
     if lacks_replies(&profile.header.scope, &totals) {
-        profile.queries.iter_mut().for_each(|it| it.replies = None);
+        profile
+            .queries
+            .iter_mut()
+            .for_each(|query| query.replies = None);
     }
     if !profile.header.has(Instrument::DeviceBytes) {
         forget_device_bytes(profile);
@@ -38,7 +41,7 @@ fn forget_device_bytes(profile: &mut Profile) {
     let of_processes = profile
         .processes
         .iter_mut()
-        .flat_map(|it| it.calls.values_mut());
+        .flat_map(|process| process.calls.values_mut());
     for calls in rows
         .flat_map(|rows| rows.0.values_mut())
         .chain(of_processes)
@@ -47,16 +50,21 @@ fn forget_device_bytes(profile: &mut Profile) {
     }
 }
 
-/// A query with no calls shows that it was running, unless they moved to its id or were lost.
+/// A query with no calls is kept, to show that it was running. It is dropped if its calls were
+/// counted under its query id instead, or may have been lost.
 fn drop_empty_queries(profile: &mut Profile, statements: &[(Statement, Replies)]) {
     let uncounted = profile.partial_calls_by_query();
     let has_calls = |query: &Query| {
         !query.rows.0.is_empty()
-            || query.replies.is_some_and(|it| it != Replies::default())
+            || query
+                .replies
+                .is_some_and(|replies| replies != Replies::default())
             || uncounted.contains_key(&query.name)
     };
-    let with_ids = statements.iter().filter(|it| it.0.query_id.is_some());
-    let texts_with_ids: HashSet<_> = with_ids.map(|it| &it.0.text).collect();
+    let with_ids = statements
+        .iter()
+        .filter(|(statement, _)| statement.query_id.is_some());
+    let texts_with_ids: HashSet<_> = with_ids.map(|(statement, _)| &statement.text).collect();
     let complete = profile.quality.is_complete();
     // strace defines each text that it reads, and may then charge a better one, or none.
     let defines_unused = profile.header.source == Source::Strace;

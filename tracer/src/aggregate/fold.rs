@@ -51,7 +51,7 @@ pub struct Fold {
     costs: Vec<Option<Cost>>,
 }
 
-/// What only holds within one stream, since each numbers its definitions from 0.
+/// The state of one run of the server. Each stream numbers its statements and series from 0.
 #[derive(Default)]
 struct Stream {
     first_statement: usize,
@@ -113,7 +113,7 @@ impl Fold {
                 self.calls = self.calls.saturating_add(calls);
             }
             Record::Sums(sums) => {
-                let sizes = |it: &Sums| (it.calls.len(), it.replies.len());
+                let sizes = |sums: &Sums| (sums.calls.len(), sums.replies.len());
                 let fits = sizes(&sums) == sizes(&stream.sums);
                 ensure!(fits, "its sums do not fit its definitions");
                 stream.sums = sums;
@@ -156,14 +156,14 @@ impl Fold {
 
     /// Of the stream that is open.
     pub fn sums(&self) -> Option<&Sums> {
-        self.stream.as_ref().map(|it| &it.sums)
+        self.stream.as_ref().map(|stream| &stream.sums)
     }
 
     pub fn progress(&self) -> Progress {
         Progress {
             calls: self.calls,
             statements: self.statements.len(),
-            lost_events: (self.sums().map_or(0, |it| lost_events(&it.shortfalls)))
+            lost_events: (self.sums().map_or(0, |sums| lost_events(&sums.shortfalls)))
                 .saturating_add(self.quality.lost_events()),
         }
     }
@@ -248,7 +248,7 @@ impl Fold {
             });
         }
         let mut processes: HashMap<_, _> = (stream.processes.into_iter())
-            .filter(|it| !stream.retired.contains(&it.0))
+            .filter(|(id, _)| !stream.retired.contains(id))
             .map(|(id, (place, process))| (id, (place, ProcessCalls::of(process))))
             .collect();
         for (series, calls) in stream.series.into_entries().zip(sums.calls) {
@@ -258,8 +258,8 @@ impl Fold {
                     add_to(&mut measures.0, Rc::unwrap_or_clone(measure), calls);
                 }
                 Entry::Busy(id) => {
-                    if let Some((_, it)) = processes.get_mut(&id) {
-                        it.busy_ns = add_known(it.busy_ns, Some(calls.latency.total_ns));
+                    if let Some((_, process)) = processes.get_mut(&id) {
+                        process.busy_ns = add_known(process.busy_ns, Some(calls.latency.total_ns));
                     }
                 }
                 _ if calls.count == 0 => {}
@@ -268,15 +268,16 @@ impl Fold {
                     add_to(&mut rows.0, Rc::unwrap_or_clone(key), calls);
                 }
                 Entry::Process(id, syscall) => {
-                    if let Some((_, it)) = processes.get_mut(&id) {
-                        add_to(&mut it.calls, Rc::unwrap_or_clone(syscall), calls);
+                    if let Some((_, process)) = processes.get_mut(&id) {
+                        add_to(&mut process.calls, Rc::unwrap_or_clone(syscall), calls);
                     }
                 }
             }
         }
         let mut processes: Vec<_> = processes.into_values().collect();
-        processes.sort_by_key(|it| it.0);
-        self.processes.extend(processes.into_iter().map(|it| it.1));
+        processes.sort_by_key(|&(place, _)| place);
+        self.processes
+            .extend(processes.into_iter().map(|(_, process)| process));
     }
 
     pub fn finish(mut self) -> Result<Profile> {
@@ -329,7 +330,7 @@ impl Fold {
         let slow_calls = with_owners(self.slow_calls, |call| named(call.owner));
         let partial_calls = with_owners(self.partial_calls, |call| named(call.owner));
 
-        self.events.sort_by_key(|it| it.2.start_ns);
+        self.events.sort_by_key(|(_, _, call)| call.start_ns);
         let events = self.events.into_iter().map(|(owner, row, call)| WithOwner {
             owner: named(owner),
             call: (row, call),
@@ -362,7 +363,11 @@ impl Stream {
     fn define(&mut self, id: ProcessId, process: Process) {
         self.definitions += 1;
         let is_new = self.retired.remove(&id);
-        let place = self.processes.get(&id).filter(|_| !is_new).map(|it| it.0);
+        let place = self
+            .processes
+            .get(&id)
+            .filter(|_| !is_new)
+            .map(|&(place, _)| place);
         (self.processes).insert(id, (place.unwrap_or(self.definitions), process));
     }
 
@@ -399,11 +404,14 @@ fn with_owners<T>(calls: Vec<T>, owner: impl Fn(&T) -> NamedOwner) -> Vec<WithOw
 fn name_databases(statements: &mut [(Statement, Replies)]) {
     let names: HashMap<DatabaseOid, String> = statements
         .iter()
-        .filter_map(|(it, _)| Some((it.database_oid?, it.database.clone()?)))
+        .filter_map(|(statement, _)| Some((statement.database_oid?, statement.database.clone()?)))
         .collect();
-    for (statement, _) in statements.iter_mut().filter(|it| it.0.database.is_none()) {
+    for (statement, _) in statements
+        .iter_mut()
+        .filter(|(statement, _)| statement.database.is_none())
+    {
         statement.database = statement
             .database_oid
-            .and_then(|it| names.get(&it).cloned());
+            .and_then(|oid| names.get(&oid).cloned());
     }
 }

@@ -22,7 +22,10 @@ pub fn group(statements: &[(Statement, Replies)]) -> (Vec<Query>, Vec<usize>) {
     // An execution that failed or was still waiting before its id was computed has only its text.
     // A text that was seen with two ids, as under two search paths, does not say which is meant.
     let mut id_of_text: HashMap<Identity<'_>, Option<QueryId>> = HashMap::new();
-    for (statement, _) in statements.iter().filter(|it| it.0.query_id.is_some()) {
+    for (statement, _) in statements
+        .iter()
+        .filter(|(statement, _)| statement.query_id.is_some())
+    {
         let id = id_of_text.entry(by_text(statement));
         let id = id.or_insert(statement.query_id);
         *id = id.filter(|&id| Some(id) == statement.query_id);
@@ -40,7 +43,7 @@ pub fn group(statements: &[(Statement, Replies)]) -> (Vec<Query>, Vec<usize>) {
             queries.push(Query::named(name(statement, query_id)));
         }
         let query = &mut queries[index];
-        if flaws(&statement.text, statement.cut) < flaws(&query.name.text, query.name.cut) {
+        if defects(&statement.text, statement.cut) < defects(&query.name.text, query.name.cut) {
             query.name = name(statement, query_id);
         }
         match &mut query.replies {
@@ -52,8 +55,9 @@ pub fn group(statements: &[(Statement, Replies)]) -> (Vec<Query>, Vec<usize>) {
     (queries, query_of)
 }
 
-/// Orders the texts of one id, best first. A string of several statements has each one's id.
-fn flaws(text: &str, cut: bool) -> (bool, bool) {
+/// Orders the texts that were seen with one id, best first. A string of several statements is
+/// the worst, since it is seen with the id of each of them.
+fn defects(text: &str, cut: bool) -> (bool, bool) {
     (text.contains(';'), cut)
 }
 
@@ -90,7 +94,9 @@ mod tests {
             ..Statement::default()
         };
         let statements = statements.iter().map(statement);
-        let statements: Vec<_> = statements.map(|it| (it, Replies::default())).collect();
+        let statements: Vec<_> = statements
+            .map(|statement| (statement, Replies::default()))
+            .collect();
         group(&statements).1
     }
 

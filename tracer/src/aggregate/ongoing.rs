@@ -23,22 +23,24 @@ impl Ongoing {
 /// session that has been stuck for an hour would outweigh all else in any ten seconds.
 pub fn add(stream: &mut Vec<Record>, all: Vec<Ongoing>, length_ns: u64) {
     let has_budgets =
-        matches!(stream.first(), Some(Record::Header(it)) if it.has(Instrument::Budgets));
+        matches!(stream.first(), Some(Record::Header(header)) if header.has(Instrument::Budgets));
     let last = stream
         .iter()
-        .rposition(|it| matches!(it, Record::Interval(_)));
-    // It moves behind the series that it gains.
-    if let Some(Record::Interval(mut interval)) =
-        last.filter(|_| has_budgets).map(|it| stream.remove(it))
+        .rposition(|record| matches!(record, Record::Interval(_)));
+    // The last interval moves to the end, since it is to use the series defined here.
+    if let Some(Record::Interval(mut interval)) = last
+        .filter(|_| has_budgets)
+        .map(|index| stream.remove(index))
     {
         let defined = stream
             .iter()
-            .filter(|it| matches!(it, Record::Series(_)))
+            .filter(|record| matches!(record, Record::Series(_)))
             .count() as u32;
-        let each = all.iter().flat_map(|it| {
-            it.measures()
+        let each = all.iter().flat_map(|ongoing| {
+            ongoing
+                .measures()
                 .into_iter()
-                .map(move |measure| (&it.call, measure))
+                .map(move |measure| (&ongoing.call, measure))
         });
         for ((call, measure), number) in each.zip(defined..) {
             stream.push(Record::Series(Series::Measure(call.owner, measure)));
@@ -48,5 +50,5 @@ pub fn add(stream: &mut Vec<Record>, all: Vec<Ongoing>, length_ns: u64) {
         }
         stream.push(Record::Interval(interval));
     }
-    stream.extend(all.into_iter().map(|it| Record::Partial(it.call)));
+    stream.extend(all.into_iter().map(|ongoing| Record::Partial(ongoing.call)));
 }

@@ -55,7 +55,7 @@ impl Profile {
     /// The calls that no query or fixed kind could be found for.
     pub fn unplaced(&self) -> Rows {
         let non_query = [NonQuery::Unattributed, NonQuery::Overflow];
-        Rows::merged(non_query.iter().filter_map(|it| self.non_query.get(it)))
+        Rows::merged(non_query.iter().filter_map(|kind| self.non_query.get(kind)))
     }
 
     pub fn roles(&self) -> BTreeSet<Role> {
@@ -94,11 +94,11 @@ impl QueryName {
     pub fn starts_with(&self, words: &str) -> bool {
         let first = self
             .text
-            .split(|it: char| !it.is_ascii_alphabetic())
-            .find(|it| !it.is_empty());
+            .split(|c: char| !c.is_ascii_alphabetic())
+            .find(|word| !word.is_empty());
         words
             .split(' ')
-            .any(|word| first.is_some_and(|it| it.eq_ignore_ascii_case(word)))
+            .any(|word| first.is_some_and(|first| first.eq_ignore_ascii_case(word)))
     }
 
     /// Whether it is a procedure or a script, which can commit many times in one round trip.

@@ -6,10 +6,14 @@ use crate::model::record::{Owner, Record, Series, SeriesId, StatementId};
 
 /// What is left is numbered anew.
 pub fn prune(stream: &mut Vec<Record>) {
-    keep_used(stream, |it| matches!(it, Record::Series(_)), series_in);
     keep_used(
         stream,
-        |it| matches!(it, Record::Statement(_)),
+        |record| matches!(record, Record::Series(_)),
+        series_in,
+    );
+    keep_used(
+        stream,
+        |record| matches!(record, Record::Statement(_)),
         statements_in,
     );
 }
@@ -19,32 +23,38 @@ fn keep_used(
     is_definition: fn(&Record) -> bool,
     uses: fn(&mut Record) -> Vec<&mut u32>,
 ) {
-    let used = BTreeSet::from_iter(stream.iter_mut().flat_map(uses).map(|it| *it));
+    let used = BTreeSet::from_iter(stream.iter_mut().flat_map(uses).map(|number| *number));
     let mut numbers = 0..;
-    stream.retain(|it| !is_definition(it) || numbers.next().is_some_and(|it| used.contains(&it)));
+    stream.retain(|record| {
+        !is_definition(record) || numbers.next().is_some_and(|number| used.contains(&number))
+    });
     let used = Vec::from_iter(used);
     for number in stream.iter_mut().flat_map(uses) {
-        *number = used.partition_point(|it| it < number) as u32;
+        *number = used.partition_point(|other| other < number) as u32;
     }
 }
 
 fn series_in(record: &mut Record) -> Vec<&mut u32> {
     let ids: Vec<&mut SeriesId> = match record {
-        Record::Interval(interval) => interval.calls.iter_mut().map(|it| &mut it.0).collect(),
+        Record::Interval(interval) => interval.calls.iter_mut().map(|(id, _)| id).collect(),
         Record::Retired(_, transfers) => transfers
             .iter_mut()
-            .flat_map(|it| [&mut it.0, &mut it.1])
+            .flat_map(|(from, to)| [from, to])
             .collect(),
-        Record::SingleCalls(calls) => calls.iter_mut().map(|it| &mut it.series).collect(),
+        Record::SingleCalls(calls) => calls.iter_mut().map(|call| &mut call.series).collect(),
         _ => Vec::new(),
     };
-    ids.into_iter().map(|it| &mut it.0).collect()
+    ids.into_iter().map(|id| &mut id.0).collect()
 }
 
 fn statements_in(record: &mut Record) -> Vec<&mut u32> {
     let owner = match record {
         Record::Interval(interval) => {
-            return interval.replies.iter_mut().map(|it| &mut it.0.0).collect();
+            return interval
+                .replies
+                .iter_mut()
+                .map(|(id, _)| &mut id.0)
+                .collect();
         }
         Record::SlowTrip(trip) => return vec![&mut trip.statement.0],
         Record::Series(Series::Row(owner, _) | Series::Measure(owner, _)) => owner,

@@ -30,7 +30,9 @@ impl SeriesTable {
         self.entries.push(match series {
             Series::Row(owner, row) => Entry::Row(owner, share(&mut self.rows, row)),
             Series::Process(id, syscall) => Entry::Process(id, share(&mut self.syscalls, syscall)),
-            Series::Measure(owner, it) => Entry::Measure(owner, share(&mut self.measures, it)),
+            Series::Measure(owner, measure) => {
+                Entry::Measure(owner, share(&mut self.measures, measure))
+            }
             Series::Busy(id) => Entry::Busy(id),
         });
     }

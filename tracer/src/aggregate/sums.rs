@@ -42,7 +42,7 @@ impl Sums {
         if self.intervals.len() >= MOST_INTERVALS {
             let pairs = self.intervals.chunks(2);
             self.intervals = pairs
-                .filter_map(|it| it.iter().cloned().reduce(IntervalTotals::then))
+                .filter_map(|pair| pair.iter().cloned().reduce(IntervalTotals::then))
                 .collect();
         }
         self.intervals.push(totals);

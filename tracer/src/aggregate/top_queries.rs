@@ -6,7 +6,7 @@ use pgstrace_ebpf::rules::shape::Shape;
 
 use crate::model::{measure::Measures, record::Statement};
 
-/// Time counts for half as much after this long.
+/// In the ranking, time that was used this long ago counts half.
 const HALF_LIFE_NS: f64 = 300e9;
 
 /// A query enters the list when it has used this many times as much time as the list's last entry.
@@ -65,8 +65,8 @@ impl TopQueries {
     }
 
     pub fn listed(&self) -> impl Iterator<Item = (&ListedQuery, &QuerySums)> {
-        let listed = self.all.iter().filter(|it| it.is_listed);
-        listed.filter_map(|it| Some((it, it.sums.as_deref()?)))
+        let listed = self.all.iter().filter(|query| query.is_listed);
+        listed.filter_map(|query| Some((query, query.sums.as_deref()?)))
     }
 
     pub fn number(&mut self, statement: Statement) -> QueryNumber {
@@ -79,12 +79,12 @@ impl TopQueries {
         let by_oid = || {
             statement
                 .database_oid
-                .map_or(String::new(), |it| format!("oid {}", it.0))
+                .map_or(String::new(), |oid| format!("oid {}", oid.0))
         };
         let key = QueryKey {
             query: statement
                 .query_id
-                .map_or_else(by_text, |it| it.0.to_string()),
+                .map_or_else(by_text, |id| id.0.to_string()),
             database: statement.database.unwrap_or_else(by_oid),
         };
         let number = *self.numbers.entry(key).or_insert_with_key(|key| {
@@ -103,12 +103,12 @@ impl TopQueries {
         number
     }
 
-    /// Drops the queries that have never been listed. It voids every `QueryNumber`.
+    /// Drops the queries that have never been listed. Every `QueryNumber` becomes invalid.
     pub fn forget_never_listed(&mut self) {
-        self.all.retain(|it| it.sums.is_some());
+        self.all.retain(|query| query.sums.is_some());
         let numbered = self.all.iter().zip(0..);
         self.numbers = numbered
-            .map(|(it, number)| (it.key.clone(), QueryNumber(number)))
+            .map(|(query, number)| (query.key.clone(), QueryNumber(number)))
             .collect();
     }
 
@@ -116,15 +116,15 @@ impl TopQueries {
     pub fn choose(&mut self, times_ns: impl Iterator<Item = (QueryNumber, u64)>, now_ns: u64) {
         let passed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.weighed_at_ns, now_ns));
         let decay = 0.5f64.powf(passed_ns as f64 / HALF_LIFE_NS);
-        self.all.iter_mut().for_each(|it| it.weight *= decay);
+        self.all.iter_mut().for_each(|query| query.weight *= decay);
         for (number, time_ns) in times_ns {
             self.all[number.0 as usize].weight += time_ns as f64;
         }
-        let score = |it: &ListedQuery| it.weight * if it.is_listed { MARGIN } else { 1.0 };
+        let score = |query: &ListedQuery| query.weight * if query.is_listed { MARGIN } else { 1.0 };
         let mut candidates: Vec<_> = self
             .all
             .iter_mut()
-            .filter(|it| it.is_listed || it.weight > 0.0)
+            .filter(|query| query.is_listed || query.weight > 0.0)
             .collect();
         if candidates.len() > self.most {
             candidates.select_nth_unstable_by(self.most, |a, b| score(b).total_cmp(&score(a)));
@@ -140,10 +140,10 @@ impl TopQueries {
     /// Where a query's counts go now. `None` is for one that is not known.
     pub fn sums(&mut self, query: Option<QueryNumber>) -> &mut QuerySums {
         let listed = query
-            .map(|it| &mut self.all[it.0 as usize])
-            .filter(|it| it.is_listed);
+            .map(|number| &mut self.all[number.0 as usize])
+            .filter(|query| query.is_listed);
         listed
-            .and_then(|it| it.sums.as_deref_mut())
+            .and_then(|query| query.sums.as_deref_mut())
             .unwrap_or(&mut self.others)
     }
 }
@@ -164,7 +164,10 @@ mod tests {
         let mut run = |query, time_ns, minute: u64| {
             top.choose([(query, time_ns)].into_iter(), minute * 60_000_000_000);
             top.sums(Some(query)).calls += 1;
-            let listed = Vec::from_iter(top.listed().map(|it| (it.0.text.clone(), it.1.calls)));
+            let listed = Vec::from_iter(
+                top.listed()
+                    .map(|(query, sums)| (query.text.clone(), sums.calls)),
+            );
             (listed, top.others.calls)
         };
         assert_eq!(run(first, 100, 0), (vec![("first".into(), 1)], 0));

@@ -1,4 +1,4 @@
-//! Keeps the end of an endless record stream, and cuts whole streams out of it.
+//! Keeps a live trace's last minute, and makes a complete record stream of its last few seconds.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -39,7 +39,7 @@ impl Past {
     }
 }
 
-/// Some records, the last of which is an interval.
+/// An interval, with the records that came since the interval before.
 struct Step {
     records: Vec<Record>,
     duration_ns: u64,
@@ -62,7 +62,7 @@ impl Window {
                 self.end_ns = 0;
                 None
             }
-            Record::Interval(it) => Some((it.end_ns, it.calls.len())),
+            Record::Interval(interval) => Some((interval.end_ns, interval.calls.len())),
             _ => None,
         };
         self.latest.push(record);
@@ -75,11 +75,13 @@ impl Window {
             sums,
         });
         for step in self.steps.drain(..self.first_step_of(LONGEST_NS)) {
-            step.records.into_iter().for_each(|it| self.past.absorb(it));
+            step.records
+                .into_iter()
+                .for_each(|record| self.past.absorb(record));
         }
     }
 
-    /// The last step is always among them.
+    /// Where the last `length_ns` begin. They always include the newest step.
     fn first_step_of(&self, length_ns: u64) -> usize {
         let (mut total_ns, mut sums) = (0, 0);
         let newest_first = self.steps.iter().rev().take_while(|step| {
@@ -95,7 +97,7 @@ impl Window {
     pub fn last(&self, length_ns: u64, in_flight: Vec<Ongoing>) -> Vec<Record> {
         let first = self.first_step_of(length_ns);
         let mut past = self.past.clone();
-        for record in self.steps.range(..first).flat_map(|it| &it.records) {
+        for record in self.steps.range(..first).flat_map(|step| &step.records) {
             match record {
                 Record::Interval(interval) => past.end_ns = interval.end_ns,
                 other => past.absorb(other.clone()),
@@ -109,8 +111,8 @@ impl Window {
         let processes = past
             .processes
             .into_iter()
-            .map(|it| Record::Process(it.0, it.1));
-        let kept = self.steps.range(first..).flat_map(|it| &it.records);
+            .map(|(id, process)| Record::Process(id, process));
+        let kept = self.steps.range(first..).flat_map(|step| &step.records);
         let kept = kept.chain(&self.latest).cloned().map(|mut record| {
             match &mut record {
                 Record::Header(_) => shift_ns = 0,
@@ -136,7 +138,7 @@ impl Window {
                 other => stream.push(other),
             }
         }
-        let length_ns = self.steps.range(first..).map(|it| it.duration_ns).sum();
+        let length_ns = self.steps.range(first..).map(|step| step.duration_ns).sum();
         ongoing::add(&mut stream, in_flight, length_ns);
         close(&mut stream);
         all
@@ -192,7 +194,7 @@ mod tests {
     fn last(window: &Window, seconds: u64) -> [u64; 3] {
         let mut fold = Fold::default();
         let records = window.last(seconds * SECOND, Vec::new()).into_iter();
-        records.for_each(|it| fold.push(it).unwrap());
+        records.for_each(|record| fold.push(record).unwrap());
         let profile = fold.finish().unwrap();
         assert!(profile.quality.is_complete());
         [

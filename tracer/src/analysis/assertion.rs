@@ -77,14 +77,13 @@ impl Term {
 impl Assertion {
     /// `syscall` turns a name into a syscall, or refuses it.
     pub fn parse(text: &str, syscall: impl Fn(&str) -> Result<Syscall>) -> Result<Self> {
-        let is_operator = |it: char| "<>=!".contains(it);
+        let is_operator = |c: char| "<>=!".contains(c);
         let start = text.find(is_operator).context(
             "it has no comparison; write one such as 'fdatasync.p99 < 2ms', in quotes so that \
              the shell leaves < and > alone",
         )?;
         let (name, rest) = text.split_at(start);
-        let (operator, value) =
-            rest.split_at(rest.find(|it| !is_operator(it)).unwrap_or(rest.len()));
+        let (operator, value) = rest.split_at(rest.find(|c| !is_operator(c)).unwrap_or(rest.len()));
         let operator = find(&OPERATORS, operator, "comparison")?;
         let (subject, metric) = name
             .trim()
@@ -121,8 +120,11 @@ impl Assertion {
 }
 
 fn find<T: Clone>(names: &[(&str, T)], typed: &str, what: &str) -> Result<T> {
-    let found = names.iter().find(|it| it.0 == typed).map(|it| it.1.clone());
-    let names: Vec<_> = names.iter().map(|it| it.0).collect();
+    let found = names
+        .iter()
+        .find(|(name, _)| *name == typed)
+        .map(|(_, value)| value.clone());
+    let names: Vec<_> = names.iter().map(|&(name, _)| name).collect();
     found.with_context(|| format!("unknown {what} {typed:?}; use one of {}", names.join(", ")))
 }
 
@@ -150,7 +152,7 @@ fn parse_metric(name: &str) -> Result<Metric> {
 }
 
 fn parse_value(text: &str, unit: Unit) -> Result<f64> {
-    let end = text.find(|it: char| !it.is_ascii_digit() && it != '.');
+    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.');
     let (number, suffix) = text.split_at(end.unwrap_or(text.len()));
     let suffix = suffix.trim().to_lowercase();
     let (scale, example) = match unit {
@@ -161,10 +163,10 @@ fn parse_value(text: &str, unit: Unit) -> Result<f64> {
             "a time with its unit, such as 2ms",
         ),
         Unit::Bytes => {
-            let power = SIZE_UNITS.iter().position(|it| *it == suffix);
+            let power = SIZE_UNITS.iter().position(|unit| *unit == suffix);
             let power = power.or(suffix.is_empty().then_some(0));
             (
-                power.map(|it| 1024f64.powi(it as i32)),
+                power.map(|power| 1024f64.powi(power as i32)),
                 "a size such as 8192 or 10MB",
             )
         }
@@ -201,7 +203,7 @@ mod tests {
         ] {
             let parsed = parse(text).unwrap();
             assert!(
-                matches!(&parsed.term, Term::Quantity(it) if it.to_string() == name),
+                matches!(&parsed.term, Term::Quantity(quantity) if quantity.to_string() == name),
                 "{text}"
             );
             assert_eq!(parsed.value, value, "{text}");

@@ -37,16 +37,16 @@ pub fn find(summary: &Summary) -> Vec<Handoff> {
         let theirs = by_process
             .get(&Some(sent.woken?))
             .filter(|_| sent.woken != sent.pid)?;
-        let first = theirs.partition_point(|&it| end_ns(&call(it).1) < sent.start_ns);
+        let first = theirs.partition_point(|&place| end_ns(&call(place).1) < sent.start_ns);
         // It is signalled once it has said that it will sleep, which may be just before it does.
         let wait = *theirs
             .get(first)
-            .filter(|&&it| call(it).0.syscall.polls())?;
+            .filter(|&&place| call(place).0.syscall.polls())?;
         let after = theirs[first + 1..].iter().take(MOST_CALLS_BEFORE_READ);
         let read = after
-            .take_while(|&&it| !call(it).0.syscall.polls())
-            .find(|&&it| {
-                let row = &call(it).0;
+            .take_while(|&&place| !call(place).0.syscall.polls())
+            .find(|&&place| {
+                let row = &call(place).0;
                 row.role.0 == Role::IO_WORKER && row.reads_relation()
             });
         Some(Handoff {

@@ -72,8 +72,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let (stated, mut shown): (Vec<_>, Vec<_>) =
-        arguments.role.into_iter().partition(|it| it.contains('='));
+    let (stated, mut shown): (Vec<_>, Vec<_>) = arguments
+        .role
+        .into_iter()
+        .partition(|role| role.contains('='));
     ensure!(
         shown.len() <= 1,
         "--role can show only one role; to say what a process is, write --role PID=ROLE"
@@ -91,12 +93,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         )?,
         roles: stated
             .iter()
-            .map(|it| parse_role(it))
+            .map(|role| parse_role(role))
             .collect::<Result<_>>()?,
         summary_time: arguments.summary_time,
     };
     options.scope.most_events = arguments.events.most(view.layout.format);
-    let reads_input = arguments.logs.iter().any(|it| it.as_os_str() == "-");
+    let reads_input = arguments.logs.iter().any(|path| path.as_os_str() == "-");
     if reads_input && std::io::stdin().is_terminal() {
         output::progress("Paste strace's output, and end it with Ctrl-D.");
     }
@@ -112,7 +114,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     // The Ctrl-C that ends an strace in the same pipeline is no reason to lose its output.
     let is_piped = found.bytes.is_none();
     let interrupted = catch_first_signal()?;
-    let (mut fold, mut met) = (Fold::default(), BTreeSet::new());
+    let (mut fold, mut seen_pids) = (Fold::default(), BTreeSet::new());
     let progress = progress_bar::for_bytes(found.bytes);
     for run in found.runs {
         let sink = |mut records: Vec<Record>| {
@@ -126,13 +128,19 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
                     records.insert(0, Record::note(text));
                 }
             }
-            capture.iter_mut().try_for_each(|it| it.write(&records))?;
-            records.into_iter().try_for_each(|it| fold.push(it))
+            capture
+                .iter_mut()
+                .try_for_each(|file| file.write(&records))?;
+            records.into_iter().try_for_each(|record| fold.push(record))
         };
-        met.extend(Import::new(&options, sink).run(run, &progress)?);
+        seen_pids.extend(Import::new(&options, sink).run(run, &progress)?);
     }
     drop(progress);
-    if let Some((Pid(pid), _)) = options.roles.iter().find(|it| !met.contains(&it.0)) {
+    if let Some((Pid(pid), _)) = options
+        .roles
+        .iter()
+        .find(|(pid, _)| !seen_pids.contains(pid))
+    {
         bail!(
             "--role names pid {pid}, which the log does not have; import with --format json to see those that it has"
         );
@@ -160,10 +168,10 @@ fn parse_role(text: &str) -> Result<(Pid, Role)> {
         format!("--role {text:?} does not begin with a pid; write it as '4242=io worker'")
     })?;
     let roles = BTreeSet::from_iter(layout::Layout::all_roles());
-    match roles.iter().find(|it| it.is_typed_as(typed.trim())) {
+    match roles.iter().find(|role| role.is_typed_as(typed.trim())) {
         Some(role) => Ok((Pid(pid), role.clone())),
         None => {
-            let names: Vec<_> = roles.iter().map(|it| it.0.as_str()).collect();
+            let names: Vec<_> = roles.iter().map(|role| role.0.as_str()).collect();
             bail!(
                 "unknown role {typed:?}; the roles are: {}",
                 names.join(", ")

@@ -26,7 +26,7 @@ impl Calls {
         self.count = self.count.saturating_add(other.count);
         self.errors = self.errors.saturating_add(other.errors);
         self.summary_ns = add_known(self.summary_ns, other.summary_ns);
-        // A table has no bytes, and a sum of the rest would read as the whole.
+        // A table of `strace -c` has no bytes, and a sum of the other calls' would pass for the total.
         self.bytes = add_known(self.bytes, other.bytes).filter(|_| self.summary_ns.is_none());
         self.device_bytes = add_known(self.device_bytes, other.device_bytes);
         self.latency.add(&other.latency);
@@ -61,7 +61,7 @@ impl Calls {
     }
 }
 
-/// It moves the calls in where it can, since their histograms are most of a trace's memory.
+/// Moves the calls instead of copying them, since histograms are most of a trace's memory.
 pub fn add_to<K: Ord>(sums: &mut BTreeMap<K, Calls>, key: K, calls: Calls) {
     match sums.entry(key) {
         Entry::Occupied(mut sum) => sum.get_mut().add(&calls),

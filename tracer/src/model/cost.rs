@@ -44,10 +44,14 @@ impl Cost {
         let most = |one: Option<u64>, other: Option<u64>| Some(one?.max(other?));
         Self {
             elapsed_ns: self.elapsed_ns.saturating_add(other.elapsed_ns),
-            cpu_ns: (self.cpu_ns.zip(other.cpu_ns)).map(|it| it.0.saturating_add(it.1)),
+            cpu_ns: (self.cpu_ns.zip(other.cpu_ns))
+                .map(|(first, second)| first.saturating_add(second)),
             peak_memory_bytes: most(self.peak_memory_bytes, other.peak_memory_bytes),
             kernel_map_bytes: most(self.kernel_map_bytes, other.kernel_map_bytes),
-            probes: self.probes.zip(other.probes).map(|it| it.0.plus(it.1)),
+            probes: self
+                .probes
+                .zip(other.probes)
+                .map(|(first, second)| first.plus(second)),
         }
     }
 }

@@ -29,7 +29,8 @@ const DIGIT_BITS: u32 = 21;
 const LARGEST_DIGIT: u32 = (1 << DIGIT_BITS) - 1;
 const PLACES: u32 = 4;
 
-/// One digit of a bucket's count, below the bucket and the digit's place. Most counts have one.
+/// 21 bits of a bucket's count. The bits above them give the bucket, and which 21 bits these are.
+/// A count below two million takes one digit.
 #[derive(Clone, Copy)]
 struct Digit(u32);
 
@@ -70,8 +71,8 @@ impl Histogram {
     }
 
     fn digit(&mut self, key: u32) -> &mut Digit {
-        let at = self.0.partition_point(|it| it.key() < key);
-        if self.0.get(at).is_none_or(|it| it.key() != key) {
+        let at = self.0.partition_point(|digit| digit.key() < key);
+        if self.0.get(at).is_none_or(|digit| digit.key() != key) {
             if self.0.len() == self.0.capacity() {
                 // Doubling would leave a quarter of a long trace's memory unused.
                 self.0.reserve_exact(8);
@@ -85,7 +86,7 @@ impl Histogram {
     pub fn counts(&self) -> impl DoubleEndedIterator<Item = (Bucket, u64)> {
         let buckets = self.0.chunk_by(|a, b| a.bucket() == b.bucket());
         buckets.map(|digits| {
-            let worths = digits.iter().map(|it| it.worth());
+            let worths = digits.iter().map(|digit| digit.worth());
             (digits[0].bucket(), worths.fold(0, u64::saturating_add))
         })
     }
@@ -106,7 +107,7 @@ impl fmt::Debug for Histogram {
 impl Serialize for Histogram {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let mut list = out.serialize_seq(Some(self.counts().count()))?;
-        (self.counts()).try_for_each(|it| list.serialize_element(&it))?;
+        (self.counts()).try_for_each(|pair| list.serialize_element(&pair))?;
         list.end()
     }
 }

@@ -67,7 +67,7 @@ impl Latency {
     pub fn histogram(&self) -> Vec<(u64, u64)> {
         self.buckets
             .counts()
-            .map(|it| (it.0.upper_ns(), it.1))
+            .map(|(bucket, count)| (bucket.upper_ns(), count))
             .collect()
     }
 
@@ -86,7 +86,7 @@ impl Latency {
             histogram.record_n(middle.min(self.max_ns), others).ok()?;
         }
         histogram.record(self.max_ns).ok()?;
-        Some(quantiles.map(|it| histogram.value_at_quantile(it).min(self.max_ns)))
+        Some(quantiles.map(|rank| histogram.value_at_quantile(rank).min(self.max_ns)))
     }
 }
 

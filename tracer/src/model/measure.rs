@@ -66,7 +66,7 @@ pub enum Measure {
 pub struct ReadKind {
     pub reader: Reader,
     pub advised: bool,
-    /// It borders on a recent read for the same process.
+    /// Its blocks are next to those of a recent read for the same process.
     pub adjacent: bool,
 }
 
@@ -130,7 +130,9 @@ impl Advice {
     pub fn named(name: &[u8]) -> Option<Self> {
         let name = name.strip_prefix(b"POSIX_FADV_")?;
         Some(Self(
-            Self::NAMES.iter().position(|it| it.as_bytes() == name)? as u8,
+            Self::NAMES
+                .iter()
+                .position(|known| known.as_bytes() == name)? as u8,
         ))
     }
 
@@ -190,15 +192,22 @@ impl Measures {
     }
 
     pub fn time_ns(&self, measure: Measure) -> u64 {
-        self.0.get(&measure).map_or(0, |it| it.latency.total_ns)
+        self.0
+            .get(&measure)
+            .map_or(0, |calls| calls.latency.total_ns)
     }
 
     pub fn sum_where(&self, wanted: impl Fn(&Measure) -> bool) -> Calls {
-        Calls::sum(self.0.iter().filter(|it| wanted(it.0)).map(|it| it.1))
+        Calls::sum(
+            self.0
+                .iter()
+                .filter(|(measure, _)| wanted(measure))
+                .map(|(_, calls)| calls),
+        )
     }
 
     pub fn reads_where(&self, wanted: impl Fn(ReadKind) -> bool) -> Calls {
-        self.sum_where(|it| matches!(it, Measure::Read(kind) if wanted(*kind)))
+        self.sum_where(|measure| matches!(measure, Measure::Read(kind) if wanted(*kind)))
     }
 
     pub fn reads_by(&self, reader: Reader) -> Calls {
@@ -211,6 +220,6 @@ impl Measures {
     }
 
     pub fn wal_syncs(&self) -> Calls {
-        self.sum_where(|it| matches!(it, Measure::WalSync(_)))
+        self.sum_where(|measure| matches!(measure, Measure::WalSync(_)))
     }
 }

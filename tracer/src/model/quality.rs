@@ -110,7 +110,7 @@ pub struct Quality {
     pub unattributed_calls: u64,
     /// Some queries' calls went to the overflow account.
     pub overflowed: bool,
-    /// Queries that are listed may be among them.
+    /// Some of those calls may belong to queries that are listed, whose counts are then too low.
     pub listed_overflowed: bool,
     /// It sums captures of servers that were set up differently.
     pub mixed: bool,
@@ -145,7 +145,7 @@ impl Quality {
         self.count_of(shortfall) > 0
     }
 
-    /// Whether every call that was made is in the counts, as one that only a list lost is.
+    /// Whether every call is in the counts. A call that was lost only from a list still is.
     pub fn has_every_call(&self) -> bool {
         self.lost_events()
             == self

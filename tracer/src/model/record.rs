@@ -103,7 +103,7 @@ pub enum Source {
     Strace,
 }
 
-/// What a trace's times are measured from. Each says less than the one before.
+/// What a trace's times are measured from, most informative first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Clock {
     #[default]
@@ -164,7 +164,7 @@ impl Header {
     }
 }
 
-/// A log holds none of it.
+/// Empty for an imported log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServerInfo {
     pub version: Option<String>,
@@ -177,8 +177,11 @@ pub struct ServerInfo {
 impl ServerInfo {
     /// As in "PostgreSQL 18.1 in /srv/db".
     pub fn title(&self) -> String {
-        let version = self.version.as_ref().map(|it| format!(" {it}"));
-        let directory = self.data_directory.as_ref().map(|it| format!(" in {it}"));
+        let version = self.version.as_ref().map(|version| format!(" {version}"));
+        let directory = self
+            .data_directory
+            .as_ref()
+            .map(|path| format!(" in {path}"));
         let details: String = version.into_iter().chain(directory).collect();
         format!("PostgreSQL{details}")
     }
@@ -208,7 +211,7 @@ pub struct Scope {
     pub pids: Option<Vec<Pid>>,
     pub slow_ns: Option<u64>,
     pub raw_text: bool,
-    /// It is a log's, which does not say what processes it leaves out.
+    /// The trace was imported from a log, which does not say what processes it leaves out.
     #[serde(default)]
     pub imported: bool,
     /// How many calls to list one by one. `None` without `--events`.
@@ -227,17 +230,17 @@ impl Scope {
         self.pids = both.map(|(ours, theirs)| [ours, theirs].concat());
         self.slow_ns = self.slow_ns.into_iter().chain(other.slow_ns).min();
         self.raw_text |= other.raw_text;
-        // A timeline of some captures would read as that of all.
+        // If one capture has no single calls, a timeline of the others would pass for the whole.
         self.most_events = self.most_events.min(other.most_events);
         self.imported |= other.imported;
     }
 
     pub fn includes(&self, syscall: &Syscall) -> bool {
         // A log does not say whether it is from arm64.
-        let stands_for_it = |it: &Syscall| {
-            it == syscall || self.imported && it.on(Architecture::Aarch64) == *syscall
+        let stands_for_it = |chosen: &Syscall| {
+            chosen == syscall || self.imported && chosen.on(Architecture::Aarch64) == *syscall
         };
-        (self.syscalls.as_ref()).is_none_or(|it| it.iter().any(stands_for_it))
+        (self.syscalls.as_ref()).is_none_or(|all| all.iter().any(stands_for_it))
     }
 }
 
@@ -365,7 +368,7 @@ pub struct SlowTrip {
 impl SlowTrip {
     /// Adds it to a list of the slowest few, if it is one of them.
     pub fn join(&self, slowest: &mut Vec<Self>) {
-        let place = slowest.partition_point(|it| it.duration_ns >= self.duration_ns);
+        let place = slowest.partition_point(|trip| trip.duration_ns >= self.duration_ns);
         if place < SLOWEST_TRIPS {
             slowest.truncate(SLOWEST_TRIPS - 1);
             slowest.reserve_exact(1);

@@ -18,11 +18,11 @@ impl IoStatistics {
     pub fn since(self, before: Self) -> Self {
         let rise = |counter: fn(Self) -> Option<u64>| counter(self)?.checked_sub(counter(before)?);
         Self {
-            reads: rise(|it| it.reads),
-            read_bytes: rise(|it| it.read_bytes),
-            write_bytes: rise(|it| it.write_bytes),
-            wal_writes: rise(|it| it.wal_writes),
-            wal_fsyncs: rise(|it| it.wal_fsyncs),
+            reads: rise(|row| row.reads),
+            read_bytes: rise(|row| row.read_bytes),
+            write_bytes: rise(|row| row.write_bytes),
+            wal_writes: rise(|row| row.wal_writes),
+            wal_fsyncs: rise(|row| row.wal_fsyncs),
         }
     }
 }

@@ -22,7 +22,7 @@ impl Storage {
         match &self.tablespaces[..] {
             _ if path.starts_with("base/") || path.starts_with("global/") => self.data.as_ref(),
             [] => self.data.as_ref(),
-            [first, rest @ ..] => rest.iter().all(|it| it == first).then_some(first),
+            [first, rest @ ..] => rest.iter().all(|other| other == first).then_some(first),
         }
     }
 }
@@ -73,10 +73,13 @@ impl IntervalTotals {
             wal_syncs: self.wal_syncs.saturating_add(next.wal_syncs),
             wal_sync_ns: self.wal_sync_ns.saturating_add(next.wal_sync_ns),
             fetch_ns: self.fetch_ns.saturating_add(next.fetch_ns),
-            heat: self.heat.zip(next.heat).map(|it| it.0.plus(&it.1)),
+            heat: self
+                .heat
+                .zip(next.heat)
+                .map(|(first, second)| first.plus(&second)),
             disks: DiskOperations {
                 wal_writes: sum(self.disks.wal_writes, next.disks.wal_writes),
-                relation_reads: reads.map(|it| sum(it.0, it.1)).collect(),
+                relation_reads: reads.map(|(first, second)| sum(first, second)).collect(),
             },
         }
     }

@@ -40,12 +40,12 @@ pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     let origin_ns = summary
         .events
         .first()
-        .map_or(0, |it| it.call.1.start_ns.min(0));
+        .map_or(0, |first| first.call.1.start_ns.min(0));
     let timeline = Timeline { summary, origin_ns };
     let about = json!({
         "server": escape::line(&summary.header.server.title()),
         "complete": summary.quality.is_complete() && summary.events.len() as u64 == summary.totals().sum().count,
-        "notes": Vec::from_iter(summary.notes.iter().map(|it| escape::lines(it))),
+        "notes": Vec::from_iter(summary.notes.iter().map(|note| escape::lines(note))),
     });
     write!(
         out,
@@ -55,7 +55,7 @@ pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     let notes = summary
         .notes
         .iter()
-        .map(|it| json!({"ph": "i", "s": "g", "ts": 0, "name": escape::line(it)}));
+        .map(|note| json!({"ph": "i", "s": "g", "ts": 0, "name": escape::line(note)}));
     let events = (notes.chain(timeline.tracks()).chain(timeline.queries()))
         .chain(timeline.calls())
         .chain(timeline.arrows());
@@ -67,7 +67,7 @@ pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
 
 impl Timeline<'_> {
     fn at(&self, call: &SingleCall, ns: i64, mut event: Value) -> Value {
-        let pid = call.pid.map_or(0, |it| it.0);
+        let pid = call.pid.map_or(0, |pid| pid.0);
         (event["pid"], event["tid"]) = (pid.into(), pid.into());
         event["ts"] = time(ns.saturating_sub(self.origin_ns)).into();
         event
@@ -78,9 +78,9 @@ impl Timeline<'_> {
             .summary
             .events
             .iter()
-            .map(|it| (it.call.1.pid.map_or(0, |it| it.0), &it.call.0.role));
+            .map(|event| (event.call.1.pid.map_or(0, |pid| pid.0), &event.call.0.role));
         BTreeMap::from_iter(roles).into_iter().flat_map(|(pid, role)| {
-            let rank = [Role::CLIENT_BACKEND, Role::PARALLEL_WORKER, Role::IO_WORKER].iter().position(|it| *it == role.0);
+            let rank = [Role::CLIENT_BACKEND, Role::PARALLEL_WORKER, Role::IO_WORKER].iter().position(|name| *name == role.0);
             let name = json!({"name": escape::line(&role.0)});
             [("process_name", name.clone()), ("thread_name", name), ("process_sort_index", json!({"sort_index": rank.unwrap_or(3)}))]
                 .map(|(kind, args)| json!({"ph": "M", "name": kind, "pid": pid, "tid": pid, "args": args}))
@@ -90,10 +90,10 @@ impl Timeline<'_> {
     /// One slice over each run of calls that a process made for a query.
     fn queries(&self) -> impl Iterator<Item = Value> {
         let mut ordered = Vec::from_iter(&self.summary.events);
-        ordered.sort_by_key(|it| it.call.1.pid);
+        ordered.sort_by_key(|event| event.call.1.pid);
         let runs = ordered.chunk_by(|a, b| a.call.1.pid == b.call.1.pid && a.owner == b.owner);
         let slices = runs
-            .filter(|it| matches!(it[0].owner, NamedOwner::Query(_)))
+            .filter(|run| matches!(run[0].owner, NamedOwner::Query(_)))
             .map(|run| {
                 let (first, last) = (&run[0].call.1, &run[run.len() - 1].call.1);
                 let length = time(end_ns(last).saturating_sub(first.start_ns));
@@ -111,7 +111,7 @@ impl Timeline<'_> {
             let (row, call) = &event.call;
             let args = json!({
                 "for": name(&event.owner),
-                "wait_event": row.wait_event.as_ref().map(|it| escape::line(&it.0)),
+                "wait_event": row.wait_event.as_ref().map(|event| escape::line(&event.0)),
                 "file_class": row.file_class,
                 "result": call.result,
             });
@@ -126,13 +126,13 @@ impl Timeline<'_> {
 
     /// Each end belongs to the slice that it lies in.
     fn arrows(&self) -> impl Iterator<Item = Value> {
-        handoffs::find(self.summary).into_iter().flat_map(|it| {
-            let [from, to] = [it.signal, it.effect].map(|place| &self.summary.events[place].call.1);
-            let (name, reached_ns) = match it.is_read {
+        handoffs::find(self.summary).into_iter().flat_map(|handoff| {
+            let [from, to] = [handoff.signal, handoff.effect].map(|place| &self.summary.events[place].call.1);
+            let (name, reached_ns) = match handoff.is_read {
                 true => ("wakes to read", to.start_ns.saturating_add(1)),
                 false => ("wakes", end_ns(to).saturating_sub(1)),
             };
-            let end = |phase: &str| json!({"ph": phase, "bp": "e", "cat": "wake-up", "name": name, "id": it.signal});
+            let end = |phase: &str| json!({"ph": phase, "bp": "e", "cat": "wake-up", "name": name, "id": handoff.signal});
             [self.at(from, from.start_ns.saturating_add(1), end("s")), self.at(to, reached_ns, end("f"))]
         })
     }

@@ -49,7 +49,9 @@ impl StatusLine {
             return;
         }
         self.drawn_at = elapsed;
-        let planned = self.planned.map(|it| format!(" of {}s", it.as_secs_f64()));
+        let planned = self
+            .planned
+            .map(|planned| format!(" of {}s", planned.as_secs_f64()));
         self.draw(&format!(
             "tracing {}s{} | {} | {} | {} lost | Ctrl-C ends it",
             elapsed.as_secs(),

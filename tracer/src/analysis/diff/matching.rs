@@ -16,9 +16,9 @@ enum Key<'a> {
 
 /// From the surest to the loosest. Ids differ between clusters, and so may database names.
 const KEYS: [fn(&QueryName) -> Option<Key<'_>>; 3] = [
-    |it| Some(Key::Id(it.database.as_deref(), it.query_id?)),
-    |it| Some(Key::Text(it.database.as_deref(), &it.text)),
-    |it| Some(Key::Text(None, &it.text)),
+    |name| Some(Key::Id(name.database.as_deref(), name.query_id?)),
+    |name| Some(Key::Text(name.database.as_deref(), &name.text)),
+    |name| Some(Key::Text(None, &name.text)),
 ];
 
 /// Each group has one place for each summary.
@@ -27,14 +27,17 @@ pub fn group<'a>(summaries: &[&'a Summary]) -> Vec<Vec<Option<&'a QuerySummary>>
     for (side, summary) in summaries.iter().enumerate() {
         let mut unmatched: Vec<_> = summary.queries.iter().collect();
         for key in KEYS {
-            let open = groups.iter().enumerate().filter(|it| it.1[side].is_none());
+            let open = groups
+                .iter()
+                .enumerate()
+                .filter(|(_, group)| group[side].is_none());
             let members =
-                open.flat_map(|(at, group)| group.iter().flatten().map(move |it| (at, *it)));
+                open.flat_map(|(at, group)| group.iter().flatten().map(move |query| (at, *query)));
             let places = unambiguous(members, key);
             let candidates = unambiguous(unmatched.iter().copied().enumerate(), key);
             unmatched.retain(|&query| {
-                let key = key(&query.name).filter(|it| candidates[it].is_some());
-                let place = key.and_then(|it| *places.get(&it)?);
+                let key = key(&query.name).filter(|key| candidates[key].is_some());
+                let place = key.and_then(|key| *places.get(&key)?);
                 let place = place.filter(|&at| groups[at][side].is_none());
                 place
                     .inspect(|&at| groups[at][side] = Some(query))
@@ -44,7 +47,7 @@ pub fn group<'a>(summaries: &[&'a Summary]) -> Vec<Vec<Option<&'a QuerySummary>>
         for query in unmatched {
             groups.push(
                 (0..summaries.len())
-                    .map(|it| (it == side).then_some(query))
+                    .map(|index| (index == side).then_some(query))
                     .collect(),
             );
         }
@@ -60,7 +63,7 @@ fn unambiguous<'a>(
     let mut places = HashMap::new();
     for (at, key) in queries.filter_map(|(at, query)| Some((at, key(&query.name)?))) {
         let place = places.entry(key).or_insert(Some(at));
-        *place = place.filter(|&it| it == at);
+        *place = place.filter(|&known| known == at);
     }
     places
 }

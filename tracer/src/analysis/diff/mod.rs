@@ -61,7 +61,7 @@ pub struct Line {
 
 impl Line {
     fn has_any(&self) -> bool {
-        self.values.iter().any(|it| *it > Some(0.0))
+        self.values.iter().any(|value| *value > Some(0.0))
     }
 
     pub fn spread(&self) -> Option<f64> {
@@ -77,17 +77,19 @@ impl Diff {
         let groups = matching::group(&summaries);
         let mut queries: Vec<_> = groups
             .iter()
-            .filter_map(|it| compare(&summaries, it))
+            .filter_map(|group| compare(&summaries, group))
             .collect();
         queries.sort_by(|a, b| {
             b.change_ns
                 .unwrap_or(-1.0)
                 .total_cmp(&a.change_ns.unwrap_or(-1.0))
         });
-        let all_know_storage = summaries.iter().all(|it| it.header.storage.data.is_some());
+        let all_know_storage = summaries
+            .iter()
+            .all(|summary| summary.header.storage.data.is_some());
         let settings: Vec<_> = summaries
             .iter()
-            .map(|it| server_settings(it, all_know_storage))
+            .map(|summary| server_settings(summary, all_know_storage))
             .collect();
         Self {
             settings: differing(&settings),
@@ -105,15 +107,24 @@ fn server_settings(summary: &Summary, with_storage: bool) -> Option<Settings> {
     let of_storage = [
         (
             "read_ahead_kb",
-            storage.data.as_ref().and_then(|it| it.read_ahead_kb),
+            storage
+                .data
+                .as_ref()
+                .and_then(|volume| volume.read_ahead_kb),
         ),
         (
             "read_iops_limit",
-            storage.data.as_ref().and_then(|it| it.read_iops_limit),
+            storage
+                .data
+                .as_ref()
+                .and_then(|volume| volume.read_iops_limit),
         ),
         (
             "write_iops_limit",
-            storage.wal.as_ref().and_then(|it| it.write_iops_limit),
+            storage
+                .wal
+                .as_ref()
+                .and_then(|volume| volume.write_iops_limit),
         ),
     ];
     let mut settings = vec![("server_version".into(), server.version.clone()?)];
@@ -122,7 +133,7 @@ fn server_settings(summary: &Summary, with_storage: bool) -> Option<Settings> {
         of_storage
             .iter()
             .filter(|_| with_storage)
-            .filter_map(|it| Some((it.0.into(), it.1?.to_string()))),
+            .filter_map(|&(name, value)| Some((name.into(), value?.to_string()))),
     );
     Some(settings).filter(|_| !server.settings.is_empty())
 }
@@ -140,7 +151,10 @@ fn totals(summaries: &[&Summary]) -> Vec<Line> {
     let samples = Vec::from_iter(samples);
     let keys = merged.iter().flat_map(|all| all.rows.0.keys());
     let line = |quantity: Quantity| Line {
-        values: samples.iter().map(|it| it.value(&quantity).ok()).collect(),
+        values: samples
+            .iter()
+            .map(|sample| sample.value(&quantity).ok())
+            .collect(),
         quantity,
     };
     by_syscall(keys, line, Metric::Count)
@@ -154,8 +168,12 @@ fn by_syscall<'a>(
 ) -> Vec<Line> {
     let syscalls: BTreeSet<_> = keys.map(|key| &key.syscall).collect();
     let pair = |syscall: &Syscall| {
-        [Metric::Count, Metric::Total]
-            .map(|it| line(Quantity::Of(Events::Syscalls(vec![syscall.clone()]), it)))
+        [Metric::Count, Metric::Total].map(|metric| {
+            line(Quantity::Of(
+                Events::Syscalls(vec![syscall.clone()]),
+                metric,
+            ))
+        })
     };
     let mut pairs: Vec<_> = syscalls.into_iter().map(pair).collect();
     let spreads = |[count, time]: &[Line; 2]| {
@@ -175,7 +193,7 @@ fn backend_settings(query: &QuerySummary) -> Option<Settings> {
         .reads
         .as_ref()
         .ok()
-        .filter(|it| !it.settings.is_empty())?;
+        .filter(|reads| !reads.settings.is_empty())?;
     let values = |show: fn(&ReadSettings) -> Option<String>| {
         let values: BTreeSet<_> = reads.settings.iter().filter_map(show).collect();
         Vec::from_iter(values).join(",")
@@ -183,26 +201,34 @@ fn backend_settings(query: &QuerySummary) -> Option<Settings> {
     let settings = [
         (
             "effective_io_concurrency",
-            values(|it| Some(it.effective_io_concurrency?.to_string())),
+            values(|own| Some(own.effective_io_concurrency?.to_string())),
         ),
         (
             "maintenance_io_concurrency",
-            values(|it| Some(it.maintenance_io_concurrency?.to_string())),
+            values(|own| Some(own.maintenance_io_concurrency?.to_string())),
         ),
         (
             "io_combine_limit",
-            values(|it| it.io_combine_limit.map(blocks_as_size)),
+            values(|own| own.io_combine_limit.map(blocks_as_size)),
         ),
     ];
-    let known = settings.into_iter().filter(|it| !it.1.is_empty());
+    let known = settings
+        .into_iter()
+        .filter(|(_, values)| !values.is_empty());
     Some(known.map(|(name, value)| (name.into(), value)).collect())
 }
 
 /// A side that is `None` has no say in what differs.
 fn differing(sides: &[Option<Settings>]) -> Vec<Setting> {
-    let names: BTreeSet<_> = sides.iter().flatten().flatten().map(|it| &it.0).collect();
+    let names: BTreeSet<_> = sides
+        .iter()
+        .flatten()
+        .flatten()
+        .map(|setting| &setting.0)
+        .collect();
     let settings = names.into_iter().filter_map(|name| {
-        let value = |side: &Settings| Some(side.iter().find(|it| it.0 == *name)?.1.clone());
+        let value =
+            |side: &Settings| Some(side.iter().find(|setting| setting.0 == *name)?.1.clone());
         let distinct: BTreeSet<_> = sides.iter().flatten().map(value).collect();
         (distinct.len() > 1).then(|| Setting {
             name: name.clone(),
@@ -227,7 +253,7 @@ fn compare(summaries: &[&Summary], group: &[Option<&QuerySummary>]) -> Option<Co
             let trips = sample
                 .query
                 .round_trips()
-                .filter(|&it| it > 0 && !quality.listed_overflowed)?;
+                .filter(|&trips| trips > 0 && !quality.listed_overflowed)?;
             let value = sample.value(&quantity).ok();
             let value = value.filter(|_| !(quantity.is_sum() && sample.is_mostly_unfinished()))?;
             Some(if quantity.is_sum() {
@@ -236,7 +262,10 @@ fn compare(summaries: &[&Summary], group: &[Option<&QuerySummary>]) -> Option<Co
                 value
             })
         };
-        let values = samples.iter().map(|it| value(it.as_ref()?)).collect();
+        let values = samples
+            .iter()
+            .map(|sample| value(sample.as_ref()?))
+            .collect();
         Line { quantity, values }
     };
     let by_change = |mut lines: Vec<Line>| {
@@ -250,11 +279,17 @@ fn compare(summaries: &[&Summary], group: &[Option<&QuerySummary>]) -> Option<Co
     };
 
     let wall = line(Quantity::Budget(None));
-    let parts = by_change(Part::ALL.map(|it| line(Quantity::Budget(Some(it)))).into());
+    let parts = by_change(
+        Part::ALL
+            .map(|part| line(Quantity::Budget(Some(part))))
+            .into(),
+    );
     let keys = group.iter().flatten().flat_map(|query| query.rows.0.keys());
     let calls = by_syscall(keys, line, Metric::Total);
-    let times = calls.iter().filter(|it| it.quantity.unit() == Unit::Ns);
-    let all_have_budgets = summaries.iter().all(|it| it.coverage.has(Need::Measures));
+    let times = calls.iter().filter(|line| line.quantity.unit() == Unit::Ns);
+    let all_have_budgets = summaries
+        .iter()
+        .all(|summary| summary.coverage.has(Need::Measures));
     let change_ns = match all_have_budgets {
         true => wall.spread(),
         false => times.filter_map(Line::spread).reduce(|a, b| a + b),
@@ -277,7 +312,7 @@ fn compare(summaries: &[&Summary], group: &[Option<&QuerySummary>]) -> Option<Co
         round_trips: group.iter().map(|&query| query?.round_trips()).collect(),
         unfinished: samples
             .iter()
-            .map(|it| it.as_ref().is_some_and(Sample::is_mostly_unfinished))
+            .map(|sample| sample.as_ref().is_some_and(Sample::is_mostly_unfinished))
             .collect(),
         change_ns,
         settings: differing(&settings),

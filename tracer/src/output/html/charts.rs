@@ -69,17 +69,17 @@ fn decades(spans: impl Iterator<Item = Range<f64>>) -> Option<Range<f64>> {
 /// Each is drawn as shares of its own calls, so that traces of different lengths compare.
 pub fn histograms(series: &[(RGBColor, &Histogram)]) -> Markup {
     let outline = |histogram: &Histogram| {
-        let total: f64 = histogram.counts().map(|it| it.1 as f64).sum();
+        let total: f64 = histogram.counts().map(|(_, count)| count as f64).sum();
         let mut pairs: Vec<(u16, f64)> = Vec::new();
         for (Bucket(number), count) in histogram.counts() {
-            match pairs.last_mut().filter(|it| it.0 == number & !1) {
+            match pairs.last_mut().filter(|pair| pair.0 == number & !1) {
                 Some(pair) => pair.1 += count as f64,
                 None => pairs.push((number & !1, count as f64)),
             }
         }
         let mut points = Vec::new();
         for (number, count) in pairs {
-            let [from, to] = [number, number + 2].map(|it| place(Bucket(it).lower_ns()));
+            let [from, to] = [number, number + 2].map(|edge| place(Bucket(edge).lower_ns()));
             if points.last() == Some(&(from, 0.0)) {
                 points.pop();
             } else {
@@ -93,12 +93,16 @@ pub fn histograms(series: &[(RGBColor, &Histogram)]) -> Markup {
         }
         points
     };
-    let outlines = Vec::from_iter(series.iter().map(|it| (it.0, outline(it.1))));
-    let points = || outlines.iter().flat_map(|it| &it.1);
-    let Some(span) = decades(points().map(|it| it.0..it.0)) else {
+    let outlines = Vec::from_iter(
+        series
+            .iter()
+            .map(|&(colour, histogram)| (colour, outline(histogram))),
+    );
+    let points = || outlines.iter().flat_map(|outline| &outline.1);
+    let Some(span) = decades(points().map(|&(x, _)| x..x)) else {
         return html! {};
     };
-    let tallest = points().map(|it| it.1).fold(1.0, f64::max);
+    let tallest = points().map(|&(_, y)| y).fold(1.0, f64::max);
     svg((350, 170), |area| {
         let mut chart = frame(area, 36);
         let mut chart = chart.build_cartesian_2d(span.clone(), 0.0..tallest * 1.05)?;
@@ -110,7 +114,7 @@ pub fn histograms(series: &[(RGBColor, &Histogram)]) -> Markup {
         .x_labels((span.end - span.start) as usize + 1)
         .x_label_formatter(&duration_label)
         .y_labels(4)
-        .y_label_formatter(&|it| format!("{it:.0}%"))
+        .y_label_formatter(&|share| format!("{share:.0}%"))
         .label_style(("sans-serif", 14))
         .draw()?;
         for (colour, points) in outlines.iter().cloned() {
@@ -125,13 +129,16 @@ pub fn histograms(series: &[(RGBColor, &Histogram)]) -> Markup {
 pub fn columns(intervals: &[IntervalTotals]) -> Vec<(Range<f64>, Option<Heat>)> {
     let mut end_s = 0.0;
     let chunks = intervals.chunks(intervals.len().div_ceil(MOST_COLUMNS).max(1));
-    let joined = chunks.filter_map(|it| it.iter().cloned().reduce(IntervalTotals::then));
+    let joined = chunks.filter_map(|chunk| chunk.iter().cloned().reduce(IntervalTotals::then));
     let column = |totals: IntervalTotals| {
         let start_s = end_s;
         end_s += totals.duration_ns as f64 / 1e9;
         (start_s..end_s, totals.heat)
     };
-    joined.map(column).filter(|it| !it.0.is_empty()).collect()
+    joined
+        .map(column)
+        .filter(|(span, _)| !span.is_empty())
+        .collect()
 }
 
 /// Cells are shaded by the time spent in them: by their counts, the few slow calls that an IOPS cap
@@ -143,7 +150,7 @@ pub fn heat_map(
     let known = || {
         columns
             .iter()
-            .filter_map(|it| Some((&it.0, it.1.as_ref()?)))
+            .filter_map(|(span, heat)| Some((span, heat.as_ref()?)))
     };
     let cells = known().flat_map(|(time, heat)| {
         pick(heat).counts().map(move |(bucket, count)| {
@@ -157,8 +164,11 @@ pub fn heat_map(
         })
     });
     let cells = Vec::from_iter(cells);
-    let span = decades(cells.iter().map(|it| it.1.clone()))?;
-    let highest = cells.iter().map(|it| it.2).fold(0.0, f64::max);
+    let span = decades(cells.iter().map(|(_, latency, _)| latency.clone()))?;
+    let highest = cells
+        .iter()
+        .map(|&(_, _, weight)| weight)
+        .fold(0.0, f64::max);
     let length_s = columns.last()?.0.end;
     let (unit_s, unit) = if length_s > 600.0 {
         (60.0, "min")
@@ -181,7 +191,7 @@ pub fn heat_map(
             .max_light_lines(0)
             .bold_line_style(GREY.mix(0.2))
             .axis_style(GREY))
-        .x_label_formatter(&|it| format!("{} {unit}", units::number(*it)))
+        .x_label_formatter(&|time| format!("{} {unit}", units::number(*time)))
         .y_labels((span.end - span.start) as usize + 1)
         .y_label_formatter(&duration_label)
         .label_style(("sans-serif", 14))
@@ -195,12 +205,15 @@ pub fn heat_map(
                 COLOURS[0].mix((strength * 100.0).round() / 100.0),
             )
         }))?;
-        let checkpoints = known().filter(|it| it.1.has_checkpoint);
+        let checkpoints = known().filter(|(_, heat)| heat.has_checkpoint);
         chart.draw_series(
-            checkpoints.map(|it| block(it.0, span.end, span.end + strip, COLOURS[1].mix(1.0))),
+            checkpoints
+                .map(|(time, _)| block(time, span.end, span.end + strip, COLOURS[1].mix(1.0))),
         )?;
-        let unknown = columns.iter().filter(|it| it.1.is_none());
-        chart.draw_series(unknown.map(|it| block(&it.0, span.start, span.end, GREY.mix(0.4))))?;
+        let unknown = columns.iter().filter(|(_, heat)| heat.is_none());
+        chart.draw_series(
+            unknown.map(|column| block(&column.0, span.start, span.end, GREY.mix(0.4))),
+        )?;
         Ok(())
     });
     Some(drawn)

@@ -36,7 +36,7 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
     let knows_settings = diff
         .sides
         .iter()
-        .all(|it| !it.summary.header.server.settings.is_empty());
+        .all(|side| !side.summary.header.server.settings.is_empty());
     let body = html! {
         h2 { "Findings" }
         div.sides { @for (index, side) in diff.sides.iter().enumerate() { div {
@@ -64,17 +64,17 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
         h2 { "All calls" }
         (compared("in the whole trace", diff.totals.iter().map(rows::line_row).collect()))
     };
-    let labels = Vec::from_iter(diff.sides.iter().map(|it| it.label.as_str()));
+    let labels = Vec::from_iter(diff.sides.iter().map(|side| side.label.as_str()));
     document(&labels.join(" against "), body)
 }
 
 fn compared(corner: &str, rows: Vec<Row>) -> Markup {
-    let Some(sides) = rows.first().map(|it| it.cells.len()) else {
+    let Some(sides) = rows.first().map(|row| row.cells.len()) else {
         return html! {};
     };
     let mut titles = vec![corner.to_owned()];
     titles.extend((0..sides).map(letter));
-    let has_changes = rows.iter().any(|it| !it.change.is_empty());
+    let has_changes = rows.iter().any(|row| !row.change.is_empty());
     titles.extend(has_changes.then(|| format!("{} - A", letter(sides - 1))));
     let body = html! { @for row in &rows { tr {
         td.part[row.name.starts_with(' ')] { (escape::line(&row.name)) }
@@ -83,7 +83,7 @@ fn compared(corner: &str, rows: Vec<Row>) -> Markup {
         }
         @if has_changes {
             @let ends = row.values.first().copied().flatten().zip(row.values.last().copied().flatten());
-            td.figure data-value=[ends.map(|it| it.1 - it.0)] { (row.change) }
+            td.figure data-value=[ends.map(|(first,last)| last - first)] { (row.change) }
         }
     } } };
     table(&Vec::from_iter(titles.iter().map(String::as_str)), 1, body)
@@ -101,7 +101,7 @@ fn budgets(query: &Compared) -> Markup {
     let bars = Vec::from_iter((0..query.present.len()).map(parts));
     let walls_ns = Vec::from_iter(
         bars.iter()
-            .map(|bar| bar.iter().map(|it| it.1).sum::<f64>()),
+            .map(|bar| bar.iter().map(|(_, time_ns)| time_ns).sum::<f64>()),
     );
     let longest_ns = walls_ns.iter().copied().fold(0.0, f64::max);
     html! {
@@ -117,10 +117,12 @@ fn budgets(query: &Compared) -> Markup {
 }
 
 fn histograms(query: &Compared) -> Markup {
-    let sides =
-        || (query.latencies.iter().enumerate()).filter_map(|it| Some((it.0, it.1.as_ref()?)));
+    let sides = || {
+        (query.latencies.iter().enumerate()).filter_map(|(side, all)| Some((side, all.as_ref()?)))
+    };
     let mut titles: Vec<&String> = Vec::new();
-    let ranked = (0..MOST_HISTOGRAMS).flat_map(|rank| sides().filter_map(move |it| it.1.get(rank)));
+    let ranked =
+        (0..MOST_HISTOGRAMS).flat_map(|rank| sides().filter_map(move |(_, all)| all.get(rank)));
     for (title, _) in ranked {
         if !titles.contains(&title) && titles.len() < MOST_HISTOGRAMS {
             titles.push(title);
@@ -128,10 +130,10 @@ fn histograms(query: &Compared) -> Markup {
     }
     html! {
         div.charts { @for title in titles {
-            @let each = Vec::from_iter(sides().filter_map(|(side, all)| Some((side, &all.iter().find(|it| it.0 == *title)?.1))));
+            @let each = Vec::from_iter(sides().filter_map(|(side, all)| Some((side, &all.iter().find(|entry| entry.0 == *title)?.1))));
             figure {
                 figcaption { (escape::line(title)) " " span.legend { @for (side, _) in &each { span { (charts::swatch(colour(*side))) (letter(*side)) } " " } } }
-                (charts::histograms(&Vec::from_iter(each.iter().map(|it| (colour(it.0), &it.1.buckets)))))
+                (charts::histograms(&Vec::from_iter(each.iter().map(|&(side,latency)| (colour(side), &latency.buckets)))))
             }
         } }
     }

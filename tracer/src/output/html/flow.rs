@@ -11,17 +11,17 @@ pub fn draw(reads: &Reads, workers: &Workers, is_parallel: bool) -> Markup {
     let counted = |count: u64, one: &str, many: &str, each: &Timing, what: &str| {
         let typical = each
             .p50_ns()
-            .map(|it| format!(", {what}{}", units::duration(it)));
+            .map(|ns| format!(", {what}{}", units::duration(ns)));
         units::counted(count, one, many) + &typical.unwrap_or_default()
     };
     let wakeups = |sent: &Timing, latency| {
         counted(sent.count, "wake-up", "wake-ups", latency, "running after ")
     };
-    let reading = |it: &Timing| counted(it.count, "read", "reads", it, "p50 ");
+    let reading = |reads: &Timing| counted(reads.count, "read", "reads", reads, "p50 ");
     let waited = format!("waited {}", units::duration(workers.wait_ns));
     let busy = workers
         .busy_fraction
-        .map(|it| format!("{} busy", units::percent(it)));
+        .map(|busy| format!("{} busy", units::percent(busy)));
     let boxes = [
         (
             10,

@@ -66,7 +66,7 @@ fn excerpt(write: impl FnOnce(&mut Page)) -> Markup {
     let lines = page
         .into_lines()
         .into_iter()
-        .skip_while(|it| it.1.is_empty());
+        .skip_while(|(_, line)| line.is_empty());
     let lines = Vec::from_iter(lines);
     html! {
         @if !lines.is_empty() {
@@ -89,7 +89,7 @@ fn caveats(summary: &Summary) -> Markup {
                 @if quality.unattributed_calls > 0 {
                     p { (units::counted(quality.unattributed_calls, "call is", "calls are")) " unattributed." }
                 }
-                @for note in notes.iter().flat_map(|it| it.lines()) { p { (escape::line(note)) } }
+                @for note in notes.iter().flat_map(|note| note.lines()) { p { (escape::line(note)) } }
             }
         }
     }
@@ -144,22 +144,22 @@ mod tests {
         .unwrap();
         let mut profile = fold.finish().unwrap();
 
-        let count = |it: &Histogram| it.counts().map(|it| it.1).sum::<u64>();
+        let count = |histogram: &Histogram| histogram.counts().map(|(_, count)| count).sum::<u64>();
         let columns = charts::columns(&profile.intervals);
-        let heats = || columns.iter().map(|it| it.1.as_ref().unwrap());
+        let heats = || columns.iter().map(|(_, heat)| heat.as_ref().unwrap());
         assert_eq!(
-            heats().map(|it| count(&it.wal_syncs)).sum::<u64>(),
+            heats().map(|heat| count(&heat.wal_syncs)).sum::<u64>(),
             profile.measures.wal_syncs().count
         );
         assert_eq!(
-            heats().map(|it| count(&it.reads)).sum::<u64>(),
+            heats().map(|heat| count(&heat.reads)).sum::<u64>(),
             profile.measures.reads_where(|_| true).count
         );
 
         let mut query = profile
             .queries
             .iter()
-            .max_by_key(|it| it.rows.0.len())
+            .max_by_key(|query| query.rows.0.len())
             .unwrap()
             .clone();
         std::rc::Rc::make_mut(&mut query.name).text = "<".repeat(10_000);

@@ -42,7 +42,7 @@ pub fn render(summary: &Summary) -> String {
         }
         h2 { "The rest of the server" }
         (excerpt(|page| excerpts::rest(page, summary)))
-        @for (&kind, rows) in summary.non_query.iter().filter(|it| !it.1.0.is_empty()) {
+        @for (&kind, rows) in summary.non_query.iter().filter(|(_,rows)| !rows.0.is_empty()) {
             details {
                 summary { (text::kind(kind)) ": " (units::counted(rows.sum().count, "call", "calls")) }
                 (tables::calls(rows))
@@ -65,7 +65,7 @@ fn parts(budget: &Budget) -> Vec<(Part, f64)> {
         .parts_ns
         .by_time()
         .into_iter()
-        .map(|it| (it.0, it.1 as f64))
+        .map(|(part, time_ns)| (part, time_ns as f64))
         .collect()
 }
 
@@ -82,12 +82,12 @@ fn ranking(summary: &Summary, detailed: usize) -> Markup {
                 td.sql title=(label) {
                     @if index < detailed { a href={ "#query-" (index + 1) } { (label) } } @else { (label) }
                 }
-                td.budget data-value=[budget.map(|it| it.wall_ns)] {
-                    @if let Some(it) = budget { (budget::bar(&parts(it), it.wall_ns as f64)) } @else { "unavailable" }
+                td.budget data-value=[budget.map(|budget| budget.wall_ns)] {
+                    @if let Some(budget) = budget { (budget::bar(&parts(budget), budget.wall_ns as f64)) } @else { "unavailable" }
                 }
-                (figure(budget.map(|it| it.wall_ns), units::duration))
+                (figure(budget.map(|budget| budget.wall_ns), units::duration))
                 (figure(query.round_trips(), units::count))
-                (figure(budget.and_then(|it| it.round_trips.p99_ns()), units::duration))
+                (figure(budget.and_then(|budget| budget.round_trips.p99_ns()), units::duration))
                 (figure(Some(query.rows.sum().count), units::count))
                 @for time_ns in query.backend_and_workers_ns() { (figure(time_ns, units::duration)) }
                 (figure(query.reads.as_ref().ok().map(|reads| reads.bytes), units::bytes))
@@ -95,7 +95,7 @@ fn ranking(summary: &Summary, detailed: usize) -> Markup {
         }
     };
     html! {
-        (budget::legend(&Vec::from_iter(budgets.iter().flatten().map(|it| parts(it))), |_| String::new()))
+        (budget::legend(&Vec::from_iter(budgets.iter().flatten().map(|budget| parts(budget))), |_| String::new()))
         (table(&["#", "query", "time budget", "wall time", "trips", "p99", "calls", "backend", "workers", "tables read"], 3, rows))
         p.quiet { "Backend and workers are their times in syscalls. Workers run while the backend waits." }
         @if !more.is_empty() { p.quiet { "And " (units::count(more.len() as u64)) " more: see --top, --sort and --query." } }
@@ -105,19 +105,19 @@ fn ranking(summary: &Summary, detailed: usize) -> Markup {
 fn over_time(summary: &Summary) -> Markup {
     type Pick = fn(&Heat) -> &Histogram;
     let maps: [(&str, Pick, bool); 3] = [
-        ("WAL syncs", |it| &it.wal_syncs, true),
+        ("WAL syncs", |heat| &heat.wal_syncs, true),
         (
             "Reads of tables and indexes",
-            |it| &it.reads,
+            |heat| &heat.reads,
             summary.coverage.has(Need::EveryRead),
         ),
-        ("Round trips", |it| &it.round_trips, true),
+        ("Round trips", |heat| &heat.round_trips, true),
     ];
     let columns = charts::columns(&summary.intervals);
     let drawn = maps
         .into_iter()
-        .filter(|it| it.2)
-        .filter_map(|it| Some((it.0, charts::heat_map(&columns, it.1)?)));
+        .filter(|&(_, _, is_known)| is_known)
+        .filter_map(|(title, pick, _)| Some((title, charts::heat_map(&columns, pick)?)));
     let drawn = Vec::from_iter(drawn);
     html! {
         h2 { "Latency over time" }
@@ -132,7 +132,7 @@ fn over_time(summary: &Summary) -> Markup {
             p.legend {
                 span { (charts::swatch(COLOURS[0])) "stronger where more of the time went, in all that was traced" } " "
                 span { (charts::swatch(COLOURS[1])) "the checkpointer is writing" } " "
-                @if columns.iter().any(|it| it.1.is_none()) { span { (charts::swatch(COLOURS[5])) "not in a capture of this format" } }
+                @if columns.iter().any(|(_,heat)| heat.is_none()) { span { (charts::swatch(COLOURS[5])) "not in a capture of this format" } }
             }
             @for (title, map) in drawn {
                 figure.wide { figcaption { (title) } (map) }
@@ -157,8 +157,8 @@ fn detail(summary: &Summary, query: &QuerySummary, rank: usize) -> Markup {
         (excerpt(|page| text::reads::write(page, summary, query)))
         div.charts { @for (title, latency) in latencies::of(query).into_iter().take(HISTOGRAMS) {
             figure {
-                figcaption { (escape::line(&title)) @if let Some(it) = latency.percentiles() {
-                    span.quiet { ", p50 " (units::duration(it.p50_ns)) ", p99 " (units::duration(it.p99_ns)) }
+                figcaption { (escape::line(&title)) @if let Some(both) = latency.percentiles() {
+                    span.quiet { ", p50 " (units::duration(both.p50_ns)) ", p99 " (units::duration(both.p99_ns)) }
                 } }
                 (charts::histograms(&[(COLOURS[0], &latency.buckets)]))
             }
@@ -170,14 +170,19 @@ fn detail(summary: &Summary, query: &QuerySummary, rank: usize) -> Markup {
 }
 
 fn processes(summary: &Summary) -> Markup {
-    let mut all = Vec::from_iter(summary.processes.iter().map(|it| (it, it.rows.sum())));
-    all.sort_by_key(|it| std::cmp::Reverse(it.1.count));
+    let mut all = Vec::from_iter(
+        summary
+            .processes
+            .iter()
+            .map(|entry| (entry, entry.rows.sum())),
+    );
+    all.sort_by_key(|(_, calls)| std::cmp::Reverse(calls.count));
     let rows = html! {
         @for (entry, calls) in all.iter().take(LISTED) {
             @let busy = entry.busy_fraction;
             tr {
                 td { (escape::line(&entry.process.role.0)) }
-                (figure(entry.process.pid.map(|it| it.0.into()), |it| it.to_string()))
+                (figure(entry.process.pid.map(|pid| pid.0.into()), |pid| pid.to_string()))
                 (figure(Some(calls.count), units::count))
                 (figure(calls.latency.total(), units::duration))
                 td.figure data-value=[busy] { (units::or_none(busy, units::percent)) }

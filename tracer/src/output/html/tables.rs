@@ -32,8 +32,8 @@ pub fn calls(rows: &Rows) -> Markup {
         let percentiles = calls.latency.percentiles();
         let times = [
             calls.latency.total(),
-            percentiles.map(|it| it.p50_ns),
-            percentiles.map(|it| it.p99_ns),
+            percentiles.map(|both| both.p50_ns),
+            percentiles.map(|both| both.p99_ns),
             calls.latency.max(),
         ];
         html! {
@@ -45,13 +45,13 @@ pub fn calls(rows: &Rows) -> Markup {
     };
     let all = rows.by_time();
     let (shown, minor) = all.split_at(all.len().min(MOST_ROWS));
-    let rest = Calls::sum_of_unlike(minor.iter().map(|it| it.1));
+    let rest = Calls::sum_of_unlike(minor.iter().map(|&(_, calls)| calls));
     let body = html! {
         @for (key, calls) in shown { tr {
             td { (escape::line(&key.role.0)) }
             td { (escape::line(&key.syscall.0)) }
-            td { (escape::line(key.wait_event.as_ref().map_or(units::NONE, |it| &it.0))) }
-            td { (key.file_class.map_or(units::NONE, |it| it.name())) }
+            td { (escape::line(key.wait_event.as_ref().map_or(units::NONE, |event| &event.0))) }
+            td { (key.file_class.map_or(units::NONE, |class| class.name())) }
             (figures(calls))
         } }
         @if !minor.is_empty() { tr { td {} td { (minor.len()) " others" } td {} td {} (figures(&rest)) } }

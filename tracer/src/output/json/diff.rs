@@ -29,7 +29,7 @@ fn capture(Side { label, summary }: &Side) -> Value {
         "duration_ns": summary.duration_ns,
         "latency_inflated": summary.header.is_inflated(),
         "complete": summary.quality.is_complete(),
-        "notes": summary.notes.iter().map(|it| escape::lines(it)).collect::<Vec<_>>(),
+        "notes": summary.notes.iter().map(|note| escape::lines(note)).collect::<Vec<_>>(),
         "findings": findings.found.iter().map(super::finding).collect::<Vec<_>>(),
         "findings_withheld": findings.withheld.as_deref().map(escape::line),
         "findings_unavailable": findings.unavailable,
@@ -40,7 +40,7 @@ fn capture(Side { label, summary }: &Side) -> Value {
 fn settings(settings: &[Setting]) -> Map<String, Value> {
     settings
         .iter()
-        .map(|it| (it.name.clone(), json!(it.values)))
+        .map(|setting| (setting.name.clone(), json!(setting.values)))
         .collect()
 }
 

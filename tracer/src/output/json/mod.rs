@@ -126,16 +126,30 @@ struct PartialEntry {
 
 pub fn document(summary: &Summary) -> Document<'_> {
     let findings = &summary.findings;
-    let unavailable =
-        Instrument::ALL.map(|it| Some((it, escape::line(summary.coverage.why_unusable(it)?))));
+    let unavailable = Instrument::ALL.map(|instrument| {
+        Some((
+            instrument,
+            escape::line(summary.coverage.why_unusable(instrument)?),
+        ))
+    });
     let (header, quality) = (&summary.header, &summary.quality);
-    let kind = |it: NonQuery| (it, summary.non_query.get(&it).map(rows).unwrap_or_default());
+    let kind = |kind: NonQuery| {
+        (
+            kind,
+            summary.non_query.get(&kind).map(rows).unwrap_or_default(),
+        )
+    };
     let partial = |at_end: bool| {
         let calls = summary.partial_calls.iter();
-        let calls = calls.filter(|it| it.call.in_flight_at_end == at_end);
-        calls.map(|it| partial_call(summary, it)).collect()
+        let calls = calls.filter(|partial| partial.call.in_flight_at_end == at_end);
+        calls
+            .map(|partial| partial_call(summary, partial))
+            .collect()
     };
-    let slow_calls = summary.slow_calls.iter().map(|it| slow_call(summary, it));
+    let slow_calls = summary
+        .slow_calls
+        .iter()
+        .map(|slow| slow_call(summary, slow));
     let queries = summary
         .queries
         .iter()
@@ -183,7 +197,7 @@ pub fn document(summary: &Summary) -> Document<'_> {
         findings_withheld: findings.withheld.as_deref().map(escape::line),
         findings_unavailable: &findings.unavailable,
         wal: summary.wal.as_ref().ok(),
-        pg_stat_io: Some(&summary.pg_stat_io[..]).filter(|it| !it.is_empty()),
+        pg_stat_io: Some(&summary.pg_stat_io[..]).filter(|counters| !counters.is_empty()),
     }
 }
 
@@ -201,8 +215,8 @@ fn row(key: &RowKey, calls: &Calls) -> Row {
         bytes: calls.bytes,
         device_bytes: calls.device_bytes,
         total_ns: calls.latency.total(),
-        p50_ns: percentiles.map(|it| it.p50_ns),
-        p99_ns: percentiles.map(|it| it.p99_ns),
+        p50_ns: percentiles.map(|both| both.p50_ns),
+        p99_ns: percentiles.map(|both| both.p99_ns),
         max_ns: calls.latency.max(),
         summary_ns: calls.summary_ns,
         histogram: percentiles.map(|_| calls.latency.histogram()),
@@ -213,7 +227,7 @@ fn row_labels(key: &RowKey) -> RowLabels {
     RowLabels {
         syscall: escape::line(&key.syscall.0),
         role: escape::line(&key.role.0),
-        wait_event: key.wait_event.as_ref().map(|it| escape::line(&it.0)),
+        wait_event: key.wait_event.as_ref().map(|event| escape::line(&event.0)),
         file_class: key.file_class,
     }
 }

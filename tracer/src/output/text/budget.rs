@@ -24,7 +24,12 @@ const LONGEST_BAR: usize = 40;
 const PARTS_IN_A_LINE: usize = 3;
 
 pub fn write(page: &mut Page, summary: &Summary, query: &QuerySummary) {
-    let Some(budget) = query.budget.as_ref().ok().filter(|it| it.wall_ns > 0) else {
+    let Some(budget) = query
+        .budget
+        .as_ref()
+        .ok()
+        .filter(|budget| budget.wall_ns > 0)
+    else {
         return;
     };
     write_parts(page, budget, query.round_trips().unwrap_or(0));
@@ -108,7 +113,7 @@ fn write_parts(page: &mut Page, budget: &Budget, round_trips: u64) {
 fn in_a_line(parts: &Parts) -> String {
     let largest = parts.by_time().into_iter().take(PARTS_IN_A_LINE);
     let shares = largest.filter_map(|(part, time_ns)| {
-        let share = ratio(time_ns, parts.total_ns()).filter(|&it| it >= 0.01)?;
+        let share = ratio(time_ns, parts.total_ns()).filter(|&share| share >= 0.01)?;
         Some(format!("{} {}", part.label(), units::percent(share)))
     });
     shares.collect::<Vec<_>>().join(", ")
@@ -116,6 +121,6 @@ fn in_a_line(parts: &Parts) -> String {
 
 pub fn spread(timing: &Timing) -> String {
     let [p50, p99, max] = [timing.p50_ns(), timing.p99_ns(), timing.max_ns()]
-        .map(|it| units::or_none(it, units::duration));
+        .map(|ns| units::or_none(ns, units::duration));
     format!("p50 {p50}, p99 {p99}, max {max}")
 }

@@ -15,7 +15,7 @@ use crate::{
 
 pub fn write(page: &mut Page, summary: &Summary) {
     let mut commits = summary.queries.iter().flat_map(|query| &query.commits);
-    if let Some(wal) = summary.wal.as_ref().ok().filter(|it| it.syncs.count > 0)
+    if let Some(wal) = summary.wal.as_ref().ok().filter(|wal| wal.syncs.count > 0)
         && (!summary.selection.narrows() || commits.any(|commits| commits.need_syncs()))
     {
         write_wal(page, summary, wal);
@@ -79,14 +79,18 @@ pub fn write_wal(page: &mut Page, summary: &Summary, wal: &Wal) {
         );
     }
     if let Some(volume) = &summary.header.storage.wal {
-        let device = volume.device.as_ref().map(|it| format!(" on {it}"));
+        let device = volume.device.as_ref().map(|name| format!(" on {name}"));
         let limit = volume
             .write_iops_limit
-            .map(|it| format!(", limited to {it} writes a second"));
+            .map(|limit| format!(", limited to {limit} writes a second"));
         let details = device.into_iter().chain(limit).collect::<String>();
         page.fact("Storage", &format!("{}{details}", volume.file_system));
     }
-    if let Some(during) = wal.during_checkpoint.as_ref().filter(|it| it.count > 0) {
+    if let Some(during) = wal
+        .during_checkpoint
+        .as_ref()
+        .filter(|syncs| syncs.count > 0)
+    {
         let (count, times) = (units::count(during.count), spread(during));
         page.fact(
             "Overlap",
@@ -97,9 +101,9 @@ pub fn write_wal(page: &mut Page, summary: &Summary, wal: &Wal) {
 
 fn write_pool(page: &mut Page, summary: &Summary) {
     let workers = summary.processes.iter();
-    let workers = workers.filter_map(|it| Some((it.process.pid?, it.busy_fraction?)));
+    let workers = workers.filter_map(|entry| Some((entry.process.pid?, entry.busy_fraction?)));
     let workers: Vec<_> = workers.collect();
-    if workers.iter().any(|it| it.1 > 0.0) {
+    if workers.iter().any(|&(_, busy)| busy > 0.0) {
         page.heading("IO WORKERS, and how much of the trace each was busy");
         let shares = workers
             .iter()
@@ -115,14 +119,16 @@ fn write_statistics(page: &mut Page, comparisons: &[Comparison]) {
         ("traced", Align::Right),
         ("pg_stat_io", Align::Right),
     ]);
-    for it in comparisons {
-        let traced = it.traced.map_or_else(|| "unavailable".into(), units::count);
-        table.row([it.counter.into(), traced, units::count(it.pg_stat_io)]);
+    for row in comparisons {
+        let traced = row
+            .traced
+            .map_or_else(|| "unavailable".into(), units::count);
+        table.row([row.counter.into(), traced, units::count(row.pg_stat_io)]);
     }
     table.write(page);
     if comparisons
         .iter()
-        .any(|it| it.traced.is_some_and(|traced| traced != it.pg_stat_io))
+        .any(|row| row.traced.is_some_and(|traced| traced != row.pg_stat_io))
     {
         page.line(
             DIM,

@@ -11,9 +11,9 @@ pub fn write(page: &mut Page, commits: &Commits) {
         ("flushed the WAL themselves", &commits.leaders),
         ("waited for another process's flush", &commits.followers),
     ];
-    let waited = kinds.iter().filter(|it| it.1.count > 0);
-    let waited =
-        waited.map(|(what, it)| format!("{} {what}: {}", units::count(it.count), spread(it)));
+    let waited = kinds.iter().filter(|(_, timing)| timing.count > 0);
+    let waited = waited
+        .map(|(what, timing)| format!("{} {what}: {}", units::count(timing.count), spread(timing)));
     let others = [
         (commits.without_wait, "had no flush to wait for"),
         (
@@ -21,7 +21,7 @@ pub fn write(page: &mut Page, commits: &Commits) {
             "did not wait, as synchronous_commit is off",
         ),
     ];
-    let others = others.iter().filter(|it| it.0 > 0);
+    let others = others.iter().filter(|kind| kind.0 > 0);
     let bound = if commits.is_lower_bound {
         "at least "
     } else {

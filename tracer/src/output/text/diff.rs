@@ -42,10 +42,9 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
         page.paragraph(style, &format!("{}  ", letter(index)), &title, 3);
         let mut repeated = 0;
         for note in &side.summary.notes {
-            match diff.sides[..index]
-                .iter()
-                .any(|it| it.summary.header.scope.imported && it.summary.notes.contains(note))
-            {
+            match diff.sides[..index].iter().any(|earlier| {
+                earlier.summary.header.scope.imported && earlier.summary.notes.contains(note)
+            }) {
                 true => repeated += 1,
                 false => overview::write_note(&mut page, "   Note  ", note),
             }
@@ -55,8 +54,8 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
             page.line(WARNING, &format!("   Note  {notes} here too."));
         }
     }
-    let summaries = || diff.sides.iter().map(|it| &it.summary);
-    if diff.settings.is_empty() && summaries().any(|it| it.header.server.settings.is_empty()) {
+    let summaries = || diff.sides.iter().map(|side| &side.summary);
+    if diff.settings.is_empty() && summaries().any(|side| side.header.server.settings.is_empty()) {
         page.heading("The servers' settings cannot be compared, as not all are known.");
     } else if diff.settings.is_empty() {
         page.heading("The servers' settings do not differ.");
@@ -78,7 +77,7 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
         page.line(DIM, &format!("and {more}: see --top and --query"));
     }
     // Without this, calls whose query is unknown would be in no table.
-    if summaries().any(|it| it.header.is_inflated() || it.quality.unattributed_calls > 0)
+    if summaries().any(|side| side.header.is_inflated() || side.quality.unattributed_calls > 0)
         && !diff.totals.is_empty()
     {
         write_totals(&mut page, &diff.totals);
@@ -88,7 +87,7 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
         findings::write_list(
             &mut page,
             &side.summary,
-            top.map_or(FINDINGS, |it| it.max(FINDINGS)),
+            top.map_or(FINDINGS, |top| top.max(FINDINGS)),
         );
     }
     page.into_text()
@@ -127,7 +126,7 @@ pub fn setting_row(setting: &Setting) -> Row {
         cells: setting
             .values
             .iter()
-            .map(|it| units::or_none(it.clone(), |it| it))
+            .map(|value| units::or_none(value.clone(), |text| text))
             .collect(),
         change: String::new(),
     }
@@ -155,7 +154,7 @@ pub fn line_row(line: &Line) -> Row {
     let cells = line
         .values
         .iter()
-        .map(|it| units::or_none(*it, |it| unit.show(it)));
+        .map(|value| units::or_none(*value, |value| unit.show(value)));
     Row {
         name,
         cells: cells.collect(),
@@ -192,8 +191,11 @@ pub fn remarks(diff: &Diff, query: &Compared) -> Vec<String> {
             "Too much of its time is in round trips that outlasted",
         ),
     ] {
-        let sides = flags.iter().enumerate().filter(|it| *it.1 == wanted);
-        let sides: Vec<_> = sides.map(|it| letter(it.0)).collect();
+        let sides = flags
+            .iter()
+            .enumerate()
+            .filter(|&(_, flag)| *flag == wanted);
+        let sides: Vec<_> = sides.map(|(side, _)| letter(side)).collect();
         if !sides.is_empty() {
             remarks.push(format!("{remark} {}.", sides.join(", ")));
         }
@@ -207,21 +209,21 @@ pub fn query_rows(diff: &Diff, query: &Compared) -> Vec<Row> {
         values: query
             .round_trips
             .iter()
-            .map(|it| Some((*it)? as f64))
+            .map(|trips| Some((*trips)? as f64))
             .collect(),
         cells: query
             .round_trips
             .iter()
-            .map(|it| units::or_none(*it, units::count))
+            .map(|trips| units::or_none(*trips, units::count))
             .collect(),
         change: String::new(),
     }];
-    let is_news = |it: &&Setting| {
-        let same = |other: &Setting| other.name == it.name && other.values == it.values;
+    let is_news = |setting: &&Setting| {
+        let same = |other: &Setting| other.name == setting.name && other.values == setting.values;
         !diff.settings.iter().any(same)
     };
     rows.extend(query.settings.iter().filter(is_news).map(setting_row));
-    let is_syscall = |it: &&Line| matches!(it.quantity, Quantity::Of(Events::Syscalls(_), _));
+    let is_syscall = |line: &&Line| matches!(line.quantity, Quantity::Of(Events::Syscalls(_), _));
     let (syscalls, others): (Vec<_>, Vec<_>) = query.lines.iter().partition(is_syscall);
     rows.extend(
         others
@@ -233,17 +235,17 @@ pub fn query_rows(diff: &Diff, query: &Compared) -> Vec<Row> {
 }
 
 fn write_table(page: &mut Page, corner: &str, rows: Vec<Row>) {
-    let sides: Vec<_> = (0..rows.first().map_or(0, |it| it.cells.len())).collect();
+    let sides: Vec<_> = (0..rows.first().map_or(0, |row| row.cells.len())).collect();
     for chunk in sides.chunks(COLUMNS) {
-        let letters: Vec<_> = chunk.iter().map(|&it| letter(it)).collect();
+        let letters: Vec<_> = chunk.iter().map(|&side| letter(side)).collect();
         let is_last = chunk.last() == sides.last();
         let change = format!("{} - A", letter(sides.len() - 1));
         let mut columns = vec![(corner, Align::Shrink)];
-        columns.extend(letters.iter().map(|it| (it.as_str(), Align::Right)));
+        columns.extend(letters.iter().map(|letter| (letter.as_str(), Align::Right)));
         columns.push((&change, Align::Right));
         let mut table = Table::new(&columns);
         for row in &rows {
-            let cells = chunk.iter().map(|&it| row.cells[it].clone());
+            let cells = chunk.iter().map(|&side| row.cells[side].clone());
             let change = if is_last {
                 row.change.clone()
             } else {

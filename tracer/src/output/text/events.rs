@@ -10,7 +10,7 @@ use crate::{analysis::summary::Summary, model::record::Clock, output::escape, un
 const LONGEST_QUERY: usize = 200;
 
 pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
-    for line in summary.notes.iter().flat_map(|it| it.lines()) {
+    for line in summary.notes.iter().flat_map(|note| note.lines()) {
         writeln!(out, "# {}", escape::line(line))?;
     }
     for event in &summary.events {
@@ -23,9 +23,9 @@ pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
         };
         let object = match (call.woken, row.file_class) {
             (Some(pid), _) => format!("{}, SIGURG", pid.0),
-            (_, class) => class.map_or("", |it| it.name()).into(),
+            (_, class) => class.map_or("", |class| class.name()).into(),
         };
-        let wait_event = row.wait_event.as_ref().map(|it| format!(" [{}]", it.0));
+        let wait_event = super::rows::wait_event_suffix(row);
         let query = String::from_iter(
             single_calls::label(&event.owner)
                 .chars()
@@ -38,7 +38,7 @@ pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
             row.syscall.0,
             result(call.result),
             units::duration(call.duration_ns),
-            wait_event.unwrap_or_default(),
+            wait_event,
         );
         writeln!(out, "{}", escape::line(&line))?;
     }

@@ -18,19 +18,15 @@ use crate::{
 const MOST_COMMITTERS: usize = 10;
 
 pub fn query(page: &mut Page, summary: &Summary, query: &QuerySummary, rank: u64) {
-    for call in query.partial_calls.iter().filter(|it| it.in_flight_at_end) {
-        let event = call
-            .row
-            .wait_event
-            .as_ref()
-            .map(|it| format!(" [{}]", it.0));
+    for call in query
+        .partial_calls
+        .iter()
+        .filter(|call| call.in_flight_at_end)
+    {
+        let event = super::rows::wait_event_suffix(&call.row);
         let what = match call.row.syscall.is_none() {
             true => "has computed".into(),
-            false => format!(
-                "has been in {}{}",
-                call.row.syscall.0,
-                event.unwrap_or_default()
-            ),
+            false => format!("has been in {}{}", call.row.syscall.0, event),
         };
         let (pid, time) = (
             super::moment::pid(call.pid),
@@ -74,7 +70,7 @@ pub fn commits(page: &mut Page, summary: &Summary) {
     let committers =
         (summary.queries.iter()).filter_map(|query| Some((query, query.commits.as_ref().ok()?)));
     for (query, commits) in committers
-        .filter(|it| it.1.need_syncs())
+        .filter(|(_, commits)| commits.need_syncs())
         .take(MOST_COMMITTERS)
     {
         page.blank();

@@ -20,9 +20,9 @@ const LONGEST_BAR: usize = 50;
 const MOST_EMPTY_BARS: u32 = 2;
 
 pub fn write_row(page: &mut Page, key: &RowKey, calls: &Calls) {
-    let wait_event = key.wait_event.as_ref().map(|it| format!(" [{}]", it.0));
+    let wait_event = super::rows::wait_event_suffix(key);
     let (role, syscall) = (&key.role.0, &key.syscall.0);
-    let title = format!("{role}: {syscall}{}", wait_event.unwrap_or_default());
+    let title = format!("{role}: {syscall}{}", wait_event);
     write(page, &title, &calls.latency);
 }
 
@@ -32,7 +32,7 @@ pub fn write(page: &mut Page, title: &str, latency: &Latency) {
         let bar = bars.entry(bucket.lower_ns().max(1).ilog2()).or_default();
         *bar = bar.saturating_add(count);
     }
-    let Some(&tallest) = bars.values().max().filter(|&&it| it > 0) else {
+    let Some(&tallest) = bars.values().max().filter(|&&count| count > 0) else {
         return;
     };
     page.blank();

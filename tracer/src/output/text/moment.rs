@@ -24,5 +24,5 @@ pub fn observed(summary: &Summary, ns: u64) -> String {
 }
 
 pub fn pid(pid: Option<Pid>) -> String {
-    pid.map_or_else(|| "unknown".into(), |it| it.0.to_string())
+    pid.map_or_else(|| "unknown".into(), |pid| pid.0.to_string())
 }

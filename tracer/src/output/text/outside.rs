@@ -35,7 +35,7 @@ pub fn write(page: &mut Page, summary: &Summary) {
             .0
             .clone()
             .into_iter()
-            .partition(|it| it.0.waits_for_work());
+            .partition(|(key, _)| key.waits_for_work());
         let (waiting, working) = (Rows(waiting), Rows(working));
         lines.push((name(kind), working.sum()));
         lines.push(("background, waiting for work", waiting.sum()));

@@ -56,8 +56,13 @@ pub fn write_facts(page: &mut Page, summary: &Summary) {
         );
     }
     page.paragraph(PLAIN, "Traced   ", &scope(summary), LINES);
-    if let Some(it) = &summary.cost {
-        page.paragraph(PLAIN, "Cost     ", &cost(it, summary.header.source), LINES);
+    if let Some(spent) = &summary.cost {
+        page.paragraph(
+            PLAIN,
+            "Cost     ",
+            &cost(spent, summary.header.source),
+            LINES,
+        );
     }
 
     let lost = units::counted(quality.lost_events(), "event", "events");
@@ -110,15 +115,17 @@ fn cost(cost: &Cost, source: Source) -> String {
         Some(format!("{percent}% of a CPU"))
     };
     let known = |text: Option<String>| text.unwrap_or_else(|| "unavailable".into());
-    let cpu = known(cost.cpu_ns.and_then(|it| share(it, cost.elapsed_ns)));
+    let cpu = known(cost.cpu_ns.and_then(|ns| share(ns, cost.elapsed_ns)));
     let memory = known(cost.peak_memory_bytes.map(units::bytes));
     if source == Source::Strace {
         return format!(
             "pgstrace and strace {cpu}, and the server stops for them; memory {memory}"
         );
     }
-    let probes = cost.probes.and_then(|it| share(it.run_ns, it.timed_ns));
-    let probes = known(probes.map(|it| format!("about {it}")));
+    let probes = cost
+        .probes
+        .and_then(|probes| share(probes.run_ns, probes.timed_ns));
+    let probes = known(probes.map(|share| format!("about {share}")));
     let maps = known(cost.kernel_map_bytes.map(units::bytes));
     format!("probes {probes}, pgstrace {cpu}; memory {memory}, kernel maps {maps}")
 }
@@ -130,7 +137,7 @@ fn scope(summary: &Summary) -> String {
     text.extend(
         summary
             .duration_ns
-            .map(|it| format!(" in {}", units::duration(it))),
+            .map(|ns| format!(" in {}", units::duration(ns))),
     );
     let started = units::timestamp(summary.header.started_ns);
     match summary.header.clock {

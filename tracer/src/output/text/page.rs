@@ -149,7 +149,10 @@ pub struct Table {
 impl Table {
     pub fn new(columns: &[(&str, Align)]) -> Self {
         Self {
-            columns: columns.iter().map(|it| (it.0.into(), it.1)).collect(),
+            columns: columns
+                .iter()
+                .map(|&(title, align)| (title.into(), align))
+                .collect(),
             entries: Vec::new(),
         }
     }
@@ -161,13 +164,15 @@ impl Table {
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
         let cells = cells
             .into_iter()
-            .map(|it| shorten(&escape::line(&it), WIDTH));
+            .map(|cell| shorten(&escape::line(&cell), WIDTH));
         self.entries.push(Entry::Cells(cells.collect()));
     }
 
     /// A column whose cells are all empty is left out.
     pub fn write(&self, page: &mut Page) {
-        let mut widths: Vec<_> = (0..self.columns.len()).map(|it| self.width(it)).collect();
+        let mut widths: Vec<_> = (0..self.columns.len())
+            .map(|column| self.width(column))
+            .collect();
         let total = |widths: &[usize], gap: usize| -> usize {
             let shown = widths.iter().filter(|&&width| width > 0);
             2 + shown.map(|width| width + gap).sum::<usize>() - gap
@@ -182,13 +187,17 @@ impl Table {
         while total(&widths, gap) > page.width
             && let Some(widest) = (0..widths.len())
                 .filter(shrinkable)
-                .max_by_key(|&it| widths[it])
+                .max_by_key(|&column| widths[column])
             && widths[widest] > 8
         {
             widths[widest] -= 1;
         }
 
-        let titles: Vec<_> = self.columns.iter().map(|it| it.0.clone()).collect();
+        let titles: Vec<_> = self
+            .columns
+            .iter()
+            .map(|(title, _)| title.clone())
+            .collect();
         page.line(DIM, &self.join(&titles, &widths, gap));
         for entry in &self.entries {
             match entry {
@@ -212,7 +221,7 @@ impl Table {
     fn join(&self, cells: &[String], widths: &[usize], gap: usize) -> String {
         let columns = cells.iter().zip(widths).zip(&self.columns);
         let padded = columns
-            .filter(|it| *it.0.1 > 0)
+            .filter(|column| *column.0.1 > 0)
             .map(|((cell, &width), column)| {
                 let cell = shorten(cell, width);
                 let padding = " ".repeat(width.saturating_sub(cell.width()));

@@ -32,7 +32,10 @@ pub fn write_details(page: &mut Page, summary: &Summary) {
         .queries
         .iter()
         .take(summary.selection.top.unwrap_or(DETAILED));
-    for (query, rank) in detailed.zip(1..).filter(|it| !it.0.rows.0.is_empty()) {
+    for (query, rank) in detailed
+        .zip(1..)
+        .filter(|(query, _)| !query.rows.0.is_empty())
+    {
         write_detail(page, summary, query, rank);
     }
     if summary.queries.len() > 1 {
@@ -65,7 +68,7 @@ pub fn label(name: &QueryName) -> String {
 fn distinct_label(name: &QueryName, listed: &[QuerySummary]) -> String {
     let others = listed.iter().map(|query| &*query.name);
     let twins: Vec<_> = others
-        .filter(|it| it.text == name.text && *it != name)
+        .filter(|other| other.text == name.text && *other != name)
         .collect();
     let mark = if twins.is_empty() {
         None
@@ -84,7 +87,7 @@ pub fn write_ranking(page: &mut Page, summary: &Summary) {
     }
     let is_timed = queries
         .iter()
-        .any(|it| it.rows.sum().latency.total().is_some());
+        .any(|query| query.rows.sum().latency.total().is_some());
     page.heading(match summary.selection.sort {
         SortKey::Time | SortKey::Max if !is_timed => "QUERIES by number of calls",
         SortKey::Time => "QUERIES by time in syscalls",
@@ -204,6 +207,6 @@ pub fn facts(query: &QuerySummary) -> String {
         .iter()
         .map(|replies| replies.prepares)
         .filter(|&count| count > 0);
-    facts.extend(prepares.map(|it| format!("{} more to prepare it", units::count(it))));
+    facts.extend(prepares.map(|count| format!("{} more to prepare count", units::count(count))));
     facts.join(", ")
 }

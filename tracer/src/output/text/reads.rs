@@ -95,9 +95,9 @@ fn write_reads(page: &mut Page, reads: &Reads, prefetch: &Prefetch) {
         ));
     }
     let (setting, value) = prefetch.concurrency;
-    facts.extend(value.map(|it| format!("{setting}={it}")));
-    let limit = reads.highest(|it| it.io_combine_limit);
-    facts.extend(limit.map(|it| format!("io_combine_limit={}", blocks_as_size(it))));
+    facts.extend(value.map(|value| format!("{setting}={value}")));
+    let limit = reads.highest(|settings| settings.io_combine_limit);
+    facts.extend(limit.map(|blocks| format!("io_combine_limit={}", blocks_as_size(blocks))));
     if !facts.is_empty() {
         page.fact("", &facts.join(" "));
     }
@@ -166,7 +166,7 @@ fn write_prefetch(page: &mut Page, summary: &Summary, prefetch: &Prefetch) {
         let (bytes, errors) = (units::bytes(calls.bytes), count(calls.errors));
         let fetched = calls
             .device_bytes
-            .map(|it| format!(", fetching {}", units::bytes(it)));
+            .map(|bytes| format!(", fetching {}", units::bytes(bytes)));
         format!(
             "{} {advice} for {bytes}{}; {errors} failed",
             count(calls.count),
@@ -179,7 +179,7 @@ fn write_prefetch(page: &mut Page, summary: &Summary, prefetch: &Prefetch) {
             .why_absent(&summary.header.server)
             .map(|reason| format!("not issued: {reason}")),
     );
-    if let Some(share) = prefetch.advised_fraction.filter(|&it| it > 0.0) {
+    if let Some(share) = prefetch.advised_fraction.filter(|&share| share > 0.0) {
         let lead = spread(&prefetch.lead);
         lines.push(format!(
             "{} of the reads were announced; from fadvise to its read: {lead}",
@@ -206,21 +206,21 @@ fn write_prefetch(page: &mut Page, summary: &Summary, prefetch: &Prefetch) {
 fn write_files(page: &mut Page, summary: &Summary, query: &QuerySummary) {
     let files = files::of(summary, query);
     for (index, file) in files.iter().take(FILES).enumerate() {
-        let name = file.relation.as_ref().map(|it| format!("{it} in "));
+        let name = file.relation.as_ref().map(|name| format!("{name} in "));
         let uses = [
             ("read", file.reads, file.read_bytes),
             ("wrote", file.writes, file.written_bytes),
         ];
-        let uses = uses
-            .into_iter()
-            .filter(|it| it.1 > 0)
-            .map(|(verb, calls, bytes)| {
-                format!(
-                    "{verb} {} in {}",
-                    units::bytes(bytes),
-                    units::counted(calls, "call", "calls")
-                )
-            });
+        let uses =
+            uses.into_iter()
+                .filter(|&(_, calls, _)| calls > 0)
+                .map(|(verb, calls, bytes)| {
+                    format!(
+                        "{verb} {} in {}",
+                        units::bytes(bytes),
+                        units::counted(calls, "call", "calls")
+                    )
+                });
         let text = format!(
             "{}{}: {} ({})",
             name.unwrap_or_default(),

@@ -72,6 +72,15 @@ pub fn wait_event(key: &RowKey) -> String {
     name.unwrap_or(units::NONE).to_owned()
 }
 
+/// As in " [IO:WalSync]", to follow a syscall's name.
+pub fn wait_event_suffix(key: &RowKey) -> String {
+    let suffix = key
+        .wait_event
+        .as_ref()
+        .map(|event| format!(" [{}]", event.0));
+    suffix.unwrap_or_default()
+}
+
 fn labels(key: &RowKey) -> [String; 3] {
     let file = key.file_class.map_or(units::NONE, |class| class.name());
     [key.syscall.0.clone(), wait_event(key), file.to_owned()]
@@ -88,8 +97,8 @@ fn figures(calls: &Calls) -> [String; 8] {
         },
         or_none(calls.bytes.map(units::bytes)),
         or_none(calls.latency.total().map(units::duration)),
-        or_none(percentiles.map(|it| units::duration(it.p50_ns))),
-        or_none(percentiles.map(|it| units::duration(it.p99_ns))),
+        or_none(percentiles.map(|both| units::duration(both.p50_ns))),
+        or_none(percentiles.map(|both| units::duration(both.p99_ns))),
         or_none(calls.latency.max().map(units::duration)),
         calls.summary_ns.map(units::duration).unwrap_or_default(),
     ]

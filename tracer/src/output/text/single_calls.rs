@@ -30,7 +30,7 @@ pub fn write_slow(page: &mut Page, summary: &Summary) {
         false => "idle clients' waits among them",
     };
     page.heading(&format!("SLOW CALLS of {shown} or more, {idle}{zone}"));
-    let mut partial = summary.partial_calls.iter().map(|it| &it.call);
+    let mut partial = summary.partial_calls.iter().map(|partial| &partial.call);
     if partial.any(|call| call.observed_ns >= threshold && !call.is_idle()) {
         page.line(
             WARNING,
@@ -45,27 +45,27 @@ pub fn write_slow(page: &mut Page, summary: &Summary) {
         page.line(PLAIN, "  None.");
     }
     let mut calls: Vec<_> = summary.slow_calls.iter().collect();
-    calls.sort_by_key(|it| Reverse(it.call.duration_ns));
+    calls.sort_by_key(|slow| Reverse(slow.call.duration_ns));
     calls.truncate(MOST_LISTED);
-    calls.sort_by_key(|it| it.call.start_ns);
+    calls.sort_by_key(|slow| slow.call.start_ns);
     for slow in calls {
         let (call, row) = (&slow.call, &slow.call.row);
         let time = moment::time(summary, call.start_ns);
         let class = row
             .file_class
-            .filter(|&it| !matches!(it, FileClass::Other | FileClass::Unknown))
+            .filter(|&class| !matches!(class, FileClass::Other | FileClass::Unknown))
             .map(FileClass::name);
         let path = call.file.as_deref();
         let file = summary
             .relation_at(path)
             .or(path)
             .or(class)
-            .map(|it| format!(" on {it}"));
-        let wait_event = row.wait_event.as_ref().map(|it| format!(" [{}]", it.0));
+            .map(|name| format!(" on {name}"));
+        let wait_event = super::rows::wait_event_suffix(row);
         let what = format!(
             "{}{}{}",
             row.syscall.0,
-            wait_event.unwrap_or_default(),
+            wait_event,
             file.unwrap_or_default()
         );
         let when = format!("  {time} {:>7}  ", units::duration(call.duration_ns));
@@ -94,7 +94,7 @@ pub fn write_partial(page: &mut Page, summary: &Summary) {
         .filter_map(|((owner, ..), calls)| {
             let longest = *calls
                 .iter()
-                .max_by_key(|it| (it.observed_ns, Reverse(it.pid)))?;
+                .max_by_key(|call| (call.observed_ns, Reverse(call.pid)))?;
             Some((owner, longest, calls.len()))
         })
         .collect();

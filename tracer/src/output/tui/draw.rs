@@ -9,7 +9,7 @@ use ratatui::{
 };
 
 use super::{
-    Cover, Origin, Screen, Tab, bar,
+    Origin, Overlay, Screen, Tab, bar,
     lists::{self, Cell, Column, Key, List},
 };
 use crate::{
@@ -45,7 +45,7 @@ impl Screen {
         let [title, quality, tabs, body, legend, keys] = Layout::vertical(rows).areas(frame.area());
         frame.render_widget(Line::styled(escape::line(&self.title()), BOLD), title);
         frame.render_widget(self.quality(), quality);
-        let names = Tab::ALL.map(|it| format!(" {} {it:?} ", it as usize + 1));
+        let names = Tab::ALL.map(|tab| format!(" {} {tab:?} ", tab as usize + 1));
         let names = Tabs::new(names)
             .divider("")
             .padding("", " ")
@@ -138,7 +138,9 @@ impl Screen {
         match (&self.message, &self.list) {
             (Some(message), _) => message.clone(),
             _ if self.is_typing => format!("/{}_", self.filter),
-            _ if self.cover != Cover::Nothing => format!("Esc back  Up/Down scroll  {live}? help"),
+            _ if self.overlay != Overlay::Nothing => {
+                format!("Esc back  Up/Down scroll  {live}? help")
+            }
             (_, None) => format!("Up/Down scroll  {live}? help  q quit"),
             (_, Some(list)) if !self.filter.is_empty() => {
                 format!(
@@ -153,7 +155,7 @@ impl Screen {
     }
 
     fn draw_list(&mut self, frame: &mut Frame<'_>, area: Rect) {
-        let Some(list) = self.list.as_ref().filter(|it| it.all > 0) else {
+        let Some(list) = self.list.as_ref().filter(|list| list.all > 0) else {
             return self.draw_text(frame, area);
         };
         let selected = self.selected().unwrap_or(0);
@@ -176,8 +178,8 @@ impl Screen {
                 Constraint::Length(shown().map(length).fold(title.len().max(6), usize::max) as u16)
             }
         };
-        let rows =
-            shown().map(|row| widgets::Row::new(row.cells.iter().map(|it| self.table_cell(it))));
+        let rows = shown()
+            .map(|row| widgets::Row::new(row.cells.iter().map(|cell| self.table_cell(cell))));
         let table = Table::new(rows, list.columns.iter().enumerate().map(width));
         let table = table
             .header(header(list))
@@ -191,7 +193,7 @@ impl Screen {
         match cell {
             Cell::Text(text) => escape::line(&text.chars().take(1000).collect::<String>()).into(),
             Cell::Figure(text, _) => Line::from(text.clone()).right_aligned(),
-            Cell::Bar(kinds) => kinds.iter().map(|&it| self.cell(it)).collect(),
+            Cell::Bar(kinds) => kinds.iter().map(|&group| self.cell(group)).collect(),
         }
     }
 
@@ -201,7 +203,7 @@ impl Screen {
         let lines = Vec::from_iter(
             page.into_lines()
                 .into_iter()
-                .skip_while(|it| it.1.is_empty()),
+                .skip_while(|(_, line)| line.is_empty()),
         );
         self.scroll = self
             .scroll
@@ -220,11 +222,13 @@ impl Screen {
 
     fn write_text(&self, page: &mut Page) {
         let summary = &self.summary;
-        let found = match (&self.cover, self.tab) {
-            (Cover::Help, _) => return HELP.lines().for_each(|it| page.line(page::PLAIN, it)),
-            (Cover::Nothing, Tab::Commits) => return excerpts::commits(page, summary),
-            (Cover::Nothing, Tab::Findings) => return excerpts::findings(page, summary),
-            (Cover::Nothing, Tab::Queries)
+        let found = match (&self.overlay, self.tab) {
+            (Overlay::Help, _) => {
+                return HELP.lines().for_each(|line| page.line(page::PLAIN, line));
+            }
+            (Overlay::Nothing, Tab::Commits) => return excerpts::commits(page, summary),
+            (Overlay::Nothing, Tab::Findings) => return excerpts::findings(page, summary),
+            (Overlay::Nothing, Tab::Queries)
                 if !summary.coverage.has(Need::Queries)
                     || summary.quality.unattributed_calls > 0 =>
             {
@@ -233,11 +237,13 @@ impl Screen {
                     "No call could be tied to a query. Tab 5 says why.",
                 );
             }
-            (Cover::Nothing, Tab::Queries) => {
+            (Overlay::Nothing, Tab::Queries) => {
                 return page.line(page::PLAIN, "No query ran in this time.");
             }
-            (Cover::Nothing, _) => return page.line(page::PLAIN, "No call returned in this time."),
-            (Cover::Detail(key), _) => self.write_detail(page, key),
+            (Overlay::Nothing, _) => {
+                return page.line(page::PLAIN, "No call returned in this time.");
+            }
+            (Overlay::Detail(key), _) => self.write_detail(page, key),
         };
         if found.is_none() {
             page.line(page::PLAIN, "It made no call in this time.");
@@ -253,8 +259,8 @@ impl Screen {
                     .as_ref()?
                     .rows
                     .iter()
-                    .position(|it| it.key == *key)?;
-                let query = summary.queries.iter().find(|it| it.name == *name)?;
+                    .position(|row| row.key == *key)?;
+                let query = summary.queries.iter().find(|query| query.name == *name)?;
                 excerpts::query(page, summary, query, rank as u64 + 1);
             }
             Key::Calls(row) => excerpts::row(page, row, summary.working_calls().0.get(row)?),
@@ -262,7 +268,7 @@ impl Screen {
                 let entry = summary
                     .processes
                     .iter()
-                    .rfind(|it| it.process == *process)?;
+                    .rfind(|entry| entry.process == *process)?;
                 excerpts::rows(page, &entry.rows);
             }
         }

@@ -120,12 +120,12 @@ impl List {
     pub fn arrange(&mut self, sort: usize, filter: &str) {
         let filter = filter.to_lowercase();
         let matches =
-            |cell: &Cell| matches!(cell, Cell::Text(it) if it.to_lowercase().contains(&filter));
+            |cell: &Cell| matches!(cell, Cell::Text(text) if text.to_lowercase().contains(&filter));
         self.rows.retain(|row| row.cells.iter().any(matches));
         let figures = self
             .columns
             .iter()
-            .filter(|it| matches!(it, Column::Figure(_)));
+            .filter(|column| matches!(column, Column::Figure(_)));
         self.sorted_by = sort % figures.count();
         // Ties keep the report's order, as do times where a log has none.
         self.rows
@@ -186,14 +186,14 @@ fn process(entry: &ProcessSummary) -> Option<Row> {
             figure(working.latency.total(), units::duration),
             Cell::Figure(
                 busy.map(units::percent).unwrap_or_default(),
-                busy.map(|it| (it * 1e6) as u64),
+                busy.map(|share| (share * 1e6) as u64),
             ),
             Cell::Bar(vec![PartGroup::Reads; filled]),
             Cell::Text(
                 entry
                     .process
                     .pid
-                    .map_or("others".into(), |it| it.0.to_string()),
+                    .map_or("others".into(), |pid| pid.0.to_string()),
             ),
             Cell::Text(entry.process.role.0.clone()),
         ],
@@ -202,12 +202,12 @@ fn process(entry: &ProcessSummary) -> Option<Row> {
 
 fn calls((key, calls): (&RowKey, &Calls)) -> Row {
     let percentiles = calls.latency.percentiles();
-    let event = key.wait_event.as_ref().map_or("", |it| &it.0);
+    let event = key.wait_event.as_ref().map_or("", |event| &event.0);
     let cells = vec![
         figure(calls.latency.total(), units::duration),
         figure(Some(calls.count), units::count),
-        figure(percentiles.map(|it| it.p50_ns), units::duration),
-        figure(percentiles.map(|it| it.p99_ns), units::duration),
+        figure(percentiles.map(|both| both.p50_ns), units::duration),
+        figure(percentiles.map(|both| both.p99_ns), units::duration),
         Cell::Text(key.role.0.clone()),
         Cell::Text(format!("{} {event}", key.syscall.0)),
     ];

@@ -30,9 +30,9 @@ impl Tab {
     ];
 }
 
-/// What covers the tab.
+/// What is shown on top of the tab.
 #[derive(Default, PartialEq)]
-enum Cover {
+enum Overlay {
     #[default]
     Nothing,
     Help,
@@ -61,7 +61,7 @@ pub struct Screen {
     pub message: Option<String>,
     has_colours: bool,
     tab: Tab,
-    cover: Cover,
+    overlay: Overlay,
     /// The tab's rows, filtered and sorted. `None` for a tab that is text.
     list: Option<List>,
     /// `None` until the user moves it, so that it stays on whatever is first.
@@ -88,7 +88,7 @@ impl Screen {
             is_paused: false,
             message: None,
             has_colours,
-            cover: Cover::default(),
+            overlay: Overlay::default(),
             list: None,
             cursor: None,
             sorts: Default::default(),
@@ -114,10 +114,14 @@ impl Screen {
     }
 
     fn selected(&self) -> Option<usize> {
-        let rows = &self.list.as_ref().filter(|it| !it.rows.is_empty())?.rows;
+        let rows = &self
+            .list
+            .as_ref()
+            .filter(|list| !list.rows.is_empty())?
+            .rows;
         let found = rows
             .iter()
-            .position(|it| Some(&it.key) == self.cursor.as_ref());
+            .position(|row| Some(&row.key) == self.cursor.as_ref());
         Some(found.unwrap_or(0))
     }
 
@@ -135,21 +139,21 @@ impl Screen {
             self.height.cast_signed(),
         );
         match key.code {
-            KeyCode::Char('q') if self.cover == Cover::Nothing => return Some(Request::Quit),
+            KeyCode::Char('q') if self.overlay == Overlay::Nothing => return Some(Request::Quit),
             KeyCode::Char('c' | 'w' | 'p' | ' ') if !is_live => {
                 self.message = Some("This is a saved capture, so that key does nothing.".into());
             }
             KeyCode::Char('c') => return Some(Request::Save),
             KeyCode::Char('w') => return Some(Request::NextWindow),
             KeyCode::Char('p' | ' ') => self.is_paused = !self.is_paused,
-            KeyCode::Char('?' | 'h') | KeyCode::F(1) if self.cover != Cover::Help => {
-                self.cover_with(Cover::Help)
+            KeyCode::Char('?' | 'h') | KeyCode::F(1) if self.overlay != Overlay::Help => {
+                self.open(Overlay::Help)
             }
-            KeyCode::Esc if self.cover == Cover::Nothing => self.type_filter(KeyCode::Esc),
+            KeyCode::Esc if self.overlay == Overlay::Nothing => self.type_filter(KeyCode::Esc),
             KeyCode::Esc | KeyCode::Char('q' | '?' | 'h') | KeyCode::Backspace => {
-                self.cover_with(Cover::Nothing)
+                self.open(Overlay::Nothing)
             }
-            KeyCode::Enter => self.cover_with(self.detail().unwrap_or_default()),
+            KeyCode::Enter => self.open(self.detail().unwrap_or_default()),
             KeyCode::Char(digit @ '1'..='5') => self.turn_to(digit as usize - '1' as usize),
             KeyCode::Tab | KeyCode::Right => self.turn_to(self.tab as usize + 1),
             KeyCode::BackTab | KeyCode::Left => {
@@ -173,22 +177,22 @@ impl Screen {
     }
 
     fn is_listing(&self) -> bool {
-        self.list.is_some() && self.cover == Cover::Nothing
+        self.list.is_some() && self.overlay == Overlay::Nothing
     }
 
-    fn detail(&self) -> Option<Cover> {
+    fn detail(&self) -> Option<Overlay> {
         let key = &self.list.as_ref()?.rows[self.selected()?].key;
-        self.is_listing().then(|| Cover::Detail(key.clone()))
+        self.is_listing().then(|| Overlay::Detail(key.clone()))
     }
 
-    fn cover_with(&mut self, cover: Cover) {
-        (self.cover, self.scroll) = (cover, 0);
+    fn open(&mut self, overlay: Overlay) {
+        (self.overlay, self.scroll) = (overlay, 0);
     }
 
     fn turn_to(&mut self, place: usize) {
         (self.tab, self.cursor) = (Tab::ALL[place % Tab::ALL.len()], None);
         self.filter.clear();
-        self.cover_with(Cover::Nothing);
+        self.open(Overlay::Nothing);
         self.relist();
     }
 

@@ -1,4 +1,4 @@
-//! Answers scrapes. No client can hold it up for long, or make it grow.
+//! Findings scrapes. No client can hold it up for long, or make it grow.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 

@@ -53,7 +53,7 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
         let records = tracer.poll()?;
         {
             let (counters, is_up) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
-            records.into_iter().for_each(|it| counters.push(it));
+            records.into_iter().for_each(|record| counters.push(record));
             *is_up = tracer.is_server_up();
         }
         tokio::select! {

@@ -60,19 +60,27 @@ impl Feed {
     /// Returns whether an interval has ended.
     pub fn poll(&mut self) -> Result<bool> {
         let records = self.tracer.poll()?;
-        let has_interval = records.iter().any(|it| matches!(it, Record::Interval(_)));
-        records.into_iter().for_each(|it| self.window.push(it));
+        let has_interval = records
+            .iter()
+            .any(|record| matches!(record, Record::Interval(_)));
+        records
+            .into_iter()
+            .for_each(|record| self.window.push(record));
         Ok(has_interval)
     }
 
     pub fn summary(&mut self) -> Result<Summary> {
         let (records, ongoing) = self.tracer.ongoing()?;
-        records.into_iter().for_each(|it| self.window.push(it));
+        records
+            .into_iter()
+            .for_each(|record| self.window.push(record));
         self.shown = self
             .window
             .last(LENGTHS[self.length].as_nanos() as u64, ongoing);
         let mut fold = Fold::default();
-        self.shown.iter().try_for_each(|it| fold.push(it.clone()))?;
+        self.shown
+            .iter()
+            .try_for_each(|record| fold.push(record.clone()))?;
         Ok(Summary::of(fold.finish()?, Default::default()))
     }
 
@@ -87,7 +95,9 @@ impl Feed {
             "{name} exists already; try again in a second"
         );
         let mut records = self.shown.clone();
-        records.retain(|it| !matches!(it, Record::Partial(call) if call.row.syscall.is_none()));
+        records.retain(
+            |record| !matches!(record, Record::Partial(call) if call.row.syscall.is_none()),
+        );
         CaptureFile::create(name.as_ref(), UnixUser::behind_sudo().as_ref())?.append(&records)?;
         Ok(name)
     }

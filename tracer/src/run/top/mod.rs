@@ -74,10 +74,11 @@ pub async fn watch(
             match (screen.press(key), &mut feed) {
                 (Some(Request::Quit), _) => return Ok(()),
                 (Some(Request::Save), Some(feed)) => {
-                    screen.message = Some(
-                        feed.save()
-                            .map_or_else(|it| format!("{it:#}"), |it| format!("Saved {it}")),
-                    );
+                    screen.message =
+                        Some(feed.save().map_or_else(
+                            |error| format!("{error:#}"),
+                            |name| format!("Saved {name}"),
+                        ));
                 }
                 (Some(Request::NextWindow), Some(feed)) => {
                     screen.message =

@@ -1,4 +1,4 @@
-//! Answers questions about a traced process from `/proc`.
+//! Findings questions about a traced process from `/proc`.
 
 use std::{fs, os::unix::ffi::OsStrExt, sync::Arc};
 
