@@ -17,6 +17,8 @@ pub const SYSCALL_SLOTS: usize = 1024;
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Settings {
     pub kernel: KernelLayout,
+    /// Non-zero under `-v`.
+    pub logs: u64,
     /// Calls this long are reported one by one.
     pub slow_ns: u64,
     /// Non-zero if every call is reported too.

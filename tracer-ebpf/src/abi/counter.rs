@@ -1,46 +1,54 @@
-//! One counter for each way in which the probes can fall short.
+//! One counter for each way in which the probes can fail.
 
-#[repr(u32)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Counter {
-    /// The cell table was full, so a call is in no total.
-    CellDropped,
-    /// The task table was full, so a process is not traced.
-    TaskDropped,
-    /// The event buffer was full.
-    EventDropped,
-    /// The buffer for slow calls was full.
-    SlowCallDropped,
-    StatusUnreadable,
-    TextUnreadable,
-    WaitEventUnreadable,
-    FileUnreadable,
-    /// An io worker read without a handle that matches the call.
-    HandleMismatch,
-    /// An io worker had no mapping of the requester's status page.
-    OwnerUnreadable,
-    /// The cell table had no room for a measure.
-    MeasureDropped,
-    /// An io_uring request could not be followed to its completion.
-    IoUringRequestDropped,
-    /// The buffer for single calls was full.
-    SingleCallDropped,
+use bytemuck::{Pod, Zeroable};
+
+macro_rules! counters {
+    ($($name:ident: $message:literal,)*) => {
+        #[repr(u32)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Counter {
+            $(#[doc = $message] $name),*
+        }
+
+        impl Counter {
+            /// In the order of their numbers.
+            pub const ALL: [Self; [$($message),*].len()] = [$(Self::$name),*];
+
+            /// What `-v` says of it.
+            pub const fn message(self) -> &'static str {
+                match self { $(Self::$name => $message),* }
+            }
+        }
+    };
 }
 
-impl Counter {
-    pub const ALL: [Self; 13] = [
-        Self::CellDropped,
-        Self::TaskDropped,
-        Self::EventDropped,
-        Self::SlowCallDropped,
-        Self::StatusUnreadable,
-        Self::TextUnreadable,
-        Self::WaitEventUnreadable,
-        Self::FileUnreadable,
-        Self::HandleMismatch,
-        Self::OwnerUnreadable,
-        Self::MeasureDropped,
-        Self::IoUringRequestDropped,
-        Self::SingleCallDropped,
-    ];
+counters! {
+    CellDropped: "the table of cells is full, so a call is in no total",
+    TaskDropped: "the table of tasks is full, so a new process is not traced",
+    EventDropped: "the buffer for events is full",
+    SlowCallDropped: "the buffer for slow calls is full",
+    StatusUnreadable: "cannot read the backend's status entry",
+    TextUnreadable: "cannot read the statement's text",
+    WaitEventUnreadable: "cannot read the wait event",
+    FileUnreadable: "cannot read which file a descriptor refers to",
+    HandleMismatch: "an io worker's call matches no I/O handle, so it has no owner",
+    OwnerUnreadable: "an io worker cannot read the requester's status entry",
+    MeasureDropped: "the table of cells has no room for a measure",
+    IoUringRequestDropped: "the table of io_uring requests is full",
+    SingleCallDropped: "the buffer for single calls is full",
+}
+
+/// How many failures of one kind `-v` logs in a second.
+pub const LINES_PER_SECOND: u64 = 10;
+
+/// What the kernel keeps for each [`Counter`].
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Failures {
+    pub count: u64,
+    /// How many of them the rate limit kept out of the log.
+    pub suppressed: u64,
+    /// The last second in which one was logged, and how many were logged in it.
+    pub second: u64,
+    pub lines: u64,
 }

@@ -20,7 +20,7 @@ pub fn enable() {
                 return Ok(());
             }
             let (seconds, text) = (started.elapsed().as_secs_f64(), record.args().to_string());
-            writeln!(out, "debug {seconds:.3} {}", escape::line(&text))
+            writeln!(out, "debug {seconds:.3} {}", escape::line(text.trim_end()))
         })
         .init();
 }

@@ -8,6 +8,7 @@ mod installations;
 mod losses;
 mod packages;
 mod privileges;
+mod probe_log;
 mod restarts;
 #[path = "../support/mod.rs"]
 mod support;

@@ -88,6 +88,7 @@ impl Trace {
     pub fn wait(&mut self) -> Report {
         let output = self.child.take().unwrap().wait_with_output().unwrap();
         assert!(output.status.success(), "{}", text(&output.stderr));
+        self.said += &text(&output.stderr);
         assert_eq!(text(&output.stdout), self.replay(&["--format", "json"]));
         Report::parse(&text(&output.stdout))
     }

@@ -21,19 +21,26 @@ pub fn emit<T: Pod>(event: &T) {
 }
 
 /// Sends an event that `fill` writes straight into the buffer, over the bytes of older events.
-/// If the buffer is full, it counts `dropped` and returns `None`.
+/// `None` if the buffer is full, which the caller must count.
+#[inline(always)]
+pub fn try_emit_in_place<T: Pod>(buffer: &RingBuf, fill: impl FnOnce(&mut T)) -> Option<()> {
+    let mut entry = buffer.reserve::<T>(0)?;
+    // SAFETY: the buffer's memory is initialised, and every bit pattern is a `T`.
+    fill(unsafe { entry.assume_init_mut() });
+    entry.submit(NO_WAKEUP);
+    Some(())
+}
+
+/// The same, but it counts `dropped` if the buffer is full.
 #[inline(always)]
 pub fn emit_in_place<T: Pod>(
     buffer: &RingBuf,
     dropped: Counter,
     fill: impl FnOnce(&mut T),
 ) -> Option<()> {
-    let Some(mut entry) = buffer.reserve::<T>(0) else {
+    let sent = try_emit_in_place(buffer, fill);
+    if sent.is_none() {
         count(dropped);
-        return None;
-    };
-    // SAFETY: the buffer's memory is initialised, and every bit pattern is a `T`.
-    fill(unsafe { entry.assume_init_mut() });
-    entry.submit(NO_WAKEUP);
-    Some(())
+    }
+    sent
 }

@@ -16,7 +16,7 @@ use pgstrace_ebpf::{
 
 use crate::{
     asm::opaque,
-    events::{EVENTS, emit_in_place},
+    events::{EVENTS, try_emit_in_place},
     failures::count,
     memory::{kernel, kernel_string, running_task},
     settings::offset,
@@ -114,25 +114,30 @@ pub extern "C" fn classify_descriptor(fd: u32) -> u64 {
         count(Counter::FileUnreadable);
         return File::NONE.0;
     };
-    if file.class() == FileClass::RELATION {
-        announce_file(fd, file.id().0);
+    // Counted here, as one more nested call would exceed the 512 bytes of stack on Linux 6.1.
+    if file.class() == FileClass::RELATION && announce_file(fd, file.id().0) == 0 {
+        count(Counter::EventDropped);
     }
     file.0
 }
 
-/// Tells user space a file's path, once. Returns whether it did so now.
+/// Tells user space a file's path, once. Returns 0 if the buffer for events is full.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn announce_file(fd: u32, id: u64) -> u64 {
     let id = FileId(id);
     if NAMED_FILES.get_ptr(id).is_some() {
-        return 0;
+        return 1;
     }
-    let sent = emit_in_place(&EVENTS, Counter::EventDropped, |event: &mut event::File| {
+    let sent = try_emit_in_place(&EVENTS, |event: &mut event::File| {
         (event.kind, event.id) = (EventKind::FILE, id);
         read_path(fd.cast_signed(), &mut event.path);
     });
-    (sent.is_some() && NAMED_FILES.insert(id, 1, BPF_ANY.into()).is_ok()).into()
+    if sent.is_some() {
+        // On failure the path is sent once more, which is harmless.
+        let _ = NAMED_FILES.insert(id, 1, BPF_ANY.into());
+    }
+    sent.is_some().into()
 }
 
 /// The `struct file` behind a descriptor, or 0.

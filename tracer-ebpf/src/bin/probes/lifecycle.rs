@@ -5,12 +5,12 @@ use pgstrace_ebpf::abi::{
     counter::Counter,
     event::{EventKind, TaskEvent},
     owner::OwnerKey,
-    task::{Flag, Task, TaskId, TaskKind},
+    task::{Flag, TaskId, TaskKind},
 };
 
 use crate::{
     events::emit,
-    failures::count,
+    failures::count_for,
     memory::{kernel, now, of_running_task},
     role,
     settings::{self, offset, setting},
@@ -48,8 +48,9 @@ fn fork(parent_struct: u64, child_struct: u64) -> Option<()> {
     if !is_thread && parent.kind != TaskKind::POSTMASTER {
         return None;
     }
-    let Some((tid, child)) = follow(child_struct) else {
-        count(Counter::TaskDropped);
+    let tid = id_in_own_namespace(child_struct);
+    let (Some(tid), Some(child)) = (tid, tid.and_then(tasks::add)) else {
+        count_for(Counter::TaskDropped, tid.unwrap_or(parent.pid));
         return None;
     };
     child.returned_ns = now();
@@ -69,14 +70,12 @@ fn fork(parent_struct: u64, child_struct: u64) -> Option<()> {
     Some(())
 }
 
-/// Makes an entry for a new task, under its id in its own PID namespace.
 #[inline(always)]
-fn follow(task: u64) -> Option<(u32, &'static mut Task)> {
+fn id_in_own_namespace(task: u64) -> Option<u32> {
     let pid: u64 = kernel(task + offset(|kernel| &kernel.task_thread_pid))?;
     let level: u32 = kernel(pid + offset(|kernel| &kernel.pid_level))?;
     let numbers = pid + offset(|kernel| &kernel.pid_numbers);
-    let tid: u32 = kernel(numbers + u64::from(level) * offset(|kernel| &kernel.upid_size))?;
-    Some((tid, tasks::add(tid)?))
+    kernel(numbers + u64::from(level) * offset(|kernel| &kernel.upid_size))
 }
 
 /// Stops following the running task. If its role was never known, `early_calls` owns its calls.

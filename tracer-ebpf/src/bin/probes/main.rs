@@ -6,7 +6,8 @@
 //!
 //! Functions marked `#[unsafe(no_mangle)]` are global BPF functions. The verifier checks each of
 //! them once, not at every call, which is what lets their loops fit its limits. On Linux 5.10
-//! and 6.1 they can take and return only bare integers: no newtypes.
+//! and 6.1 they can take and return only bare integers: no newtypes. A chain of calls shares
+//! 512 bytes of stack, and those kernels round each function's share up to 32 bytes.
 //!
 //! A function call is slow, because the kernel's Spectre mitigations defeat return prediction, and
 //! one read of the server's memory is several calls. So the common paths use array maps, whose

@@ -11,7 +11,7 @@ use pgstrace_ebpf::abi::{
     part::{EventParts, Part},
 };
 
-use super::{Options, cells::TableSizes, features::Features};
+use super::{Options, cells::TableSizes, failures, features::Features};
 use crate::{
     host::{
         btf::KernelTypes,
@@ -49,6 +49,7 @@ pub fn settings(
         title: title.0,
         inherited_title,
         kernel: kernel_layout(types, features)?,
+        logs: failures::are_logged().into(),
         slow_ns: options.scope.slow_ns.unwrap_or(u64::MAX),
         lists_calls: options.scope.most_events.is_some().into(),
         shared_cell_limit: sizes.shared_limit(),

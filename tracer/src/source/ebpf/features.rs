@@ -72,12 +72,16 @@ impl Features {
     }
 
     pub fn has(&self, instrument: Instrument) -> bool {
-        self.unavailable
-            .iter()
-            .all(|(missing, _)| *missing != instrument)
+        self.why_not(instrument).is_none()
+    }
+
+    pub fn why_not(&self, instrument: Instrument) -> Option<&str> {
+        let mut unavailable = self.unavailable.iter();
+        Some(&unavailable.find(|(missing, _)| *missing == instrument)?.1)
     }
 
     pub fn disable(&mut self, instrument: Instrument, reason: String) {
+        log::debug!("probes: {instrument:?} is off: {reason}");
         self.unavailable.push((instrument, reason));
     }
 

@@ -5,7 +5,9 @@ mod cells;
 mod computing;
 mod config;
 mod events;
+mod failures;
 mod features;
+mod load_error;
 mod measures;
 mod names;
 mod observation;
@@ -259,6 +261,7 @@ impl Tracer {
     }
 
     fn read_events(&mut self) -> Result<()> {
+        self.probes.failures.flush_log();
         let mut new_io_worker = false;
         while let Some(event) = self.probes.next_event() {
             match &event {

@@ -1,16 +1,14 @@
 //! The loaded programs and their maps. Dropping this, or dying, removes them from the kernel.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Array, Map, MapData, MapError, RingBuf},
 };
-use nix::libc::{ENOMEM, EPERM};
 use pgstrace_ebpf::abi::{
     cell::{Cell, CellKey},
     config as shared,
     config::Phase,
-    counter::Counter,
     task::Slot,
 };
 
@@ -19,18 +17,18 @@ use super::{
     cells::{Cells, TableSizes},
     config,
     events::Event,
+    failures::{self, Failures},
     features::Features,
-    programs,
+    load_error, programs,
     tasks::Tasks,
 };
 use crate::{
-    host::{btf::KernelTypes, kernel, memory::Address, privilege, usage},
+    host::{btf::KernelTypes, kernel, memory::Address, usage},
     model::{
         cost::ProbeTime,
         quality::{Instrument, Shortfall},
     },
     server::{Server, volumes::Volumes},
-    units,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
@@ -50,11 +48,11 @@ pub struct Probes {
     ebpf: Ebpf,
     pub cells: Cells,
     pub tasks: Tasks,
+    pub failures: Failures,
     pub features: Features,
     pub map_bytes: Option<u64>,
     server: Array<MapData, Plain<shared::Server>>,
     slots: Array<MapData, Plain<Slot>>,
-    counters: Array<MapData, u64>,
     events: RingBuf<MapData>,
     slow_calls: RingBuf<MapData>,
     single_calls: RingBuf<MapData>,
@@ -80,7 +78,7 @@ impl Probes {
         );
         let settings = Plain(config::settings(server, options, sizes, &types, &features)?);
         drop(types);
-        let follows_io_uring = server.info.uses_io_uring() && features.has(Instrument::IoUring);
+        let uses_io_uring = server.info.uses_io_uring();
         let event_bytes = limits.buffer_kb * 1024;
         let slow_call_bytes = options.scope.slow_ns.map_or(4096, |_| event_bytes / 2);
         let single_call_bytes = options.scope.most_events.map_or(4096, |_| event_bytes * 2);
@@ -94,24 +92,28 @@ impl Probes {
             .map_max_entries("CPU_CELLS", sizes.cpu_cells())
             .map_max_entries("CELLS_A", sizes.shared)
             .map_max_entries("CELLS_B", sizes.shared)
+            .map_max_entries("AYA_LOGS", failures::log_bytes())
             .map_max_entries("EVENTS", event_bytes)
             .map_max_entries("SLOW_CALLS", slow_call_bytes)
             .map_max_entries("SINGLE_CALLS", single_call_bytes)
             .map_max_entries(
                 "IO_URING_REQUESTS",
-                if follows_io_uring {
+                if uses_io_uring && features.has(Instrument::IoUring) {
                     limits.io_uring_requests
                 } else {
                     1
                 },
             )
             .load(OBJECT)
-            .map_err(|error| explain_failure(error.into()))?;
+            .map_err(anyhow::Error::from)
+            .inspect_err(load_error::log)
+            .map_err(load_error::explain)?;
 
+        programs::log_maps(&ebpf);
         let map_bytes = programs::map_bytes(&ebpf);
         // Until the server is described, the programs find no task to follow.
-        programs::attach_all(&mut ebpf, &mut features, follows_io_uring)
-            .map_err(explain_failure)?;
+        programs::attach_all(&mut ebpf, &mut features, uses_io_uring)
+            .map_err(load_error::explain)?;
         // What that took goes back before the buffers and the cells are mapped.
         usage::release_free_memory();
 
@@ -126,7 +128,7 @@ impl Probes {
             server: take(&mut ebpf, "SERVER")?,
             tasks: Tasks::new(take(&mut ebpf, "TASKS")?, numbers, free)?,
             slots: take(&mut ebpf, "SLOTS")?,
-            counters: take(&mut ebpf, "COUNTERS")?,
+            failures: Failures::new(&mut ebpf)?,
             events: take(&mut ebpf, "EVENTS")?,
             slow_calls: take(&mut ebpf, "SLOW_CALLS")?,
             single_calls: take(&mut ebpf, "SINGLE_CALLS")?,
@@ -189,12 +191,7 @@ impl Probes {
     /// How far each counter has risen since the last call.
     pub fn new_shortfalls(&mut self) -> Result<Vec<(Shortfall, u64)>> {
         let mut totals = programs::missed_runs(&self.ebpf, &self.features).to_vec();
-        for counter in Counter::ALL {
-            totals.push((
-                shortfall_of(counter),
-                self.counters.get(&(counter as u32), 0)?,
-            ));
-        }
+        totals.extend(self.failures.totals()?);
         for (shortfall, count) in &mut totals {
             let before = self.reported.insert(*shortfall, *count);
             *count = count.saturating_sub(before.unwrap_or(0));
@@ -207,52 +204,8 @@ impl Probes {
     }
 }
 
-fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &'static str) -> Result<M> {
+pub fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &'static str) -> Result<M> {
     Ok(ebpf.take_map(name).context(name)?.try_into()?)
-}
-
-fn shortfall_of(counter: Counter) -> Shortfall {
-    match counter {
-        Counter::CellDropped => Shortfall::CellsDropped,
-        Counter::TaskDropped => Shortfall::ProcessesDropped,
-        Counter::EventDropped => Shortfall::EventsDropped,
-        Counter::SlowCallDropped => Shortfall::SlowCallsDropped,
-        Counter::StatusUnreadable => Shortfall::StatusUnreadable,
-        Counter::TextUnreadable => Shortfall::TextUnreadable,
-        Counter::WaitEventUnreadable => Shortfall::WaitEventUnreadable,
-        Counter::FileUnreadable => Shortfall::FileUnreadable,
-        Counter::HandleMismatch => Shortfall::HandleMismatch,
-        Counter::OwnerUnreadable => Shortfall::OwnerUnreadable,
-        Counter::MeasureDropped => Shortfall::MeasuresDropped,
-        Counter::IoUringRequestDropped => Shortfall::IoUringRequestsDropped,
-        Counter::SingleCallDropped => Shortfall::SingleCallsDropped,
-    }
-}
-
-fn explain_failure(error: anyhow::Error) -> anyhow::Error {
-    let cause = error
-        .chain()
-        .find_map(|cause| cause.downcast_ref::<std::io::Error>());
-    match cause.and_then(std::io::Error::raw_os_error) {
-        Some(EPERM) if let Some(limit) = kernel::binding_memlock_limit() => {
-            return anyhow!(
-                "this kernel charges the probes to the limit on locked memory, which is {}. Raise it:\n  {}",
-                units::bytes(limit),
-                kernel::RAISE_MEMLOCK
-            );
-        }
-        Some(EPERM) => return privilege::lacking("the bpf syscall", "CAP_BPF and CAP_PERFMON"),
-        Some(ENOMEM) => return anyhow!("the kernel has no memory for the probes; lower --cells"),
-        _ => {}
-    }
-    // A verifier log can run to megabytes, and its end says what is wrong.
-    let detail = format!("{error:#}");
-    let lines: Vec<_> = detail.lines().collect();
-    let tail = lines[lines.len().saturating_sub(25)..].join("\n");
-    anyhow!(
-        "the kernel refused pgstrace's probes. They need Linux 5.10 or later; if this is one, \
-         please report it, with `uname -r` and this:\n{tail}"
-    )
 }
 
 #[cfg(test)]

@@ -8,11 +8,15 @@ use aya::{
     maps::Map,
     programs::{BtfTracePoint, Program},
 };
+use log::debug;
 
-use super::features::Features;
-use crate::model::{
-    cost::ProbeTime,
-    quality::{Instrument, Shortfall},
+use super::{features::Features, load_error};
+use crate::{
+    model::{
+        cost::ProbeTime,
+        quality::{Instrument, Shortfall},
+    },
+    units,
 };
 
 /// A program and its tracepoint.
@@ -43,21 +47,21 @@ fn io_uring_programs(features: &Features) -> [Hook; 3] {
 }
 
 /// If the kernel refuses an optional feature's programs, that feature is disabled.
-pub fn attach_all(ebpf: &mut Ebpf, features: &mut Features, follows_io_uring: bool) -> Result<()> {
+pub fn attach_all(ebpf: &mut Ebpf, features: &mut Features, uses_io_uring: bool) -> Result<()> {
     let btf = Btf::from_sys_fs()?;
     attach(ebpf, &btf, &PROGRAMS)?;
-    for (programs, instrument, is_wanted) in [
-        (BLOCK_PROGRAMS, Instrument::BlockLayer, true),
-        (
-            io_uring_programs(features),
-            Instrument::IoUring,
-            follows_io_uring,
-        ),
-    ] {
-        if is_wanted
-            && features.has(instrument)
-            && let Err(tracepoint) = attach(ebpf, &btf, &programs)
-        {
+    let optional = [
+        (BLOCK_PROGRAMS, Instrument::BlockLayer),
+        (io_uring_programs(features), Instrument::IoUring),
+    ];
+    for (programs, instrument) in optional {
+        let is_unused = instrument == Instrument::IoUring && !uses_io_uring;
+        let why_not = is_unused.then_some("the server's io_method is not io_uring");
+        if let Some(reason) = why_not.or(features.why_not(instrument)) {
+            for (name, tracepoint) in programs {
+                debug!("probes: skipped {name} at {tracepoint}: {reason}");
+            }
+        } else if let Err(tracepoint) = attach(ebpf, &btf, &programs) {
             let reason = format!("the kernel refused the probe for {tracepoint}");
             features.disable(instrument, reason);
         }
@@ -65,11 +69,20 @@ pub fn attach_all(ebpf: &mut Ebpf, features: &mut Features, follows_io_uring: bo
     Ok(())
 }
 
+/// Stops at the first program that fails. The error's outermost context is its tracepoint.
 fn attach(ebpf: &mut Ebpf, btf: &Btf, programs: &[Hook]) -> Result<()> {
-    for &(name, tracepoint) in programs {
+    for (index, &(name, tracepoint)) in programs.iter().enumerate() {
         let program: &mut BtfTracePoint = ebpf.program_mut(name).context(name)?.try_into()?;
-        program.load(tracepoint, btf).context(tracepoint)?;
-        program.attach().context(tracepoint)?;
+        let attached = program
+            .load(tracepoint, btf)
+            .and_then(|()| program.attach());
+        attached.context(tracepoint).inspect_err(|error| {
+            load_error::log(error);
+            for (skipped, at) in &programs[index..] {
+                debug!("probes: skipped {skipped} at {at}: the kernel refused {name}");
+            }
+        })?;
+        debug!("probes: attached {name} at {tracepoint}");
     }
     Ok(())
 }
@@ -111,6 +124,21 @@ pub fn map_bytes(ebpf: &Ebpf) -> Option<u64> {
     let buffer = ebpf.map("EVENTS")?;
     let is_counted = bytes(buffer)? >= fdinfo(descriptor(buffer)?, "max_entries")?;
     is_counted.then(|| ebpf.maps().map(|(_, map)| bytes(map)).sum())?
+}
+
+pub fn log_maps(ebpf: &Ebpf) {
+    if !log::log_enabled!(log::Level::Debug) {
+        return;
+    }
+    for (name, map) in std::collections::BTreeMap::from_iter(ebpf.maps()) {
+        let field = |field| fdinfo(descriptor(map)?, field);
+        if let (Some(entries), Some(bytes)) = (field("max_entries"), field("memlock")) {
+            debug!(
+                "probes: map {name}: max_entries {entries}, memlock {}",
+                units::bytes(bytes)
+            );
+        }
+    }
 }
 
 /// `None` for a kind of map that the probes do not have.
