@@ -128,3 +128,12 @@ fn by_role_the_probes_load_and_count() {
     assert_eq!(bytes, blocks_read("by-role") * 8192);
     assert_eq!(report.totals().role("unknown").count(), 0);
 }
+
+/// The verifier sees the code that logs only under `-v`.
+#[test]
+fn the_probes_log_their_failures() {
+    assert_eq!(report("verbose")["quality"]["complete"], false);
+    let (log, pid) = (file("verbose.err"), file("verbose.pid").trim());
+    let line = format!("pid {pid}: the table of cells");
+    assert!(log.contains(&line), "{log}");
+}

@@ -111,6 +111,7 @@ with_little_memlock() (
     ulimit -l 64
     /usr/bin/setpriv --bounding-set=-sys_resource "$@"
 )
+step verbose $trace -v --cells 1 -- psql -XAt -c 'select pg_backend_pid()' -o $out/verbose.pid
 step doctor with_little_memlock pgstrace doctor
 stop
 
