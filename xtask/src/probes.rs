@@ -37,10 +37,11 @@ fn build(shell: &Shell) -> Result<Vec<u8>> {
     cargo(shell, "build")?.run()?;
     let built = Path::new("target").join(TARGET).join("probes/probes");
     let stripped = built.with_extension("stripped");
-    // DWARF is most of the file, and the kernel reads only the BTF.
+    // DWARF is most of the file, and the kernel reads only the BTF. The names of string constants
+    // hold a hash that differs between machines, and nothing refers to them.
     cmd!(
         shell,
-        "{LLVM}/bin/llvm-objcopy --strip-debug {built} {stripped}"
+        "{LLVM}/bin/llvm-objcopy --strip-debug --wildcard --strip-symbol=anon.* {built} {stripped}"
     )
     .run()?;
     let symbols = cmd!(shell, "{LLVM}/bin/llvm-nm --just-symbol-name {stripped}").read()?;

@@ -36,34 +36,11 @@ enum Mode {
     Dollar,
     /// The digits of `$1`, which end sooner than a word does.
     Parameter,
+    /// It must stay last, for `MODES`.
     AfterSemicolon,
 }
 
-const MODES: [Mode; 23] = [
-    Mode::BeforeOperand,
-    Mode::Verbatim,
-    Mode::Between,
-    Mode::Word,
-    Mode::LetterE,
-    Mode::Number,
-    Mode::Exponent,
-    Mode::String,
-    Mode::StringBackslash,
-    Mode::EscapeString,
-    Mode::EscapeBackslash,
-    Mode::EscapeQuote,
-    Mode::QuotedName,
-    Mode::Minus,
-    Mode::MaybeSign,
-    Mode::Slash,
-    Mode::LineComment,
-    Mode::Comment,
-    Mode::CommentStar,
-    Mode::CommentSlash,
-    Mode::Dollar,
-    Mode::Parameter,
-    Mode::AfterSemicolon,
-];
+const MODES: usize = Mode::AfterSemicolon as usize + 1;
 
 const MODE_BITS: u32 = 5;
 const MODE_MASK: u64 = (1 << MODE_BITS) - 1;
@@ -79,8 +56,10 @@ const NEXT_STATEMENT: u16 = 1024;
 static TRANSITIONS: [[u16; 256]; 1 << MODE_BITS] = {
     let mut table = [[0; 256]; 1 << MODE_BITS];
     let mut index = 0;
-    while index < MODES.len() * 256 {
-        let (mode, byte) = (MODES[index / 256], index % 256);
+    while index < MODES * 256 {
+        // SAFETY: `Mode` is a `u8`, and its variants are numbered from 0 with no gaps.
+        let mode = unsafe { core::mem::transmute::<u8, Mode>((index / 256) as u8) };
+        let byte = index % 256;
         let (next, symbol) = transition(mode, byte as u8);
         table[mode as usize][byte] = symbol << MODE_BITS | next as u16;
         index += 1;

@@ -69,6 +69,9 @@ fn a_full_table_is_logged_at_a_limited_rate_and_only_on_request() {
     let cpus = std::thread::available_parallelism().unwrap().get() as u64;
     let most = (started.elapsed().as_secs() + 2) * (LINES_PER_SECOND + cpus);
     assert!(pids.len() as u64 <= most && suppressed > 0, "{log}");
+    // One summary a second and one at the end, for calls and for measures.
+    let summaries = log.matches("suppressed").count() as u64;
+    assert!(summaries <= 2 * (started.elapsed().as_secs() + 1), "{log}");
     assert!(!pids.is_empty() && !log.contains("hush"), "{log}");
 }
 

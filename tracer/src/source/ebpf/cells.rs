@@ -6,13 +6,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use aya::maps::{Array, ArrayOfMaps, HashMap, IterableMap, MapData};
+use aya::{
+    Ebpf,
+    maps::{Array, ArrayOfMaps, HashMap, IterableMap, MapData},
+};
 use bytemuck::Zeroable;
 use memmap2::{MmapOptions, MmapRaw};
 use nix::libc;
 use pgstrace_ebpf::abi::cell::{Cell, CellKey, CpuCell};
 
-use super::probes::Plain;
+use super::probes::{Plain, take};
 
 const BPF_MAP_LOOKUP_AND_DELETE_BATCH: libc::c_int = 25;
 const BATCH: usize = 4096;
@@ -71,13 +74,10 @@ struct BatchRequest {
 }
 
 impl Cells {
-    pub fn new(
-        sizes: TableSizes,
-        cpu_cells: Array<MapData, Plain<CpuCell>>,
-        mut outer: ArrayOfMaps<MapData, Table>,
-        used: Array<MapData, u64>,
-        [active, spare]: [Table; 2],
-    ) -> Result<Self> {
+    pub fn new(sizes: TableSizes, ebpf: &mut Ebpf) -> Result<Self> {
+        let cpu_cells: Array<_, Plain<CpuCell>> = take(ebpf, "CPU_CELLS")?;
+        let mut outer: ArrayOfMaps<_, Table> = take(ebpf, "CELLS")?;
+        let active = take(ebpf, "CELLS_A")?;
         outer.set(0, &active, 0)?;
         let bytes = sizes.cpu_cells() as usize * size_of::<CpuCell>();
         let mapped = MmapOptions::new()
@@ -87,9 +87,9 @@ impl Cells {
             sizes,
             cpu_cells: mapped.context("cannot map the kernel's counts")?,
             outer,
-            used,
+            used: take(ebpf, "CELLS_USED")?,
             active,
-            spare,
+            spare: take(ebpf, "CELLS_B")?,
         })
     }
 

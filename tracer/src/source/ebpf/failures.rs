@@ -1,5 +1,7 @@
 //! Reads the probes' counts of failures and, under `-v`, their log.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use aya::{
     Ebpf,
@@ -7,7 +9,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use log::{Level, Log, debug, log_enabled};
-use pgstrace_ebpf::abi::counter::{self, Counter, LINES_PER_SECOND};
+use pgstrace_ebpf::abi::counter::{self, Counter};
 
 use super::probes::{Plain, take};
 use crate::model::quality::Shortfall;
@@ -26,6 +28,7 @@ pub struct Failures {
     logger: Option<EbpfLogger<&'static dyn Log>>,
     /// For each counter, how many suppressed lines the log has been told about.
     suppressed: [u64; Counter::ALL.len()],
+    summarised: Instant,
 }
 
 impl Failures {
@@ -34,30 +37,43 @@ impl Failures {
             counters: take(ebpf, "COUNTERS")?,
             logger: are_logged().then(|| EbpfLogger::init(ebpf)).transpose()?,
             suppressed: [0; _],
+            summarised: Instant::now(),
         })
     }
 
-    pub fn flush_log(&mut self) {
-        if let Some(logger) = &mut self.logger {
-            logger.flush();
+    /// Call it many times a second.
+    pub fn poll_log(&mut self) -> Result<()> {
+        let Some(logger) = &mut self.logger else {
+            return Ok(());
+        };
+        logger.flush();
+        if self.summarised.elapsed() >= Duration::from_secs(1) {
+            self.log_suppressed()?;
         }
+        Ok(())
     }
 
-    /// The counts since the probes were loaded. Also logs how many lines were suppressed lately.
-    pub fn totals(&mut self) -> Result<Vec<(Shortfall, u64)>> {
-        let mut totals = Vec::new();
-        for (counter, suppressed) in Counter::ALL.into_iter().zip(&mut self.suppressed) {
-            let Plain(failures) = self.counters.get(&(counter as u32), 0)?;
-            if let more @ 1.. = failures.suppressed - *suppressed {
-                let message = counter.message();
-                debug!(
-                    "probes: suppressed {more} more, beyond {LINES_PER_SECOND} a second: {message}"
-                );
+    /// Logs how many lines the kernel's rate limit has suppressed since the last call.
+    pub fn log_suppressed(&mut self) -> Result<()> {
+        self.summarised = Instant::now();
+        for counter in Counter::ALL {
+            let total = self.read(counter)?.suppressed;
+            let more = total - std::mem::replace(&mut self.suppressed[counter as usize], total);
+            if more > 0 {
+                debug!("probes: suppressed {more} more: {}", counter.message());
             }
-            *suppressed = failures.suppressed;
-            totals.push((shortfall_of(counter), failures.count));
         }
-        Ok(totals)
+        Ok(())
+    }
+
+    /// The counts since the probes were loaded.
+    pub fn totals(&self) -> Result<Vec<(Shortfall, u64)>> {
+        let total = |counter| Ok((shortfall_of(counter), self.read(counter)?.count));
+        Counter::ALL.into_iter().map(total).collect()
+    }
+
+    fn read(&self, counter: Counter) -> Result<counter::Failures> {
+        Ok(self.counters.get(&(counter as u32), 0)?.0)
     }
 }
 

@@ -217,6 +217,7 @@ impl Tracing for Tracer {
         let disks = self.volumes.new_operations();
         // Draining waits for the probes that are running, so the tasks do not change after it.
         self.drain()?;
+        self.probes.failures.log_suppressed()?;
         while let Some(call) = self.probes.next_single_call() {
             self.translator.add_event(call);
         }
@@ -261,7 +262,7 @@ impl Tracer {
     }
 
     fn read_events(&mut self) -> Result<()> {
-        self.probes.failures.flush_log();
+        self.probes.failures.poll_log()?;
         let mut new_io_worker = false;
         while let Some(event) = self.probes.next_event() {
             match &event {

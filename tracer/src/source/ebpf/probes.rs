@@ -36,7 +36,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
 /// For threads, and for connections that are being turned away.
 const SPARE_TASKS: u32 = 1024;
 
-/// Lets aya's maps hold the contract's types.
+/// Lets aya's maps hold the types that are shared with the probes.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Plain<T>(pub T);
@@ -82,6 +82,10 @@ impl Probes {
         let event_bytes = limits.buffer_kb * 1024;
         let slow_call_bytes = options.scope.slow_ns.map_or(4096, |_| event_bytes / 2);
         let single_call_bytes = options.scope.most_events.map_or(4096, |_| event_bytes * 2);
+        let io_uring_requests = match uses_io_uring && features.has(Instrument::IoUring) {
+            true => limits.io_uring_requests,
+            false => 1,
+        };
         let tasks = limits.tasks.unwrap_or(server.slots + SPARE_TASKS);
         let mut ebpf = EbpfLoader::new()
             .override_global("SETTINGS", &settings, true)
@@ -96,14 +100,7 @@ impl Probes {
             .map_max_entries("EVENTS", event_bytes)
             .map_max_entries("SLOW_CALLS", slow_call_bytes)
             .map_max_entries("SINGLE_CALLS", single_call_bytes)
-            .map_max_entries(
-                "IO_URING_REQUESTS",
-                if uses_io_uring && features.has(Instrument::IoUring) {
-                    limits.io_uring_requests
-                } else {
-                    1
-                },
-            )
+            .map_max_entries("IO_URING_REQUESTS", io_uring_requests)
             .load(OBJECT)
             .map_err(anyhow::Error::from)
             .inspect_err(load_error::log)
@@ -117,16 +114,10 @@ impl Probes {
         // What that took goes back before the buffers and the cells are mapped.
         usage::release_free_memory();
 
-        let (outer, used) = (take(&mut ebpf, "CELLS")?, take(&mut ebpf, "CELLS_USED")?);
-        let tables = [take(&mut ebpf, "CELLS_A")?, take(&mut ebpf, "CELLS_B")?];
-        let (numbers, free) = (
-            take(&mut ebpf, "NUMBERS")?,
-            take(&mut ebpf, "FREE_NUMBERS")?,
-        );
         let mut probes = Self {
-            cells: Cells::new(sizes, take(&mut ebpf, "CPU_CELLS")?, outer, used, tables)?,
+            cells: Cells::new(sizes, &mut ebpf)?,
             server: take(&mut ebpf, "SERVER")?,
-            tasks: Tasks::new(take(&mut ebpf, "TASKS")?, numbers, free)?,
+            tasks: Tasks::new(&mut ebpf)?,
             slots: take(&mut ebpf, "SLOTS")?,
             failures: Failures::new(&mut ebpf)?,
             events: take(&mut ebpf, "EVENTS")?,

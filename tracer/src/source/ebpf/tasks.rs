@@ -1,10 +1,13 @@
 //! The kernel's table of the tasks that the probes follow.
 
 use anyhow::{Context, Result};
-use aya::maps::{Array, HashMap, MapData, Stack};
+use aya::{
+    Ebpf,
+    maps::{Array, HashMap, MapData, Stack},
+};
 use pgstrace_ebpf::abi::task::{Task, TaskNumber};
 
-use super::probes::Plain;
+use super::probes::{Plain, take};
 
 pub struct Tasks {
     entries: Array<MapData, Plain<Task>>,
@@ -14,19 +17,16 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn new(
-        entries: Array<MapData, Plain<Task>>,
-        numbers: HashMap<MapData, u32, u32>,
-        mut free: Stack<MapData, u32>,
-    ) -> Result<Self> {
-        for number in (0..entries.len()).rev() {
-            free.push(number, 0)?;
+    pub fn new(ebpf: &mut Ebpf) -> Result<Self> {
+        let mut tasks = Self {
+            entries: take(ebpf, "TASKS")?,
+            numbers: take(ebpf, "NUMBERS")?,
+            free: take(ebpf, "FREE_NUMBERS")?,
+        };
+        for number in (0..tasks.entries.len()).rev() {
+            tasks.free.push(number, 0)?;
         }
-        Ok(Self {
-            entries,
-            numbers,
-            free,
-        })
+        Ok(tasks)
     }
 
     /// Returns false if the probes already follow the task, having seen its fork.
