@@ -71,12 +71,17 @@ fn a_long_statement_is_not_taken_for_an_earlier_one_with_its_prefix() {
 
 #[test]
 fn a_lock_wait_in_describe_is_not_idle_time() {
+    assert_describe_is_unattributed(&[]);
+    assert_describe_is_unattributed(&["--source", "strace"]);
+}
+
+fn assert_describe_is_unattributed(flags: &[&str]) {
     let server = Server::new(&["deadlock_timeout=1h"]);
     let (mut holder, mut wire) = (server.connect(), Wire::connect(&server));
     holder.column("create table t (n int)");
     wire.round_trip(&[Parse("s", "select * from t")]);
     holder.column("begin; lock table t");
-    let mut trace = Trace::start(&server, &[]);
+    let mut trace = Trace::start(&server, flags);
     thread::scope(|scope| {
         scope.spawn(|| wire.round_trip(&[Describe("s"), Run("s")]));
         let waiting = "select pid from pg_locks where not granted";
@@ -92,6 +97,6 @@ fn a_lock_wait_in_describe_is_not_idle_time() {
             .with("wait_event", "Lock:relation")
             .count()
     };
-    assert_eq!(waits("idle"), 0);
-    assert!(waits("unattributed") > 0);
+    assert_eq!(waits("idle"), 0, "{flags:?}");
+    assert!(waits("unattributed") > 0, "{flags:?}");
 }
