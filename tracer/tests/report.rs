@@ -136,7 +136,10 @@ fn a_capture_with_sums_and_retired_processes_opens_whole() {
     assert_eq!(report["quality"]["complete"], true);
     assert_eq!(report["queries"][0]["round_trips"], 7);
     let processes = report["processes"].as_array().unwrap();
-    let by_process: Vec<_> = processes.iter().map(|it| calls(&it["syscalls"])).collect();
+    let by_process: Vec<_> = processes
+        .iter()
+        .map(|process| calls(&process["syscalls"]))
+        .collect();
     assert_eq!(by_process[9..], [829, 142, 138]);
     assert_eq!(
         (calls(&report["totals"]), by_process.iter().sum()),
@@ -147,7 +150,10 @@ fn a_capture_with_sums_and_retired_processes_opens_whole() {
         json_of(&[&path, &path])["cost"]["probes"]["syscalls"],
         2 * 2102
     );
-    assert_eq!(json_of(&[&path, WITH_MEASURES])["cost"], Value::Null);
+    assert_eq!(
+        json_of(&[&path, WITH_MEASURES]).get("cost"),
+        Some(&Value::Null)
+    );
 
     // A pipe is read whole, with no record skipped.
     let mut cat = Command::new("cat")
@@ -175,7 +181,8 @@ fn measures_are_summed_only_if_every_capture_has_them() {
         "/wal/device_writes",
         "/pg_stat_io/0/pg_stat_io",
     ] {
-        let [once, twice] = [&once, &twice].map(|it| it.pointer(figure).unwrap().as_u64().unwrap());
+        let [once, twice] =
+            [&once, &twice].map(|report| report.pointer(figure).unwrap().as_u64().unwrap());
         assert_eq!(twice, 2 * once, "{figure}");
     }
     let mixed = json_of(&[WITH_MEASURES, FIXTURE]);
@@ -183,7 +190,12 @@ fn measures_are_summed_only_if_every_capture_has_them() {
         assert_eq!(mixed.pointer(figure), Some(&Value::Null), "{figure}");
     }
     let rows = mixed["totals"].as_array().unwrap();
-    assert!(rows.iter().all(|row| row["device_bytes"].is_null()));
+    assert!(
+        !rows.is_empty()
+            && rows
+                .iter()
+                .all(|row| row.get("device_bytes") == Some(&Value::Null))
+    );
 }
 
 #[test]
@@ -239,9 +251,11 @@ fn a_query_is_found_by_id_by_text_or_with_its_literals() {
     ] {
         let report = json_of(&[FIXTURE, "--query", wanted]);
         assert_eq!(texts(&report), [expected]);
+        let whole = json_of(&[FIXTURE]);
+        let place = texts(&whole).iter().position(|text| *text == expected);
         assert_eq!(
             calls(&report["totals"]),
-            calls(&report["queries"][0]["syscalls"])
+            calls(&whole["queries"][place.unwrap()]["syscalls"])
         );
     }
     let nothing = json_of(&[FIXTURE, "--query", "no such text"]);

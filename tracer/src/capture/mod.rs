@@ -52,7 +52,7 @@ pub fn reframe(file: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::aggregate;
+    use crate::{aggregate, model::record::Record};
 
     #[test]
     fn every_version_has_a_fixture_that_opens_whole_and_the_next_is_refused() {
@@ -62,20 +62,21 @@ mod tests {
                 env!("CARGO_MANIFEST_DIR")
             )
         };
-        for version in 1..=VERSION {
+        // The number of calls in each.
+        let calls: [u64; VERSION as usize] = [4640, 15735, 348, 1278, 1092, 529];
+        for (version, calls) in (1..).zip(calls) {
             let mut bytes = std::fs::read(path(version)).unwrap();
             let place = MAGIC.len()..MAGIC.len() + 4;
             assert_eq!(bytes[place.clone()], version.to_le_bytes());
             let profile = aggregate::read(&[path(version)]).unwrap();
-            let is_whole = |text: &str| !text.contains("damaged") && !text.contains("stops short");
-            assert!(
-                profile.totals().sum().count > 0
-                    && profile
-                        .quality
-                        .notes
-                        .iter()
-                        .all(|note| is_whole(&note.text))
-            );
+            assert_eq!(profile.totals().sum().count, calls, "format {version}");
+            let mut last = None;
+            read_from(&bytes[..], "it", |record| {
+                last = Some(record);
+                Ok(())
+            })
+            .unwrap();
+            assert_eq!(last, Some(Record::End), "format {version}");
 
             bytes[place].copy_from_slice(&(VERSION + 1).to_le_bytes());
             let error = read_from(&bytes[..], "newer", |_| Ok(()))

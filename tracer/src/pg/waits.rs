@@ -19,7 +19,7 @@ mod tests {
 
     #[test]
     fn every_version_has_an_event_for_every_part() {
-        for major in 14..=19 {
+        for major in Layout::majors() {
             let layout = Layout::of(major).unwrap();
             let infos = (1..16).flat_map(|class| (0..128).map(move |event| class << 24 | event));
             let events = infos.filter_map(|info| layout.wait_event(info));

@@ -110,7 +110,9 @@ fn a_querys_control_characters_stay_text() {
     screen.relist();
     for keys in ["", "\n", "4", "5"] {
         press(&mut screen, keys);
-        assert!(!drawn(&mut screen, (80, 24)).contains('\x1b'));
+        let text = drawn(&mut screen, (80, 24));
+        assert!(!text.contains('\x1b'));
+        assert!(text.contains(r"\x1b[2J") || keys == "5", "{text}");
     }
 }
 
@@ -118,14 +120,15 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 20, ..crate::fuzzing::seeded() })]
 
     #[test]
-    fn any_keys_at_any_size_draw_a_screen_of_that_size(
+    fn any_keys_at_any_size_never_panic_and_leave_the_tabs_in_sight(
         format in 1..=6u32,
         steps in prop::collection::vec(("[1-5sjkgG/?a\n\x1b]", 0..120u16, 0..30u16), 1..30),
     ) {
         let mut screen = screen(format);
         for (key, width, height) in steps {
             press(&mut screen, &key);
-            prop_assert!(drawn(&mut screen, (width.max(1), height)).lines().count() == usize::from(height));
+            let text = drawn(&mut screen, (width.max(1), height));
+            prop_assert!(width < 20 || height < 6 || text.contains("1 Queries"), "{text}");
         }
     }
 }
