@@ -210,7 +210,7 @@ fn json_has_the_promised_keys_and_null_for_what_was_not_measured() {
     let why = "the capture is in format 1, which does not hold this; trace again";
     let quality = json!({
         "complete": true, "lost_events": 0, "unattributed_calls": 0, "notes": [], "shortfalls": {},
-        "latency_inflated": false,
+        "latency_inflated": false, "untraced_ns": 0,
         "unavailable": {
             "server_state": why,
             "budgets": why, "device_bytes": why, "block_layer": why, "scheduler": why, "io_uring": why

@@ -126,6 +126,8 @@ pub struct Task {
     pub worker: Worker,
     /// The owner of its last io_uring request. Reads by its io_uring threads are charged to that.
     pub io_uring_owner: OwnerKey,
+    /// Where its last read of a relation was.
+    pub last_read: u64,
     /// What recently used descriptors refer to.
     pub files: [u64; FILE_CACHE_SLOTS],
 }
@@ -189,13 +191,26 @@ pub struct CallDetail {
     pub advice: u8,
     /// A read of what had been advised.
     pub advised: Flag,
-    /// A read that starts where a recent one ended, or ends where one started.
-    pub adjacent: Flag,
+    pub order: ReadOrder,
     pub wakes_worker: Flag,
     /// A WAL sync that overlapped one of the checkpointer's syncs.
     pub during_checkpoint: Flag,
     /// How many asynchronous reads its requester had in progress when it began, itself included.
     pub in_flight: u8,
+}
+
+/// Where a read lies, compared with those before it.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct ReadOrder(u8);
+
+impl ReadOrder {
+    /// Neither of the others.
+    pub const SCATTERED: Self = Self(0);
+    /// It starts where a recent one ended, or ends where one started.
+    pub const ADJACENT: Self = Self(1);
+    /// It is not adjacent, and not further on in the file of the backend's last read either.
+    pub const OUT_OF_ORDER: Self = Self(2);
 }
 
 /// The round trip under way.

@@ -15,6 +15,16 @@ pub fn note_read<const N: usize>(bounds: &mut [u64; N], start: u64, end: u64) ->
     follows | precedes
 }
 
+/// Whether a process's read is in another file than its last, or not further on in the same file.
+/// A bitmap scan reads in file order, and a plain index scan does not. `last` remembers the read.
+#[inline(always)]
+pub fn is_out_of_order(last: &mut u64, file: u64, offset: u64) -> bool {
+    // The upper half stands for the file, and the lower half is the block's number.
+    let place = (file ^ file << 32) & !0xffff_ffff | (offset >> 13) & 0xffff_ffff;
+    let previous = core::mem::replace(last, place);
+    place <= previous || (place ^ previous) >> 32 != 0
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -31,6 +41,14 @@ mod tests {
         assert_eq!(adjacent([1, 2, 3]), [false, true, true]);
         assert_eq!(adjacent([3, 2, 1]), [false, true, true]);
         assert_eq!(adjacent([1, 10, 2, 11]), [false, false, true, true]);
+    }
+
+    #[test]
+    fn a_step_back_or_to_another_file_is_out_of_order() {
+        let mut last = 0;
+        let reads = [(1, 5), (1, 9), (1, 7), (1, 8), (2, 9), (2, 9)];
+        let found = reads.map(|(file, block)| is_out_of_order(&mut last, file, block * 8192));
+        assert_eq!(found, [true, false, true, false, true, true]);
     }
 
     #[test]

@@ -15,7 +15,7 @@ use super::{
 use crate::model::{
     calls::{Calls, RowKey, Rows, add_known, add_to, merge},
     cost::Cost,
-    measure::{Measure, Measures, RelationPath},
+    measure::{Measure, Measures, ReadSettings, RelationPath},
     quality::{Instrument, Note, Quality, Shortfall, lost_events},
     record::{
         Clock, DatabaseOid, Header, NonQuery, Owner, PartialCall, Process, ProcessId, Record,
@@ -47,6 +47,7 @@ pub struct Fold {
     slowest_trips: BTreeMap<StatementId, Vec<SlowTrip>>,
     intervals: Vec<IntervalTotals>,
     relations: BTreeMap<RelationPath, String>,
+    tablespaces: BTreeMap<RelationPath, ReadSettings>,
     statistics: Vec<IoStatistics>,
     costs: Vec<Option<Cost>>,
 }
@@ -140,8 +141,8 @@ impl Fold {
                 stream.renumber(&mut call.owner, known)?;
                 self.partial_calls.push(call);
             }
-            Record::Note(note) if self.quality.notes.contains(&note) => {}
-            Record::Note(note) => self.quality.notes.push(note),
+            Record::Note(note) => self.quality.add_note(note),
+            Record::Gap(gap_ns, text) => self.quality.add_gap(gap_ns, text),
             Record::End => stream.ended = true,
             Record::SlowTrip(mut trip) => {
                 trip.statement = stream.index_of(trip.statement, known)?;
@@ -149,6 +150,7 @@ impl Fold {
                 trip.join(self.slowest_trips.entry(trip.statement).or_default());
             }
             Record::Relation(path, name) => drop(self.relations.insert(path, name)),
+            Record::Tablespace(path, settings) => drop(self.tablespaces.insert(path, settings)),
             Record::Statistics(rise) => self.statistics.push(rise),
         }
         Ok(())
@@ -240,7 +242,7 @@ impl Fold {
         }
         name_databases(statements);
         if !stream.ended {
-            self.quality.notes.push(Note {
+            self.quality.add_note(Note {
                 text: "The capture stops short of its end: pgstrace was killed or is still \
                        running, or the file was cut. It is read up to its last whole interval."
                     .into(),
@@ -294,14 +296,19 @@ impl Fold {
             }
         }
         let mut measures = Measures::default();
+        let mut unplaced_measures = Measures::default();
         for (owner, own) in self.measures {
             for (measure, calls) in &own.0 {
                 if !matches!(measure, Measure::File(..)) {
                     measures.add(measure.clone(), calls);
                 }
             }
-            if let Owner::Statement(id) = owner {
-                merge(&mut queries[query_of[id.0 as usize]].measures.0, own.0);
+            match owner {
+                Owner::Statement(id) => {
+                    merge(&mut queries[query_of[id.0 as usize]].measures.0, own.0)
+                }
+                Owner::NonQuery(kind) if kind.is_unplaced() => unplaced_measures.add_all(&own),
+                Owner::NonQuery(_) => {}
             }
         }
         for trip in self.slowest_trips.values().flatten() {
@@ -348,8 +355,10 @@ impl Fold {
             partial_calls,
             events,
             measures,
+            unplaced_measures,
             intervals: self.intervals,
             relations: self.relations,
+            tablespaces: self.tablespaces,
             statistics: self.statistics,
             uses_io_uring: false,
             cost: (self.costs.into_iter().reduce(|a, b| Some(a?.plus(b?)))).flatten(),

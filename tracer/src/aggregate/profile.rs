@@ -8,7 +8,7 @@ use std::{
 use crate::model::{
     calls::{Calls, RowKey, Rows},
     cost::Cost,
-    measure::{Measures, RelationPath},
+    measure::{Measures, ReadSettings, RelationPath},
     quality::Quality,
     record::{
         Clock, DatabaseOid, Header, NonQuery, PartialCall, Process, QueryId, Replies, SingleCall,
@@ -36,9 +36,12 @@ pub struct Profile {
     pub events: Vec<WithOwner<(Rc<RowKey>, SingleCall)>>,
     /// Of all queries and non_query together, files aside. No selection narrows it.
     pub measures: Measures,
+    /// The part of `measures` that belongs to the calls of `unplaced`.
+    pub unplaced_measures: Measures,
     pub intervals: Vec<IntervalTotals>,
-    /// The names of tables and indexes. These two are empty without `--dsn`.
+    /// The names of tables and indexes. These three are empty without `--dsn`.
     pub relations: BTreeMap<RelationPath, String>,
+    pub tablespaces: BTreeMap<RelationPath, ReadSettings>,
     /// One for each capture.
     pub statistics: Vec<IoStatistics>,
     /// Whether the server's settings or its calls show that it reads through io_uring.
@@ -52,10 +55,14 @@ impl Profile {
         (self.header.clock != Clock::Absent).then_some(self.duration_ns)
     }
 
-    /// The calls that no query or fixed kind could be found for.
-    pub fn unplaced(&self) -> Rows {
-        let non_query = [NonQuery::Unattributed, NonQuery::Overflow];
-        Rows::merged(non_query.iter().filter_map(|kind| self.non_query.get(kind)))
+    /// The calls whose query is not known, or was not kept, as if they were one query.
+    pub fn unplaced(&self) -> Query {
+        let kinds = self.non_query.iter().filter(|(kind, _)| kind.is_unplaced());
+        Query {
+            rows: Rows::merged(kinds.map(|(_, rows)| rows)),
+            measures: self.unplaced_measures.clone(),
+            ..Query::named(Rc::default())
+        }
     }
 
     pub fn roles(&self) -> BTreeSet<Role> {

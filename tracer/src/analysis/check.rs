@@ -1,7 +1,8 @@
 //! Judges assertions against a profile. What lost data could overturn is left undecided.
 
 use super::{
-    assertion::{Assertion, Operator, Term},
+    assertion::{Assertion, Term},
+    bounds::Bounds,
     coverage::Need,
     quantity::{Events, Metric, Quantity, Sample},
     selection::Selection,
@@ -27,21 +28,19 @@ pub struct Outcome {
 
 enum Observed {
     Exactly(f64),
-    AtLeast(f64, String),
+    /// With the reason why it is not exact.
+    Within(Bounds, String),
     Unknown(String),
 }
 
 struct Judge<'a> {
     sample: Sample<'a>,
     by_query: bool,
-    /// Calls that may be the selected queries'.
-    unplaced: Rows,
     /// Calls that may be the selected role's.
     roleless: Rows,
 }
 
 pub fn judge(profile: Profile, selection: &Selection, assertions: &[Assertion]) -> Vec<Outcome> {
-    let unplaced = profile.unplaced();
     let mut roleless = profile.totals();
     let hides_unknown =
         (selection.role.as_ref()).is_some_and(|typed| !Role::unknown().is_typed_as(typed));
@@ -79,7 +78,6 @@ pub fn judge(profile: Profile, selection: &Selection, assertions: &[Assertion]) 
             query: &all,
         },
         by_query: selection.query.is_some(),
-        unplaced,
         roleless,
     };
     let outcome = |assertion: &Assertion| match &assertion.term {
@@ -99,7 +97,9 @@ impl Judge<'_> {
             .count();
         match (&findings.withheld, findings.unavailable.get(id)) {
             (Some(reason), _) => Observed::Unknown(reason.clone()),
-            (None, Some(reason)) => Observed::AtLeast(count as f64, reason.clone()),
+            (None, Some(reason)) => {
+                Observed::Within(Bounds::at_least(count as f64), reason.clone())
+            }
             (None, None) => Observed::Exactly(count as f64),
         }
     }
@@ -111,31 +111,34 @@ impl Judge<'_> {
             && let Some(cut_ns) = self.sample.longest_cut_ns(events).map(|ns| ns as f64)
             && !value.as_ref().is_ok_and(|&ns| ns >= cut_ns)
         {
-            return Observed::AtLeast(cut_ns, "an edge of the trace cut the longest one".into());
+            return Observed::Within(
+                Bounds::at_least(cut_ns),
+                "the longest was still under way when the trace began or ended".into(),
+            );
         }
-        match (value, self.doubt(quantity)) {
-            (Err(reason), _) => Observed::Unknown(reason),
-            (Ok(value), None) => Observed::Exactly(value),
-            (Ok(value), Some(doubt)) if is_max || quantity.is_sum() => {
-                Observed::AtLeast(value, doubt.into())
+        let value = match value {
+            Ok(value) => value,
+            Err(reason) => return Observed::Unknown(reason),
+        };
+        match (self.doubt(quantity), &self.sample.summary.findings.loss) {
+            (Some(doubt), _) if is_max || quantity.is_sum() => {
+                Observed::Within(Bounds::at_least(value), doubt.into())
             }
-            (Ok(_), Some(doubt)) => Observed::Unknown(doubt.into()),
+            (Some(doubt), _) => Observed::Unknown(doubt.into()),
+            (None, None) => Observed::Exactly(value),
+            (None, Some(loss)) => {
+                match Bounds::under_loss(self.sample, quantity, value, self.by_query) {
+                    bounds if bounds.low == bounds.high => Observed::Exactly(value),
+                    bounds => Observed::Within(bounds, loss.clone()),
+                }
+            }
         }
     }
 
-    /// Why calls may be missing from a quantity.
+    /// Why a quantity may be too low, by an amount that has no bound.
     fn doubt(&self, quantity: &Quantity) -> Option<&str> {
         let summary = self.sample.summary;
-        let unplaced = match quantity {
-            Quantity::Of(Events::Syscalls(_), _) if !self.by_query => 0,
-            Quantity::Of(Events::Syscalls(syscalls), _) => {
-                self.unplaced
-                    .sum_where(|key| syscalls.contains(&key.syscall))
-                    .count
-            }
-            _ => self.unplaced.sum().count,
-        };
-        if !summary.quality.has_every_call() {
+        if summary.loss.is_of_unknown_size {
             return Some("the trace is incomplete");
         }
         if let Quantity::Of(Events::Syscalls(syscalls), _) = quantity {
@@ -165,7 +168,7 @@ impl Judge<'_> {
         {
             return Some("commits with no syscall between them count as one");
         }
-        (unplaced > 0).then_some("some calls are unattributed")
+        None
     }
 }
 
@@ -178,13 +181,22 @@ fn decide(assertion: &Assertion, observed: &Observed) -> Outcome {
             verdict(operator.holds(value, limit)),
             format!("it is {}", unit.show(value)),
         ),
-        &Observed::AtLeast(value, ref doubt) => {
-            // It is settled only if every higher value gives the same answer.
-            let is_settled = value > limit
-                || value == limit && matches!(operator, Operator::AtLeast | Operator::Below);
-            let settled = is_settled.then(|| verdict(operator.holds(value, limit)));
-            let detail = format!("it is at least {}; {doubt}", unit.show(value));
-            (settled.unwrap_or(Verdict::Unknown), detail)
+        Observed::Within(Bounds { low, high }, doubt) => {
+            // It is settled only if every value within the bounds gives the same answer.
+            let holds = operator.holds(*low, limit);
+            let others = [*high, limit.clamp(*low, *high)];
+            let is_settled = others
+                .iter()
+                .all(|&value| operator.holds(value, limit) == holds);
+            let range = match high.is_finite() {
+                true => format!("between {} and {}", unit.show(*low), unit.show(*high)),
+                false => format!("at least {}", unit.show(*low)),
+            };
+            let settled = is_settled.then(|| verdict(holds));
+            (
+                settled.unwrap_or(Verdict::Unknown),
+                format!("it is {range}; {doubt}"),
+            )
         }
     };
     Outcome { verdict, detail }
@@ -193,7 +205,72 @@ fn decide(assertion: &Assertion, observed: &Observed) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::{Verdict::*, *};
-    use crate::model::syscall::Syscall;
+    use crate::{
+        analysis::findings::example::*,
+        model::{part::Part, quality::Shortfall},
+    };
+
+    /// On a query that spends 300 ms of a second in 1,000 syncs, of which 10 are slow.
+    fn verdicts<const N: usize>(
+        lose: impl Fn(Example) -> Example,
+        texts: [&str; N],
+    ) -> [Verdict; N] {
+        let mut example = (Example::new().second_with(&[(Part::WalSync, 300 * MS)]))
+            .row(Role::CLIENT_BACKEND, "fdatasync", timed(990, 200 * US))
+            .row(Role::CLIENT_BACKEND, "fdatasync", timed(10, 10 * MS));
+        example.0.duration_ns = 10 * SECOND;
+        let assertions =
+            texts.map(|text| Assertion::parse(text, |name| Ok(Syscall(name.into()))).unwrap());
+        let selection = Selection {
+            query: Some("select".into()),
+            ..Selection::default()
+        };
+        let outcomes = judge(lose(example).0, &selection, &assertions);
+        std::array::from_fn(|index| outcomes[index].verdict)
+    }
+
+    #[test]
+    fn unattributed_calls_leave_open_only_what_they_could_change() {
+        let lose = |example: Example| {
+            example.unattributed(Example::new().row("unknown", "fdatasync", timed(12, MS)))
+        };
+        for pair in [
+            ["fdatasync.count <= 1012", "fdatasync.count < 1012"],
+            ["fdatasync.total <= 310ms", "fdatasync.total < 310ms"],
+            ["fdatasync.mean <= 310us", "fdatasync.mean < 300us"],
+            ["fdatasync.p90 < 1ms", "fdatasync.p99 < 1ms"],
+            ["budget.wall <= 1012ms", "budget.wall < 1012ms"],
+            ["budget.wal_sync > 29%", "budget.wal_sync > 29.9%"],
+            ["fadvise64.count == 0", "fdatasync.count != 1005"],
+        ] {
+            assert_eq!(verdicts(lose, pair), [Pass, Unknown], "{pair:?}");
+        }
+        assert_eq!(
+            verdicts(lose, ["fdatasync.count > 1012", "fdatasync.p50 > 1ms"]),
+            [Fail; 2]
+        );
+    }
+
+    #[test]
+    fn lost_calls_bound_a_count_but_no_time_and_a_gap_bounds_neither() {
+        let texts = [
+            "fdatasync.count < 1006",
+            "fdatasync.total < 1min",
+            "fdatasync.p90 < 1ms",
+            "budget.wal_sync < 40%",
+            "fadvise64.count == 0",
+        ];
+        let lost = verdicts(|example| example.lost(Shortfall::ProbeRunsMissed, 5), texts);
+        assert_eq!(lost, [Pass, Unknown, Pass, Pass, Unknown]);
+        assert_eq!(
+            verdicts(|example| example.gap(368 * MS), texts),
+            [Unknown, Unknown, Pass, Pass, Unknown]
+        );
+        assert_eq!(
+            verdicts(|example| example.gap(5 * SECOND), texts),
+            [Unknown; 5]
+        );
+    }
 
     #[test]
     fn a_lower_bound_settles_only_what_more_calls_cannot_change() {
@@ -211,7 +288,10 @@ mod tests {
         ] {
             let text = format!("read.count {comparison}");
             let assertion = Assertion::parse(&text, |name| Ok(Syscall(name.into()))).unwrap();
-            let outcome = decide(&assertion, &Observed::AtLeast(5.0, "lost".into()));
+            let outcome = decide(
+                &assertion,
+                &Observed::Within(Bounds::at_least(5.0), "lost".into()),
+            );
             assert_eq!(outcome.verdict, expected, "{text}");
         }
     }

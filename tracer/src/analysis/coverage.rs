@@ -1,10 +1,13 @@
 //! The one rule for whether a figure can be known from a trace, and if not, why.
 
+use std::collections::BTreeMap;
+
 use serde::{Serialize, Serializer};
 
 use crate::{
     aggregate::profile::Profile,
     model::{
+        measure::{ReadSettings, RelationPath},
         part::Part,
         quality::{Instrument, NEEDS_EBPF, NEEDS_QUERIES, Quality, Shortfall},
         record::Header,
@@ -44,6 +47,8 @@ pub enum Need {
 
 pub struct Coverage {
     pub(super) header: Header,
+    /// For the files whose tablespace was looked up, what is set there.
+    pub(super) tablespaces: BTreeMap<RelationPath, ReadSettings>,
     quality: Quality,
     /// By the server's settings, or by its calls.
     pub uses_io_uring: bool,
@@ -56,6 +61,7 @@ impl Coverage {
         let mut intervals = profile.intervals.iter();
         Self {
             uses_io_uring: profile.uses_io_uring,
+            tablespaces: profile.tablespaces.clone(),
             lacks_round_trips: profile.queries.iter().any(|query| query.replies.is_none()),
             has_disk_counters: profile.header.storage.wal.is_some()
                 && intervals.any(|interval| interval.disks.wal_writes.is_some()),
@@ -71,6 +77,7 @@ impl Coverage {
             uses_io_uring: header.server.uses_io_uring(),
             lacks_round_trips: header.server.setting("track_activities") == Some("off"),
             has_disk_counters: false,
+            tablespaces: BTreeMap::new(),
         }
     }
 

@@ -1,11 +1,13 @@
 //! Works out every figure and finding. Outputs only choose among them, and format them.
 
 pub mod assertion;
+mod bounds;
 pub mod check;
 pub mod coverage;
 pub mod diff;
 pub mod findings;
 pub mod handoffs;
+pub mod loss;
 mod notes;
 pub mod quantity;
 pub mod selection;

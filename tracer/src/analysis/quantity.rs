@@ -145,7 +145,7 @@ impl Sample<'_> {
         Ok(self.query.replies.as_ref()?.round_trips)
     }
 
-    fn calls(&self, events: &Events) -> Known<Calls> {
+    pub(super) fn calls(&self, events: &Events) -> Known<Calls> {
         let (coverage, query) = (&self.summary.coverage, self.query);
         let as_calls = |timing: &Timing| Calls {
             count: timing.count,

@@ -68,6 +68,9 @@ pub struct ReadKind {
     pub advised: bool,
     /// Its blocks are next to those of a recent read for the same process.
     pub adjacent: bool,
+    /// A backend's own read that is not adjacent, and not further on in the file of its last read.
+    #[serde(default)]
+    pub out_of_order: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

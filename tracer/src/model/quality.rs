@@ -112,6 +112,10 @@ pub struct Quality {
     pub overflowed: bool,
     /// Some of those calls may belong to queries that are listed, whose counts are then too low.
     pub listed_overflowed: bool,
+    /// How long the server is known to have run untraced, as after a restart.
+    pub gap_ns: u64,
+    /// A note says that something is missing, and there is no telling how much.
+    pub has_loss_of_unknown_size: bool,
     /// It sums captures of servers that were set up differently.
     pub mixed: bool,
 }
@@ -119,15 +123,30 @@ pub struct Quality {
 impl Quality {
     /// Adds a remark that does not make the trace incomplete, once.
     pub fn note(&mut self, text: &str) {
-        if !self.notes.iter().any(|note| note.text == text) {
-            let (text, incomplete) = (text.to_owned(), false);
-            self.notes.push(Note { text, incomplete });
-        }
+        let (text, incomplete) = (text.to_owned(), false);
+        self.push_once(Note { text, incomplete });
     }
 
     pub fn count(&mut self, shortfall: Shortfall, more: u64) {
         let count = self.shortfalls.entry(shortfall).or_default();
         *count = count.saturating_add(more);
+    }
+
+    pub fn add_note(&mut self, note: Note) {
+        self.has_loss_of_unknown_size |= note.incomplete;
+        self.push_once(note);
+    }
+
+    pub fn add_gap(&mut self, gap_ns: u64, text: String) {
+        self.gap_ns = self.gap_ns.saturating_add(gap_ns);
+        let incomplete = true;
+        self.push_once(Note { text, incomplete });
+    }
+
+    fn push_once(&mut self, note: Note) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
     }
 
     /// Records how many calls have no known query, and how many found no room for theirs.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     calls::{Calls, FileClass, RowKey},
     cost::Cost,
-    measure::{Measure, RelationPath},
+    measure::{Measure, ReadSettings, RelationPath},
     part::Part,
     quality::{Instrument, Note, Shortfall},
     role::Role,
@@ -48,6 +48,10 @@ pub enum Record {
     /// The sum of all the intervals before it, which a reader can therefore skip.
     Sums(Sums),
     SingleCalls(Vec<SingleCall>),
+    /// For this many nanoseconds the server ran untraced, as the text says. No more is missing.
+    Gap(u64, String),
+    /// What is set on the tablespace that a file is in. `None` for what is not set there.
+    Tablespace(RelationPath, ReadSettings),
 }
 
 impl Record {
@@ -291,6 +295,11 @@ impl NonQuery {
         Self::Overflow,
         Self::Unattributed,
     ];
+
+    /// Whether such calls may be some query's after all.
+    pub fn is_unplaced(self) -> bool {
+        matches!(self, Self::Overflow | Self::Unattributed)
+    }
 
     pub fn is_idle(self) -> bool {
         matches!(self, Self::Idle | Self::IdleInTransaction)

@@ -178,7 +178,9 @@ impl ClusterTracer {
             ),
             ServerEvent::Stopped => format!("The server stopped at {when}."),
         };
-        Some(self.note(text, false))
+        Some(Record::note(
+            self.announce(text, "The server crashed or stopped again."),
+        ))
     }
 
     /// Ends the old postmaster's stream and begins the new one's, if that can be traced yet.
@@ -214,32 +216,39 @@ impl ClusterTracer {
             }
         };
         debug!("restart: now tracing postmaster {postmaster}");
-        let missed = age.map_or("moments".into(), |age| {
-            units::duration((age + began.elapsed()).as_nanos() as u64)
-        });
+        let missed_ns = age.map(|age| (age + began.elapsed()).as_nanos() as u64);
+        let missed = missed_ns.map_or("moments".into(), units::duration);
         self.retry = None;
         let mut records = std::mem::replace(&mut self.current, next).finish()?;
         let text = format!(
             "The server was started again, and is traced from {}. All its calls since the stop are missing, such as those of this run's first {missed}.",
             units::time_of_day(clock::unix_ns())
         );
-        records.extend([self.note(text, true), Record::End]);
+        let text = self.announce(
+            text,
+            "The server was restarted again, and each time its first calls are missing.",
+        );
+        // While attempts were failing, whole runs of the server may have gone by.
+        let missing = match missed_ns.filter(|_| !has_failed_before) {
+            Some(gap_ns) => Record::Gap(gap_ns, text),
+            None => Record::Note(Note {
+                text,
+                incomplete: true,
+            }),
+        };
+        records.extend([missing, Record::End]);
         records.extend(self.current.tracer.poll()?);
         Ok(records)
     }
 
-    fn note(&mut self, mut text: String, incomplete: bool) -> Record {
+    /// Returns the text for the report: `text` at first, and `repeated` once there are many.
+    fn announce(&mut self, text: String, repeated: &str) -> String {
         (self.announce)(&text);
         self.notes = self.notes.saturating_add(1);
         if self.notes > MOST_NOTES {
-            text = match incomplete {
-                true => {
-                    "The server was restarted again, and each time its first calls are missing."
-                }
-                false => "The server crashed or stopped again.",
-            }
-            .into();
+            repeated.into()
+        } else {
+            text
         }
-        Record::Note(Note { text, incomplete })
     }
 }

@@ -14,7 +14,11 @@ use serde_json::Value;
 use super::{discovery::Cluster, psql::Psql};
 use crate::{
     host::process::HostPid,
-    model::{measure::RelationPath, record::Record, statistics::IoStatistics},
+    model::{
+        measure::{ReadSettings, RelationPath},
+        record::Record,
+        statistics::IoStatistics,
+    },
 };
 
 /// `pg_stat_io` is new in 16. It counts blocks in 16 and 17, and calls from 18 on.
@@ -155,10 +159,17 @@ impl DsnSession {
         }
         for (database, files) in by_database {
             match self.names(database, files.iter().map(|(_, file)| file.node)) {
-                Ok(names) => records.extend(files.iter().filter_map(|&(path, ref file)| {
-                    let name = format!("{}{}", names.get(&file.node)?, file.fork);
-                    Some(Record::Relation(path.clone(), name))
-                })),
+                Ok(relations) => {
+                    for (path, file) in files {
+                        if let Some((name, settings)) = relations.get(&file.node) {
+                            records.push(Record::Relation(
+                                path.clone(),
+                                format!("{name}{}", file.fork),
+                            ));
+                            records.push(Record::Tablespace(path.clone(), *settings));
+                        }
+                    }
+                }
                 Err(error) => records.push(note(format!(
                     "Files of the database with oid {database} are not named: {error}"
                 ))),
@@ -167,12 +178,12 @@ impl DsnSession {
         records
     }
 
-    /// The name of each relation, by its filenode.
+    /// Each relation's name and its tablespace's settings, by its filenode.
     fn names(
         &self,
         database: u32,
         nodes: impl Iterator<Item = u32>,
-    ) -> Result<BTreeMap<u32, String>> {
+    ) -> Result<BTreeMap<u32, (String, ReadSettings)>> {
         let nodes: Vec<_> = nodes.map(|node| node.to_string()).collect();
         debug!(
             "--dsn: looking up {} files in the database with oid {database}",
@@ -181,7 +192,10 @@ impl DsnSession {
         let switch = (database != SHARED_CATALOGS).then(|| Psql::switch_database(database));
         // A path does not give the tablespace's oid, so every tablespace is tried.
         Psql::start(&self.conninfo, self.postmaster)?.query(&format!(
-            "{}\nselect coalesce(jsonb_object_agg(node, relation::text), '{{}}') \
+            "{}\nselect coalesce(jsonb_object_agg(node, jsonb_build_array(relation::text, \
+             (select coalesce(jsonb_object_agg(option_name, option_value::numeric::int), '{{}}') \
+              from pg_options_to_table(spcoptions) \
+              where option_name like '%concurrency' and option_value ~ '^[0-9.]+$'))), '{{}}') \
              from unnest('{{{}}}'::oid[]) as node, pg_tablespace, \
              pg_filenode_relation(pg_tablespace.oid, node) as relation where relation is not null",
             switch.unwrap_or_default(),

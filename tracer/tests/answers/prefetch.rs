@@ -56,7 +56,7 @@ fn a_normal_absence_is_explained_and_is_no_warning() {
         "set enable_bitmapscan = off; set enable_indexscan = on",
         SCAN,
     ];
-    let cases: [(&[&str], &[&str], &str, &str); 6] = [
+    let cases: [(&[&str], &[&str], &str, &str); 8] = [
         (
             &["io_method=worker"],
             &[SCAN],
@@ -93,6 +93,18 @@ fn a_normal_absence_is_explained_and_is_no_warning() {
             "plan",
             "its settings allow it",
         ),
+        (
+            &["io_method=sync", "effective_io_concurrency=0"],
+            &index_scan,
+            "plan",
+            "its reads jump about",
+        ),
+        (
+            &["io_method=worker", "effective_io_concurrency=0"],
+            &index_scan,
+            "plan",
+            "its reads jump about",
+        ),
     ];
     for (settings, statements, reason, words) in cases {
         server.restart(settings);
@@ -107,6 +119,35 @@ fn a_normal_absence_is_explained_and_is_no_warning() {
             "{words}"
         );
     }
+}
+
+#[test]
+fn a_tablespaces_concurrency_overrides_the_backends() {
+    let _alone = run_alone();
+    let mut server = Server::with_tables(&["a"]);
+    let mut scan = |of_tablespace: u32, of_backend: &str, with_dsn: bool| {
+        server.run(&[&format!(
+            "alter tablespace pg_default set (effective_io_concurrency = {of_tablespace})"
+        )]);
+        server.restart(&["io_method=sync", of_backend]);
+        let dsn = format!("--dsn=host={} user=postgres", server.home().display());
+        let mut trace = Trace::start(&server, &[dsn.as_str()][..with_dsn.into()]);
+        server.run(&[SCAN]);
+        (trace.finish(), trace.text(&[]))
+    };
+    let (report, _) = scan(0, "effective_io_concurrency=16", true);
+    assert_eq!(report.rows("sum").syscall("fadvise64").count(), 0);
+    let said = report.summary("fadvise-absent");
+    assert!(
+        said.contains("tablespace has effective_io_concurrency=0")
+            && said.contains("ALTER TABLESPACE"),
+        "{said}"
+    );
+    let (_, text) = scan(0, "effective_io_concurrency=16", false);
+    assert!(text.contains("its tablespace"), "{text}");
+    let (report, _) = scan(16, "effective_io_concurrency=0", false);
+    assert!(report.evidence("fadvise-issued")["fadvise_calls"].as_u64() > Some(0));
+    report.assert_lacks("fadvise-absent");
 }
 
 #[test]

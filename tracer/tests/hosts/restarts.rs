@@ -75,6 +75,28 @@ fn a_restarted_server_is_traced_again_and_the_gap_is_named() {
 }
 
 #[test]
+fn a_restart_leaves_the_findings_that_its_gap_cannot_overturn() {
+    let mut server = Server::with_tables(&["a"]);
+    let settings = ["io_method=sync", "effective_io_concurrency=0"];
+    server.restart(&settings);
+    let mut trace = Trace::start(&server, &[]);
+    server.restart(&settings);
+    trace.hear("started again");
+    scan(&server);
+    let report = trace.finish();
+    assert_eq!(report.evidence("fadvise-absent")["fadvise_calls"], 0);
+    assert!(report["quality"]["untraced_ns"].as_u64() > Some(0));
+    assert!(
+        report["findings_loss"]
+            .as_str()
+            .unwrap()
+            .contains("untraced")
+    );
+    assert_eq!(trace.check(&["findings.fadvise-absent > 0"]), 0);
+    assert_eq!(trace.check(&["fadvise64.count == 0"]), 3);
+}
+
+#[test]
 fn a_server_that_stays_down_has_lost_nothing() {
     let mut server = Server::new(&[]);
     let mut trace = Trace::start(&server, &[]);

@@ -117,7 +117,7 @@ fn complete(request: u64) -> Option<()> {
     let result = kernel::<i32>(request + offset(|kernel| &kernel.io_uring.request_result));
     let (result, latency_ns) = (result.unwrap_or(-1).into(), now_ns - entry.submitted_ns);
     let detail = bytemuck::must_cast(CallDetail {
-        adjacent: reads::is_adjacent(entry.slot, entry.file, entry.position, result),
+        order: reads::order(entry.slot, entry.file, entry.position, result),
         in_flight: entry.in_flight as u8,
         ..CallDetail::zeroed()
     });

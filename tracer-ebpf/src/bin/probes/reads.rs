@@ -10,7 +10,7 @@ use pgstrace_ebpf::{
         config::{READ_SETTINGS_BYTES, Server, SyscallTraits},
         measure::{MeasureId, ReadSettings},
         part::Part,
-        task::{Call, Flag, Task},
+        task::{Call, Caller, Flag, ReadOrder, Task},
     },
     mix,
     rules::{adjacency, file_class::FileId},
@@ -70,7 +70,14 @@ pub fn leave(task: &mut Task, result: i64) {
         if call.is(SyscallTraits::READS) {
             id = MeasureId::FILE_READ;
             match_advice(call);
-            call.detail.adjacent = is_adjacent(call.for_slot, call.file, call.arguments[3], result);
+            call.detail.order = order(call.for_slot, call.file, call.arguments[3], result);
+            // Asynchronous reads finish in any order, so only a process's own show its plan.
+            if adjacency::is_out_of_order(&mut task.last_read, call.file.0, call.arguments[3])
+                && call.detail.order != ReadOrder::ADJACENT
+                && call.detail.caller != Caller::IO_WORKER
+            {
+                call.detail.order = ReadOrder::OUT_OF_ORDER;
+            }
         }
         measures::add(call.owner, id, call.file.0, duration_ns, result);
     }
@@ -90,9 +97,12 @@ fn match_advice(read: &mut Call) -> Option<()> {
 /// Whether a read starts where a recent one for the same process ended, or ends where one started.
 /// Both count, since asynchronous reads finish in any order.
 #[inline(always)]
-pub fn is_adjacent(slot: u32, file: FileId, position: u64, result: i64) -> Flag {
+pub fn order(slot: u32, file: FileId, position: u64, result: i64) -> ReadOrder {
     let end = position.wrapping_add(result.max(0).cast_unsigned());
-    Flag::new(note_read_bounds(slot, mix(file.0, position), mix(file.0, end)) != 0)
+    match note_read_bounds(slot, mix(file.0, position), mix(file.0, end)) {
+        0 => ReadOrder::SCATTERED,
+        _ => ReadOrder::ADJACENT,
+    }
 }
 
 #[unsafe(no_mangle)]

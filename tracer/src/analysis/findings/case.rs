@@ -1,12 +1,17 @@
 //! What a rule about one query may look at.
 
-use super::FEWEST_READS;
+use super::{FEWEST_READS, FindInQuery};
 use crate::{
     analysis::{
         ratio,
         summary::{QuerySummary, Summary, reads::Reads},
+        total,
     },
-    model::part::Part,
+    model::{
+        calls::Calls,
+        measure::{Measure, Measures},
+        part::Part,
+    },
 };
 
 pub struct Case<'a> {
@@ -17,6 +22,21 @@ pub struct Case<'a> {
 }
 
 impl Case<'_> {
+    /// Whether a rule still fires if what the trace lost was all this query's: first as time that
+    /// has nothing to do with the rule, and then as the unattributed calls that it really was.
+    pub fn holds_despite_loss(&self, find: FindInQuery) -> bool {
+        let (loss, coverage) = (&self.summary.loss, &self.summary.coverage);
+        let missed_ns = loss.missed_ns(self.time_ns(&Part::ALL), self.query.rows.sum().count);
+        let unrelated = Calls::only_time(total([missed_ns, loss.unplaced_ns()]));
+        let unrelated = Measures([(Measure::Spent(Part::Other), unrelated)].into());
+        [&unrelated, &loss.unplaced.measures]
+            .into_iter()
+            .all(|more| {
+                let query = &self.query.with_measures(coverage, more);
+                find(&Case { query, ..*self }).is_some()
+            })
+    }
+
     /// The query's reads, if there are enough to judge by.
     pub fn reads(&self) -> Option<&Reads> {
         let reads = self.query.reads.as_ref().ok()?;

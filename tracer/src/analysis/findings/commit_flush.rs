@@ -48,20 +48,19 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         return None;
     }
     let mut observation = format!(
-        "Flushing the WAL for {} commits took {} of this query's time. A commit waited {} (p99 \
-         {}), and a sync took {}",
+        "Flushing the WAL for {} commits took {} of this query's time. A commit waited {} on \
+         average (p99 {}), and a sync took {} on average (p99 {})",
         units::count(commits.synced()),
         units::percent(share),
-        units::duration(commits.waited.p50_ns()?),
+        units::duration(commits.waited.mean_ns()?),
         units::duration(commits.waited.p99_ns()?),
         units::duration(wal.syncs.mean_ns()?),
+        units::duration(wal.syncs.p99_ns()?),
     );
-    observation.extend(wal.device_ops_per_sync.map(|each| {
-        format!(
-            " on average, with {} device operations",
-            units::number(each)
-        )
-    }));
+    observation.extend(
+        wal.device_ops_per_sync
+            .map(|each| format!(", with {} device operations", units::number(each))),
+    );
     observation += ".";
     observation.extend(wal.commits_per_sync.map(|commits| match commits {
         ..0.95 => format!(
@@ -129,7 +128,7 @@ fn from_counts(counts: &Counts<'_>) -> Option<Conclusion> {
     }
     let time = syncs.mean_ns().map(|mean_ns| {
         format!(
-            ", which took {} in all and {} each",
+            ", which took {} in all and {} each on average",
             units::duration(syncs.latency.total_ns),
             units::duration(mean_ns)
         )
@@ -173,6 +172,16 @@ mod tests {
             |commits, sync_ns| committing(commits, &[(Part::WalSync, sync_ns)]).conclusion(&RULE);
         assert_eq!(find(20, 200 * MS).unwrap().evidence["flush_ns"], 200 * MS);
         assert!(find(19, 900 * MS).is_none() && find(20, 199 * MS).is_none());
+    }
+
+    #[test]
+    fn a_commits_wait_and_a_sync_are_given_by_the_same_statistics() {
+        let stall = timed(1, 2 * SECOND);
+        let example = (committing(99, &[(Part::WalSync, 990 * MS)]))
+            .measure(Measure::Commit(CommitKind::Leader), stall.clone())
+            .measure(Measure::WalSync(SyncTiming::Alone), stall);
+        let said = example.conclusion(&RULE).unwrap().observation;
+        assert_eq!(said.matches("29.9ms on average (p99 ").count(), 2, "{said}");
     }
 
     #[test]

@@ -14,8 +14,8 @@ use crate::{
         latency::Latency,
         measure::{Measure, ReadKind, ReadSettings, Reader},
         part::Part,
-        quality::Instrument,
-        record::{Header, Record, Source},
+        quality::{Instrument, Shortfall},
+        record::{Header, NonQuery, Record, Source},
         role::Role,
         storage::Volume,
         syscall::Syscall,
@@ -31,9 +31,14 @@ pub const SCATTERED: ReadKind = ReadKind {
     reader: Reader::Backend,
     advised: false,
     adjacent: false,
+    out_of_order: false,
 };
 pub const SEQUENTIAL: ReadKind = ReadKind {
     adjacent: true,
+    ..SCATTERED
+};
+pub const OUT_OF_ORDER: ReadKind = ReadKind {
+    out_of_order: true,
     ..SCATTERED
 };
 pub const ADVISED: ReadKind = ReadKind {
@@ -175,6 +180,25 @@ impl Example {
     pub fn without(mut self, instrument: Instrument) -> Self {
         let unavailable = self.0.header.unavailable.get_or_insert_default();
         unavailable.push((instrument, "it was left out".into()));
+        self
+    }
+
+    pub fn gap(mut self, gap_ns: u64) -> Self {
+        self.0.quality.add_gap(gap_ns, "It was restarted.".into());
+        self
+    }
+
+    pub fn lost(mut self, shortfall: Shortfall, count: u64) -> Self {
+        self.0.quality.count(shortfall, count);
+        self
+    }
+
+    /// Adds the other's query, as calls whose query is not known.
+    pub fn unattributed(mut self, mut other: Self) -> Self {
+        let query = other.0.queries.remove(0);
+        self.0.quality.set_unplaced(query.rows.sum().count, 0);
+        self.0.non_query.insert(NonQuery::Unattributed, query.rows);
+        self.0.unplaced_measures = query.measures;
         self
     }
 

@@ -4,7 +4,11 @@ use serde_json::json;
 
 use super::{Case, Conclusion, Counts, FEWEST_READS, Find, Rule, Severity};
 use crate::{
-    analysis::{coverage::Need, ratio, summary::prefetch::Absence},
+    analysis::{
+        coverage::Need,
+        ratio,
+        summary::prefetch::{self, Absence},
+    },
     units,
 };
 
@@ -20,12 +24,17 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     if prefetch.absent_because != Some(Absence::ConcurrencyZero) {
         return None;
     }
-    let (setting, time_ns) = (prefetch.concurrency.0, reads.by_backend.total_ns());
+    let (concurrency, time_ns) = (&prefetch.concurrency, reads.by_backend.total_ns());
+    let (setting, holder, higher) = (
+        concurrency.name,
+        concurrency.holder(),
+        concurrency.set_to(16),
+    );
     let is_cached = reads.is_cached() == Some(true);
     let effect = match case.summary.header.server.setting("io_method") {
         Some(method) if method != "sync" => {
             format!(
-                "Under io_method={method} that brings asynchronous reads, and still no fadvise."
+                "Under io_method={method} a bitmap scan then reads asynchronously, with no fadvise; a plain index scan never does."
             )
         }
         _ => "A bitmap scan then prefetches; a plain index scan never does.".into(),
@@ -33,14 +42,14 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     Some(Conclusion {
         severity: Severity::warning_if(!is_cached),
         observation: format!(
-            "No fadvise was issued for {} scattered reads, because this query's backend has \
+            "No fadvise was issued for {} scattered reads, because this query's {holder} has \
              {setting}=0. It made them one at a time, in {}.",
             units::count(reads.count),
             units::duration(time_ns),
         ),
         advice: match case.reads_are_capped {
-            true => format!("Once the IOPS ceiling is raised, try {setting}=16. {effect}"),
-            false => format!("Try {setting}=16. {effect}"),
+            true => format!("Once the IOPS ceiling is raised, try {higher}. {effect}"),
+            false => format!("Try {higher}. {effect}"),
         },
         evidence: json!({
             "fadvise_calls": prefetch.calls,
@@ -73,6 +82,7 @@ fn from_counts(counts: &Counts<'_>) -> Option<Conclusion> {
         || counts.advice().count > 0
         || wakeups >= reads / 10
         || !counts.was_traced("fadvise64")
+        || prefetch::is_out_of_order(&counts.query.measures)
         || ratio(adjacent, reads) >= Some(0.5)
     {
         return None;
@@ -102,6 +112,17 @@ mod tests {
         assert_eq!(severity(50, 50, 0, 0), None);
         assert_eq!(severity(99, 0, 0, 0), None);
         assert_eq!(severity(100, 0, 1, 0), None);
+    }
+
+    #[test]
+    fn reads_that_jump_about_as_an_index_scans_get_no_advice() {
+        let fires = |out_of_order| {
+            let reading = Example::new()
+                .reads(OUT_OF_ORDER, out_of_order)
+                .reads(SCATTERED, 300 - out_of_order);
+            reading.backend_settings(0, 16).conclusion(&RULE).is_some()
+        };
+        assert!(fires(100) && !fires(101));
     }
 
     #[test]

@@ -38,7 +38,8 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     let (advised, others) = (&prefetch.advised_reads, &prefetch.other_reads);
     if let (Some(lead_ns), Some(read_ns)) = (prefetch.lead.p50_ns(), advised.mean_ns()) {
         let (lead, read) = (units::duration(lead_ns), units::duration(read_ns));
-        observation += &format!(", typically {lead} ahead. An advised read took {read} on average");
+        observation +=
+            &format!(", a median of {lead} ahead. An advised read took {read} on average");
         if let Some(other_ns) = others
             .mean_ns()
             .filter(|_| others.count >= FEWEST_READS / 10)
@@ -51,12 +52,14 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         observation += &format!(" {} of the calls failed.", units::count(issued.errors));
     }
 
-    let (setting, value) = prefetch.concurrency;
+    let concurrency = &prefetch.concurrency;
+    let (setting, value) = (concurrency.name, concurrency.value);
     let advice = if reads.is_cached() == Some(true) {
         format!(
-            "It did not help, since all was cached, and its calls took {}. {setting}=0 would \
+            "It did not help, since all was cached, and its calls took {}. {} would \
              spare them, but only while the data stays cached.",
-            units::duration(issued.latency.total_ns)
+            units::duration(issued.latency.total_ns),
+            concurrency.set_to(0)
         )
     } else if case.reads_are_capped {
         format!("A higher {setting} cannot help while reads are at their IOPS ceiling.")
@@ -66,7 +69,8 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     } else if advised.mean_ns() > Some(STALLED_NS) {
         let higher = value.map_or(64, |value| value.saturating_mul(4).clamp(16, 1000));
         format!(
-            "Advised reads still wait for storage, so look further ahead: try {setting}={higher}."
+            "Advised reads still wait for storage, so look further ahead: try {}.",
+            concurrency.set_to(higher)
         )
     } else {
         format!("It helps: advised blocks are ready in time. Leave {setting} as it is.")

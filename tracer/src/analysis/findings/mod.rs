@@ -24,7 +24,6 @@ use serde_json::Value;
 use self::{case::Case, counts::Counts};
 use super::{
     coverage::Need,
-    ratio,
     summary::{QuerySummary, Summary},
 };
 use crate::aggregate::profile::QueryName;
@@ -47,8 +46,11 @@ pub const RULES: [&Rule; 11] = [
 const FEWEST_READS: u64 = 100;
 const FEWEST_COMMITS: u64 = 20;
 
-/// With a larger share of the calls unattributed, a query's own may be among them.
-const MOST_UNATTRIBUTED: f64 = 0.01;
+/// Counts alone cannot be tested against a loss, so they allow only this share of the calls.
+const MOST_LOST_FROM_COUNTS: f64 = 0.01;
+
+/// Some rules fire at this share of the time, so a loss as large could hide a finding by itself.
+const COULD_HIDE_A_FINDING: f64 = 0.05;
 
 pub struct Rule {
     pub id: &'static str,
@@ -61,9 +63,10 @@ pub struct Rule {
 
 enum Find {
     InCluster(fn(&Summary) -> Vec<Conclusion>),
-    InQuery(fn(&Case<'_>) -> Option<Conclusion>),
+    InQuery(FindInQuery),
 }
 
+type FindInQuery = fn(&Case<'_>) -> Option<Conclusion>;
 type FromCounts = fn(&Counts<'_>) -> Option<Conclusion>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -107,19 +110,23 @@ pub struct Findings {
     pub withheld: Option<String>,
     /// Otherwise, the rules that may have missed their cause, and why.
     pub unavailable: BTreeMap<&'static str, String>,
+    /// What the trace lost, if anything. The findings hold even so.
+    pub loss: Option<String>,
 }
 
 impl Findings {
     pub(super) fn of(summary: &Summary) -> Self {
-        let quality = &summary.quality;
+        let loss = &summary.loss;
         let mut findings = Self {
             withheld: why_withheld(summary).map(String::from),
+            loss: loss.describe(),
             ..Self::default()
         };
         if findings.withheld.is_none() {
             findings.apply_rules(summary);
         }
-        if summary.header.is_inflated() && quality.has_every_call() && !quality.mixed {
+        let has_counts = !loss.is_of_unknown_size && loss.missed_share() <= MOST_LOST_FROM_COUNTS;
+        if summary.header.is_inflated() && has_counts && !summary.quality.mixed {
             findings.apply_rules_on_counts(summary);
         }
         // An IOPS ceiling explains the findings about the queries that ran into it.
@@ -159,30 +166,49 @@ impl Findings {
             }
         }
         let reads_are_capped = self.found.iter().any(iops_ceiling::caps_reads);
+        let case = |query| Case {
+            summary,
+            query,
+            reads_are_capped,
+        };
         for query in &summary.queries {
-            let case = Case {
-                summary,
-                query,
-                reads_are_capped,
-            };
-            for rule in RULES {
-                if let Find::InQuery(find) = rule.find {
-                    self.add(rule, Some(query), find(&case));
+            for (rule, find) in rules_on_queries() {
+                let found = find(&case(query));
+                match &self.loss {
+                    Some(loss) if found.is_some() && !case(query).holds_despite_loss(find) => {
+                        let reason =
+                            format!("what is missing ({loss}) could overturn it for some query");
+                        self.unavailable.entry(rule.id).or_insert(reason);
+                    }
+                    _ => self.add(rule, Some(query), found),
                 }
+            }
+        }
+        let Some(loss) = &self.loss else { return };
+        let is_large =
+            summary.loss.missed_share() + summary.loss.unplaced_share() >= COULD_HIDE_A_FINDING;
+        for (rule, find) in rules_on_queries() {
+            if is_large || find(&case(&summary.loss.unplaced)).is_some() {
+                let reason = format!("what is missing ({loss}) could hide one");
+                self.unavailable.entry(rule.id).or_insert(reason);
             }
         }
     }
 
     fn apply_rules_on_counts(&mut self, summary: &Summary) {
         let withheld = self.withheld.take();
-        let all = (!is_mostly_attributed(summary)).then(|| QuerySummary::of_all(summary));
+        let measured = Vec::from_iter(self.found.iter().map(|finding| finding.id));
+        let all = (summary.loss.unplaced_share() > MOST_LOST_FROM_COUNTS)
+            .then(|| QuerySummary::of_all(summary));
         for query in all
             .as_ref()
             .map_or(&summary.queries[..], std::slice::from_ref)
         {
             for rule in RULES {
                 if let Some((needs, find)) = rule.from_counts
-                    && (withheld.is_some() || summary.coverage.require(needs).is_err())
+                    && (withheld.is_some()
+                        || summary.coverage.require(needs).is_err()
+                        || all.is_some() && !measured.contains(&rule.id))
                 {
                     let is_one_query = all.is_none();
                     let found = find(&Counts {
@@ -201,8 +227,11 @@ impl Findings {
     }
 }
 
-fn is_mostly_attributed(summary: &Summary) -> bool {
-    ratio(summary.quality.unattributed_calls, summary.all_calls) <= Some(MOST_UNATTRIBUTED)
+fn rules_on_queries() -> impl Iterator<Item = (&'static Rule, FindInQuery)> {
+    RULES.into_iter().filter_map(|rule| match rule.find {
+        Find::InQuery(find) => Some((rule, find)),
+        Find::InCluster(_) => None,
+    })
 }
 
 /// An absence of findings must not read as an all-clear where no rule could be trusted.
@@ -210,17 +239,20 @@ fn why_withheld(summary: &Summary) -> Option<&str> {
     let quality = &summary.quality;
     Some(match summary.coverage.why_not(Need::Measures) {
         Some(reason) => reason,
-        None if !quality.has_every_call() => "the trace is incomplete, as the notes say",
+        None if summary.loss.is_of_unknown_size => "the trace is incomplete, as the notes say",
         None if quality.mixed => "the captures differ in their settings; compare them with diff",
-        None if !is_mostly_attributed(summary) => "over 1% of the calls are unattributed",
         None => return None,
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{example::Example, *};
-    use crate::model::quality::Instrument;
+    use super::{example::*, *};
+    use crate::model::{
+        measure::{CommitKind, Measure, SyncTiming},
+        part::Part,
+        quality::{Instrument, Shortfall},
+    };
 
     #[test]
     fn every_rule_has_its_row_in_the_manual() {
@@ -230,18 +262,71 @@ mod tests {
         }
     }
 
+    /// A query that spends this much of a second, and of 1,000 calls, on 100 commits.
+    fn committing(sync_ms: u64) -> Example {
+        let syncs = timed(100, sync_ms * MS / 100);
+        let mut example = (Example::new()
+            .second_with(&[(Part::WalSync, sync_ms * MS)])
+            .calls("read", 1000))
+        .measure(Measure::Commit(CommitKind::Leader), syncs.clone())
+        .measure(Measure::WalSync(SyncTiming::Alone), syncs);
+        example.0.duration_ns = 10 * SECOND;
+        example
+    }
+
+    /// Whether `commit-flush` is given, and whether it may have been missed.
+    fn outcome(example: Example) -> (bool, bool) {
+        let Findings {
+            found, unavailable, ..
+        } = example.summary().findings;
+        (!found.is_empty(), unavailable.contains_key("commit-flush"))
+    }
+
     #[test]
-    fn rules_are_withheld_past_one_percent_of_unattributed_calls() {
-        let withheld = |unattributed| {
-            let mut example = Example::new().calls("read", 1000);
-            example.0.quality.set_unplaced(unattributed, 0);
-            example.summary().findings.withheld
-        };
-        assert_eq!(withheld(10), None);
-        assert_eq!(
-            withheld(11).unwrap(),
-            "over 1% of the calls are unattributed"
-        );
+    fn a_loss_withholds_only_a_finding_that_it_could_overturn() {
+        type Lose = fn(Example) -> Example;
+        let losses: [(Lose, &str); 3] = [
+            (|example| example.gap(368 * MS), "368ms untraced"),
+            (
+                |example| example.lost(Shortfall::ProbeRunsMissed, 30),
+                "up to 30 calls lost",
+            ),
+            (
+                |example| {
+                    example.unattributed(Example::new().row("unknown", "read", timed(12, 3 * MS)))
+                },
+                "12 calls (1.2%) unattributed",
+            ),
+        ];
+        for (lose, size) in losses {
+            assert_eq!(lose(committing(210)).summary().findings.loss.unwrap(), size);
+            assert_eq!(outcome(lose(committing(210))), (true, false), "{size}");
+            assert_eq!(outcome(lose(committing(201))), (false, true), "{size}");
+            assert_eq!(outcome(lose(committing(100))), (false, false), "{size}");
+        }
+    }
+
+    #[test]
+    fn a_loss_that_could_hide_a_finding_is_no_all_clear() {
+        let lost = |calls| outcome(committing(100).lost(Shortfall::LinesDamaged, calls));
+        assert_eq!([lost(52), lost(53)], [(false, false), (false, true)]);
+        let mut hidden = committing(900);
+        hidden.0.queries[0].rows = Example::new()
+            .calls("fdatasync", 5)
+            .0
+            .queries
+            .remove(0)
+            .rows;
+        assert_eq!(outcome(committing(100).unattributed(hidden)), (false, true));
+    }
+
+    #[test]
+    fn a_loss_of_unknown_size_withholds_every_finding() {
+        let findings = committing(900)
+            .lost(Shortfall::ProcessesDropped, 1)
+            .summary()
+            .findings;
+        assert!(findings.found.is_empty() && findings.withheld.is_some());
     }
 
     #[test]

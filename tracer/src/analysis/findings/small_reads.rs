@@ -39,7 +39,13 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             units::percent(reads.sequential_fraction?),
             blocks_as_size(limit),
         ),
-        advice: "Try io_combine_limit=128kB, and see that io_max_combine_limit is no lower.".into(),
+        advice: match case.summary.header.server.setting("io_method") {
+            // Both settings came with 18.
+            Some(_) => {
+                "Try io_combine_limit=128kB, and see that io_max_combine_limit is no lower.".into()
+            }
+            None => "Try io_combine_limit=128kB.".into(),
+        },
         evidence: json!({
             "reads": reads.count,
             "blocks_per_read": blocks,
@@ -68,5 +74,17 @@ mod tests {
         assert!(fires(50, 50, 300, 4));
         assert!(!fires(49, 51, 300, 4) && !fires(50, 49, 300, 4));
         assert!(!fires(50, 50, 299, 4) && !fires(50, 50, 500, 5));
+    }
+
+    #[test]
+    fn only_a_server_that_has_io_max_combine_limit_is_told_of_it() {
+        let reading = || {
+            Example::new()
+                .backend_settings(16, 1)
+                .reads(SEQUENTIAL, 100)
+        };
+        let mentions =
+            |example: Example| example.conclusion(&RULE).unwrap().advice.contains("io_max");
+        assert!(mentions(reading().setting("io_method", "sync")) && !mentions(reading()));
     }
 }

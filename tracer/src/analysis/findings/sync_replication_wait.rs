@@ -42,7 +42,10 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             units::duration(wait_ns),
             units::percent(share),
             match is_usual {
-                true => format!(" and {} each", units::duration(wait_ns / commits)),
+                true => format!(
+                    " and {} each on average",
+                    units::duration(wait_ns / commits)
+                ),
                 false => ", and few or none finished".into(),
             },
             case.strace_caveat(),

@@ -47,7 +47,7 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     let wake_ns = wake_ns.filter(|_| !case.is_inflated());
     let caveat = wake_ns.filter(|&ns| ns >= SHORT_OF_CPU_NS).map(|wake_ns| {
         format!(
-            " A woken process took {} to get a CPU, and on CPUs this busy no method wins all of \
+            " A woken process took {} on average to get a CPU, and on CPUs this busy no method wins all of \
              that time back.",
             units::duration(wake_ns)
         )

@@ -28,7 +28,7 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
     let (size, busy) = (workers.pool_size?, workers.busy_fraction?);
     let waiting = case.share(workers.wait_ns)?;
     // Another worker needs a request to take: one of its own, or one stuck behind others'.
-    let concurrency = case.query.prefetch.as_ref().ok()?.concurrency.1;
+    let concurrency = case.query.prefetch.as_ref().ok()?.concurrency.value;
     let has_backlog = concurrency.is_some_and(|reads| u64::from(reads) > size)
         || ratio(workers.queued_ns, workers.wait_ns)? >= QUEUED;
     // Workers that are held by a limit look busy too.

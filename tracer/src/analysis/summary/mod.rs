@@ -4,6 +4,7 @@
 
 pub mod budget;
 pub mod commits;
+pub mod concurrency;
 pub mod files;
 pub mod latencies;
 pub mod metrics;
@@ -23,6 +24,7 @@ use self::{pg_stat_io::Comparison, process::ProcessSummary, wal::Wal};
 use super::{
     coverage::{Coverage, Known},
     findings::Findings,
+    loss::Loss,
     notes,
     selection::Selection,
     total,
@@ -49,6 +51,7 @@ pub struct Summary {
     pub intervals: Vec<IntervalTotals>,
     pub relations: BTreeMap<RelationPath, String>,
     pub all_calls: u64,
+    pub loss: Loss,
     pub wal: Known<Wal>,
     pub pg_stat_io: Vec<Comparison>,
     /// Of all queries and of the calls outside them, together.
@@ -71,6 +74,7 @@ impl Summary {
         let coverage = Coverage::of(&profile);
         let pg_stat_io = pg_stat_io::compare(&coverage, &profile);
         let (all_calls, duration_ns) = (profile.totals().sum().count, profile.duration());
+        let loss = Loss::of(&coverage, &profile, all_calls);
         let mut partial_calls = profile.partial_calls_by_query();
         let queries = Vec::from_iter(profile.queries.into_iter().map(|query| {
             let partial_calls = partial_calls.remove(&query.name).unwrap_or_default();
@@ -99,6 +103,7 @@ impl Summary {
             coverage,
             duration_ns,
             all_calls,
+            loss,
             pg_stat_io,
             queries,
         };

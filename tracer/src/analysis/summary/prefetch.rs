@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{reads::Reads, timing::Timing};
+use super::{concurrency::Concurrency, reads::Reads, timing::Timing};
 use crate::{
     aggregate::profile::QueryName,
     analysis::{
@@ -29,9 +29,11 @@ pub struct Prefetch {
     pub other_reads: Timing,
     /// `None` where there were calls.
     pub absent_because: Option<Absence>,
-    /// The setting that governs this statement's prefetching, and its backends' highest value.
     #[serde(skip)]
-    pub concurrency: (&'static str, Option<u16>),
+    pub concurrency: Concurrency,
+    /// Its reads jump about in their files, as those of a plain index scan do.
+    #[serde(skip)]
+    is_out_of_order: bool,
 }
 
 #[derive(Serialize)]
@@ -51,7 +53,7 @@ pub enum Absence {
     IoMethod,
     DirectIo,
     Sequential,
-    /// Its settings allow it, so its plan has no step that looks ahead.
+    /// Its plan has no step that looks ahead.
     Plan,
     /// Its settings are not known.
     Unknown,
@@ -74,16 +76,9 @@ impl Prefetch {
         });
         let advised = measures.reads_where(|kind| kind.advised);
         let calls = measures.get(Measure::Advice(Advice::WILL_NEED)).count;
-        let concurrency = match name.starts_with("vacuum autovacuum analyze analyse") {
-            true => (
-                "maintenance_io_concurrency",
-                reads.highest(|settings| settings.maintenance_io_concurrency),
-            ),
-            false => (
-                "effective_io_concurrency",
-                reads.highest(|settings| settings.effective_io_concurrency),
-            ),
-        };
+        let concurrency = Concurrency::of(coverage, name, measures, reads);
+        let is_out_of_order = is_out_of_order(measures);
+        let is_off = concurrency.value == Some(0) && !is_out_of_order;
         Self {
             calls,
             by_advice: by_advice.collect(),
@@ -91,7 +86,8 @@ impl Prefetch {
             lead: measures.get(Measure::AdviceLead).into(),
             advised_reads: advised.into(),
             other_reads: measures.reads_where(|kind| !kind.advised).into(),
-            absent_because: (calls == 0).then(|| absence(coverage, reads, concurrency.1)),
+            absent_because: (calls == 0).then(|| absence(coverage, reads, is_off)),
+            is_out_of_order,
             concurrency,
         }
     }
@@ -100,7 +96,7 @@ impl Prefetch {
     pub fn why_absent(&self, server: &ServerInfo) -> Option<String> {
         Some(match self.absent_because? {
             Absence::NoReads => "it read no table or index from outside shared buffers".into(),
-            Absence::ConcurrencyZero => format!("its backend has {}=0", self.concurrency.0),
+            Absence::ConcurrencyZero => format!("its {} has {}=0", self.concurrency.holder(), self.concurrency.name),
             Absence::IoMethod => match server.setting("io_method") {
                 Some(method) => {
                     format!("io_method={method} reads ahead without it, which is normal")
@@ -114,7 +110,10 @@ impl Prefetch {
             Absence::Sequential => {
                 "sequential reads are left to the kernel's read-ahead, which is normal".into()
             }
-            Absence::Plan => {
+Absence::Plan if self.concurrency.value == Some(0) => "its reads jump about as a plain index scan's do, and no setting makes that prefetch".into(),
+Absence::Plan if !self.is_out_of_order && !self.concurrency.is_certain() => format!(
+ "its settings allow it, so either its plan does not look ahead, or its tablespace has {}=0, which --dsn would show", self.concurrency.name),
+Absence::Plan => {
                 "its settings allow it, so its plan does not look ahead, as an index scan does not"
                     .into()
             }
@@ -122,8 +121,17 @@ impl Prefetch {
     }
 }
 
+/// A bitmap scan reads in file order. Of random reads, half go backwards.
+pub fn is_out_of_order(measures: &Measures) -> bool {
+    let [backwards, all] = [
+        measures.reads_where(|kind| kind.out_of_order),
+        measures.reads_where(|_| true),
+    ];
+    backwards.count > all.count / 3
+}
+
 /// Reasons are in order: putting a later one right is no use while an earlier one holds.
-fn absence(coverage: &Coverage, reads: &Reads, concurrency: Option<u16>) -> Absence {
+fn absence(coverage: &Coverage, reads: &Reads, is_off: bool) -> Absence {
     let server = &coverage.header.server;
     let is_asynchronous = server
         .setting("io_method")
@@ -131,7 +139,6 @@ fn absence(coverage: &Coverage, reads: &Reads, concurrency: Option<u16>) -> Abse
     let is_direct = server
         .setting("debug_io_direct")
         .is_some_and(|targets| targets.contains("data"));
-    let is_off = concurrency == Some(0);
     let reasons = [
         (reads.count == 0, Absence::NoReads),
         (

@@ -82,6 +82,18 @@ impl QuerySummary {
         Self::of(&summary.coverage, all, Vec::new())
     }
 
+    /// The same query, had it also made the calls that `more` measures.
+    pub(in crate::analysis) fn with_measures(&self, coverage: &Coverage, more: &Measures) -> Self {
+        let mut query = Query {
+            replies: self.replies.clone().ok(),
+            rows: self.rows.clone(),
+            measures: self.measures.clone(),
+            ..Query::named(self.name.clone())
+        };
+        query.measures.add_all(more);
+        Self::of(coverage, query, Vec::new())
+    }
+
     pub fn round_trips(&self) -> Option<u64> {
         Some(self.replies.as_ref().ok()?.round_trips)
     }

@@ -15,7 +15,13 @@ pub fn draw(reads: &Reads, workers: &Workers, is_parallel: bool) -> Markup {
         units::counted(count, one, many) + &typical.unwrap_or_default()
     };
     let wakeups = |sent: &Timing, latency| {
-        counted(sent.count, "wake-up", "wake-ups", latency, "running after ")
+        counted(
+            sent.count,
+            "wake-up",
+            "wake-ups",
+            latency,
+            "awake after p50 ",
+        )
     };
     let reading = |reads: &Timing| counted(reads.count, "read", "reads", reads, "p50 ");
     let waited = format!("waited {}", units::duration(workers.wait_ns));

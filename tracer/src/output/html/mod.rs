@@ -114,6 +114,7 @@ fn findings(summary: &Summary) -> Markup {
         @if let more @ 1.. = findings.found.len().saturating_sub(MOST_FINDINGS) {
             p.quiet { "And " (units::count(more as u64)) " more: see --query." }
         }
+        @if let Some(remark) = text::despite_loss(summary) { p.quiet { (remark) } }
         @if !findings.unavailable.is_empty() {
             details {
                 summary.warning { (units::counted(findings.unavailable.len() as u64, "finding", "findings")) " could not be looked for" }

@@ -45,6 +45,7 @@ pub struct Document<'a> {
     in_flight: Vec<PartialEntry>,
     begun_before_trace: Vec<PartialEntry>,
     findings: Vec<FindingEntry<'a>>,
+    findings_loss: Option<&'a str>,
     findings_withheld: Option<String>,
     findings_unavailable: &'a BTreeMap<&'static str, String>,
     wal: Option<&'a Wal>,
@@ -179,6 +180,7 @@ pub fn document(summary: &Summary) -> Document<'_> {
         quality: json!({
             "complete": quality.is_complete(),
             "lost_events": quality.lost_events(),
+            "untraced_ns": (!quality.has_loss_of_unknown_size).then_some(quality.gap_ns),
             "unattributed_calls": quality.unattributed_calls,
             "latency_inflated": summary.header.is_inflated(),
             "shortfalls": quality.shortfalls,
@@ -194,6 +196,7 @@ pub fn document(summary: &Summary) -> Document<'_> {
         in_flight: partial(true),
         begun_before_trace: partial(false),
         findings: findings.found.iter().map(finding).collect(),
+        findings_loss: findings.loss.as_deref(),
         findings_withheld: findings.withheld.as_deref().map(escape::line),
         findings_unavailable: &findings.unavailable,
         wal: summary.wal.as_ref().ok(),

@@ -43,6 +43,9 @@ pub fn write_list(page: &mut Page, summary: &Summary, most: usize) {
         let more = units::count(more as u64);
         page.line(DIM, &format!("  and {more} more: see --top and --query"));
     }
+    if let Some(remark) = despite_loss(summary) {
+        page.text(DIM, "  ", &remark);
+    }
     let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for (id, reason) in &findings.unavailable {
         by_reason.entry(reason).or_default().push(id);
@@ -51,6 +54,13 @@ pub fn write_list(page: &mut Page, summary: &Summary, most: usize) {
         let text = format!("Could not look for {}: {reason}.", ids.join(", "));
         page.text(WARNING, "  ", &text);
     }
+}
+
+pub fn despite_loss(summary: &Summary) -> Option<String> {
+    let loss = (summary.findings.loss.as_ref()).filter(|_| !summary.findings.found.is_empty())?;
+    Some(format!(
+        "What is missing ({loss}) is too little to overturn this."
+    ))
 }
 
 /// With no finding, the reader still wants to know where the time went.

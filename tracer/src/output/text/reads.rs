@@ -94,8 +94,12 @@ fn write_reads(page: &mut Page, reads: &Reads, prefetch: &Prefetch) {
             units::number(mean)
         ));
     }
-    let (setting, value) = prefetch.concurrency;
-    facts.extend(value.map(|value| format!("{setting}={value}")));
+    let concurrency = &prefetch.concurrency;
+    facts.extend(
+        concurrency
+            .value
+            .map(|value| format!("{}={value}", concurrency.name)),
+    );
     let limit = reads.highest(|settings| settings.io_combine_limit);
     facts.extend(limit.map(|blocks| format!("io_combine_limit={}", blocks_as_size(blocks))));
     if !facts.is_empty() {
@@ -182,11 +186,11 @@ fn write_prefetch(page: &mut Page, summary: &Summary, prefetch: &Prefetch) {
     if let Some(share) = prefetch.advised_fraction.filter(|&share| share > 0.0) {
         let lead = spread(&prefetch.lead);
         lines.push(format!(
-            "{} of the reads were announced; from fadvise to its read: {lead}",
+            "{} of the reads were advised; from fadvise to its read: {lead}",
             units::percent(share)
         ));
         for (name, reads) in [
-            ("announced", &prefetch.advised_reads),
+            ("advised", &prefetch.advised_reads),
             ("other", &prefetch.other_reads),
         ] {
             if reads.count > 0 {

@@ -69,8 +69,8 @@ fn fadvise(query: &QuerySummary) -> Option<String> {
     Some(format!(
         "With {}={} the scan issued {} fadvise calls for its {} reads, a read took {} on average, \
          and the scan {}.",
-        prefetch.concurrency.0,
-        prefetch.concurrency.1?,
+        prefetch.concurrency.name,
+        prefetch.concurrency.value?,
         units::count(prefetch.calls),
         units::count(reads.count),
         duration(reads.by_backend.mean_ns()?),
@@ -86,8 +86,8 @@ fn commit(side: &Side, query: &QuerySummary) -> Option<String> {
         ))
     };
     Some(format!(
-        "{}: a commit waited {}, with {} of the time in its own WAL sync and {} in another's; \
-         a sync took {}, and commits per sync were {}.",
+        "{}: the median commit waited {}, with {} of the time in its own WAL sync and {} in another's; \
+         the median sync took {}, and commits per sync were {}.",
         side.label,
         duration(query.commits.as_ref().ok()?.waited.p50_ns()?),
         share(Part::WalSync)?,

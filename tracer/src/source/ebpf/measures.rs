@@ -6,7 +6,7 @@ use pgstrace_ebpf::{
         config::SyscallTraits,
         measure as shared,
         measure::MeasureId,
-        task::{CallDetail, Caller},
+        task::{CallDetail, Caller, ReadOrder},
     },
     rules::file_class::{FileClass, FileId},
 };
@@ -167,7 +167,8 @@ fn add_read(
     let kind = ReadKind {
         reader,
         advised: detail.advised.get(),
-        adjacent: detail.adjacent.get(),
+        adjacent: detail.order == ReadOrder::ADJACENT,
+        out_of_order: detail.order == ReadOrder::OUT_OF_ORDER,
     };
     add(Measure::Read(kind), calls);
     if detail.in_flight != 0 {

@@ -32,6 +32,8 @@ pub struct Reads {
     /// When each file offset was passed to `posix_fadvise`.
     advised: FxHashMap<u64, Option<u64>>,
     bounds: Box<[[u64; BOUNDS]; TABLES]>,
+    /// Each process hashes to one of these.
+    last_reads: [u64; TABLES],
 }
 
 impl Default for Reads {
@@ -39,6 +41,7 @@ impl Default for Reads {
         Self {
             advised: FxHashMap::default(),
             bounds: Box::new([[0; _]; _]),
+            last_reads: [0; _],
         }
     }
 }
@@ -79,6 +82,13 @@ impl Reads {
                         read_ns.saturating_sub(advised_ns),
                     );
                 }
+                let adjacent = offset.is_some_and(|offset| {
+                    self.is_adjacent(owner, file, offset, call.bytes.unwrap_or(0))
+                });
+                let last =
+                    &mut self.last_reads[FxBuildHasher.hash_one(call.process.id) as usize % TABLES];
+                let out_of_order =
+                    offset.is_some_and(|offset| adjacency::is_out_of_order(last, place(0), offset));
                 let kind = ReadKind {
                     reader: if call.process.is_io_worker() {
                         Reader::Worker
@@ -86,9 +96,8 @@ impl Reads {
                         Reader::Backend
                     },
                     advised: advice.is_some(),
-                    adjacent: offset.is_some_and(|offset| {
-                        self.is_adjacent(owner, file, offset, call.bytes.unwrap_or(0))
-                    }),
+                    adjacent,
+                    out_of_order: out_of_order && !adjacent && !call.process.is_io_worker(),
                 };
                 sums.measure_call(owner, Measure::Read(kind), call, Histogram::Kept);
                 sums.use_file(owner, FileUse::Read, call);
