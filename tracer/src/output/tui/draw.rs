@@ -25,6 +25,9 @@ use crate::{
     units,
 };
 
+/// From this width on, a list shows all of its columns.
+const WIDE: u16 = 100;
+
 const HELP: &str = include_str!("help.txt");
 
 const BOLD: Style = Style::new().bold();
@@ -169,6 +172,12 @@ impl Screen {
         let width = |(index, column): (usize, &Column)| match *column {
             Column::Text(_, 0) => Constraint::Fill(1),
             Column::Text(_, width) => Constraint::Length(width),
+            // A query's text matters more than its second kind of time.
+            Column::Figure("time")
+                if area.width < WIDE && ![0, list.sorted_by].contains(&index) =>
+            {
+                Constraint::Length(0)
+            }
             Column::Figure(title) => {
                 let length = |row: &lists::Row| match &row.cells[index] {
                     Cell::Figure(text, _) => text.len(),
