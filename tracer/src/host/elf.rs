@@ -5,7 +5,7 @@ use std::{cell::Cell, collections::HashMap, fs::File, ops::Range};
 use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 
-use super::{memory::Address, process::HostPid};
+use super::{constants::Section, memory::Address, process::HostPid};
 
 /// `AT_ENTRY` in the auxiliary vector.
 const ENTRY_POINT: u64 = 9;
@@ -19,7 +19,9 @@ const LONGEST_NAME: usize = 100;
 pub struct Executable {
     /// Where each exported variable is in the process, and in every child forked from it.
     pub variables: HashMap<String, Address>,
-    pub read_only_data: Vec<u8>,
+    pub read_only_data: Section,
+    /// The address and the size of `.data.rel.ro`, which only the process has filled in.
+    pub relocated_data: Option<(Address, u64)>,
 }
 
 impl Executable {
@@ -55,9 +57,15 @@ impl Executable {
             .take(MOST_VARIABLES)
             .collect();
         let constants = elf.section_by_name(".rodata").context("no .rodata")?;
+        let in_process = |address: u64| Address(address.wrapping_add(load_bias));
+        let relocated = elf.section_by_name(".data.rel.ro");
         Ok(Self {
             variables,
-            read_only_data: constants.data()?.to_vec(),
+            read_only_data: Section {
+                start: in_process(constants.address()),
+                bytes: constants.data()?.to_vec(),
+            },
+            relocated_data: relocated.map(|data| (in_process(data.address()), data.size())),
         })
     }
 }

@@ -3,6 +3,7 @@
 pub mod btf;
 pub mod cgroup;
 pub mod clock;
+pub mod constants;
 pub mod directory;
 pub mod elf;
 pub mod invocation;

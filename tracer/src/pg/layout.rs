@@ -70,8 +70,11 @@ pub enum BackendState {
 #[derive(Clone, Debug, Deserialize)]
 struct WaitClass {
     name: String,
-    events: BTreeMap<u32, String>,
+    events: EventNames,
 }
+
+/// The names of one class's wait events, by their numbers in the class.
+pub type EventNames = BTreeMap<u32, String>;
 
 impl Layout {
     pub fn of(major: u32) -> Option<Self> {
@@ -81,6 +84,12 @@ impl Layout {
 
     pub fn majors() -> RangeInclusive<u32> {
         TABLES[0].0..=TABLES[TABLES.len() - 1].0
+    }
+
+    /// Each class's name and events, for correcting them to those of one server.
+    pub fn wait_classes_mut(&mut self) -> impl Iterator<Item = (&str, &mut EventNames)> {
+        let classes = self.wait_classes.values_mut();
+        classes.map(|class| (class.name.as_str(), &mut class.events))
     }
 
     /// Drops the events' names, for a server that may number them differently. Classes and

@@ -11,6 +11,7 @@ mod settings;
 mod validate;
 mod variables;
 pub mod volumes;
+mod wait_events;
 
 use std::{fmt, fs, io, sync::Arc, time::Duration};
 
@@ -80,10 +81,10 @@ impl Server {
             _ => anyhow!("cannot open the memory of postmaster {pid}: {error}"),
         })?;
         let executable = Executable::of(pid);
-        let executable = executable.with_context(|| format!("cannot read /proc/{pid}/exe"))?;
-        let version = version_in(&executable.read_only_data);
+        let mut executable = executable.with_context(|| format!("cannot read /proc/{pid}/exe"))?;
+        let version = version_in(&executable.read_only_data.bytes);
         let variables = Variables {
-            addresses: executable.variables,
+            addresses: std::mem::take(&mut executable.variables),
             memory,
         };
         ensure!(
@@ -129,7 +130,7 @@ impl Server {
             "server: version {version}, from {origin}; at most {} processes",
             server.slots
         );
-        let found = server.find_internals(major, &variables);
+        let found = server.find_internals(major, &variables, &executable);
         ensure!(found.is_ok() || validate::is_up(pid), NotUp);
         if let Err(error) = &found {
             debug!("layout: none is used, so calls go by role and process only: {error}");
@@ -142,24 +143,34 @@ impl Server {
         self.internals.as_deref().ok()
     }
 
-    fn find_internals(&self, major: Option<u32>, variables: &Variables) -> Result<Internals> {
+    fn find_internals(
+        &self,
+        major: Option<u32>,
+        variables: &Variables,
+        executable: &Executable,
+    ) -> Result<Internals> {
         let oldest = *Layout::majors().start();
         if let Some(major) = major.filter(|&major| major < oldest) {
             bail!("this is PostgreSQL {major}, and reading queries takes {oldest} or later");
         }
-        let mut found = self.choose_layout(major, variables);
+        let mut found = self.choose_layout(major, variables, executable);
         for attempt in 2..=ATTEMPTS {
             if found.is_err() {
                 debug!("layout: checking again, attempt {attempt} of {ATTEMPTS}");
                 std::thread::sleep(BETWEEN_ATTEMPTS);
-                found = self.choose_layout(major, variables);
+                found = self.choose_layout(major, variables, executable);
             }
         }
         found
     }
 
     /// Takes the layout of the server's own major, or for an unknown major the newest that fits.
-    fn choose_layout(&self, major: Option<u32>, variables: &Variables) -> Result<Internals> {
+    fn choose_layout(
+        &self,
+        major: Option<u32>,
+        variables: &Variables,
+        executable: &Executable,
+    ) -> Result<Internals> {
         let postmaster = self.cluster.postmaster;
         let has_io_workers = self.info.setting("io_method") == Some("worker");
         let check = |layout| {
@@ -177,8 +188,9 @@ impl Server {
         let (chosen, mut internals, why_unnamed) = if let Some((major, result)) =
             major.and_then(try_major)
         {
-            let internals = result
+            let mut internals = result
                 .map_err(|error| anyhow!("this is no standard PostgreSQL {major}: {error}"))?;
+            wait_events::correct(&mut internals.layout, executable, variables);
             let differ = !validate::wait_events(&internals, postmaster);
             let reason = format!("its wait events are not those of a standard PostgreSQL {major}");
             (major, internals, differ.then_some(reason))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use pgstrace_sandbox::Installation;
 use serde_json::Value;
 
-use crate::support::{Server, Trace, succeed, xtask};
+use crate::support::{Server, Trace, succeed, text, xtask};
 
 pub fn the_table_is_that_of_the_headers_and_of_the_server(installation: &Installation) {
     succeed(
@@ -31,6 +31,16 @@ pub fn the_table_is_that_of_the_headers_and_of_the_server(installation: &Install
     assert!(!unavailable.contains_key("budgets"), "{unavailable:?}");
 
     if installation.major >= 17 {
+        // The table has what the server's functions return, and the binary's arrays must agree.
+        let mut verbose = server.trace_command();
+        let log = text(&verbose.args(["-v", "--", "true"]).output().unwrap().stderr);
+        for class in "Activity Client IO IPC Lock LWLock Timeout".split(' ') {
+            let of_class = |event: &&String| event.starts_with(&format!("{class}:"));
+            let known = events(installation.major).iter().filter(of_class).count();
+            let agrees = |count| log.contains(&format!(" {count} {class} events, as the table"));
+            assert!((known - 2..=known + 2).any(agrees), "{class}: {log}");
+        }
+
         let theirs = session.column("select type || ':' || name from pg_wait_events");
         let (ours, theirs) = (events(installation.major), BTreeSet::from_iter(theirs));
         let differences = Vec::from_iter(ours.symmetric_difference(&theirs));

@@ -212,6 +212,37 @@ fn an_unknown_version_that_passes_the_checks_has_queries_but_no_names_for_waits(
     assert!(report.notes().contains("Wait events go by number"));
 }
 
+/// The sleep of `pg_sleep` gets a new name, and its old name goes to a later event.
+#[test]
+fn a_forks_wait_events_have_the_names_that_it_gives_them() {
+    let changes = [
+        ("PgSleep\0", "ForkNap\0"),
+        ("VacuumDelay\0", "PgSleep\0\0\0\0\0"),
+    ];
+    for (major, source) in [(17, "strace"), (18, "ebpf")] {
+        let (_copy, fork) = altered(major, &changes);
+        let server = Server::on(&fork, &[]);
+        let (mut session, mut observer) = (server.connect(), server.connect());
+        let pid = session.pid;
+        let report = Trace::of(&server, &["--source", source], || {
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    session
+                        .client
+                        .simple_query("select pg_sleep(600)")
+                        .unwrap_err()
+                });
+                observer.wait_for_wait_event(pid, "ForkNap");
+                observer.column(&format!("select pg_cancel_backend({pid})"));
+            });
+        });
+        let under = |event| report.totals().with("wait_event", event).count();
+        assert!(under("Timeout:ForkNap") > 0, "{major}");
+        assert_eq!(under("Timeout:PgSleep"), 0, "{major}");
+        assert!(report.query("pg_sleep")["budget"].is_object(), "{major}");
+    }
+}
+
 #[test]
 fn a_build_that_execs_its_backends_is_refused() {
     // Only such a build has a variable of that name.
