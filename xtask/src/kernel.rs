@@ -6,18 +6,30 @@ use xshell::{Shell, cmd};
 use crate::system;
 
 /// This package depends on the current kernel, a 6.1 on Debian 12. That has NVMe and ext4
-/// built in, so the guest needs no modules.
+/// built in, so the guest boots without an initrd.
 const META_PACKAGE: &str = "linux-image-cloud-amd64";
 
 /// Where the tests look, under the tools directory.
-const IMAGE: &str = "debian-kernel/vmlinuz";
+const DIRECTORY: &str = "debian-kernel";
 
-/// The package is only unpacked: installing it would change how this machine boots.
+/// What the guest needs for md RAID, LVM and dm-crypt.
+const MODULES: [&str; 7] = [
+    "drivers/md/md-mod.ko",
+    "drivers/md/raid1.ko",
+    "drivers/md/linear.ko",
+    "drivers/md/dm-mod.ko",
+    "drivers/md/dm-crypt.ko",
+    "crypto/ecb.ko",
+    "crypto/xts.ko",
+];
+
+/// The kernel and mdadm are only unpacked: installing them would change how this machine boots.
 pub fn install_for_guest(shell: &Shell) -> Result<()> {
-    let packages = ["qemu-system-x86", "busybox-static", "e2fsprogs"];
+    let packages = ["qemu-system-x86", "busybox-static", "e2fsprogs", "dmsetup"];
     system::install_packages(shell, &packages)?;
-    let image = system::tool_path(shell, IMAGE)?;
-    if image.exists() {
+    let directory = system::tool_path(shell, DIRECTORY)?;
+    let done = directory.join(".complete");
+    if done.exists() {
         return Ok(());
     }
     // Debian removes a kernel from its archive when a newer one comes, so apt's lists must be new.
@@ -26,14 +38,24 @@ pub fn install_for_guest(shell: &Shell) -> Result<()> {
     let package = current_package(shell)?;
     let scratch = shell.create_temp_dir()?;
     let _inside = shell.push_dir(scratch.path());
-    cmd!(shell, "apt-get -qq download {package}").run()?;
-    let archive = shell.read_dir(".")?;
-    cmd!(shell, "dpkg-deb --extract {archive...} .").run()?;
+    cmd!(shell, "apt-get -qq download {package} mdadm").run()?;
+    for archive in shell.read_dir(".")? {
+        cmd!(shell, "dpkg-deb --extract {archive} .").run()?;
+    }
     let release = package.trim_start_matches("linux-image-");
-    // An interrupted copy must not pass for the kernel.
-    let partial = image.with_extension("partial");
-    cmd!(shell, "install -D -m644 boot/vmlinuz-{release} {partial}").run()?;
-    Ok(std::fs::rename(partial, image)?)
+    let modules = MODULES.map(|module| format!("lib/modules/{release}/kernel/{module}"));
+    cmd!(
+        shell,
+        "install -D -m644 boot/vmlinuz-{release} {directory}/vmlinuz"
+    )
+    .run()?;
+    cmd!(
+        shell,
+        "install -D -m644 -t {directory}/modules {modules...}"
+    )
+    .run()?;
+    cmd!(shell, "install -m755 sbin/mdadm {directory}").run()?;
+    Ok(shell.write_file(done, "")?)
 }
 
 fn current_package(shell: &Shell) -> Result<String> {

@@ -7,7 +7,7 @@ use super::part::EventParts;
 use crate::rules::file_class::FileClass;
 
 /// How many disks can lie under the WAL, as in a RAID set.
-pub const WAL_DISKS: usize = 8;
+pub const WAL_DISKS: usize = 32;
 
 /// Syscall numbers from here on share the last entry of [`Settings::syscalls`].
 pub const SYSCALL_SLOTS: usize = 1024;
@@ -38,6 +38,8 @@ pub struct Settings {
     pub inherited_title: [u64; 2],
     /// The kernel's `dev_t` of each disk whose requests may be a WAL sync's. The rest are 0.
     pub wal_disks: [u32; WAL_DISKS],
+    /// The same for the devices that the WAL's filesystem is on: those disks, or a layer above them.
+    pub wal_devices: [u32; WAL_DISKS],
     pub syscalls: [SyscallTraits; SYSCALL_SLOTS],
 }
 
@@ -91,6 +93,9 @@ pub struct BlockLayout {
     pub disk_minor: u32,
     /// Not an offset: the flags that mark a write that someone waits for.
     pub awaited_flags: u32,
+    pub bio_size: u32,
+    /// Not an offset: the flag of a write that asks for a cache flush first.
+    pub preflush_flag: u32,
 }
 
 /// All zero unless io_uring's probes are attached.

@@ -40,6 +40,7 @@ impl MeasureId {
     pub const SYNC_FLUSHES: Self = Self(29);
     /// What was seen of a round trip that began before the trace.
     pub const EARLY_TRIP: Self = Self(30);
+    pub const SYNC_SUBMITTED: Self = Self(40);
 
     #[inline(always)]
     pub const fn has_histogram(self) -> bool {

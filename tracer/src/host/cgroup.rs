@@ -8,36 +8,74 @@ use std::{
 use procfs::process::{MountInfo, Process};
 
 use super::process::HostPid;
+use crate::model::storage::Direction;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct IopsLimits {
-    pub read: Option<u64>,
-    pub write: Option<u64>,
+/// A file with a line for each device, and what precedes the wanted number in such a line.
+struct Field(PathBuf, &'static str);
+
+impl Field {
+    fn of(&self, device: &str) -> Option<u64> {
+        number_in(&fs::read_to_string(&self.0).ok()?, device, self.1)
+    }
 }
 
-/// The lowest limits on any of `devices`, which are given as `MAJOR:MINOR`.
-pub fn iops_limits(pid: HostPid, devices: &[String]) -> IopsLimits {
-    let mut files = Vec::new();
-    if let Some((_, group)) = directory(pid, Some("blkio")) {
-        let file = |name: &str| group.join(format!("blkio.throttle.{name}_iops_device"));
-        files.push([(file("read"), ""), (file("write"), "")]);
-    } else if let Some((top, group)) = directory(pid, None) {
-        // In version 2, unlike version 1, the limits of a group's ancestors apply too.
-        for group in group.ancestors().take_while(|path| path.starts_with(&top)) {
-            files.push(["riops=", "wiops="].map(|key| (group.join("io.max"), key)));
-        }
+pub struct IopsLimit {
+    pub per_second: u64,
+    /// Those that have this limit, each for itself, as `MAJOR:MINOR`.
+    pub devices: Vec<String>,
+    counter: Field,
+}
+
+impl IopsLimit {
+    /// The operations on `device` that have counted against the limit.
+    pub fn charged(&self, device: &str) -> Option<u64> {
+        let file = fs::read_to_string(&self.counter.0).ok()?;
+        // A device may have no figures until its first operation.
+        Some(number_in(&file, device, self.counter.1).unwrap_or(0))
     }
-    let lowest = |index: usize| {
-        let limits = files.iter().filter_map(|pair| {
-            let (path, key) = &pair[index];
-            lowest_in(&fs::read_to_string(path).ok()?, devices, key)
-        });
-        limits.min()
+}
+
+/// The lowest limit on any of `devices`, which are given as `MAJOR:MINOR`.
+pub fn lowest_iops_limit(
+    pid: HostPid,
+    devices: &[String],
+    direction: Direction,
+) -> Option<IopsLimit> {
+    let limits = limits_and_counters(pid, direction).into_iter();
+    let limits = limits.filter_map(|(limit, counter)| {
+        let per_second = devices.iter().filter_map(|device| limit.of(device)).min()?;
+        let limited = devices
+            .iter()
+            .filter(|device| limit.of(device) == Some(per_second));
+        Some(IopsLimit {
+            per_second,
+            devices: limited.cloned().collect(),
+            counter,
+        })
+    });
+    limits.min_by_key(|limit| limit.per_second)
+}
+
+/// For each group whose limits apply to the process.
+fn limits_and_counters(pid: HostPid, direction: Direction) -> Vec<(Field, Field)> {
+    let (v1_file, v1_counter, v2_limit, v2_counter) = match direction {
+        Direction::Read => ("read_iops_device", "Read ", "riops=", "rios="),
+        Direction::Write => ("write_iops_device", "Write ", "wiops=", "wios="),
     };
-    IopsLimits {
-        read: lowest(0),
-        write: lowest(1),
+    if let Some((_, group)) = directory(pid, Some("blkio")) {
+        let field = |name: &str, key| Field(group.join(format!("blkio.throttle.{name}")), key);
+        return vec![(field(v1_file, ""), field("io_serviced", v1_counter))];
     }
+    let Some((top, group)) = directory(pid, None) else {
+        return Vec::new();
+    };
+    // In version 2, unlike version 1, the limits of a group's ancestors apply too.
+    let groups = group.ancestors().take_while(|path| path.starts_with(&top));
+    let fields = |group: &Path| {
+        let field = |name: &str, key| Field(group.join(name), key);
+        (field("io.max", v2_limit), field("io.stat", v2_counter))
+    };
+    groups.map(fields).collect()
 }
 
 /// A hierarchy's mount point, and the directory of the process's group. No controller means version
@@ -62,32 +100,26 @@ fn directory(pid: HostPid, controller: Option<&str>) -> Option<(PathBuf, PathBuf
     })
 }
 
-fn lowest_in(file: &str, devices: &[String], key: &str) -> Option<u64> {
-    let limits = file.lines().filter_map(|line| {
-        let (device, values) = line.split_once(' ')?;
-        let value = values
-            .split(' ')
-            .find_map(|field| field.strip_prefix(key))?;
-        let limit = value.parse().ok()?;
-        devices
-            .iter()
-            .any(|number| number == device)
-            .then_some(limit)
-    });
-    limits.min()
+fn number_in(file: &str, device: &str, key: &str) -> Option<u64> {
+    file.lines().find_map(|line| {
+        let (_, values) = line.split_once(' ').filter(|line| line.0 == device)?;
+        values.split_once(key)?.1.split(' ').next()?.parse().ok()
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::lowest_in;
+    use super::number_in;
 
     #[test]
     fn reads_both_versions_and_only_the_right_device() {
-        let devices = ["7:1".to_owned()];
-        assert_eq!(lowest_in("7:0 5\n7:1 100\n", &devices, ""), Some(100));
+        let read = |file, key| number_in(file, "7:1", key);
+        assert_eq!(read("7:0 5\n7:1 100\n", ""), Some(100));
+        let serviced = "7:1 Read 3\n7:1 Write 41\n7:1 Total 44\nTotal 44\n";
+        assert_eq!(read(serviced, "Write "), Some(41));
         let unified = "7:10 rbps=max wbps=max riops=5 wiops=5\n\
                        7:1 rbps=9 wbps=max riops=max wiops=120\n";
-        assert_eq!(lowest_in(unified, &devices, "wiops="), Some(120));
-        assert_eq!(lowest_in(unified, &devices, "riops="), None);
+        assert_eq!(read(unified, "wiops="), Some(120));
+        assert_eq!(read(unified, "riops="), None);
     }
 }

@@ -5,6 +5,7 @@ pub mod cgroup;
 pub mod clock;
 pub mod constants;
 pub mod directory;
+pub mod disk;
 pub mod elf;
 pub mod invocation;
 pub mod kernel;

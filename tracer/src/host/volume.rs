@@ -10,17 +10,21 @@ use std::{
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use procfs::process::MountInfo;
 
-use super::{cgroup, process::HostPid};
-use crate::model::storage::Volume;
-
-/// A whole block device, by its directory in sysfs.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Disk(PathBuf);
+use super::{
+    cgroup::{self, IopsLimit},
+    disk::{Disk, DiskTree},
+    process::HostPid,
+};
+use crate::model::storage::{Direction, Stack, Volume};
 
 pub struct Mounted {
     pub volume: Volume,
+    /// What the filesystem is on. Only btrfs can have several.
+    pub devices: Vec<Disk>,
     /// The lowest devices, under any RAID or device mapper.
     pub disks: Vec<Disk>,
+    pub reads: Meter,
+    pub writes: Meter,
 }
 
 impl fmt::Display for Mounted {
@@ -32,6 +36,9 @@ impl fmt::Display for Mounted {
             self.volume.file_system,
             disks.join(", ")
         )?;
+        for layer in self.volume.layers() {
+            write!(out, ", layer {layer}")?;
+        }
         let figures = [
             ("read_ahead_kb", self.volume.read_ahead_kb),
             ("read IOPS limit", self.volume.read_iops_limit),
@@ -44,73 +51,61 @@ impl fmt::Display for Mounted {
     }
 }
 
-/// A column of a disk's `stat` file.
-#[derive(Clone, Copy)]
-pub enum DiskCounter {
-    Reads = 0,
-    /// Includes cache flushes that carry no data. A cgroup's IOPS limit counts those too.
-    Writes = 4,
+/// Counts operations where a limit on them would apply: at the devices that the cgroup limits, or
+/// else at the disks. A limit is for one device, so the devices' counts are never added up.
+pub struct Meter {
+    direction: Direction,
+    devices: Vec<Disk>,
+    limit: Option<IopsLimit>,
+    previous: Vec<Option<u64>>,
 }
 
-impl Disk {
-    /// The disk that holds a partition, or the device itself.
-    fn at(path: &Path) -> Option<Self> {
-        let mut path = path.canonicalize().ok()?;
-        if path.join("partition").exists() {
-            path.pop();
-        }
-        Some(Self(path))
-    }
-
-    pub fn name(&self) -> String {
-        self.0.file_name().unwrap_or_default().display().to_string()
-    }
-
-    /// As `MAJOR:MINOR`.
-    pub fn number(&self) -> Option<String> {
-        self.attribute("dev")
-    }
-
-    /// Whether the block layer queues requests for this disk. zram, for example, has no queue.
-    pub fn has_request_queue(&self) -> bool {
-        self.0.join("mq").exists()
-    }
-
-    pub fn count(&self, what: DiskCounter) -> Option<u64> {
-        let stat = self.attribute("stat")?;
-        stat.split_whitespace().nth(what as usize)?.parse().ok()
-    }
-
-    fn attribute(&self, name: &str) -> Option<String> {
-        Some(fs::read_to_string(self.0.join(name)).ok()?.trim().into())
-    }
-
-    fn lowest(&self) -> Vec<Self> {
-        match disks_in(&self.0.join("slaves"))[..] {
-            [] => vec![self.clone()],
-            ref lower => lower.iter().flat_map(Self::lowest).collect(),
+impl Meter {
+    fn new(pid: HostPid, tree: &DiskTree, direction: Direction) -> Self {
+        let numbers = Vec::from_iter(tree.devices().filter_map(Disk::number));
+        let limit = cgroup::lowest_iops_limit(pid, &numbers, direction);
+        let devices = match &limit {
+            Some(limit) => {
+                let has_it = |number| limit.devices.contains(&number);
+                let limited = tree
+                    .devices()
+                    .filter(|disk| disk.number().is_some_and(has_it));
+                limited.cloned().collect()
+            }
+            None => tree.disks.clone(),
+        };
+        Self {
+            direction,
+            devices,
+            limit,
+            previous: Vec::new(),
         }
     }
-}
 
-fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path())
-}
+    /// The operations of the busiest device since the previous call.
+    pub fn rise(&mut self) -> Option<u64> {
+        let count = |disk: &Disk| match &self.limit {
+            // The counters of md and the device mapper are not of what the limit counts.
+            Some(limit) if !disk.has_request_queue() => limit.charged(&disk.number()?),
+            _ => disk.completed(self.direction),
+        };
+        let now = self.devices.iter().map(count).collect();
+        let before = std::mem::replace(&mut self.previous, now);
+        let rises = self.previous.iter().zip(before);
+        let rises = rises.map(|(now, before)| (*now)?.checked_sub(before?));
+        rises.collect::<Option<Vec<_>>>()?.into_iter().max()
+    }
 
-fn disks_in(directory: &Path) -> Vec<Disk> {
-    entries(directory)
-        .filter_map(|path| Disk::at(&path))
-        .collect()
+    fn limit(&self) -> Option<u64> {
+        self.limit.as_ref().map(|limit| limit.per_second)
+    }
 }
 
 /// The mount that holds `directory`. The path and its symlinks are resolved in the process's root.
 pub fn under(pid: HostPid, directory: &Path) -> Option<Mounted> {
     let mount = mount_of(pid, directory)?;
     let devices = devices_of(&mount);
-    let mut disks: Vec<_> = devices.iter().flat_map(Disk::lowest).collect();
-    disks.sort();
-    disks.dedup();
+    let tree = DiskTree::under(&devices);
 
     // A filesystem with no block device, such as NFS, has its read-ahead in /sys/class/bdi.
     let own = fs::read_to_string(format!("/sys/class/bdi/{}/read_ahead_kb", mount.majmin)).ok();
@@ -119,20 +114,30 @@ pub fn under(pid: HostPid, directory: &Path) -> Option<Mounted> {
             .and_then(|sysfs| fs::read_to_string(sysfs.join("bdi/read_ahead_kb")).ok()),
         _ => own.or_else(|| devices.first()?.attribute("queue/read_ahead_kb")),
     };
-    let numbers: Vec<_> = devices
-        .iter()
-        .chain(&disks)
-        .filter_map(Disk::number)
-        .collect();
-    let limits = cgroup::iops_limits(pid, &numbers);
+    let [reads, writes] =
+        [Direction::Read, Direction::Write].map(|direction| Meter::new(pid, &tree, direction));
+    let names = |disks: &[Disk]| disks.iter().map(Disk::name).collect();
+    let stack = (tree.devices().count() > 1).then(|| Stack {
+        layers: tree.layers.iter().map(Disk::as_layer).collect(),
+        disks: names(&tree.disks),
+        reads_counted_on: names(&reads.devices),
+        writes_counted_on: names(&writes.devices),
+    });
     let volume = Volume {
         file_system: mount.fs_type,
         device: devices.first().map(Disk::name),
         read_ahead_kb: read_ahead.and_then(|kb| kb.trim().parse().ok()),
-        read_iops_limit: limits.read,
-        write_iops_limit: limits.write,
+        read_iops_limit: reads.limit(),
+        write_iops_limit: writes.limit(),
+        stack,
     };
-    Some(Mounted { volume, disks })
+    Some(Mounted {
+        volume,
+        devices,
+        disks: tree.disks,
+        reads,
+        writes,
+    })
 }
 
 fn mount_of(pid: HostPid, directory: &Path) -> Option<MountInfo> {
@@ -148,7 +153,8 @@ fn mount_of(pid: HostPid, directory: &Path) -> Option<MountInfo> {
 
 fn devices_of(mount: &MountInfo) -> Vec<Disk> {
     if mount.fs_type == "btrfs" {
-        return btrfs_directory(mount).map_or(Vec::new(), |sysfs| disks_in(&sysfs.join("devices")));
+        return btrfs_directory(mount)
+            .map_or(Vec::new(), |sysfs| Disk::all_in(&sysfs.join("devices")));
     }
     let path = Path::new("/sys/dev/block").join(&mount.majmin);
     Disk::at(&path).into_iter().collect()
@@ -160,5 +166,34 @@ fn btrfs_directory(mount: &MountInfo) -> Option<PathBuf> {
     let source = PathBuf::from(mount.mount_source.as_ref()?);
     let source = source.canonicalize().unwrap_or(source);
     let name = source.file_name()?;
-    entries(Path::new("/sys/fs/btrfs")).find(|sysfs| sysfs.join("devices").join(name).exists())
+    let mut all = fs::read_dir("/sys/fs/btrfs")
+        .ok()?
+        .flatten()
+        .map(|entry| entry.path());
+    all.find(|sysfs| sysfs.join("devices").join(name).exists())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_meter_has_the_busiest_disks_rise_and_none_if_a_disk_is_gone() {
+        let disks = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let mut meter = Meter {
+            direction: Direction::Write,
+            devices: Vec::from_iter(disks.iter().filter_map(|disk| Disk::at(disk.path()))),
+            limit: None,
+            previous: Vec::new(),
+        };
+        let mut after = |writes: [&str; 2]| {
+            for (disk, writes) in disks.iter().zip(writes) {
+                fs::write(disk.path().join("stat"), format!("1 2 3 4 {writes}")).unwrap();
+            }
+            meter.rise()
+        };
+        assert_eq!(after(["900", "10"]), None);
+        assert_eq!(after(["997", "111"]), Some(101));
+        assert_eq!(after(["999", ""]), None);
+    }
 }

@@ -60,6 +60,8 @@ pub enum Measure {
     /// The amounts of these two are device operations.
     SyncWrites,
     SyncFlushes,
+    /// The amount is the writes and flushes that the filesystem asked its own device for.
+    SyncSubmitted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

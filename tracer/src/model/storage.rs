@@ -1,5 +1,7 @@
 //! What lies under the server's files, and how hard it worked.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::{calls::Calls, heat::Heat, measure::Measure};
@@ -37,9 +39,65 @@ pub struct Volume {
     /// The limits of the server's cgroup. `None` where none could be read.
     pub read_iops_limit: Option<u64>,
     pub write_iops_limit: Option<u64>,
+    /// `None` for a filesystem that is directly on one disk, or on none, and before format 7.
+    #[serde(default)]
+    pub stack: Option<Stack>,
 }
 
-/// Requests that disks completed, whoever asked for them.
+impl Volume {
+    pub fn layers(&self) -> &[Layer] {
+        self.stack.as_ref().map_or(&[], |stack| &stack.layers)
+    }
+
+    /// The devices whose operations `DiskOperations` counts, and to which the limit applies.
+    pub fn counted_on(&self, direction: Direction) -> &[String] {
+        match (&self.stack, direction) {
+            (Some(stack), Direction::Read) => &stack.reads_counted_on,
+            (Some(stack), Direction::Write) => &stack.writes_counted_on,
+            (None, _) => self.device.as_slice(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Read,
+    Write,
+}
+
+/// The block devices under a filesystem that has more than one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stack {
+    /// From the top down.
+    pub layers: Vec<Layer>,
+    pub disks: Vec<String>,
+    /// The devices that have the cgroup's limit, or without a limit the disks.
+    pub reads_counted_on: Vec<String>,
+    pub writes_counted_on: Vec<String>,
+}
+
+/// A block device that passes its work on to others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layer {
+    /// The kernel's name, such as `dm-0`.
+    pub device: String,
+    /// Such as `md raid1`, `LVM` or `dm-crypt`.
+    pub kind: Option<String>,
+    /// Its name in `/dev/mapper`.
+    pub name: Option<String>,
+}
+
+impl fmt::Display for Layer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.device, &self.kind, &self.name) {
+            (device, Some(kind), Some(name)) => write!(out, "{device} ({kind} {name})"),
+            (device, Some(kind), None) => write!(out, "{device} ({kind})"),
+            (device, None, _) => out.write_str(device),
+        }
+    }
+}
+
+/// The operations of the busiest device among those of `Volume::counted_on`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DiskOperations {
     pub wal_writes: Option<u64>,

@@ -5,8 +5,8 @@ use log::debug;
 use super::discovery::Cluster;
 use crate::{
     host::{
-        volume,
-        volume::{Disk, DiskCounter},
+        disk::Disk,
+        volume::{self, Meter},
     },
     model::storage::{DiskOperations, Storage},
 };
@@ -17,8 +17,10 @@ const MOST_TABLESPACES: usize = 1024;
 pub struct Volumes {
     pub storage: Storage,
     pub wal_disks: Vec<Disk>,
-    relation_disks: Vec<Vec<Disk>>,
-    previous: DiskOperations,
+    /// What the WAL's filesystem is on: the same disks, or the top layer above them.
+    pub wal_devices: Vec<Disk>,
+    wal_writes: Option<Meter>,
+    relation_reads: Vec<Meter>,
 }
 
 impl Volumes {
@@ -38,45 +40,28 @@ impl Volumes {
             .filter_map(|link| under(&format!("pg_tblspc/{}", link.file_name().display())))
             .collect();
         let (wal, data) = (under("pg_wal"), under("base"));
-        let relation_disks = data
-            .iter()
-            .chain(&tablespaces)
-            .map(|mount| mount.disks.clone());
+        let storage = Storage {
+            wal: wal.as_ref().map(|mount| mount.volume.clone()),
+            data: data.as_ref().map(|mount| mount.volume.clone()),
+            tablespaces: Vec::from_iter(tablespaces.iter().map(|mount| mount.volume.clone())),
+        };
+        let relations = data.into_iter().chain(tablespaces);
         Self {
+            storage,
             wal_disks: wal.as_ref().map_or(Vec::new(), |mount| mount.disks.clone()),
-            relation_disks: relation_disks.collect(),
-            storage: Storage {
-                wal: wal.map(|mount| mount.volume),
-                data: data.map(|mount| mount.volume),
-                tablespaces: tablespaces.into_iter().map(|mount| mount.volume).collect(),
-            },
-            previous: DiskOperations::default(),
+            wal_devices: wal
+                .as_ref()
+                .map_or(Vec::new(), |mount| mount.devices.clone()),
+            wal_writes: wal.map(|mount| mount.writes),
+            relation_reads: relations.map(|mount| mount.reads).collect(),
         }
     }
 
-    /// The operations that the disks have completed since the previous call.
+    /// The operations since the previous call.
     pub fn new_operations(&mut self) -> DiskOperations {
-        let total = |disks: &[Disk], what: DiskCounter| {
-            let sum = disks
-                .iter()
-                .map(|disk| disk.count(what))
-                .sum::<Option<u64>>();
-            sum.filter(|_| !disks.is_empty())
-        };
-        let now = DiskOperations {
-            wal_writes: total(&self.wal_disks, DiskCounter::Writes),
-            relation_reads: self
-                .relation_disks
-                .iter()
-                .map(|disks| total(disks, DiskCounter::Reads))
-                .collect(),
-        };
-        let before = std::mem::replace(&mut self.previous, now.clone());
-        let reads = now.relation_reads.into_iter().zip(before.relation_reads);
-        let rise = |now: Option<u64>, before: Option<u64>| now?.checked_sub(before?);
         DiskOperations {
-            wal_writes: rise(now.wal_writes, before.wal_writes),
-            relation_reads: reads.map(|(now, before)| rise(now, before)).collect(),
+            wal_writes: self.wal_writes.as_mut().and_then(Meter::rise),
+            relation_reads: self.relation_reads.iter_mut().map(Meter::rise).collect(),
         }
     }
 }

@@ -8,8 +8,8 @@ use crate::{
 };
 
 /// Columns of a disk's `stat`.
-const WRITES: usize = 4;
-const FLUSHES: usize = 15;
+pub const WRITES: usize = 4;
+pub const FLUSHES: usize = 15;
 
 /// The blocks that EXPLAIN says a step's cold scan read.
 fn blocks_read(step: &str) -> u64 {
@@ -21,7 +21,7 @@ fn blocks_read(step: &str) -> u64 {
 }
 
 /// How far a column of numbers rose between the files `NAME-before` and `NAME-after`.
-fn rise(name: &str, column: usize) -> u64 {
+pub fn rise(name: &str, column: usize) -> u64 {
     let [before, after] = ["before", "after"].map(|when| {
         let mut columns = file(&format!("{name}-{when}")).split_whitespace();
         columns.nth(column).unwrap().parse::<u64>().unwrap()
@@ -94,6 +94,11 @@ fn wal_syncs_are_the_servers_and_their_operations_the_disks() {
         number(&wal["device_ops_per_sync"]),
         (writes + flushes) / syncs,
         0.01,
+    );
+    assert_near(
+        number(&wal["file_system_ops_per_sync"]),
+        (writes + flushes) / syncs,
+        0.1,
     );
     assert!(number(&wal["at_device_ns"]) > 0.0, "{wal}");
 }

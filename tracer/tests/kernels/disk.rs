@@ -1,4 +1,4 @@
-//! The guest's only filesystem: this build of the program, two servers, and their clusters.
+//! The guest's root filesystem: this build of the program, two servers, and their clusters.
 
 use std::{
     fs,
@@ -11,18 +11,32 @@ use tempfile::TempDir;
 use crate::support::{PGSTRACE, Server, of_major, succeed};
 
 /// Busybox's own `setpriv` cannot change the user.
-const TOOLS: [&str; 2] = ["/bin/busybox", "/usr/bin/setpriv"];
-const SERVER_PROGRAMS: [&str; 4] = ["postgres", "pg_ctl", "psql", "pgbench"];
+const TOOLS: [&str; 4] = [
+    "/bin/busybox",
+    "/usr/bin/setpriv",
+    "/sbin/dmsetup",
+    "/sbin/mke2fs",
+];
+const SERVER_PROGRAMS: [&str; 5] = ["postgres", "pg_ctl", "pg_resetwal", "psql", "pgbench"];
 
-pub fn make(image: &Path) {
+/// `debians` has what came from Debian's packages of the kernel and of mdadm.
+pub fn make(image: &Path, debians: &Path) {
     let root = Root(TempDir::new_in("/var/tmp").unwrap());
-    for directory in ["/dev", "/etc", "/proc", "/sys", "/tmp"] {
+    for directory in ["/dev", "/etc", "/proc", "/run", "/sys", "/tmp"] {
         fs::create_dir(root.place(directory)).unwrap();
     }
     fs::write(root.place("/init"), include_str!("init.sh")).unwrap();
     root.add_program(PGSTRACE.as_ref(), "/bin/pgstrace".as_ref());
     for tool in TOOLS {
         root.add_program(tool.as_ref(), tool.as_ref());
+    }
+
+    root.add_program(&debians.join("mdadm"), "/sbin/mdadm".as_ref());
+    for module in fs::read_dir(debians.join("modules")).unwrap().flatten() {
+        root.add_file(
+            &module.path(),
+            &Path::new("/modules").join(module.file_name()),
+        );
     }
 
     let mut current = Server::with_tables(&["a"]);

@@ -46,8 +46,18 @@ pub fn report(step: &str) -> Report {
     Report::parse(output(step, 0))
 }
 
+fn debians() -> PathBuf {
+    let directory = Path::new(TOOLS_DIRECTORY).join("debian-kernel");
+    let is_complete = directory.join(".complete").exists();
+    assert!(
+        is_complete,
+        "{directory:?} is incomplete: run `cargo xtask test`"
+    );
+    directory
+}
+
 fn kernel() -> PathBuf {
-    let debians = Path::new(TOOLS_DIRECTORY).join("debian-kernel/vmlinuz");
+    let debians = debians().join("vmlinuz");
     let kernel = std::env::var_os("PGSTRACE_TEST_KERNEL").map_or(debians, PathBuf::from);
     let found = kernel.canonicalize();
     found.unwrap_or_else(|_| panic!("no {kernel:?}: run `cargo xtask test`"))
@@ -56,7 +66,7 @@ fn kernel() -> PathBuf {
 fn boot() -> BTreeMap<String, String> {
     let (kernel, directory) = (kernel(), TempDir::new_in("/var/tmp").unwrap());
     let path = |name: &str| directory.path().join(name);
-    disk::make(&path("disk"));
+    disk::make(&path("disk"), &debians());
 
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", TIMEOUT, "qemu-system-x86_64"]);
@@ -74,7 +84,22 @@ fn boot() -> BTreeMap<String, String> {
         "-drive",
         "file=disk,format=raw,if=none,id=disk,cache=unsafe",
     ]);
-    qemu.args(["-device", "nvme,drive=disk,serial=disk"]);
+    // One controller's namespaces keep their names from boot to boot, and several controllers do not.
+    qemu.args([
+        "-device",
+        "nvme,serial=disk",
+        "-device",
+        "nvme-ns,drive=disk,shared=off",
+    ]);
+    for name in ["second", "third"] {
+        fs::File::create(path(name))
+            .unwrap()
+            .set_len(160 << 20)
+            .unwrap();
+        let drive = format!("file={name},format=raw,if=none,id={name},cache=unsafe");
+        let namespace = format!("nvme-ns,drive={name},shared=off");
+        qemu.args(["-drive", &drive, "-device", &namespace]);
+    }
     qemu.args(["-serial", "file:console", "-serial", "file:results.tgz"]);
     qemu.args(["-append", BOOT_ARGUMENTS, "-kernel"])
         .arg(kernel);

@@ -123,6 +123,49 @@ step io_uring as_user $stranger +bpf,+perfmon,+sys_ptrace,+dac_read_search \
     $trace -- sh /tmp/scan io_uring
 stop
 
+# The WAL moves to ext4 on dm-crypt, on a logical volume, on a mirror. The tables are those that
+# cryptsetup and LVM would load. Under the mirror, one leg is a linear array, which passes bios down
+# without copying them, and the other is a disk so limited that it splits each WAL page in two.
+stack() (
+    set -e
+    for module in md-mod raid1 linear dm-mod dm-crypt ecb xts; do
+        insmod /modules/$module.ko || true
+    done
+    export DM_DISABLE_UDEV=1 MDADM_NO_UDEV=1
+    /sbin/mdadm --build /dev/md1 --level=linear --force --raid-devices=1 /dev/nvme0n2
+    /sbin/mdadm --create /dev/md0 --run --level=1 --assume-clean --bitmap=none \
+        --raid-devices=2 /dev/md1 /dev/nvme0n3
+    /sbin/dmsetup create vg-wal --uuid LVM-test --table '0 262144 linear /dev/md0 2048'
+    key=$(printf %032d%032d 1 2)
+    /sbin/dmsetup create secret --uuid CRYPT-PLAIN-secret \
+        --table "0 262144 crypt aes-xts-plain64 $key 0 /dev/dm-0 0"
+    # Only now, or the layers would inherit the limit and do the splitting.
+    echo 4 > /sys/block/nvme0n3/queue/max_sectors_kb
+    /sbin/mke2fs -q -b 4096 -N 64 -O extent,has_journal -J size=4 -E nodiscard /dev/dm-1
+    mkdir /wal
+    mount -t ext4 -o noatime,commit=3600 /dev/dm-1 /wal
+    # One small segment, since encryption is slow here.
+    as_user $owner -all pg_resetwal --wal-segsize=1 /current/data
+    mv /current/data/pg_wal /wal
+    ln -s /wal/pg_wal /current/data
+)
+step stack stack
+
+cat > /tmp/commits <<'END'
+set -e
+counters() {
+    for disk in nvme0n2 nvme0n3; do cat /sys/block/$disk/stat > $out/$disk-$1; done
+}
+counters before
+echo 'insert into events values (1)' | pgbench -n -f - -t 37 > /dev/null
+counters after
+END
+start /current
+echo "$(cat /sys/block/md0/dev) wiops=12" > /sys/fs/cgroup/limited/io.max
+step stacked $trace -o /tmp/stacked.pgstrace -- sh /tmp/commits
+step stacked-text pgstrace report /tmp/stacked.pgstrace
+stop
+
 start /old
 # These leave the catalogs in shared buffers. A server's first session reads them in another way.
 for _ in first second; do

@@ -5,5 +5,6 @@ mod counts;
 mod disk;
 mod guest;
 mod machine;
+mod stacks;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,8 +1,10 @@
 //! Counts and times the device operations of the WAL sync under way.
 //!
-//! A write counts if it is synchronous, goes to one of the WAL's disks, and is queued by the
-//! syncing process or by a kernel thread. Kernel threads write the journal and release throttled
-//! writes.
+//! A write counts if it is synchronous, and is queued by the syncing process or by a kernel thread.
+//! Kernel threads write the journal, release throttled writes, and work for RAID and dm-crypt.
+//!
+//! Two layers are counted: the bios that the filesystem submits to its own device, and the requests
+//! that the disks at the bottom are sent.
 
 use aya_ebpf::{
     bindings::BPF_ANY,
@@ -10,7 +12,7 @@ use aya_ebpf::{
     macros::{btf_map, btf_tracepoint},
     programs::BtfTracePointContext,
 };
-use pgstrace_ebpf::abi::config::WAL_DISKS;
+use pgstrace_ebpf::abi::config::{Settings, WAL_DISKS};
 
 use crate::{
     asm::{increment, step},
@@ -35,6 +37,14 @@ pub fn on_bio_queue(context: BtfTracePointContext) -> i32 {
     0
 }
 
+/// `block_bio_queue` fires once for a bio. It misses the pieces of a split one, and one that md
+/// passes down without a copy. This fires for each bio that starts a request.
+#[btf_tracepoint(function = "block_getrq")]
+pub fn on_new_request(context: BtfTracePointContext) -> i32 {
+    start_request(context.arg(0));
+    0
+}
+
 #[btf_tracepoint(function = "block_rq_issue")]
 pub fn on_request_issue(context: BtfTracePointContext) -> i32 {
     issue(context.arg(0));
@@ -52,13 +62,24 @@ fn current_sync() -> Option<&'static mut WalSync> {
     wal_sync::state().filter(|sync| sync.task_struct != 0)
 }
 
+/// The `dev_t` of a `gendisk`.
 #[inline(always)]
-fn holds_wal(disk: u64) -> Option<()> {
+fn number_of(disk: u64) -> Option<u32> {
     let major: u32 = kernel(disk + offset(|kernel| &kernel.block.disk_major))?;
     let minor: u32 = kernel(disk + offset(|kernel| &kernel.block.disk_minor))?;
-    let device = major << MINOR_BITS | minor;
-    let mut disks = (0..WAL_DISKS).map(|index| setting(|settings| &settings.wal_disks[index]));
-    disks.any(|disk| disk == device).then_some(())
+    Some(major << MINOR_BITS | minor)
+}
+
+#[inline(always)]
+fn is_among(device: u32, list: impl Fn(&Settings) -> &[u32; WAL_DISKS]) -> bool {
+    let listed = (0..WAL_DISKS).map(|index| setting(|settings| &list(settings)[index]));
+    let mut listed = listed.take_while(|&number| number != 0);
+    listed.any(|number| number == device)
+}
+
+#[inline(always)]
+fn is_wal_disk(device: u32) -> bool {
+    is_among(device, |settings| &settings.wal_disks)
 }
 
 #[inline(always)]
@@ -75,9 +96,9 @@ fn unmark(sync: &WalSync, address: u64) -> bool {
     number == sync.number && SYNC_OPERATIONS.remove(address).is_ok()
 }
 
+/// The device and the flags of a bio that counts as one of the sync's writes.
 #[inline(always)]
-fn queue(bio: u64) -> Option<()> {
-    let sync = current_sync()?;
+fn write_for(sync: &WalSync, bio: u64) -> Option<(u32, u32)> {
     let flags: u32 = kernel(bio + offset(|kernel| &kernel.block.bio_opf))?;
     let awaited = flags & setting(|settings| &settings.kernel.block.awaited_flags) != 0;
     if flags & OPERATION != REQ_OP_WRITE || !awaited {
@@ -88,18 +109,45 @@ fn queue(bio: u64) -> Option<()> {
         kernel::<u32>(task + offset(|kernel| &kernel.task_flags))? & PF_KTHREAD != 0;
     if task != sync.task_struct && !in_kernel_thread {
         // An earlier bio at this address may have been merged into another, and left its mark.
-        return SYNC_OPERATIONS.remove(bio).ok();
+        let _ = SYNC_OPERATIONS.remove(bio);
+        return None;
     }
     let device: u64 = kernel(bio + offset(|kernel| &kernel.block.bio_bdev))?;
-    holds_wal(kernel(device + offset(|kernel| &kernel.block.bdev_disk))?)?;
-    mark(sync, bio)
+    let disk = kernel(device + offset(|kernel| &kernel.block.bdev_disk))?;
+    Some((number_of(disk)?, flags))
+}
+
+#[inline(always)]
+fn queue(bio: u64) -> Option<()> {
+    let sync = current_sync()?;
+    let (device, flags) = write_for(sync, bio)?;
+    if is_among(device, |settings| &settings.wal_devices) {
+        if kernel::<u32>(bio + offset(|kernel| &kernel.block.bio_size))? != 0 {
+            increment(&mut sync.submitted);
+        }
+        if flags & setting(|settings| &settings.kernel.block.preflush_flag) != 0 {
+            increment(&mut sync.submitted);
+        }
+    }
+    // A bio that is merged at the front of a request starts none, but stands for it from then on.
+    is_wal_disk(device).then(|| mark(sync, bio))?
+}
+
+#[inline(always)]
+fn start_request(bio: u64) -> Option<()> {
+    let sync = current_sync()?;
+    let (device, _) = write_for(sync, bio)?;
+    is_wal_disk(device).then(|| mark(sync, bio))?
 }
 
 #[inline(always)]
 fn issue(request: u64) -> Option<()> {
     let sync = current_sync()?;
     let queue: u64 = kernel(request + offset(|kernel| &kernel.block.request_queue))?;
-    holds_wal(kernel(queue + offset(|kernel| &kernel.block.queue_disk))?)?;
+    let disk = kernel(queue + offset(|kernel| &kernel.block.queue_disk))?;
+    if !is_wal_disk(number_of(disk)?) {
+        return None;
+    }
     let flags: u32 = kernel(request + offset(|kernel| &kernel.block.request_flags))?;
     // A request that the driver turned away is issued again.
     if unmark(sync, request) {

@@ -28,6 +28,8 @@ pub struct WalSync {
     pub number: u64,
     pub writes: u64,
     pub flushes: u64,
+    /// The writes and flushes that the filesystem asked its own device for.
+    pub submitted: u64,
     /// Runs while one of its requests is at a device.
     pub device: Stopwatch,
     runnable_before_ns: u64,
@@ -51,6 +53,7 @@ pub fn enter(task: &Task, server: &Server) -> Option<()> {
         let sync = state()?;
         sync.number += 1;
         (sync.writes, sync.flushes, sync.device) = (0, 0, bytemuck::zeroed());
+        sync.submitted = 0;
         sync.runnable_before_ns = runnable_ns();
         sync.checkpoint_before_ns = sync.checkpoint.read(task.call.started_ns);
         sync.task_struct = running_task();
@@ -106,6 +109,13 @@ fn explain(task: &mut Task) -> Option<()> {
         measures::add_time(owner, MeasureId::SYNC_AT_DEVICE, at_device_ns);
         measures::add(owner, MeasureId::SYNC_WRITES, 0, 0, sync.writes as i64);
         measures::add(owner, MeasureId::SYNC_FLUSHES, 0, 0, sync.flushes as i64);
+        measures::add(
+            owner,
+            MeasureId::SYNC_SUBMITTED,
+            0,
+            0,
+            sync.submitted as i64,
+        );
     }
     if offset(|kernel| &kernel.task_run_delay) != 0 {
         // A wait for the CPU can overlap the device's work, and then costs the sync nothing.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Case, Conclusion, Counts, FEWEST_COMMITS, Find, Rule, Severity};
+use super::{Case, Conclusion, Counts, FEWEST_COMMITS, Find, Rule, Severity, wal_storage};
 use crate::{
     analysis::{coverage::Need, ratio, summary::wal::Wal},
     model::{calls::FileClass, part::Part},
@@ -22,9 +22,6 @@ const NOTABLE: f64 = 0.2;
 const LARGE: f64 = 0.3;
 
 const MOSTLY: f64 = 0.6;
-
-/// An overwrite needs a write and a flush. Beyond this, the filesystem adds writes of its own.
-const MANY_OPERATIONS: f64 = 3.5;
 
 const FLUSH: [Part; 5] = [
     Part::WalWrite,
@@ -70,6 +67,7 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         ..1.05 => " Each commit paid for a sync of its own.".into(),
         _ => format!(" Each sync served {} commits.", units::number(commits)),
     }));
+    observation.extend(wal_storage::layers_of_operations(case.summary, wal));
     observation += case.strace_caveat();
     Some(Conclusion {
         severity: Severity::Warning,
@@ -80,6 +78,7 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             "syncs": wal.syncs.count,
             "commits_per_sync": wal.commits_per_sync,
             "device_ops_per_sync": wal.device_ops_per_sync,
+            "file_system_ops_per_sync": wal.file_system_ops_per_sync,
             "wal_bytes_per_sync": wal.bytes_per_sync,
             "leader_wait_ns": commits.leaders.total_ns(),
             "follower_wait_ns": case.time_ns(&[Part::WalWait]),
@@ -95,6 +94,7 @@ fn advice(case: &Case<'_>, wal: &Wal) -> String {
     let time_ns = |parts: &[Part]| case.summary.measures.in_parts(parts).latency.total_ns;
     let leading_ns = time_ns(&FLUSH) - time_ns(&[Part::WalWait]);
     let part = |part: Part| is_large(ratio(time_ns(&[part]), leading_ns));
+    let volume = case.summary.header.storage.wal.as_ref();
     let cause = if let Some(share) = part(Part::CommitDelay) {
         format!("{share} of a flush is commit_delay's sleep: try commit_delay=0.")
     } else if let Some(share) = part(Part::WalSegment) {
@@ -102,9 +102,8 @@ fn advice(case: &Case<'_>, wal: &Wal) -> String {
     } else if let Some(share) = is_large(wal.runnable_share()) {
         format!("{share} of a sync is waiting for a CPU: try fewer active connections.")
     } else if let Some(share) = wal.share(wal.held_ns).filter(|&share| share >= MOSTLY) {
-        let share = units::percent(share);
-        format!("{share} of a sync is spent before the device: look for an I/O limit.")
-    } else if wal.device_ops_per_sync > Some(MANY_OPERATIONS) {
+        wal_storage::when_held(volume, share)
+    } else if wal_storage::blames_file_system(volume, wal) {
         "The filesystem adds writes of its own: try the WAL on ext4 or XFS.".into()
     } else {
         "Try a faster device for the WAL.".into()

@@ -17,7 +17,7 @@ use crate::{
         quality::{Instrument, Shortfall},
         record::{Header, NonQuery, Record, Source},
         role::Role,
-        storage::Volume,
+        storage::{Layer, Stack, Volume},
         syscall::Syscall,
     },
 };
@@ -87,6 +87,27 @@ pub fn volume() -> Volume {
         read_ahead_kb: None,
         read_iops_limit: None,
         write_iops_limit: None,
+        stack: None,
+    }
+}
+
+pub fn mirror(file_system: &str) -> Volume {
+    let disks = vec!["sda".to_owned(), "sdb".to_owned()];
+    let layer = Layer {
+        device: "md0".into(),
+        kind: Some("md raid1".into()),
+        name: None,
+    };
+    Volume {
+        file_system: file_system.into(),
+        device: Some("md0".into()),
+        stack: Some(Stack {
+            layers: vec![layer],
+            reads_counted_on: disks.clone(),
+            writes_counted_on: disks.clone(),
+            disks,
+        }),
+        ..volume()
     }
 }
 

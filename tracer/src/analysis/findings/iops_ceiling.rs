@@ -10,7 +10,7 @@ use crate::{
         summary::{Summary, wal::Wal},
         total,
     },
-    model::storage::{IntervalTotals, Volume},
+    model::storage::{Direction, IntervalTotals, Volume},
     units,
 };
 
@@ -79,7 +79,7 @@ fn on_syncs(summary: &Summary, wal: &Wal) -> Option<Conclusion> {
     let tolerance = if is_bursty { NEARLY_FLAT } else { FLAT };
     let ceiling = busy.ceiling(volume.write_iops_limit.filter(|_| is_held), tolerance)?;
 
-    let mut finding = ceiling.finding(volume, &busy, ("WAL syncs", "write"));
+    let mut finding = ceiling.finding(volume, &busy, Direction::Write);
     finding.advice += " Until then, share each sync among more commits: larger transactions, \
                        more clients, or commit_delay.";
     finding.stake_ns = wal.syncs.total_ns();
@@ -125,7 +125,7 @@ fn on_reads(summary: &Summary, index: usize, volume: &Volume) -> Option<Conclusi
         return None;
     }
     let ceiling = busy.ceiling(volume.read_iops_limit, FLAT)?;
-    let mut finding = ceiling.finding(volume, &busy, ("Reads", "read"));
+    let mut finding = ceiling.finding(volume, &busy, Direction::Read);
     finding.advice +=
         " Until then, more io workers or I/O concurrency cannot help; more memory can.";
     finding.stake_ns = reads.latency.total_ns;
@@ -197,16 +197,42 @@ impl Ceiling {
         }
     }
 
-    fn finding(self, volume: &Volume, busy: &BusyIntervals<'_>, what: (&str, &str)) -> Conclusion {
-        let (held, operation) = what;
-        let device = volume.device.as_deref().unwrap_or("the device");
+    fn finding(
+        self,
+        volume: &Volume,
+        busy: &BusyIntervals<'_>,
+        direction: Direction,
+    ) -> Conclusion {
+        let (held, operation) = match direction {
+            Direction::Read => ("Reads", "read"),
+            Direction::Write => ("WAL syncs", "write"),
+        };
+        let counted_on = volume.counted_on(direction);
+        let mut devices = match counted_on {
+            [] => "the device".into(),
+            names => names.join(", "),
+        };
+        if let Some(top) = volume
+            .device
+            .as_ref()
+            .filter(|top| !counted_on.contains(top))
+        {
+            devices += &format!(" (under {top})");
+        }
+        let (limited, busiest) = match counted_on.len() {
+            ..=1 => (format!("{devices}, which"), devices),
+            _ => (
+                format!("each of {devices}, and the busiest"),
+                format!("the busiest of {devices}"),
+            ),
+        };
         let rate = units::number(self.rate().round());
         let (source, observation, advice) = match self {
             Self::Cgroup(_) => (
                 "cgroup",
                 format!(
                     "{held} are held at an IOPS ceiling: the server's cgroup allows {rate} \
-                     {operation}s a second on {device}, which did {}.",
+                     {operation}s a second on {limited} did {}.",
                     units::or_none(busy.rate().map(f64::round), units::number)
                 ),
                 format!("Raise the cgroup's {operation} IOPS limit."),
@@ -214,7 +240,7 @@ impl Ceiling {
             Self::Plateau(_) => (
                 "plateau",
                 format!(
-                    "{held} appear to be held at an IOPS ceiling: {device} stayed at {rate} \
+                    "{held} appear to be held at an IOPS ceiling: {busiest} stayed at {rate} \
                      {operation}s a second for {}, with the server waiting on it.",
                     units::duration(busy.duration_ns())
                 ),
@@ -233,6 +259,7 @@ impl Ceiling {
                 "operation": operation,
                 "source": source,
                 "device": volume.device,
+                "counted_on": counted_on,
             }),
             stake_ns: 0,
         }
@@ -278,6 +305,29 @@ mod tests {
                 .as_f64()?
                 .round(),
         )
+    }
+
+    #[test]
+    fn on_a_mirror_it_names_the_devices_that_the_rate_is_from() {
+        let says = |volume, words: &str| {
+            let found = syncing(disk(&[100; 4], 900, volume)).conclusion(&RULE);
+            let observation = found.unwrap().observation;
+            assert!(observation.contains(words), "{observation}");
+        };
+        let mut volume = mirror("ext4");
+        says(
+            volume.clone(),
+            "the busiest of sda, sdb (under md0) stayed at 100 writes",
+        );
+        volume.write_iops_limit = Some(110);
+        let limited = |volume| {
+            let example = syncing(disk(&[100], 900, volume)).time(Measure::SyncAtDevice, 0);
+            example.conclusion(&RULE).unwrap().observation
+        };
+        let words = "110 writes a second on each of sda, sdb (under md0), and the busiest did 100.";
+        assert!(limited(volume.clone()).contains(words));
+        volume.stack.as_mut().unwrap().writes_counted_on = vec!["md0".into()];
+        assert!(limited(volume).contains("110 writes a second on md0, which did 100."));
     }
 
     #[test]

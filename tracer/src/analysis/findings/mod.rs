@@ -13,6 +13,7 @@ mod iops_ceiling;
 mod readahead_amplification;
 mod small_reads;
 mod sync_replication_wait;
+mod wal_storage;
 mod worker_handoff;
 mod worker_pool_saturated;
 

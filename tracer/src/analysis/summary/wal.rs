@@ -24,9 +24,13 @@ pub struct Wal {
     pub bytes_per_sync: Option<f64>,
     /// `None` under `-p`, as a sync serves backends that were not traced, and without commits.
     pub commits_per_sync: Option<f64>,
+    /// These three are of the disks at the bottom, summed over all of them.
     pub device_writes: Option<u64>,
     pub device_flushes: Option<u64>,
     pub device_ops_per_sync: Option<f64>,
+    /// The writes and flushes that the filesystem asked for, before any were split, merged or
+    /// mirrored. `None` also before format 7.
+    pub file_system_ops_per_sync: Option<f64>,
     /// These three add up to the syncs' time.
     pub at_device_ns: Option<u64>,
     /// Held by a throttle, a queue or the filesystem, or running in the kernel.
@@ -48,6 +52,7 @@ impl Wal {
             measures.get(Measure::SyncWrites),
             measures.get(Measure::SyncFlushes),
         );
+        let submitted = measures.get(Measure::SyncSubmitted);
         let is_blind = writes.amount() == 0 && writes.count >= ENOUGH_TO_SEE_A_WRITE;
         let device_unavailable = coverage.why_not(Need::BlockLayer).or(is_blind.then_some(
             "no write could be tied to a sync; this storage stack hands them on out of sight",
@@ -74,6 +79,7 @@ impl Wal {
             device_flushes: seen(flushes.amount()),
             device_ops_per_sync: seen(total([writes.amount(), flushes.amount()]))
                 .and_then(|operations| ratio(operations, writes.count)),
+            file_system_ops_per_sync: ratio(submitted.amount(), submitted.count),
             at_device_ns,
             held_ns: explained_ns.map(|ns| syncs.latency.total_ns.saturating_sub(ns)),
             runnable_ns,

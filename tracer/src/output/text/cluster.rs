@@ -10,6 +10,7 @@ use crate::{
         ratio,
         summary::{Summary, pg_stat_io::Comparison, wal::Wal},
     },
+    model::storage::{Direction, Volume},
     units,
 };
 
@@ -49,10 +50,25 @@ pub fn write_wal(page: &mut Page, summary: &Summary, wal: &Wal) {
     page.fact("Per sync", &format!("{written} of WAL; {commits}"));
     let each = |all: Option<u64>| ratio(all?, wal.syncs.count).map(units::number);
     let operations = each(wal.device_writes).zip(each(wal.device_flushes));
+    let volume = summary.header.storage.wal.as_ref();
+    let stack = volume.and_then(|volume| volume.stack.as_ref());
+    if let (Some(volume), Some(_), Some(each)) = (volume, stack, wal.file_system_ops_per_sync) {
+        let (each, name) = (units::number(each), &volume.file_system);
+        page.fact(
+            "",
+            &format!("writes and flushes that {name} asked for: {each}"),
+        );
+    }
+    let disks = stack.map_or(String::new(), |stack| match &stack.disks[..] {
+        [disk] => format!(", on {disk}"),
+        disks => format!(", summed over {}", disks.join(", ")),
+    });
     page.fact(
         "",
         &match operations {
-            Some((writes, flushes)) => format!("device writes: {writes}; cache flushes: {flushes}"),
+            Some((writes, flushes)) => {
+                format!("device writes: {writes}; cache flushes: {flushes}{disks}")
+            }
             None => format!(
                 "device operations are unavailable: {}",
                 wal.device_unavailable.as_deref().unwrap_or_default()
@@ -62,9 +78,19 @@ pub fn write_wal(page: &mut Page, summary: &Summary, wal: &Wal) {
     if !summary.coverage.has(Need::Ebpf) {
         return;
     }
+    let (below, above) = match volume.map_or(&[][..], Volume::layers) {
+        [] => (
+            "at the device",
+            "in the filesystem, a queue or an I/O limit",
+        ),
+        _ => (
+            "at the disks",
+            "in the filesystem, the layers under it, a queue or an I/O limit",
+        ),
+    };
     let places = [
-        ("at the device", wal.at_device_ns),
-        ("in the filesystem, a queue or an I/O limit", wal.held_ns),
+        (below, wal.at_device_ns),
+        (above, wal.held_ns),
         ("waiting for a CPU", wal.runnable_ns.clone().ok()),
     ];
     let places = places.map(|(place, time_ns)| match wal.share(time_ns) {
@@ -78,13 +104,8 @@ pub fn write_wal(page: &mut Page, summary: &Summary, wal: &Wal) {
             &format!("waits for a CPU count as time in the filesystem: {reason}"),
         );
     }
-    if let Some(volume) = &summary.header.storage.wal {
-        let device = volume.device.as_ref().map(|name| format!(" on {name}"));
-        let limit = volume
-            .write_iops_limit
-            .map(|limit| format!(", limited to {limit} writes a second"));
-        let details = device.into_iter().chain(limit).collect::<String>();
-        page.fact("Storage", &format!("{}{details}", volume.file_system));
+    if let Some(volume) = volume {
+        page.fact("Storage", &storage(volume));
     }
     if let Some(during) = wal
         .during_checkpoint
@@ -97,6 +118,24 @@ pub fn write_wal(page: &mut Page, summary: &Summary, wal: &Wal) {
             &format!("{count} coincided with the checkpointer's syncs: {times}"),
         );
     }
+}
+
+/// Such as `ext4 on md0 (md raid1), over sda, sdb; md0 is limited to 100 writes a second`.
+fn storage(volume: &Volume) -> String {
+    let (name, limit) = (&volume.file_system, volume.write_iops_limit);
+    let limit = limit.map(|limit| format!("limited to {limit} writes a second"));
+    let Some(stack) = &volume.stack else {
+        let device = volume.device.iter().map(|device| format!(" on {device}"));
+        let details = device.chain(limit.map(|limit| format!(", {limit}")));
+        return format!("{name}{}", String::from_iter(details));
+    };
+    let layers = stack.layers.iter().map(|layer| format!("{layer}, over "));
+    let limit = limit.map(|limit| match volume.counted_on(Direction::Write) {
+        [device] => format!("; {device} is {limit}"),
+        devices => format!("; each of {} is {limit}", devices.join(", ")),
+    });
+    let (layers, disks) = (String::from_iter(layers), stack.disks.join(", "));
+    format!("{name} on {layers}{disks}{}", limit.unwrap_or_default())
 }
 
 fn write_pool(page: &mut Page, summary: &Summary) {

@@ -57,6 +57,7 @@ pub fn settings(
         whole_cluster: options.backends.is_empty().into(),
         measures: features.has(Instrument::Budgets).into(),
         wal_disks: features.wal_disks,
+        wal_devices: features.wal_devices,
         syscalls: std::array::from_fn(traits),
     })
 }

@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use pgstrace_ebpf::abi::config::{BlockLayout, IoUringLayout, WAL_DISKS};
 
 use crate::{
-    host::btf::KernelTypes,
+    host::{btf::KernelTypes, disk::Disk},
     model::{
         quality::{Instrument, NEEDS_QUERIES},
         record::Scope,
@@ -25,6 +25,7 @@ pub struct Features {
     pub task_run_delay: u32,
     pub block: BlockLayout,
     pub wal_disks: [u32; WAL_DISKS],
+    pub wal_devices: [u32; WAL_DISKS],
     pub io_uring: IoUringLayout,
     pub io_uring_submit_tracepoint: &'static str,
 }
@@ -37,6 +38,7 @@ impl Features {
             task_run_delay: 0,
             block: BlockLayout::zeroed(),
             wal_disks: [0; _],
+            wal_devices: [0; _],
             io_uring: IoUringLayout::zeroed(),
             // Linux 6.1 has the first name, and recent kernels the second.
             io_uring_submit_tracepoint: match types.tracepoint_arguments("io_uring_submit_sqe") {
@@ -63,7 +65,8 @@ impl Features {
             .context("this kernel is built without CONFIG_SCHED_INFO");
         found.task_run_delay = found.or_disable(Instrument::Scheduler, run_delay);
         let block = wal_disks(volumes).and_then(|disks| Ok((disks, block_layout(types)?)));
-        (found.wal_disks, found.block) = found.or_disable(Instrument::BlockLayer, block);
+        ([found.wal_disks, found.wal_devices], found.block) =
+            found.or_disable(Instrument::BlockLayer, block);
         if server.info.uses_io_uring() {
             let io_uring = io_uring_layout(types, found.io_uring_submit_tracepoint);
             found.io_uring = found.or_disable(Instrument::IoUring, io_uring);
@@ -123,7 +126,8 @@ fn read_bytes(types: &KernelTypes, volumes: &Volumes) -> Result<u32> {
     offset.context("this kernel is built without CONFIG_TASK_IO_ACCOUNTING")
 }
 
-fn wal_disks(volumes: &Volumes) -> Result<[u32; WAL_DISKS]> {
+/// The numbers of the disks at the bottom, and of the filesystem's own devices.
+fn wal_disks(volumes: &Volumes) -> Result<[[u32; WAL_DISKS]; 2]> {
     let volume = volumes.storage.wal.as_ref();
     let volume = volume.context("the WAL's filesystem could not be examined")?;
     let disks = &volumes.wal_disks;
@@ -132,6 +136,19 @@ fn wal_disks(volumes: &Volumes) -> Result<[u32; WAL_DISKS]> {
         "the WAL is on {}, which has no block device of its own on this machine",
         volume.file_system
     );
+    if let Some(disk) = disks.iter().find(|disk| !disk.has_request_queue()) {
+        bail!(
+            "the WAL is on {}, which has no request queue to watch",
+            disk.name()
+        );
+    }
+    Ok([
+        device_numbers(disks)?,
+        device_numbers(&volumes.wal_devices)?,
+    ])
+}
+
+fn device_numbers(disks: &[Disk]) -> Result<[u32; WAL_DISKS]> {
     ensure!(
         disks.len() <= WAL_DISKS,
         "the WAL is spread over more than {WAL_DISKS} disks"
@@ -142,13 +159,7 @@ fn wal_disks(volumes: &Volumes) -> Result<[u32; WAL_DISKS]> {
             let (major, minor) = text.split_once(':')?;
             Some(major.parse::<u32>().ok()? << MINOR_BITS | minor.parse::<u32>().ok()?)
         });
-        match parsed {
-            Some(parsed) if disk.has_request_queue() => *number = parsed,
-            _ => bail!(
-                "the WAL is on {}, which has no request queue to watch",
-                disk.name()
-            ),
-        }
+        *number = parsed.with_context(|| format!("{} has no device number", disk.name()))?;
     }
     Ok(numbers)
 }
@@ -165,6 +176,7 @@ fn expect_argument(types: &KernelTypes, tracepoint: &str, at: usize, to: &str) -
 
 fn block_layout(types: &KernelTypes) -> Result<BlockLayout> {
     expect_argument(types, "block_bio_queue", 0, "bio")?;
+    expect_argument(types, "block_getrq", 0, "bio")?;
     expect_argument(types, "block_rq_issue", 0, "request")?;
     expect_argument(types, "block_rq_complete", 0, "request")?;
     let flag = |name: &str| anyhow::Ok(1 << types.enumerator("req_flag_bits", name)?);
@@ -179,6 +191,8 @@ fn block_layout(types: &KernelTypes) -> Result<BlockLayout> {
         disk_major: types.offset("gendisk", "major")?,
         disk_minor: types.offset("gendisk", "first_minor")?,
         awaited_flags: flag("__REQ_SYNC")? | flag("__REQ_FUA")? | flag("__REQ_PREFLUSH")?,
+        bio_size: types.offset("bio", "bi_iter.bi_size")?,
+        preflush_flag: flag("__REQ_PREFLUSH")?,
     })
 }
 

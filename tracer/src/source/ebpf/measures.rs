@@ -131,6 +131,7 @@ pub fn of_measure(
         MeasureId::SYNC_RUNNABLE => Measure::SyncRunnable,
         MeasureId::SYNC_WRITES => Measure::SyncWrites,
         MeasureId::SYNC_FLUSHES => Measure::SyncFlushes,
+        MeasureId::SYNC_SUBMITTED => Measure::SyncSubmitted,
         _ => return,
     };
     add(measure, &calls);

@@ -32,9 +32,10 @@ const PROGRAMS: [Hook; 5] = [
 ];
 
 /// Each request's end is watched before its beginning, so none is left open.
-const BLOCK_PROGRAMS: [Hook; 3] = [
+const BLOCK_PROGRAMS: [Hook; 4] = [
     ("on_request_complete", "block_rq_complete"),
     ("on_request_issue", "block_rq_issue"),
+    ("on_new_request", "block_getrq"),
     ("on_bio_queue", "block_bio_queue"),
 ];
 
@@ -51,8 +52,8 @@ pub fn attach_all(ebpf: &mut Ebpf, features: &mut Features, uses_io_uring: bool)
     let btf = Btf::from_sys_fs()?;
     attach(ebpf, &btf, &PROGRAMS)?;
     let optional = [
-        (BLOCK_PROGRAMS, Instrument::BlockLayer),
-        (io_uring_programs(features), Instrument::IoUring),
+        (&BLOCK_PROGRAMS[..], Instrument::BlockLayer),
+        (&io_uring_programs(features), Instrument::IoUring),
     ];
     for (programs, instrument) in optional {
         let is_unused = instrument == Instrument::IoUring && !uses_io_uring;
@@ -61,7 +62,7 @@ pub fn attach_all(ebpf: &mut Ebpf, features: &mut Features, uses_io_uring: bool)
             for (name, tracepoint) in programs {
                 debug!("probes: skipped {name} at {tracepoint}: {reason}");
             }
-        } else if let Err(tracepoint) = attach(ebpf, &btf, &programs) {
+        } else if let Err(tracepoint) = attach(ebpf, &btf, programs) {
             let reason = format!("the kernel refused the probe for {tracepoint}");
             features.disable(instrument, reason);
         }
