@@ -27,6 +27,7 @@ pub struct Cluster {
     installation: Installation,
     postmaster: Option<Child>,
     home: TempDir,
+    preloaded: Option<PathBuf>,
 }
 
 impl Cluster {
@@ -52,6 +53,7 @@ impl Cluster {
             installation: installation.clone(),
             postmaster: None,
             home,
+            preloaded: None,
         })
     }
 
@@ -72,6 +74,11 @@ impl Cluster {
         self.postmaster.as_ref().map(Child::id)
     }
 
+    /// Gives the server a library in `LD_PRELOAD`, from its next start.
+    pub fn preload(&mut self, library: PathBuf) {
+        self.preloaded = Some(library);
+    }
+
     /// Starts or restarts the server, with settings such as `"io_method=sync"`.
     pub fn start(&mut self, settings: &[&str]) -> Result<()> {
         self.stop()?;
@@ -81,6 +88,7 @@ impl Cluster {
         postgres.arg("-D").arg(self.data_directory());
         postgres.arg("-k").arg(self.home()).args(["-h", ""]);
         postgres.args(settings.iter().flat_map(|setting| ["-c", setting]));
+        postgres.envs(self.preloaded.iter().map(|library| ("LD_PRELOAD", library)));
         // In its own process group the server does not get Ctrl-C, so only this code stops it.
         postgres.process_group(0);
         postgres.stdout(log.try_clone()?).stderr(log);

@@ -119,6 +119,8 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
         shell,
         &["pgbouncer", "libcap2-bin", "dpkg-dev", "man-db", "systemd"],
     )?;
+    // They trace a program that is built on musl.
+    system::install_packages(shell, &["musl-tools"])?;
     // They open the HTML report, and have metrics scraped.
     system::install_packages(shell, &["chromium", "prometheus"])?;
     let bindir = postgres::for_tests(shell)?.bindir;

@@ -19,6 +19,8 @@ pub struct Settings {
     pub kernel: KernelLayout,
     /// Non-zero under `-v`.
     pub logs: u64,
+    /// Non-zero if a task can be preempted in the middle of a probe.
+    pub preemptible: u64,
     /// Calls this long are reported one by one.
     pub slow_ns: u64,
     /// Non-zero if every call is reported too.
@@ -67,7 +69,8 @@ pub struct KernelLayout {
     pub file_flags: u32,
     pub task_flags: u32,
     pub task_exit_code: u32,
-    pub padding: u32,
+    /// The syscall's number in `pt_regs`.
+    pub syscall_number: u32,
     /// 0 in a kernel without I/O accounting.
     pub task_read_bytes: u32,
     /// 0 in a kernel without scheduler statistics.
@@ -140,6 +143,8 @@ impl SyscallTraits {
     pub const FUTEX: Self = Self(1 << 16);
     pub const SLEEPS: Self = Self(1 << 17);
     pub const ENTERS_IO_URING: Self = Self(1 << 18);
+    /// Can block until another process acts, or a time has passed.
+    pub const WAITS: Self = Self(1 << 19);
 
     /// Whether a call on such a file can fetch from storage, and so has device bytes.
     #[inline(always)]

@@ -36,6 +36,8 @@ counters! {
     MeasureDropped: "the table of cells has no room for a measure",
     IoUringRequestDropped: "the table of io_uring requests is full",
     SingleCallDropped: "the buffer for single calls is full",
+    StatementUncertain: "the statement changed while its status entry was unmapped",
+    RunSkipped: "a probe run was skipped, as another on its CPU was preempted",
 }
 
 /// How many failures of one kind `-v` logs in a second.
@@ -51,4 +53,17 @@ pub struct Failures {
     /// The last second in which one was logged, and how many were logged in it.
     pub second: u64,
     pub lines: u64,
+}
+
+/// The programs that can be preempted while they use a CPU's own memory.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug)]
+pub enum Exclusive {
+    Enter,
+    Return,
+    IoUringComplete,
+}
+
+impl Exclusive {
+    pub const COUNT: usize = Self::IoUringComplete as usize + 1;
 }

@@ -26,6 +26,11 @@ impl TaskId {
         Self((born_ns >> 10 << 22 | tid as u64) & (u64::MAX >> 3))
     }
 
+    #[inline(always)]
+    pub const fn predates_trace(self) -> bool {
+        self.0 >> 22 == 0
+    }
+
     pub const fn tid(self) -> u32 {
         self.0 as u32 & ((1 << 22) - 1)
     }
@@ -163,7 +168,9 @@ pub struct Call {
     pub file_class: FileClass,
     /// It is receiving from its client.
     pub receives_from_client: Flag,
-    pub padding: u32,
+    /// Its return has been seen. Kept up only where the probes can be preempted.
+    pub has_returned: Flag,
+    pub padding: [u8; 3],
 }
 
 pub const NO_SLOT: u32 = u32::MAX;
@@ -320,6 +327,9 @@ pub struct Session {
     pub reported_settings: u64,
     /// The execution in which they were last read: its owner plus its `activity_start`.
     pub settings_read_in: u64,
+    /// While the entry cannot be read, the [`stamp`] that calls are charged by, with its lowest bit
+    /// set. Otherwise 0.
+    pub kept_stamp: u64,
     /// The address of the bytes last received from the client.
     pub received: u64,
     pub received_len: u32,
@@ -337,7 +347,7 @@ pub struct Session {
     pub replying: Flag,
     /// It is idle, its last receive call found nothing, and it has only waited since.
     pub found_no_input: Flag,
-    /// Its client has sent something since the entry was last read.
+    /// Its client has sent something, outside a statement, since the entry was last read.
     pub has_new_input: Flag,
     /// Some entry of its round trip's `parts_ns` is not 0.
     pub has_parts: Flag,

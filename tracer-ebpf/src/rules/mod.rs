@@ -10,3 +10,4 @@ pub mod path;
 pub mod round_trip;
 pub mod shape;
 pub mod stopwatch;
+pub mod unmapped;

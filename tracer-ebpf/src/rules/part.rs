@@ -30,9 +30,23 @@ impl Part {
             _ if is(SyscallTraits::ENTERS_IO_URING) => Self::IoWait,
             _ if is(SyscallTraits::ADVISES) => Self::Prefetch,
             _ if is(SyscallTraits::SIGNALS) || drains_signal => Self::Wakeup,
+            part if !part.is_made_of(call.traits) => Self::by_syscall(call),
             Self::WalWrite if call.file_class == FileClass::SYNCED_WAL => Self::WalSync,
-            Self::OutsideSyscalls => Self::by_syscall(call),
             part => part,
+        }
+    }
+
+    /// Whether such a call is what this part's wait events announce. A signal handler's calls, such
+    /// as a timeout's `setitimer`, run under whichever event they interrupted.
+    #[inline(always)]
+    fn is_made_of(self, traits: SyscallTraits) -> bool {
+        match self {
+            Self::OutsideSyscalls => false,
+            Self::WalWrite => traits.has(SyscallTraits::WRITES),
+            Self::WalSync => traits.has(SyscallTraits::SYNCS),
+            // Only its time is used, and the calls after it take their part from it.
+            Self::WalSegment => true,
+            _ => traits.has(SyscallTraits::WAITS),
         }
     }
 
@@ -70,7 +84,7 @@ mod tests {
     #[test]
     fn a_futex_waits_only_under_an_event() {
         let wake = CallFacts {
-            traits: SyscallTraits::FUTEX,
+            traits: SyscallTraits::FUTEX.with(SyscallTraits::WAITS),
             ..PLAIN
         };
         let wait = CallFacts {
@@ -80,6 +94,24 @@ mod tests {
         };
         assert_eq!(Part::of(wake), Part::Wakeup);
         assert_eq!(Part::of(wait), Part::WalWait);
+    }
+
+    #[test]
+    fn a_signal_handlers_calls_do_not_take_the_part_of_the_event() {
+        let events = Part::ALL.into_iter();
+        for by_event in events.filter(|&part| part != Part::WalSegment) {
+            let call = |traits| CallFacts {
+                traits,
+                by_event,
+                has_event: true,
+                ..PLAIN
+            };
+            assert_eq!(Part::of(call(SyscallTraits::TRACED)), Part::Other);
+            assert_eq!(Part::of(call(SyscallTraits::SIGNALS)), Part::Wakeup);
+            // As when a handler logs.
+            let is_write = Part::of(call(SyscallTraits::WRITES)) == Part::WalWrite;
+            assert_eq!(is_write, by_event == Part::WalWrite);
+        }
     }
 
     #[test]

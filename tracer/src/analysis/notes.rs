@@ -4,6 +4,7 @@ use super::{coverage::Need, summary::Summary};
 use crate::model::{
     quality::{Instrument, Shortfall},
     record::{NonQuery, Source},
+    syscall::{Syscall, describe_stand_ins},
 };
 
 pub fn about(summary: &Summary) -> Vec<String> {
@@ -31,6 +32,20 @@ pub fn about(summary: &Summary) -> Vec<String> {
             "Times are inflated: strace stops a process twice in each call, which adds tens of \
              microseconds or more. Trust counts and long waits, and not short latencies."
                 .into(),
+        );
+    }
+    if let Some(chosen) = &summary.header.scope.syscalls {
+        let totals = summary.totals();
+        let was_made = |syscall: &Syscall| totals.0.keys().any(|key| key.syscall == *syscall);
+        // `open` and `openat` stand in for each other, and the one that was typed comes first.
+        let was_added = |syscall: &Syscall| {
+            let mut earlier = chosen.iter().take_while(|&other| other != syscall);
+            earlier.any(|other| syscall.stands_in_for(other))
+        };
+        let stand_ins =
+            describe_stand_ins(chosen, |syscall| was_added(syscall) && was_made(syscall));
+        notes.extend(
+            stand_ins.map(|text| format!("The calls of -e include others, because {text}.")),
         );
     }
     let shortfalls = quality.shortfalls.iter();
@@ -159,7 +174,12 @@ fn meaning(shortfall: Shortfall) -> Option<&'static str> {
             "Slow calls counted but not listed, in favour of slower ones (raise --slow)"
         }
         Shortfall::StatusUnreadable => {
-            "Calls unattributed because the process's status was unreadable, as when swapped out"
+            "Calls unattributed because the process's status was unmapped, by NUMA balancing or \
+             swapping (see `pgstrace doctor`)"
+        }
+        Shortfall::StatementsUncertain => {
+            "Times that calls may have been charged to a process's previous statement, because its \
+             status was unmapped (see `pgstrace doctor`)"
         }
         Shortfall::TextUnreadable => "Statements unattributed because their text was unreadable",
         Shortfall::WaitEventUnreadable => "Calls whose wait event is unavailable",
@@ -168,7 +188,8 @@ fn meaning(shortfall: Shortfall) -> Option<&'static str> {
             "Reads unattributed because the io worker's request did not match the call"
         }
         Shortfall::OwnerUnreadable => {
-            "Calls by a new io worker, charged by what their backend ran at its last syscall"
+            "Calls by an io worker that could not read its backend's status, charged by what the \
+             backend ran at its last syscall"
         }
         Shortfall::MeasuresDropped => {
             "Measurements lost because the kernel's table was full, so budgets and commits are \

@@ -1,6 +1,6 @@
 //! `pgstrace check`
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
@@ -13,7 +13,7 @@ use crate::{
         selection::Selection,
     },
     host::syscall_table,
-    model::syscall::{Architecture, Syscall},
+    model::syscall::{Syscall, describe_stand_ins},
     output,
 };
 
@@ -53,18 +53,22 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     selection.check_role(|| profile.roles())?;
     let (totals, architecture) = (profile.totals(), profile.header.architecture);
-    let is_held = |syscall: &Syscall| totals.0.keys().any(|key| key.syscall == *syscall);
-    let syscall = |name: &str| {
-        let typed = Syscall(name.into());
-        // Where the capture does not name its architecture, its calls may show that it is arm64.
-        let on_arm64 = architecture
-            .is_none()
-            .then(|| typed.on(Architecture::Aarch64));
-        match [typed].into_iter().chain(on_arm64).find(is_held) {
-            Some(held) => Ok(held),
-            None if architecture.is_some() => syscall_table::parse_on(architecture, name),
-            None => syscall_table::parse_foreign(name),
-        }
+    let partial = profile
+        .partial_calls
+        .iter()
+        .map(|partial| &partial.call.row);
+    let held = BTreeSet::from_iter(
+        totals
+            .0
+            .keys()
+            .chain(partial)
+            .map(|key| key.syscall.clone()),
+    );
+    let is_held = |syscall: &Syscall| held.contains(syscall);
+    let syscall = |name: &str| match Syscall(name.into()) {
+        typed if is_held(&typed) => Ok(typed),
+        _ if architecture.is_some() => syscall_table::parse_on(architecture, name),
+        _ => syscall_table::parse_foreign(name),
     };
     let parse = |text: &String| {
         let assertion = Assertion::parse(text, syscall);
@@ -79,13 +83,18 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         );
         Ok(assertion)
     };
-    let assertions: Vec<_> = arguments
+    let mut assertions: Vec<_> = arguments
         .assertions
         .iter()
         .map(parse)
         .collect::<Result<_>>()?;
 
-    let outcomes = check::judge(profile, &selection, &assertions);
+    let widen = |assertion| count_stand_ins(assertion, is_held);
+    let remarks = Vec::from_iter(assertions.iter_mut().map(widen));
+    let mut outcomes = check::judge(profile, &selection, &assertions);
+    for (outcome, remark) in outcomes.iter_mut().zip(remarks) {
+        outcome.detail.extend(remark);
+    }
     let worst = outcomes.iter().map(|outcome| outcome.verdict).max();
     let typed = arguments.assertions.iter().map(String::as_str);
     output::print_checks(&typed.zip(outcomes).collect::<Vec<_>>())?;
@@ -94,4 +103,20 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Some(Verdict::Unknown) => CANNOT_TELL.into(),
         _ => ExitCode::SUCCESS,
     })
+}
+
+/// Makes an assertion cover the syscalls that the server made in the place of those that it names,
+/// and returns a remark if there are any.
+fn count_stand_ins(
+    assertion: &mut Assertion,
+    is_held: impl Fn(&Syscall) -> bool,
+) -> Option<String> {
+    let Term::Quantity(Quantity::Of(Events::Syscalls(named), _)) = &mut assertion.term else {
+        return None;
+    };
+    let is_more = |syscall: &Syscall| is_held(syscall) && !named.contains(syscall);
+    let remark = describe_stand_ins(named, is_more)?;
+    let more = Vec::from_iter(named.iter().flat_map(Syscall::stand_ins).filter(is_more));
+    named.extend(more);
+    Some(format!(" ({remark}, so it counts too)"))
 }

@@ -101,6 +101,10 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
         arguments.slow,
         arguments.raw_text,
     )?;
+    scope
+        .syscalls
+        .iter_mut()
+        .for_each(syscall_table::add_stand_ins);
     scope.most_events = arguments.events.most(arguments.view.layout.format);
     let pids: Vec<_> = arguments.pid.iter().map(|&pid| HostPid(pid)).collect();
     let find = || discovery::choose(arguments.pgdata.as_deref(), &pids);

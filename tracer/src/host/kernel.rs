@@ -41,6 +41,16 @@ pub fn is_locked_down() -> bool {
         .is_ok_and(|modes| modes.contains("[confidentiality]"))
 }
 
+/// Whether a task can be preempted in the middle of a probe at a tracepoint.
+pub fn preempts_probes() -> bool {
+    version().is_none_or(|running| running >= (7, 0))
+}
+
+/// Whether the kernel unmaps processes' pages now and then, to learn which node uses them.
+pub fn balances_numa() -> bool {
+    fs::read_to_string("/proc/sys/kernel/numa_balancing").is_ok_and(|mode| mode.trim() != "0")
+}
+
 /// Raises the limit as far as allowed. If that is too low, loading the probes reports it.
 pub fn raise_memlock_limit() {
     let raise = |limit| setrlimit(Resource::RLIMIT_MEMLOCK, limit, limit);

@@ -1,6 +1,10 @@
 //! Each architecture's syscall numbers, names and registers.
 
-use std::{collections::HashMap, str::FromStr, sync::LazyLock};
+use std::{
+    collections::{BTreeSet, HashMap},
+    str::FromStr,
+    sync::LazyLock,
+};
 
 use anyhow::{Result, bail};
 use syscalls::Sysno;
@@ -54,6 +58,14 @@ pub fn argument_registers(architecture: Architecture) -> [(&'static str, u32); 4
     }
 }
 
+/// The member of `pt_regs` that holds a call's number until it returns.
+pub fn number_register(architecture: Architecture) -> &'static str {
+    match architecture {
+        Architecture::X86_64 => "orig_ax",
+        Architecture::Aarch64 => "syscallno",
+    }
+}
+
 /// Whether a syscall has this name on any architecture that a log may come from.
 pub fn exists_anywhere(name: &str) -> bool {
     fn has<T: FromStr>(name: &str) -> bool {
@@ -85,6 +97,15 @@ pub fn parse_foreign(name: &str) -> Result<Syscall> {
 /// Accepts only a real syscall, since a typo would otherwise read as a count of zero.
 pub fn parse(name: &str) -> Result<Syscall> {
     parse_on(Architecture::NATIVE, name)
+}
+
+/// Adds the syscalls of this machine that some C library makes in the place of the chosen ones,
+/// after them.
+pub fn add_stand_ins(chosen: &mut Vec<Syscall>) {
+    let stand_ins = chosen.iter().flat_map(Syscall::stand_ins);
+    let native = stand_ins.filter_map(|syscall| parse(&syscall.0).ok());
+    let more = BTreeSet::from_iter(native.filter(|syscall| !chosen.contains(syscall)));
+    chosen.extend(more);
 }
 
 pub fn parse_on(architecture: Option<Architecture>, name: &str) -> Result<Syscall> {
@@ -164,6 +185,18 @@ mod tests {
         );
         let message = on(Architecture::Aarch64, "unlink").unwrap_err().to_string();
         assert!(message.ends_with("did you mean unlinkat?"), "{message}");
+    }
+
+    #[test]
+    fn a_stand_in_is_a_syscall_with_the_same_kind_of_work() {
+        let kind = |syscall: &Syscall| (syscall.writes(), syscall.polls());
+        for (_, name) in table(Some(Architecture::X86_64)) {
+            let syscall = Syscall(name.into());
+            for stand_in in syscall.stand_ins() {
+                assert!(parse_on(Some(Architecture::X86_64), &stand_in.0).is_ok());
+                assert!(stand_in.stands_in_for(&syscall) && kind(&stand_in) == kind(&syscall));
+            }
+        }
     }
 
     #[test]

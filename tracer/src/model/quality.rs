@@ -39,6 +39,7 @@ pub enum Shortfall {
     SingleCallsDropped,
     SingleCallsOmitted,
     SingleCallsUntimed,
+    StatementsUncertain,
 }
 
 /// A kind of measurement that a trace may have to do without.

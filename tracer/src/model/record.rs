@@ -240,10 +240,9 @@ impl Scope {
     }
 
     pub fn includes(&self, syscall: &Syscall) -> bool {
-        // A log does not say whether it is from arm64.
-        let stands_for_it = |chosen: &Syscall| {
-            chosen == syscall || self.imported && chosen.on(Architecture::Aarch64) == *syscall
-        };
+        // A live trace lists the stand-ins that it traced, but strace may have been given any.
+        let stands_for_it =
+            |chosen: &Syscall| chosen == syscall || self.imported && syscall.stands_in_for(chosen);
         (self.syscalls.as_ref()).is_none_or(|all| all.iter().any(stands_for_it))
     }
 }

@@ -27,17 +27,17 @@ const TRAITS_BY_NAME: [(SyscallTraits, &str); 14] = [
     (SyscallTraits::TAKES_FD, TAKES_FD),
     (SyscallTraits::RETURNS_FD, "open openat openat2 creat"),
     (SyscallTraits::TAKES_LENGTH, "fadvise64 fadvise64_64 sync_file_range"),
-    (SyscallTraits::POSITIONED, "pread64 preadv pwrite64 pwritev"),
+    (SyscallTraits::POSITIONED, "pread64 preadv preadv2 pwrite64 pwritev pwritev2"),
     (SyscallTraits::RECEIVES, "recvfrom"),
     (SyscallTraits::SENDS, "sendto"),
     (SyscallTraits::CLOSES_FD, "close"),
     (SyscallTraits::CLOSES_ANY, "dup2 dup3 close_range"),
     (SyscallTraits::ADVISES, "fadvise64 fadvise64_64"),
-    (SyscallTraits::SYNCS, "fsync fdatasync sync_file_range syncfs"),
     (SyscallTraits::SIGNALS, "kill"),
     (SyscallTraits::FUTEX, "futex"),
     (SyscallTraits::SLEEPS, "nanosleep clock_nanosleep select pselect6"),
     (SyscallTraits::ENTERS_IO_URING, "io_uring_enter"),
+    (SyscallTraits::WAITS, "futex futex_waitv semop semtimedop nanosleep clock_nanosleep restart_syscall"),
 ];
 
 pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
@@ -51,7 +51,11 @@ pub fn traits_of(syscall: &Syscall) -> SyscallTraits {
     let implied = [
         (syscall.reads(), SyscallTraits::READS),
         (syscall.writes(), SyscallTraits::WRITES),
-        (syscall.polls(), SyscallTraits::POLLS),
+        (syscall.syncs(), SyscallTraits::SYNCS),
+        (
+            syscall.polls(),
+            SyscallTraits::POLLS.with(SyscallTraits::WAITS),
+        ),
     ];
     for (_, more) in implied.into_iter().filter(|&(applies, _)| applies) {
         traits = traits.with(more);

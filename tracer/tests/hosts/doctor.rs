@@ -85,6 +85,13 @@ fn what_the_machine_lacks_comes_with_a_fix() {
             .contains("--source strace")
     );
 
+    let balancing =
+        "mount -t tmpfs tmpfs /proc/sys/kernel && echo 1 > /proc/sys/kernel/numa_balancing";
+    assert_eq!(
+        fixes(&mut doctor_after(balancing, &server), 0, "warning", "NUMA"),
+        ["sudo sysctl kernel.numa_balancing=0"]
+    );
+
     // With --uname-2.6, the kernel reports its version as 2.6.
     let mut old = Command::new("prlimit");
     old.args([

@@ -6,9 +6,13 @@ mod faults;
 mod hostile;
 mod installations;
 mod losses;
+mod musl;
 mod packages;
+mod preemption;
 mod privileges;
 mod probe_log;
 mod restarts;
 #[path = "../support/mod.rs"]
 mod support;
+mod timeouts;
+mod unmapped;

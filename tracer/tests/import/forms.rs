@@ -60,6 +60,21 @@ fn encodings_line_ends_and_pastes_change_nothing() {
     }
 }
 
+/// strace 7.2 wrote this log, with `-f -N -ttt -T -s 64`.
+#[test]
+fn the_names_of_arguments_change_nothing() {
+    let (scratch, name) = (Scratch::new(), "arg-names.f-N-ttt-T.log");
+    let mut plain = Command::new("sed");
+    plain.args(["-E", r"s/(\(|, )[a-z][a-z0-9_]*=/\1/g"]);
+    let plain = succeed(plain.arg(sample(name)));
+    assert!(text_of(name).contains("pread64(fd=") && !plain.contains("fd="));
+    let found = report(&mut import(sample(name))).flawless();
+    assert_eq!(*found, *report(&mut import(scratch.file("log", plain))));
+    let by_workers = found.rows("max").relation_reads().role("io worker");
+    assert!(by_workers.count() > 0);
+    assert_eq!(found.rows("insert").syscall("fdatasync").count(), 1);
+}
+
 #[test]
 fn the_files_of_ff_may_be_named_singly_and_be_gzipped() {
     let (scratch, expected) = (

@@ -128,6 +128,17 @@ impl Server {
         all.into_iter().flat_map(spelled).collect()
     }
 
+    /// Builds a library from C, and restarts with it preloaded.
+    pub fn restart_with_library(&mut self, source: &str, settings: &[&str]) {
+        let library = self.home().join("preloaded.so");
+        std::fs::write(library.with_extension("c"), source).unwrap();
+        let mut cc = Command::new("cc");
+        cc.args(["-shared", "-fPIC", "-D_GNU_SOURCE", "-o"]);
+        succeed(cc.args([&library, &library.with_extension("c")]));
+        self.preload(library);
+        self.restart(settings);
+    }
+
     pub fn major(&self) -> u32 {
         self.installation().major
     }

@@ -116,7 +116,7 @@ pub fn leave(task: &mut Task, result: i64) {
 }
 
 #[inline(always)]
-fn restart(task: &mut Task) {
+pub fn restart(task: &mut Task) {
     task.round_trip.started_ns = task.returned_ns;
     task.round_trip.carried_gap_ns = 0;
     if core::mem::replace(&mut task.session.has_parts, Flag::NO).get() {
@@ -146,7 +146,7 @@ pub extern "C" fn end_round_trip(task: u32) -> u64 {
 #[inline(always)]
 fn report_if_slow(task: &Task, duration_ns: u64) -> Option<()> {
     let owner = task.call.owner;
-    // SAFETY: only this program uses it, and the kernel never nests a program on one CPU.
+    // SAFETY: only this program uses it, one run at a time: see `preemption`.
     let thresholds = unsafe { &mut *THRESHOLDS.get_ptr_mut(0)? };
     let threshold = &mut thresholds[owner.0 as usize % thresholds.len()];
     let statement = (owner.0 >> 32) as u32;

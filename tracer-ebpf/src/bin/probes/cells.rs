@@ -76,8 +76,8 @@ fn hash_of_row(key: CellKey) -> u64 {
 }
 
 /// Returns false if another key has this entry. Programs can interrupt each other on one CPU, but
-/// each key is written by one program, which never interrupts itself. So only the claim of a free
-/// entry must be atomic.
+/// each key is written by one program, one run at a time: see `preemption`. So only the claim of a
+/// free entry must be atomic.
 #[inline(always)]
 fn add_at(entry: &mut CpuCell, key: Words, addend: &Cell) -> bool {
     let held: &mut Words = bytemuck::must_cast_mut(&mut entry.key);

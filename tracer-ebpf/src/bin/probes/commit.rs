@@ -52,8 +52,8 @@ pub extern "C" fn follow_commit(task: u32) -> u64 {
 
 #[inline(always)]
 fn count_if_ended(task: &mut Task, server: &Server) {
-    // A page that the process never wrote cannot be read, and holds zeros.
-    let end = user(server.globals.last_commit_end).unwrap_or(0);
+    // A page that cannot be read has not been written lately.
+    let end = user(server.globals.last_commit_end).unwrap_or(task.commit.commit_end);
     match task.commit.ended(end, task.session.replying.get()) {
         Some(Commit::Waited { kind, started_ns }) => {
             let waited_ns = task.returned_ns.saturating_sub(started_ns);

@@ -95,10 +95,15 @@ pub fn forget_closed(task: &mut Task) {
     if task.call.is(SyscallTraits::CLOSES_FD) {
         task.files[task.call.fd as usize % FILE_CACHE_SLOTS] = 0;
     } else if task.call.is(SyscallTraits::CLOSES_ANY) {
-        for entry in &mut task.files {
-            // SAFETY: it is a reference. Volatile keeps the loop from becoming a call of memset.
-            unsafe { core::ptr::write_volatile(entry, 0) };
-        }
+        forget_all(task);
+    }
+}
+
+#[inline(always)]
+pub fn forget_all(task: &mut Task) {
+    for entry in &mut task.files {
+        // SAFETY: it is a reference. Volatile keeps the loop from becoming a call of memset.
+        unsafe { core::ptr::write_volatile(entry, 0) };
     }
 }
 

@@ -1,14 +1,19 @@
 //! Follows io_uring's reads from submission to completion, since no syscall shows them.
 
 use aya_ebpf::{
-    bindings::BPF_ANY,
+    bindings::{BPF_ANY, BPF_NOEXIST},
     btf_maps::{HashMap, PerCpuArray},
     macros::{btf_map, btf_tracepoint},
     programs::BtfTracePointContext,
 };
 use bytemuck::Zeroable;
 use pgstrace_ebpf::{
-    abi::{counter::Counter, measure::MeasureId, owner::OwnerKey, task::CallDetail},
+    abi::{
+        counter::{Counter, Exclusive},
+        measure::MeasureId,
+        owner::OwnerKey,
+        task::CallDetail,
+    },
     rules::file_class::FileId,
 };
 
@@ -17,7 +22,7 @@ use crate::{
     failures::count,
     files, measures,
     memory::{kernel, now, typed_member},
-    reads,
+    preemption, reads,
     settings::{self, offset},
     slots, tasks, worker_waits,
 };
@@ -61,7 +66,7 @@ pub fn on_io_uring_submit(context: BtfTracePointContext) -> i32 {
 
 #[btf_tracepoint(function = "io_uring_complete")]
 pub fn on_io_uring_complete(context: BtfTracePointContext) -> i32 {
-    complete(context.arg(1));
+    preemption::exclusively(Exclusive::IoUringComplete, || complete(context.arg(1)));
     0
 }
 
@@ -95,10 +100,18 @@ fn submit(request: u64) -> Option<()> {
     if let Some(slot) = slots::get(entry.slot) {
         entry.in_flight = worker_waits::add_read(slot, entry.submitted_ns).into();
     }
-    if IO_URING_REQUESTS
-        .insert(request, &entry, BPF_ANY.into())
-        .is_err()
+    let insert = |flags: u32| IO_URING_REQUESTS.insert(request, &entry, flags.into());
+    if insert(BPF_NOEXIST).is_ok() {
+        return Some(());
+    }
+    // SAFETY: entries are never changed in place, and no request with this address is in progress.
+    if let Some(earlier) = unsafe { IO_URING_REQUESTS.get(request) }
+        && let Some(slot) = slots::get(earlier.slot)
     {
+        // The run for its completion was skipped.
+        step(&mut slot.reading, entry.submitted_ns, -1);
+    }
+    if insert(BPF_ANY).is_err() {
         count(Counter::IoUringRequestDropped);
         step(&mut slots::get(entry.slot)?.reading, entry.submitted_ns, -1);
     }
@@ -137,7 +150,7 @@ fn complete(request: u64) -> Option<()> {
 /// switches.
 #[inline(always)]
 fn switch(leaving: u64, arriving: u64) -> Option<()> {
-    // SAFETY: only this program uses it, and the kernel never nests a program on one CPU.
+    // SAFETY: only this program uses it, and a context switch is never preempted.
     let thread = unsafe { &mut *IO_URING_THREAD.get_ptr_mut(0)? };
     if core::mem::take(&mut thread.task_struct) == leaving {
         add_device_bytes(fetched_by(leaving).saturating_sub(thread.fetched_bytes));

@@ -31,6 +31,7 @@ mod role;
 mod session;
 mod statement;
 mod text;
+mod unmapped;
 mod wait_event;
 
 // Features that count and measure.
@@ -52,6 +53,7 @@ mod events;
 mod failures;
 mod measures;
 mod memory;
+mod preemption;
 mod settings;
 mod slots;
 mod snapshot;

@@ -22,7 +22,7 @@ use crate::{
     memory::{member, pointer, user},
     protocol, role, slots,
     snapshot::Snapshot,
-    statement, wait_event,
+    statement, unmapped, wait_event,
 };
 
 /// The first two members of `PgBackendStatus`.
@@ -39,7 +39,8 @@ const EAGAIN: i64 = 11;
 pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     if task.session.status == 0 && find_status(task, server).is_none() {
         wait_event::read(task, server);
-        return outside_statements(task, server);
+        let kept = unmapped::owner_since_start(task, server);
+        return kept.unwrap_or_else(|| outside_statements(task, server));
     }
     let buffer = task.call.arguments[1];
     let on_client_socket = task.call.fd >= 0 && task.call.fd == task.session.client_fd;
@@ -54,13 +55,14 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     if !is_still_idle {
         task.session.found_no_input = Flag::NO;
         match refresh(task, server, on_client_socket && !receives) {
-            Some(pid) if pid == task.pid => {}
+            Some(pid) if pid == task.pid => unmapped::confirm(&mut task.session),
             Some(_) => {
                 // The process is exiting, and another may soon reuse its entries in shared memory.
                 task.session.status = 0;
                 task.wait_event_address = 0;
                 return outside_statements(task, server);
             }
+            None if unmapped::keep_status(task, server, awaits_client) => {}
             None => {
                 count(Counter::StatusUnreadable);
                 return OwnerKey::UNATTRIBUTED;
@@ -105,7 +107,10 @@ pub fn note_receipt(task: &mut Task, result: i64) {
     if result > 0 {
         session.received_len = result as u32;
         session.receives = session.receives.wrapping_add(1);
-        session.has_new_input = Flag::YES;
+        // What a statement reads itself, as COPY and a WAL sender do, begins no other.
+        if !task.call.owner.is_dynamic() {
+            session.has_new_input = Flag::YES;
+        }
     }
 }
 

@@ -12,7 +12,7 @@ static SNAPSHOT: PerCpuArray<[u64; SNAPSHOT_BYTES / 8], 1> = PerCpuArray::new();
 /// This CPU's buffer, for a caller that holds no `Snapshot`.
 #[inline(always)]
 pub fn buffer() -> Option<&'static mut [u8; SNAPSHOT_BYTES]> {
-    // SAFETY: only the entry program uses it, and the kernel never nests a program on one CPU.
+    // SAFETY: only the entry program uses it, one run at a time: see `preemption`.
     SNAPSHOT
         .get_ptr_mut(0)
         .map(|words| unsafe { &mut *words.cast() })

@@ -225,7 +225,7 @@ fn announcement(key: OwnerKey, task: &Task) -> Announcement {
     let Some(cache) = ANNOUNCED_CACHE.get_ptr_mut(0) else {
         return Announcement::NONE;
     };
-    // SAFETY: only the entry program uses it, and the kernel never nests a program on one CPU.
+    // SAFETY: only the entry program uses it, one run at a time: see `preemption`.
     let cache = unsafe { &mut *cache };
     let recent = &mut cache[key.0 as usize % cache.len()];
     let mark = key.0 ^ (task.returned_ns >> 30 << 10);

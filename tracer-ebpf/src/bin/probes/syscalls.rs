@@ -5,10 +5,11 @@ use bytemuck::Zeroable;
 use pgstrace_ebpf::{
     abi::{
         config::{Phase, Server, SyscallTraits},
+        counter::Exclusive,
         event::{EventKind, TaskEvent},
         owner::OwnerKey,
         part::PartNumber,
-        task::{CallDetail, Caller, Flag, NO_SLOT, RoleKey, Task, TaskKind},
+        task::{CallDetail, Caller, Flag, NO_SLOT, RoleKey, Task, TaskKind, TaskNumber},
     },
     rules::file_class::FileClass,
 };
@@ -18,12 +19,12 @@ use crate::{
     events::emit,
     files, io_worker,
     memory::{now, typed_member, user},
-    reads, role, session,
+    preemption, reads, role, session,
     settings::{self, offset, setting, traits_of},
     slots, tasks, wait_event, wakeup, wal_sync, worker_waits,
 };
 
-/// The saved registers of the call being entered.
+/// The saved registers of a call.
 #[derive(Clone, Copy)]
 struct Arguments(u64);
 
@@ -32,17 +33,32 @@ impl Arguments {
     fn get<const INDEX: usize>(self) -> u64 {
         typed_member(self.0, offset(|kernel| &kernel.arguments[INDEX]))
     }
+
+    /// `rt_sigreturn` replaces its own number with -1.
+    #[inline(always)]
+    fn may_be_of(self, syscall: u16) -> bool {
+        let number: u32 = typed_member(self.0, offset(|kernel| &kernel.syscall_number));
+        number == syscall.into() || number > u16::MAX.into()
+    }
 }
 
 #[btf_tracepoint(function = "sys_enter")]
 pub fn on_enter(context: BtfTracePointContext) -> i32 {
-    enter(Arguments(context.arg(0)), context.arg(1));
+    if let Some(task) = tasks::current() {
+        preemption::exclusively(Exclusive::Enter, || {
+            enter(task, Arguments(context.arg(0)), context.arg(1))
+        });
+    }
     0
 }
 
 #[btf_tracepoint(function = "sys_exit")]
 pub fn on_return(context: BtfTracePointContext) -> i32 {
-    leave(context.arg(1));
+    if let Some(task) = tasks::current() {
+        preemption::exclusively(Exclusive::Return, || {
+            leave(task, Arguments(context.arg(0)), context.arg(1))
+        });
+    }
     0
 }
 
@@ -53,8 +69,14 @@ pub fn on_nothing(_: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn enter(arguments: Arguments, syscall: u64) -> Option<()> {
-    let (task, server) = (tasks::current()?, settings::server()?);
+fn enter(task: &mut Task, arguments: Arguments, syscall: u64) -> Option<()> {
+    let server = settings::server()?;
+    if preemption::is_possible() {
+        if task.call.started_ns != 0 {
+            recover_from_skip(task.number.0);
+        }
+        task.call.has_returned = Flag::NO;
+    }
     let traits = traits_of(syscall);
     let previous = (task.call.detail.part, task.call.is(SyscallTraits::POLLS));
     task.unseen_since_start = Flag::NO;
@@ -164,8 +186,15 @@ fn owner_of_process(server: &Server) -> OwnerKey {
 }
 
 #[inline(always)]
-fn leave(result: i64) -> Option<()> {
-    let (task, server) = (tasks::current()?, settings::server()?);
+fn leave(task: &mut Task, arguments: Arguments, result: i64) -> Option<()> {
+    let server = settings::server()?;
+    if preemption::is_possible() {
+        let is_another = task.call.started_ns != 0 && !arguments.may_be_of(task.call.syscall);
+        if core::mem::replace(&mut task.call.has_returned, Flag::YES).get() || is_another {
+            recover_from_skip(task.number.0);
+            return None;
+        }
+    }
     if task.call.receives_from_client.get() {
         session::note_receipt(task, result);
     }
@@ -195,6 +224,31 @@ fn leave(result: i64) -> Option<()> {
     }
     task.call.started_ns = 0;
     Some(())
+}
+
+/// For a task whose call was seen to begin but not to end, or the reverse, because a probe run was
+/// skipped. That call is lost, with its time. This keeps it from distorting later ones.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn recover_from_skip(task: u32) -> u64 {
+    let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), settings::server()) else {
+        return 0;
+    };
+    task.returned_ns = now();
+    if task.call.started_ns != 0 && setting(|settings| &settings.measures) != 0 {
+        worker_waits::end_read(task);
+        wal_sync::abandon(task, server);
+    }
+    task.call.started_ns = 0;
+    task.call.traits = SyscallTraits(0);
+    // It may have closed a descriptor, or brought a request.
+    files::forget_all(task);
+    task.call.receives_from_client = Flag::NO;
+    task.session.received_len = 0;
+    task.session.found_no_input = Flag::NO;
+    task.session.has_new_input = Flag::YES;
+    budget::restart(task);
+    0
 }
 
 /// Shows the call to each feature that measures something. It sets `started_ns` as late as it can,

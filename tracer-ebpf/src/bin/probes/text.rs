@@ -47,7 +47,7 @@ static HASHER: PerCpuArray<Hasher, 1> = PerCpuArray::new();
 
 #[inline(always)]
 fn hasher() -> Option<&'static mut Hasher> {
-    // SAFETY: only the entry program uses it, and the kernel never nests a program on one CPU.
+    // SAFETY: only the entry program uses it, one run at a time: see `preemption`.
     HASHER.get_ptr_mut(0).map(|hasher| unsafe { &mut *hasher })
 }
 

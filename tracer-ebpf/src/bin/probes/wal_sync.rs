@@ -73,6 +73,18 @@ pub fn leave(task: &Task, server: &Server) -> Option<()> {
     Some(())
 }
 
+/// For a call whose return was not seen.
+#[inline(always)]
+pub fn abandon(task: &Task, server: &Server) -> Option<()> {
+    let sync = state()?;
+    if task.call.detail.part != Part::WalSync && syncs_for_checkpoint(task, server) {
+        step(&mut sync.checkpoint, task.returned_ns, -1);
+    } else if sync.task_struct == running_task() {
+        sync.task_struct = 0;
+    }
+    Some(())
+}
+
 #[inline(always)]
 fn syncs_for_checkpoint(task: &Task, server: &Server) -> bool {
     task.call.is(SyscallTraits::SYNCS) && task.role == RoleKey(server.layout.type_checkpointer)

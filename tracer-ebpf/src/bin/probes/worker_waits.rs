@@ -43,14 +43,21 @@ pub fn leave(task: &mut Task, server: &Server) -> Option<()> {
             busy_ns += task.call_ns();
         }
         add_atomically(WORKERS_BUSY_NS.get_ptr_mut(0)?, busy_ns);
-        if task.call.detail.in_flight != 0 {
-            let slot = slots::get(task.call.for_slot)?;
-            step(&mut slot.reading, task.returned_ns, -1);
-        }
+        end_read(task);
     } else if waits_for_worker(&task.call, server) {
         explain_wait(task.number.0);
     }
     Some(())
+}
+
+/// Notes that the task is no longer reading for its requester, if it was.
+#[inline(always)]
+pub fn end_read(task: &Task) {
+    if task.call.detail.in_flight != 0
+        && let Some(slot) = slots::get(task.call.for_slot)
+    {
+        step(&mut slot.reading, task.returned_ns, -1);
+    }
 }
 
 #[inline(always)]

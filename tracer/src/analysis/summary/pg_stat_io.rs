@@ -44,7 +44,7 @@ pub fn compare(coverage: &Coverage, profile: &Profile) -> Vec<Comparison> {
     };
     let writes = under("IO:DataFileWrite", Syscall::writes);
     let wal_writes = under("IO:WalWrite", Syscall::writes);
-    let wal_syncs = under("IO:WalSync", |_| true);
+    let wal_syncs = under("IO:WalSync", Syscall::syncs);
 
     let count = |calls: &Option<Calls>| Some(calls.as_ref()?.count);
     let bytes = |calls: &Option<Calls>| Some(calls.as_ref()?.amount());

@@ -30,7 +30,9 @@ const PACKAGE_MANAGERS: [(&str, &str, &str); 4] = [
 ];
 
 pub fn examine() -> Vec<Diagnosis> {
-    vec![kernel(), types(), privileges(), memlock(), strace()]
+    let mut found = vec![kernel(), types(), privileges(), memlock(), strace()];
+    found.extend(kernel::balances_numa().then(numa_balancing));
+    found
 }
 
 fn package_manager() -> (&'static str, &'static str, &'static str) {
@@ -108,6 +110,16 @@ fn memlock() -> Diagnosis {
             kernel::RAISE_MEMLOCK
         )),
     }
+}
+
+fn numa_balancing() -> Diagnosis {
+    Limited.of(
+        "NUMA",
+        "automatic balancing is on. It unmaps the server's memory now and then, so a few calls may \
+         be unattributed or lack a wait event; reports count them. Huge pages for the server \
+         (huge_pages=on) avoid most of that. Or turn it off, for the whole machine:\n  \
+         sudo sysctl kernel.numa_balancing=0",
+    )
 }
 
 fn strace() -> Diagnosis {

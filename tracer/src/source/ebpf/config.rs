@@ -15,6 +15,7 @@ use super::{Options, cells::TableSizes, failures, features::Features};
 use crate::{
     host::{
         btf::KernelTypes,
+        kernel,
         memory::{Address, Memory},
         process::HostPid,
         syscall_table,
@@ -50,6 +51,7 @@ pub fn settings(
         inherited_title,
         kernel: kernel_layout(types, features)?,
         logs: failures::are_logged().into(),
+        preemptible: kernel::preempts_probes().into(),
         slow_ns: options.scope.slow_ns.unwrap_or(u64::MAX),
         lists_calls: options.scope.most_events.is_some().into(),
         shared_cell_limit: sizes.shared_limit(),
@@ -99,7 +101,7 @@ fn kernel_layout(types: &KernelTypes, features: &Features) -> Result<KernelLayou
         file_flags: types.offset("file", "f_flags")?,
         task_flags: types.offset("task_struct", "flags")?,
         task_exit_code: types.offset("task_struct", "exit_code")?,
-        padding: 0,
+        syscall_number: types.offset("pt_regs", syscall_table::number_register(architecture))?,
         task_read_bytes: features.task_read_bytes,
         task_run_delay: features.task_run_delay,
         has_typed_task: (types.enumerator("bpf_func_id", "BPF_FUNC_get_current_task_btf"))

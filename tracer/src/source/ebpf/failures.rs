@@ -92,5 +92,7 @@ fn shortfall_of(counter: Counter) -> Shortfall {
         Counter::MeasureDropped => Shortfall::MeasuresDropped,
         Counter::IoUringRequestDropped => Shortfall::IoUringRequestsDropped,
         Counter::SingleCallDropped => Shortfall::SingleCallsDropped,
+        Counter::StatementUncertain => Shortfall::StatementsUncertain,
+        Counter::RunSkipped => Shortfall::ProbeRunsMissed,
     }
 }

@@ -1,5 +1,7 @@
 //! The loaded programs and their maps. Dropping this, or dying, removes them from the kernel.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader,
@@ -56,7 +58,7 @@ pub struct Probes {
     events: RingBuf<MapData>,
     slow_calls: RingBuf<MapData>,
     single_calls: RingBuf<MapData>,
-    reported: std::collections::BTreeMap<Shortfall, u64>,
+    reported: BTreeMap<Shortfall, u64>,
 }
 
 impl Probes {
@@ -181,13 +183,16 @@ impl Probes {
 
     /// How far each counter has risen since the last call.
     pub fn new_shortfalls(&mut self) -> Result<Vec<(Shortfall, u64)>> {
-        let mut totals = programs::missed_runs(&self.ebpf, &self.features).to_vec();
-        totals.extend(self.failures.totals()?);
+        let mut totals = BTreeMap::from(programs::missed_runs(&self.ebpf, &self.features));
+        // Both the kernel and the probes count skipped runs.
+        for (shortfall, count) in self.failures.totals()? {
+            *totals.entry(shortfall).or_default() += count;
+        }
         for (shortfall, count) in &mut totals {
             let before = self.reported.insert(*shortfall, *count);
             *count = count.saturating_sub(before.unwrap_or(0));
         }
-        Ok(totals)
+        Ok(Vec::from_iter(totals))
     }
 
     pub fn time_so_far(&self) -> ProbeTime {

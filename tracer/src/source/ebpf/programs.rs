@@ -88,7 +88,8 @@ fn attach(ebpf: &mut Ebpf, btf: &Btf, programs: &[Hook]) -> Result<()> {
     Ok(())
 }
 
-/// The kernel skips a program that is already running on the same CPU, and counts those runs.
+/// The kernel skips a program that was interrupted or preempted on the same CPU, and counts those
+/// runs.
 pub fn missed_runs(ebpf: &Ebpf, features: &Features) -> [(Shortfall, u64); 2] {
     let missed = |program: &Program| fdinfo(program.fd().ok()?.as_fd(), "recursion_misses");
     let sum = |hooks: &[Hook]| {

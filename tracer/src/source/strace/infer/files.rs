@@ -176,16 +176,17 @@ pub fn class_by_behaviour(
     scratch: &mut Vec<u8>,
 ) -> Option<FileClass> {
     let name = kind.syscall.0.as_str();
+    let is = |place, value: &[u8]| arguments::from_end(arguments, place) == Some(value);
     match kind.action {
         Action::Receive | Action::Send | Action::Accept => Some(FileClass::Socket),
         Action::Poll | Action::EnterIoUring => Some(FileClass::Other),
         // The server makes each of these calls on only one class of file.
         Action::Sync if name == "fdatasync" => Some(FileClass::Wal),
         Action::Advise if arguments.ends_with(b"WILLNEED") => Some(FileClass::Relation),
-        Action::Seek if arguments.ends_with(b" 0, SEEK_END") => Some(FileClass::Relation),
+        Action::Seek if is(1, b"0") && is(0, b"SEEK_END") => Some(FileClass::Relation),
         Action::Read | Action::Write => {
             arguments::string(arguments, 20, scratch)?;
-            class_by_contents(scratch, name == "read" && arguments.ends_with(b", 1024"))
+            class_by_contents(scratch, name == "read" && is(0, b"1024"))
         }
         _ if name == "epoll_ctl" => Some(FileClass::Other),
         _ => {

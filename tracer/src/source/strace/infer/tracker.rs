@@ -265,12 +265,14 @@ impl Tracker {
         }
         call.detail = match call.kind.action {
             Action::Read | Action::Write if call.kind.is(SyscallTraits::POSITIONED) => {
-                Detail::Offset(number(0)?)
+                Detail::Offset(number(place_of_offset(call, rest))?)
             }
             Action::Advise => {
                 Detail::Advice(Advice::named(arguments::from_end(rest, 0)?)?, number(2)?)
             }
-            Action::EnterIoUring if arguments::first_integer(rest.strip_prefix(b",")?)? > 0 => {
+            Action::EnterIoUring
+                if arguments::first_integer(arguments::after_first(rest)?)? > 0 =>
+            {
                 Detail::Submits
             }
             Action::Futex if arguments::after_first(rest)?.starts_with(b"FUTEX_WAKE") => {
@@ -332,6 +334,16 @@ impl Tracker {
                 .set(Some((Rc::downgrade(&self.process), sent_ns))),
         }
         Some(Detail::Wakes(target))
+    }
+}
+
+/// Where the file offset is among a positioned call's arguments, counted from the last.
+fn place_of_offset(call: &Call, rest: &[u8]) -> usize {
+    match call.kind.syscall.0.ends_with("v2") {
+        false => 0,
+        // Flags follow it. Under `-e raw=`, so does its upper half, and no vector is shown.
+        true if rest.contains(&b'[') => 1,
+        true => 2,
     }
 }
 

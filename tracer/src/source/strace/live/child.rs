@@ -16,13 +16,10 @@ use nix::{
     unistd::{self, Pid},
 };
 
-use crate::host::process::HostPid;
+use crate::{host::process::HostPid, model::syscall::Syscall};
 
 /// strace cannot detach from a process until the process leaves an uninterruptible call.
 const TIME_TO_DETACH: Duration = Duration::from_secs(5);
-
-/// These calls' buffers hold table data, which is private and slow to print.
-const UNDECODED: &str = "raw=read,write,readv,writev,pread64,pwrite64,preadv,pwritev";
 
 pub struct Strace(Child);
 
@@ -30,6 +27,17 @@ pub struct Arguments<'a> {
     pub pids: &'a [HostPid],
     pub follows_forks: bool,
     pub shows_replies: bool,
+}
+
+/// Keeps strace from printing buffers, which hold table data: that is private and slow to print.
+/// Only the client's messages are decoded. With `?`, strace ignores a name that it does not know.
+fn undecoded(shows_replies: bool) -> String {
+    let is_read = |syscall: &Syscall| {
+        syscall.is_among("recv recvfrom") || shows_replies && syscall.is_among("send sendto")
+    };
+    let others = Syscall::moving_data().filter(|syscall| !is_read(syscall));
+    let names = Vec::from_iter(others.map(|syscall| format!("?{}", syscall.0)));
+    format!("raw={}", names.join(","))
 }
 
 fn missing(error: &io::Error) -> anyhow::Error {
@@ -59,14 +67,7 @@ impl Strace {
         let mut command = Command::new("strace");
         // 8192 is the size of a backend's receive buffer.
         command.args(["-ttt", "-T", "-s", "8192", "-e"]);
-        command.arg(format!(
-            "{UNDECODED}{}",
-            if arguments.shows_replies {
-                ""
-            } else {
-                ",sendto"
-            }
-        ));
+        command.arg(undecoded(arguments.shows_replies));
         if arguments.follows_forks {
             command.args(["-f", "-b", "execve"]);
         }

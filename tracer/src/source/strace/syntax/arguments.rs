@@ -1,4 +1,5 @@
-//! A call's arguments: descriptors and their labels, quoted data, and numbers.
+//! A call's arguments: descriptors and their labels, quoted data, and numbers. Under `strace -N`
+//! each has a name, as in `fd=3`, which these functions skip.
 
 use memchr::{memchr, memchr2, memmem};
 
@@ -11,13 +12,24 @@ pub struct Descriptor<'a> {
     pub label: Option<&'a [u8]>,
 }
 
+/// Skips the name of the first argument, if it has one.
+#[inline]
+fn unnamed(arguments: &[u8]) -> &[u8] {
+    if !arguments.first().is_some_and(u8::is_ascii_lowercase) {
+        return arguments;
+    }
+    let in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || **byte == b'_';
+    let length = arguments.iter().take_while(in_name).count();
+    arguments[length..].strip_prefix(b"=").unwrap_or(arguments)
+}
+
 pub fn first_integer(arguments: &[u8]) -> Option<i64> {
-    integer(arguments.trim_ascii_start()).map(|(value, _)| value)
+    integer(unnamed(arguments.trim_ascii_start())).map(|(value, _)| value)
 }
 
 /// The first argument as a descriptor, and the arguments after it.
 pub fn descriptor(arguments: &[u8]) -> Option<(Descriptor<'_>, &[u8])> {
-    let (number, rest) = integer(arguments)?;
+    let (number, rest) = integer(unnamed(arguments))?;
     let (label, rest) = label(rest).map_or((None, rest), |(label, rest)| (Some(label), rest));
     let number = number.try_into().ok()?;
     Some((Descriptor { number, label }, rest))
@@ -35,17 +47,19 @@ pub fn label(text: &[u8]) -> Option<(&[u8], &[u8])> {
 
 /// The arguments after the first, which must hold no comma.
 pub fn after_first(arguments: &[u8]) -> Option<&[u8]> {
-    arguments.get(memchr(b',', arguments)? + 2..)
+    arguments.get(memchr(b',', arguments)? + 2..).map(unnamed)
 }
 
 /// The argument at a place counted from the last, which is 0. Those after it must hold no comma.
 pub fn from_end(arguments: &[u8], place: usize) -> Option<&[u8]> {
     let found = arguments.rsplit(|&byte| byte == b',').nth(place)?;
-    Some(found.trim_ascii())
+    Some(unnamed(found.trim_ascii()))
 }
 
 pub fn integer_from_end(arguments: &[u8], place: usize) -> Option<i64> {
-    first_integer(from_end(arguments, place)?)
+    let (value, rest) = integer(from_end(arguments, place)?)?;
+    // The last member of a struct, as in `iov_len=8192}`, is no argument.
+    (!rest.starts_with(b"}")).then_some(value)
 }
 
 /// Decodes up to `most` bytes of the first quoted string into `out`. `None` if there is none.
