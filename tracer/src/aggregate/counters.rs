@@ -9,7 +9,7 @@ use crate::model::{
     calls::{Calls, RowKey},
     cost::Cost,
     measure::{Measure, Measures},
-    quality::Quality,
+    quality::{Quality, Shortfall},
     record::{Header, Interval, NonQuery, Owner, Record, Series},
 };
 
@@ -32,6 +32,8 @@ pub struct Counters {
     cost: Option<Cost>,
     statements: Vec<QueryNumber>,
     series: Vec<Series>,
+    /// Of the latest interval, since its stream began.
+    end_ns: u64,
 }
 
 impl Counters {
@@ -49,6 +51,7 @@ impl Counters {
             cost: None,
             statements: Vec::new(),
             series: Vec::new(),
+            end_ns: 0,
         }
     }
 
@@ -62,15 +65,21 @@ impl Counters {
             Record::Header(header) => {
                 self.restarts += u64::from(self.header.replace(header).is_some());
                 (self.earlier_cost, self.cost) = (self.cost(), None);
-                (self.statements, self.series) = Default::default();
-                self.queries.forget_never_listed();
+                self.end_ns = 0;
+                self.forget_ids();
             }
             Record::Statement(statement) => self.statements.push(self.queries.number(statement)),
             Record::Series(series) => self.series.push(series),
+            Record::Renumbered => self.forget_ids(),
             Record::Interval(interval) => self.add(&interval),
             Record::Cost(cost) => self.cost = Some(cost),
             _ => {}
         }
+    }
+
+    fn forget_ids(&mut self) {
+        self.series.clear();
+        (self.statements.drain(..)).for_each(|query| self.queries.release(query));
     }
 
     fn add(&mut self, interval: &Interval) {
@@ -92,7 +101,8 @@ impl Counters {
             }
             _ => None,
         });
-        self.queries.choose(weights, interval.end_ns);
+        let began_ns = std::mem::replace(&mut self.end_ns, interval.end_ns);
+        (self.queries).choose(weights, interval.end_ns.saturating_sub(began_ns));
 
         for (series, calls) in each() {
             match series {
@@ -129,6 +139,9 @@ impl Counters {
         }
         for &(shortfall, count) in &interval.shortfalls {
             self.quality.count(shortfall, count);
+            if let Shortfall::RoundTripsOverflowed | Shortfall::RoundTripsUnattributed = shortfall {
+                self.queries.others.round_trips += count;
+            }
         }
         (self.quality).set_unplaced(self.unattributed_calls, self.overflow_calls);
     }

@@ -152,6 +152,7 @@ impl Fold {
             Record::Relation(path, name) => drop(self.relations.insert(path, name)),
             Record::Tablespace(path, settings) => drop(self.tablespaces.insert(path, settings)),
             Record::Statistics(rise) => self.statistics.push(rise),
+            Record::Renumbered => bail!("it uses its ids twice"),
         }
         Ok(())
     }

@@ -1,69 +1,110 @@
-//! Drops the statements and series that a part of a stream defines and does not use.
+//! Copies a part of a stream, with only the statements and series that the part uses.
+//!
+//! Each is defined just before its first use, and numbered anew. So the copy has no id twice, even
+//! where the stream has `Record::Renumbered`.
 
-use std::collections::BTreeSet;
+use rustc_hash::FxHashMap;
 
-use crate::model::record::{Owner, Record, Series, SeriesId, StatementId};
+use crate::model::record::{Owner, Record, Series, Statement, StatementId};
 
-/// What is left is numbered anew.
-pub fn prune(stream: &mut Vec<Record>) {
-    keep_used(
-        stream,
-        |record| matches!(record, Record::Series(_)),
-        series_in,
-    );
-    keep_used(
-        stream,
-        |record| matches!(record, Record::Statement(_)),
-        statements_in,
-    );
+#[derive(Default)]
+pub struct Pruner<'a> {
+    /// By their ids in the original stream. Each has its id in the copy, once it has been used.
+    statements: Vec<(&'a Statement, Option<u32>)>,
+    series: Vec<(&'a Series, Option<u32>)>,
+    statements_copied: u32,
+    series_copied: u32,
+    /// A process's series keeps one id, so that `Record::Retired` moves all of its sum.
+    process_series: FxHashMap<&'a Series, u32>,
+    pub copy: Vec<Record>,
 }
 
-fn keep_used(
-    stream: &mut Vec<Record>,
-    is_definition: fn(&Record) -> bool,
-    uses: fn(&mut Record) -> Vec<&mut u32>,
-) {
-    let used = BTreeSet::from_iter(stream.iter_mut().flat_map(uses).map(|number| *number));
-    let mut numbers = 0..;
-    stream.retain(|record| {
-        !is_definition(record) || numbers.next().is_some_and(|number| used.contains(&number))
-    });
-    let used = Vec::from_iter(used);
-    for number in stream.iter_mut().flat_map(uses) {
-        *number = used.partition_point(|other| other < number) as u32;
-    }
-}
-
-fn series_in(record: &mut Record) -> Vec<&mut u32> {
-    let ids: Vec<&mut SeriesId> = match record {
-        Record::Interval(interval) => interval.calls.iter_mut().map(|(id, _)| id).collect(),
-        Record::Retired(_, transfers) => transfers
-            .iter_mut()
-            .flat_map(|(from, to)| [from, to])
-            .collect(),
-        Record::SingleCalls(calls) => calls.iter_mut().map(|call| &mut call.series).collect(),
-        _ => Vec::new(),
-    };
-    ids.into_iter().map(|id| &mut id.0).collect()
-}
-
-fn statements_in(record: &mut Record) -> Vec<&mut u32> {
-    let owner = match record {
-        Record::Interval(interval) => {
-            return interval
-                .replies
-                .iter_mut()
-                .map(|(id, _)| &mut id.0)
-                .collect();
+impl<'a> Pruner<'a> {
+    /// Takes what the stream has defined so far.
+    pub fn new(statements: &'a [Statement], series: &'a [Series]) -> Self {
+        Self {
+            statements: statements.iter().map(|entry| (entry, None)).collect(),
+            series: series.iter().map(|entry| (entry, None)).collect(),
+            ..Self::default()
         }
-        Record::SlowTrip(trip) => return vec![&mut trip.statement.0],
-        Record::Series(Series::Row(owner, _) | Series::Measure(owner, _)) => owner,
-        Record::Slow(call) => &mut call.owner,
-        Record::Partial(call) => &mut call.owner,
-        _ => return Vec::new(),
-    };
-    match owner {
-        Owner::Statement(StatementId(number)) => vec![number],
-        Owner::NonQuery(_) => Vec::new(),
+    }
+
+    /// Notes what the record defines. Returns whether that is all it does, so that it is not copied.
+    pub fn learn(&mut self, record: &'a Record) -> bool {
+        match record {
+            Record::Statement(new) => self.statements.push((new, None)),
+            Record::Series(new) => self.series.push((new, None)),
+            Record::Renumbered => (self.statements, self.series) = Default::default(),
+            Record::Header(_) => {
+                *self = Self {
+                    copy: std::mem::take(&mut self.copy),
+                    ..Self::default()
+                };
+                return false;
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Copies any other record.
+    pub fn push(&mut self, mut record: Record) {
+        match &mut record {
+            Record::Interval(interval) => {
+                (interval.calls.iter_mut()).for_each(|(id, _)| self.use_series(&mut id.0));
+                (interval.replies.iter_mut()).for_each(|(id, _)| self.use_statement(id));
+            }
+            Record::Retired(_, transfers) => (transfers.iter_mut())
+                .flat_map(|(from, to)| [from, to])
+                .for_each(|id| self.use_series(&mut id.0)),
+            Record::SingleCalls(calls) => {
+                (calls.iter_mut()).for_each(|call| self.use_series(&mut call.series.0));
+            }
+            Record::SlowTrip(trip) => self.use_statement(&mut trip.statement),
+            Record::Slow(call) => self.use_owner(&mut call.owner),
+            Record::Partial(call) => self.use_owner(&mut call.owner),
+            _ => {}
+        }
+        self.copy.push(record);
+    }
+
+    /// Makes it an owner in the copy.
+    pub fn use_owner(&mut self, owner: &mut Owner) {
+        if let Owner::Statement(id) = owner {
+            self.use_statement(id);
+        }
+    }
+
+    fn use_statement(&mut self, id: &mut StatementId) {
+        let (statement, new_id) = &mut self.statements[id.0 as usize];
+        id.0 = *new_id.get_or_insert_with(|| {
+            self.copy.push(Record::Statement((*statement).clone()));
+            self.statements_copied += 1;
+            self.statements_copied - 1
+        });
+    }
+
+    fn use_series(&mut self, id: &mut u32) {
+        let (series, known) = self.series[*id as usize];
+        let new_id = known.unwrap_or_else(|| self.copy_series(series));
+        self.series[*id as usize].1 = Some(new_id);
+        *id = new_id;
+    }
+
+    /// Returns its id in the copy.
+    fn copy_series(&mut self, original: &'a Series) -> u32 {
+        let (mut series, next) = (original.clone(), self.series_copied);
+        let id = match &mut series {
+            Series::Row(owner, _) | Series::Measure(owner, _) => {
+                self.use_owner(owner);
+                next
+            }
+            _ => *self.process_series.entry(original).or_insert(next),
+        };
+        if id == next {
+            self.copy.push(Record::Series(series));
+            self.series_copied += 1;
+        }
+        id
     }
 }

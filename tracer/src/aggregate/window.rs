@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{ongoing, pruning};
+use super::{ongoing, pruning::Pruner};
 use crate::model::{
     ongoing::Ongoing,
-    record::{Header, Process, ProcessId, Record},
+    record::{Header, Process, ProcessId, Record, Series, Statement},
 };
 
 /// The longest that can be asked for.
@@ -14,26 +14,56 @@ pub const LONGEST_NS: u64 = 60_000_000_000;
 /// Sums kept, in all intervals together. With thousands of queries, this shortens the window.
 const MOST_SUMS: usize = 500_000;
 
-/// What the records before some point have defined.
+/// What a stream that begins at some point must start with.
 #[derive(Clone, Default)]
-struct Past {
+struct Start {
     header: Option<Header>,
     processes: BTreeMap<ProcessId, Process>,
-    statements_and_series: Vec<Record>,
-    /// Since its stream began.
-    end_ns: u64,
+    /// Since the whole stream began.
+    time_ns: u64,
+}
+
+impl Start {
+    fn move_past(&mut self, record: &Record) {
+        match record {
+            Record::Header(header) => {
+                *self = Self::default();
+                self.header = Some(header.clone());
+            }
+            Record::Process(id, process) => drop(self.processes.insert(*id, process.clone())),
+            Record::Interval(interval) => self.time_ns = interval.end_ns,
+            _ => {}
+        }
+    }
+
+    fn into_records(self) -> impl Iterator<Item = Record> {
+        let header = self.header.map(|mut header| {
+            header.started_ns += self.time_ns;
+            Record::Header(header)
+        });
+        let processes =
+            (self.processes.into_iter()).map(|(id, process)| Record::Process(id, process));
+        header.into_iter().chain(processes)
+    }
+}
+
+/// What the records before the window have defined.
+#[derive(Default)]
+struct Past {
+    start: Start,
+    statements: Vec<Statement>,
+    series: Vec<Series>,
 }
 
 impl Past {
     fn absorb(&mut self, record: Record) {
+        self.start.move_past(&record);
         match record {
-            Record::Header(header) => {
-                *self = Self::default();
-                self.header = Some(header);
+            Record::Header(_) | Record::Renumbered => {
+                (self.statements, self.series) = Default::default()
             }
-            Record::Process(id, process) => drop(self.processes.insert(id, process)),
-            Record::Statement(_) | Record::Series(_) => self.statements_and_series.push(record),
-            Record::Interval(interval) => self.end_ns = interval.end_ns,
+            Record::Statement(statement) => self.statements.push(statement),
+            Record::Series(series) => self.series.push(series),
             _ => {}
         }
     }
@@ -94,53 +124,38 @@ impl Window {
 
     /// What a trace of about the last `length_ns` would have recorded, had it ended with these calls
     /// in flight.
-    pub fn last(&self, length_ns: u64, in_flight: Vec<Ongoing>) -> Vec<Record> {
+    pub fn last(&self, length_ns: u64, mut in_flight: Vec<Ongoing>) -> Vec<Record> {
         let first = self.first_step_of(length_ns);
-        let mut past = self.past.clone();
+        let mut start = self.past.start.clone();
+        let mut pruner = Pruner::new(&self.past.statements, &self.past.series);
         for record in self.steps.range(..first).flat_map(|step| &step.records) {
-            match record {
-                Record::Interval(interval) => past.end_ns = interval.end_ns,
-                other => past.absorb(other.clone()),
-            }
+            start.move_past(record);
+            pruner.learn(record);
         }
-        let mut shift_ns = past.end_ns;
-        let header = past.header.map(|mut header| {
-            header.started_ns += shift_ns;
-            Record::Header(header)
-        });
-        let processes = past
-            .processes
-            .into_iter()
-            .map(|(id, process)| Record::Process(id, process));
+        let (mut all, mut shift_ns) = (Vec::new(), start.time_ns);
+        pruner.copy.extend(start.into_records());
         let kept = self.steps.range(first..).flat_map(|step| &step.records);
-        let kept = kept.chain(&self.latest).cloned().map(|mut record| {
+        for record in kept.chain(&self.latest) {
+            if pruner.learn(record) {
+                continue;
+            }
+            let mut record = record.clone();
             match &mut record {
-                Record::Header(_) => shift_ns = 0,
+                Record::Header(_) => {
+                    all.append(&mut pruner.copy);
+                    shift_ns = 0;
+                }
                 Record::Interval(interval) => interval.end_ns -= shift_ns,
                 Record::SlowTrip(trip) => trip.start_ns -= shift_ns.cast_signed(),
                 Record::Slow(call) => call.start_ns -= shift_ns.cast_signed(),
                 _ => {}
             }
-            record
-        });
-        let definitions = header
-            .into_iter()
-            .chain(processes)
-            .chain(past.statements_and_series);
-        let (mut all, mut stream) = (Vec::new(), Vec::new());
-        let mut close = |stream: &mut Vec<Record>| {
-            pruning::prune(stream);
-            all.extend(stream.drain(..).chain([Record::End]));
-        };
-        for record in definitions.chain(kept) {
-            match record {
-                Record::End => close(&mut stream),
-                other => stream.push(other),
-            }
+            pruner.push(record);
         }
+        (in_flight.iter_mut()).for_each(|ongoing| pruner.use_owner(&mut ongoing.call.owner));
         let length_ns = self.steps.range(first..).map(|step| step.duration_ns).sum();
-        ongoing::add(&mut stream, in_flight, length_ns);
-        close(&mut stream);
+        ongoing::add(&mut pruner.copy, in_flight, length_ns);
+        all.extend(pruner.copy.into_iter().chain([Record::End]));
         all
     }
 }
@@ -152,10 +167,11 @@ mod tests {
         aggregate::fold::Fold,
         model::{
             calls::{Calls, RowKey},
-            record::{Interval, NonQuery, Owner, Series, SeriesId},
+            record::{Interval, NonQuery, Owner, Pid, SeriesId, StatementId},
             role::Role,
             syscall::Syscall,
         },
+        source::catalog::Catalog,
     };
 
     const SECOND: u64 = 1_000_000_000;
@@ -215,5 +231,69 @@ mod tests {
         run(&mut window, 3, 100);
         assert_eq!(last(&window, 10), [493, 10, 7 + 300]);
         assert_eq!(last(&window, 2), [1, 2, 200]);
+    }
+
+    #[test]
+    fn statements_that_had_the_same_id_stay_apart() {
+        let mut window = Window::default();
+        run(&mut window, 0, 0);
+        let Some(Record::Series(Series::Row(_, row))) = window.latest.last().cloned() else {
+            panic!("no row is defined");
+        };
+        let series = Series::Row(Owner::Statement(StatementId(0)), row);
+        // In second N, the statement "N" makes N calls.
+        for second in 1..=500 {
+            let statement = Statement {
+                text: second.to_string(),
+                ..Statement::default()
+            };
+            window.push(Record::Renumbered);
+            window.push(Record::Statement(statement));
+            window.push(Record::Series(series.clone()));
+            let calls = Calls {
+                count: second,
+                ..Calls::default()
+            };
+            window.push(Record::Interval(Interval {
+                end_ns: second * SECOND,
+                calls: vec![(SeriesId(0), calls)],
+                ..Interval::default()
+            }));
+        }
+        assert_eq!(
+            [window.past.statements.len(), window.past.series.len()],
+            [1, 1]
+        );
+        let mut fold = Fold::default();
+        let records = window.last(3 * SECOND, Vec::new()).into_iter();
+        records.for_each(|record| fold.push(record).unwrap());
+        let queries = fold.finish().unwrap().queries.into_iter();
+        let counts =
+            queries.map(|query| format!("{}: {}", query.name.text, query.rows.sum().count));
+        assert_eq!(Vec::from_iter(counts), ["498: 498", "499: 499", "500: 500"]);
+    }
+
+    #[test]
+    fn a_process_that_is_retired_takes_its_calls_from_before_a_renumbering_along() {
+        let (mut window, mut catalog) = (Window::default(), Catalog::default());
+        run(&mut window, 0, 0);
+        catalog.renumber();
+        let (pid, role) = (Some(Pid(7)), Role::unknown());
+        let process = catalog.define_process(Process { pid, role });
+        let series = catalog.process_series(process, &Syscall("read".into()));
+        let calls = Calls {
+            count: 53,
+            ..Calls::default()
+        };
+        catalog.add_calls(series, &calls);
+        catalog.close_interval(SECOND, Default::default());
+        catalog.renumber();
+        catalog.retire(process, &Role::unknown());
+        catalog.close_interval(2 * SECOND, Default::default());
+        (catalog.take_records().into_iter()).for_each(|record| window.push(record));
+        let profile = crate::fuzzing::fold(window.last(2 * SECOND, Vec::new()));
+        let listed = (profile.processes.iter())
+            .map(|listed| (listed.process.pid, Calls::sum(listed.calls.values()).count));
+        assert_eq!(Vec::from_iter(listed), [(None, 53)]);
     }
 }

@@ -222,6 +222,12 @@ fn meaning(shortfall: Shortfall) -> Option<&'static str> {
             "There were more distinct queries than --max-queries, so the later ones are not listed. \
              The totals include them. Their calls, summed under \"overflow\""
         }
+        Shortfall::RoundTripsOverflowed => "Round trips of the queries under \"overflow\"",
+        Shortfall::ProcessesForgotten => {
+            "The log has too many processes with no exit line, as under strace -qq. One that was \
+             silent for long and then goes on counts as a new process. Taken to have exited"
+        }
+        Shortfall::RoundTripsUnattributed => "Round trips whose query is not known",
         Shortfall::SingleCallsDropped => {
             "Calls counted but lost from the timeline because they came too fast (raise --buffer)"
         }

@@ -33,7 +33,10 @@ use crate::{
     },
     output::{self, progress_bar},
     pg::layout,
-    source::strace::log::{self, Import, Options, SummaryTime},
+    source::{
+        ebpf::Limits,
+        strace::log::{self, Import, Options, SummaryTime},
+    },
 };
 
 const GUIDE: &str = "\
@@ -65,6 +68,10 @@ pub struct Arguments {
     /// Keep one example of each query as it was sent, literals and comments included
     #[arg(long)]
     raw_text: bool,
+    /// Tell this many queries of each log apart, at up to about 10kB each, and sum later ones as overflow
+    #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.queries)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    max_queries: u32,
     #[command(flatten)]
     events: values::Events,
     #[command(flatten)]
@@ -96,6 +103,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             .map(|role| parse_role(role))
             .collect::<Result<_>>()?,
         summary_time: arguments.summary_time,
+        most_queries: Some(arguments.max_queries as usize),
     };
     options.scope.most_events = arguments.events.most(view.layout.format);
     let reads_input = arguments.logs.iter().any(|path| path.as_os_str() == "-");

@@ -45,7 +45,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             let mut feed = Feed::new(ClusterTracer::start(
                 method,
                 prepared,
-                Options::default(),
+                Options::endless(),
                 || Ok(()),
             )?);
             (feed.summary()?, feed.origin(), Some(feed))

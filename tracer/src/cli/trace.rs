@@ -147,6 +147,7 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
             scope,
             backends,
             ignored: dsn.as_ref().map(|session| session.backend),
+            ..Options::default()
         },
         dsn,
         duration: arguments.duration,

@@ -9,6 +9,7 @@ pub mod measure;
 pub mod ongoing;
 pub mod part;
 pub mod quality;
+pub mod recent_time;
 pub mod record;
 pub mod role;
 pub mod statistics;

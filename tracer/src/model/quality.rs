@@ -40,6 +40,12 @@ pub enum Shortfall {
     SingleCallsOmitted,
     SingleCallsUntimed,
     StatementsUncertain,
+    /// The round trips of the calls under overflow. No query has them.
+    RoundTripsOverflowed,
+    /// With eBPF, round trips whose statement's text was lost or unreadable.
+    RoundTripsUnattributed,
+    /// A log had too many processes without an exit line, so these were taken to have exited.
+    ProcessesForgotten,
 }
 
 /// A kind of measurement that a trace may have to do without.

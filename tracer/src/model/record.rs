@@ -52,6 +52,10 @@ pub enum Record {
     Gap(u64, String),
     /// What is set on the tablespace that a file is in. `None` for what is not set there.
     Tablespace(RelationPath, ReadSettings),
+    /// Retires every statement and series, so that their ids begin at 0 again. Processes stay. Only
+    /// `serve` and `top` retire statements, and no capture holds this record.
+    #[serde(skip)]
+    Renumbered,
 }
 
 impl Record {
@@ -314,6 +318,14 @@ pub enum Owner {
 }
 
 impl Owner {
+    /// Whether it is a statement, or stands for those that found no room.
+    pub fn is_query(self) -> bool {
+        matches!(
+            self,
+            Self::Statement(_) | Self::NonQuery(NonQuery::Overflow)
+        )
+    }
+
     /// Whether such a call is only a wait for work or for a client.
     pub fn is_idle_in(self, row: &RowKey) -> bool {
         match self {

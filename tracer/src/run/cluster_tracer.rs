@@ -146,7 +146,7 @@ impl ClusterTracer {
     /// The calls that are still blocked, after the records that define their queries and processes.
     pub fn ongoing(&mut self) -> Result<(Vec<Record>, Vec<Ongoing>)> {
         let calls = self.current.tracer.ongoing()?;
-        Ok((self.current.poll()?, calls))
+        Ok((self.current.tracer.definitions()?, calls))
     }
 
     /// The last records, without `Record::End`, so that the caller can add its own first.

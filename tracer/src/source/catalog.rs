@@ -126,6 +126,30 @@ impl Catalog {
         &self.statements[id.0 as usize]
     }
 
+    /// Whether the open interval refers to no statement or series yet.
+    pub fn can_renumber(&self) -> bool {
+        self.calls.is_empty()
+            && self.replies.is_empty()
+            && self.slow_calls.is_empty()
+            && self.single_calls.is_empty()
+    }
+
+    /// Forgets every statement, series and kind of series, and so their ids. Processes stay.
+    pub fn renumber(&mut self) {
+        let old = std::mem::take(self);
+        (self.records, self.shortfalls) = (old.records, old.shortfalls);
+        (self.retired, self.merged_processes) = (old.retired, old.merged_processes);
+        (self.quota, self.calls_listed) = (old.quota.map(Quota::emptied), old.calls_listed);
+        self.push(Record::Renumbered);
+        // `retire` must go on naming every series that a process has had.
+        self.processes = vec![Vec::new(); old.processes.len()];
+        for (id, series) in (0..).zip(old.processes) {
+            for (syscall, _) in series {
+                self.series_of(ProcessId(id), syscall.as_ref());
+            }
+        }
+    }
+
     pub fn define_process(&mut self, process: Process) -> ProcessId {
         let id = self.retired.pop().unwrap_or_else(|| {
             self.processes.push(Vec::new());
@@ -250,8 +274,14 @@ impl Catalog {
         self.calls[index as usize].1.add(calls);
     }
 
-    pub fn add_replies(&mut self, statement: StatementId, replies: Replies) {
-        self.replies.entry(statement).or_default().add(replies);
+    pub fn add_replies(&mut self, owner: Owner, replies: Replies) {
+        match owner {
+            Owner::Statement(id) => self.replies.entry(id).or_default().add(replies),
+            Owner::NonQuery(NonQuery::Overflow) => {
+                self.add_shortfall(Shortfall::RoundTripsOverflowed, replies.round_trips);
+            }
+            Owner::NonQuery(_) => {}
+        }
     }
 
     pub fn add_shortfall(&mut self, shortfall: Shortfall, count: u64) {

@@ -27,6 +27,18 @@ pub struct Options {
     pub backends: Vec<HostPid>,
     /// pgstrace's own connection.
     pub ignored: Option<HostPid>,
+    /// With eBPF, idle queries make room for new ones. The stream then has `Record::Renumbered`.
+    pub retires_queries: bool,
+}
+
+impl Options {
+    /// For a trace of the whole cluster that may go on for months.
+    pub fn endless() -> Self {
+        Self {
+            retires_queries: true,
+            ..Self::default()
+        }
+    }
 }
 
 /// Refuses `-p` for a process whose calls are all for others.
@@ -82,9 +94,13 @@ pub trait Tracing {
     /// Call it many times a second.
     fn poll(&mut self) -> Result<Vec<Record>>;
     /// Calls that have lasted a while and not ended, so they are in no interval yet. The records
-    /// from `poll` define their owners.
+    /// from `definitions` define their owners.
     fn ongoing(&mut self) -> Result<Vec<Ongoing>> {
         Ok(Vec::new())
+    }
+    /// The records so far. Unlike `poll`, it leaves the ids that `ongoing` gave valid.
+    fn definitions(&mut self) -> Result<Vec<Record>> {
+        self.poll()
     }
     fn finish(self: Box<Self>) -> Result<Vec<Record>>;
 }

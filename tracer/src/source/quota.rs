@@ -36,6 +36,10 @@ impl Quota {
         }
     }
 
+    pub fn emptied(self) -> Self {
+        Self::new(self.most)
+    }
+
     /// A query can take four statements: its first text and one more, each with and without an id.
     pub fn most_statements(&self) -> usize {
         self.most.saturating_mul(4)

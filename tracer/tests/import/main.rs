@@ -3,6 +3,7 @@
 //!
 //! `expected.json` has each log's command, roles and counts. An eBPF count of the same runs agreed.
 
+mod bounds;
 mod forms;
 mod refusals;
 mod samples;

@@ -104,6 +104,10 @@ fn queries_past_the_limit_overflow_and_leave_the_others_whole() {
         assert_eq!(report["quality"]["complete"], true);
         assert_eq!(report.totals().syscall("sendto").count(), 3 * 101);
         assert_eq!(report.outside("overflow").syscall("sendto").count(), 3 * 94);
+        assert_eq!(
+            report["quality"]["shortfalls"]["round_trips_overflowed"],
+            3 * 94
+        );
         assert_eq!(report.list("queries").len(), 7);
         for query in report.list("queries") {
             assert_eq!(query["round_trips"], 3);

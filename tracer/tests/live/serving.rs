@@ -91,6 +91,54 @@ fn few_queries_have_series_and_the_heaviest_is_among_them() {
 }
 
 #[test]
+fn past_max_queries_every_round_trip_counts_and_a_new_heavy_query_gets_a_series() {
+    for ids in ["compute_query_id=off", "compute_query_id=on"] {
+        let server = Server::new(&[ids]);
+        let (mut session, mut other) = (server.connect(), server.connect());
+        let flags = ["--max-queries", "7", "--top", "3", "--query-text"];
+        let mut service = Service::start(&server, &flags);
+        let mut run_light = |queries: std::ops::Range<usize>| {
+            queries.for_each(|n| drop(session.column(&format!("select 1{}", ", 1".repeat(n)))));
+        };
+        run_light(0..101);
+        // It is light at first, and the probes send its text only then.
+        other.column("select pg_sleep(0.0)");
+        service.reaches("query_round_trips_total", &[], 102);
+        other.column("select pg_sleep(0.4)");
+        run_light(0..131);
+        service.reaches("query_info", &["pg_sleep"], 1);
+        service.reaches("query_round_trips_total", &[], 234);
+        let samples = service.reaches("query_duration_seconds_count", &[], 234);
+        assert!(samples.sum("shortfalls_total", &["round_trips_overflowed"]) > Some(100.0));
+        let seconds = |labels: &[&str]| samples.sum("query_budget_seconds_total", labels);
+        assert!(seconds(&[]).unwrap() - seconds(&["query=\"other\""]).unwrap() >= 0.4);
+    }
+}
+
+#[test]
+fn a_query_whose_text_was_forgotten_is_named_again_when_it_returns() {
+    let server = Server::new(&[]);
+    let (mut session, mut busy) = (server.connect(), server.connect());
+    let flags = ["--max-queries", "7", "--top", "3", "--query-text"];
+    let mut service = Service::start(&server, &flags);
+    session.column("select pg_sleep(0.0)");
+    session.column("select 1");
+    service.reaches("query_round_trips_total", &[], 2);
+    // More keys than pgstrace keeps, and fewer than the probes remember.
+    (0..1101).for_each(|n| drop(busy.column(&format!("select 1 as c{n}"))));
+    service.reaches("query_round_trips_total", &[], 1103);
+    // Withdrawn keys are forgotten three intervals later.
+    for trips in 1104..1108 {
+        busy.column("select 1");
+        service.reaches("query_round_trips_total", &[], trips);
+    }
+    session.column("select pg_sleep(0.5)");
+    service.reaches("query_round_trips_total", &[], 1108);
+    let samples = service.reaches("query_info", &["pg_sleep"], 1);
+    assert_eq!(samples.sum("unattributed_syscalls_total", &[]), Some(0.0));
+}
+
+#[test]
 fn it_follows_a_restart_and_says_when_the_server_is_down() {
     let mut server = Server::new(&[]);
     let mut service = Service::start(&server, &[]);
@@ -148,7 +196,7 @@ fn what_is_lost_is_counted_and_what_is_unknown_has_no_series() {
 fn it_answers_despite_idle_clients_and_ends_at_a_signal() {
     let server = Server::new(&[]);
     let mut service = Service::start(&server, &[]);
-    let _idle = [(); 8].map(|()| TcpStream::connect(&service.address).unwrap());
+    let _idle = [(); 101].map(|()| TcpStream::connect(&service.address).unwrap());
     for (method, path, status) in [
         ("GET", "/metrics", 200),
         ("GET", "/", 200),

@@ -48,7 +48,7 @@ fn it_follows_the_load_and_saves_what_it_shows() {
 
     terminal.press(&["p"]);
     terminal.shows(&["PAUSED"]);
-    session.column("select 1 as meanwhile");
+    session.column("select 1 as later");
     terminal.press(&["Enter"]);
     terminal.shows(&["53 round trips"]);
     terminal.press(&["4"]);
@@ -64,10 +64,10 @@ fn it_follows_the_load_and_saves_what_it_shows() {
     );
     let saved = Report::parse(&saved).flawless();
     assert_eq!(saved.query("insert")["round_trips"], 53);
-    assert!(!saved.to_string().contains("meanwhile"));
+    assert!(!saved.to_string().contains("later"));
 
     terminal.press(&["1", "p"]);
-    terminal.shows(&["meanwhile"]);
+    terminal.shows(&["later"]);
     for size in [["-x", "12", "-y", "3"], ["-x", "140", "-y", "40"]] {
         terminal.tmux(&[&["resize-window"], &size[..]].concat());
     }
@@ -117,6 +117,25 @@ fn a_query_that_is_stuck_or_only_computes_shows_before_it_ends() {
 }
 
 #[test]
+fn a_new_heavy_query_shows_after_max_queries_is_reached() {
+    let server = Server::new(&[]);
+    let mut session = server.connect();
+    let directory = server.data_directory();
+    let terminal = top(&format!(
+        "{PGSTRACE} top --max-queries 3 -D {}",
+        directory.display()
+    ));
+    terminal.press(&["w"]);
+    (0..53).for_each(|_| drop(session.column("select 1 as old from pg_sleep(0.001)")));
+    (0..31).for_each(|n| drop(session.column(&format!("select 1 as c{n}"))));
+    terminal.shows(&[" 53 ", "as old"]);
+    session.column("select 1 as heavy from pg_sleep(0.5)");
+    (0..6).for_each(|_| drop(session.column("select 1 as old from pg_sleep(0.001)")));
+    terminal.shows(&["as heavy"]);
+    terminal.shows(&[" 59 ", "as old"]);
+}
+
+#[test]
 fn it_says_when_the_server_is_down_and_goes_on_when_it_is_back() {
     let mut server = Server::new(&[]);
     let terminal = live(&server);
@@ -124,8 +143,8 @@ fn it_says_when_the_server_is_down_and_goes_on_when_it_is_back() {
     terminal.shows(&["THE SERVER IS DOWN"]);
     server.restart(&[]);
     terminal.shows(&["INCOMPLETE"]);
-    server.run(&["select 1 as afterwards"]);
-    terminal.shows(&["afterwards"]);
+    server.run(&["select 1 as anew"]);
+    terminal.shows(&["anew"]);
 }
 
 #[test]

@@ -84,34 +84,39 @@ impl Service {
         assert_eq!(samples.0.len(), lines.count(), "a series is there twice");
         for (series, &value) in &samples.0 {
             let name = series.split('{').next().unwrap();
-            let is_counter = ["_total", "_bucket", "_sum", "_count"]
-                .iter()
-                .any(|suffix| name.ends_with(suffix));
             let before = self.last.0.insert(series.clone(), value);
             assert!(
-                !is_counter || before <= Some(value),
+                !is_counter(name) || before <= Some(value),
                 "{series} fell from {before:?} to {value}"
             );
         }
         samples
     }
 
-    /// Scrapes until a sum has reached a value, and checks that it has not passed it.
+    /// Scrapes until a sum has reached a value, and checks that it has not passed it. A counter's
+    /// sum includes the last values of series that have since gone, as Prometheus keeps them.
     #[track_caller]
     pub fn reaches(&mut self, name: &str, parts: &[&str], value: u64) -> Samples {
-        let mut samples = Samples::default();
+        let (mut samples, mut sum) = (Samples::default(), None);
         wait_until(&format!("{name} {parts:?} is {value}"), || {
             std::thread::sleep(std::time::Duration::from_millis(100));
             samples = self.scrape();
-            samples.sum(name, parts) >= Some(value as f64)
+            sum = if is_counter(name) {
+                &self.last
+            } else {
+                &samples
+            }
+            .sum(name, parts);
+            sum >= Some(value as f64)
         });
-        assert_eq!(
-            samples.sum(name, parts),
-            Some(value as f64),
-            "{name} {parts:?}"
-        );
+        assert_eq!(sum, Some(value as f64), "{name} {parts:?}");
         samples
     }
+}
+
+fn is_counter(name: &str) -> bool {
+    let suffixes = ["_total", "_bucket", "_sum", "_count"];
+    suffixes.iter().any(|suffix| name.ends_with(suffix))
 }
 
 /// Returns the head and the body.

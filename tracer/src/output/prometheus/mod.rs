@@ -248,6 +248,7 @@ mod tests {
             shortfalls,
             ..Interval::default()
         }));
+        counters.queries.publish();
         render(&counters, true, true).unwrap()
     }
 

@@ -8,10 +8,12 @@ use std::{
 };
 
 use anyhow::Result;
+use hyper::body::Bytes;
 
 use super::{ClusterTracer, Signals};
 use crate::{
     aggregate::counters::Counters,
+    model::record::Record,
     output::{self, prometheus},
     run,
     source::{Method, Options, Prepared},
@@ -25,6 +27,34 @@ pub struct Service {
     pub shows_text: bool,
 }
 
+/// What the trace's loop shares with the connections.
+struct State {
+    counters: Counters,
+    is_up: bool,
+    shows_text: bool,
+    /// Kept until a figure changes, so that many clients cost no more time or memory than one.
+    page: Option<Bytes>,
+}
+
+impl State {
+    fn update(&mut self, records: Vec<Record>, is_up: bool) {
+        if !records.is_empty() || is_up != self.is_up {
+            self.page = None;
+        }
+        self.is_up = is_up;
+        (records.into_iter()).for_each(|record| self.counters.push(record));
+    }
+
+    fn page(&mut self) -> Result<Bytes> {
+        if let Some(page) = &self.page {
+            return Ok(page.clone());
+        }
+        self.counters.queries.publish();
+        let text = prometheus::render(&self.counters, self.is_up, self.shows_text)?;
+        Ok(self.page.insert(text.into()).clone())
+    }
+}
+
 /// Returns at a signal.
 pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
     let (title, address) = (
@@ -32,18 +62,21 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
         service.listener.local_addr()?,
     );
     let mut tracer =
-        ClusterTracer::start(service.method, service.prepared, Options::default(), || {
+        ClusterTracer::start(service.method, service.prepared, Options::endless(), || {
             Ok(())
         })?;
-    let is_up = true;
-    let shared = Arc::new(Mutex::new((Counters::new(service.most_queries), is_up)));
+    let state = Arc::new(Mutex::new(State {
+        counters: Counters::new(service.most_queries),
+        is_up: true,
+        shows_text: service.shows_text,
+        page: None,
+    }));
 
     service.listener.set_nonblocking(true)?;
-    let state = shared.clone();
-    tokio::spawn(http::answer(service.listener.try_into()?, move || {
-        let (counters, is_up) = &*state.lock().unwrap_or_else(PoisonError::into_inner);
-        prometheus::render(counters, *is_up, service.shows_text)
-    }));
+    let shared = state.clone();
+    let page = move || shared.lock().unwrap_or_else(PoisonError::into_inner).page();
+    let listener = service.listener.try_into()?;
+    tokio::spawn(http::answer(listener, http::Limits::DEFAULT, page));
     output::progress(&format!(
         "Tracing {title}. Its metrics are at http://{address}/metrics"
     ));
@@ -51,11 +84,8 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
     let mut ticks = run::ticks();
     loop {
         let records = tracer.poll()?;
-        {
-            let (counters, is_up) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
-            records.into_iter().for_each(|record| counters.push(record));
-            *is_up = tracer.is_server_up();
-        }
+        (state.lock().unwrap_or_else(PoisonError::into_inner))
+            .update(records, tracer.is_server_up());
         tokio::select! {
             () = signals.next() => return Ok(()),
             _ = ticks.tick() => {}

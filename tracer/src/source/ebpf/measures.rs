@@ -94,7 +94,7 @@ pub fn of_calls(
 /// For a cell of kind `MEASURE`.
 pub fn of_measure(
     (key, cell): (&CellKey, &Cell),
-    names: &Names,
+    names: &mut Names,
     mut add: impl FnMut(Measure, &Calls),
 ) {
     let id = MeasureId(key.syscall);
@@ -102,7 +102,7 @@ pub fn of_measure(
     if id.has_histogram() {
         calls.latency.buckets.add(Bucket(key.bucket), calls.count);
     }
-    let file = |usage: FileUse| Measure::File(usage, names.relation_path(FileId(key.detail)));
+    let mut file = |usage: FileUse| Measure::File(usage, names.relation_path(FileId(key.detail)));
     let measure = match id {
         MeasureId::IO_URING_READ => {
             return add_read(

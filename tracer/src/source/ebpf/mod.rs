@@ -16,6 +16,8 @@ mod owners;
 mod probes;
 mod processes;
 mod programs;
+mod recent_statements;
+mod retirement;
 mod tasks;
 mod timing;
 mod translate;
@@ -29,7 +31,10 @@ use nix::{
 };
 use pgstrace_ebpf::abi::{event::TaskEvent, task::TaskId};
 
-use self::{attach::Sleeper, events::Event, probes::Probes, timing::Timing, translate::Translator};
+use self::{
+    attach::Sleeper, events::Event, probes::Probes, recent_statements::RecentStatements,
+    timing::Timing, translate::Translator,
+};
 use super::{Options, Tracing};
 use crate::{
     host::{clock, memory::Memory},
@@ -118,6 +123,8 @@ impl Tracer {
         let mut volumes = Volumes::of(&server.cluster);
         let mut probes = Probes::load(&server, &volumes, &options, limits).context(CannotLoad)?;
         let mut translator = Translator::new(&server, &options.scope, limits.queries as usize);
+        translator.recent =
+            (options.retires_queries).then(|| RecentStatements::new(limits.queries as usize));
         let attached = attach::follow_cluster(&server, &options, &mut probes, &mut translator)?;
 
         at_last_moment()?;
@@ -211,6 +218,10 @@ impl Tracing for Tracer {
             .collect())
     }
 
+    fn definitions(&mut self) -> Result<Vec<Record>> {
+        Ok(self.translator.take_records())
+    }
+
     fn finish(mut self: Box<Self>) -> Result<Vec<Record>> {
         self.probes.stop_recording()?;
         let stopped_ns = now_ns()?;
@@ -251,6 +262,7 @@ impl Tracer {
         let cells = self.probes.drain_cells()?;
         // After the cells, so that every event that explains one of them has been seen.
         self.read_events()?;
+        self.retire_queries(&cells)?;
         self.translator.add_cells(cells);
         for (shortfall, count) in self.probes.new_shortfalls()? {
             if shortfall == Shortfall::OwnerUnreadable && count > 0 {

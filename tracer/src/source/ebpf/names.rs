@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use lru::LruCache;
 use pgstrace_ebpf::{
     abi::{
         cell::{CellKey, WAIT_EVENT_UNREADABLE},
@@ -27,7 +28,7 @@ use crate::{
     source::classify::{file_class, traits_of},
 };
 
-/// Bounds memory on a server that keeps making new tables.
+/// Bounds memory on a server that keeps making new tables. The least recently used are forgotten.
 const MOST_RELATION_FILES: usize = 100_000;
 
 /// A `RowKey`, still in numbers.
@@ -78,7 +79,7 @@ pub struct Names {
     roles: HashMap<RoleKey, Role>,
     data_directory: String,
     syscalls: FxHashMap<u16, (Syscall, SyscallTraits)>,
-    relation_paths: HashMap<FileId, RelationPath>,
+    relation_paths: LruCache<FileId, RelationPath>,
 }
 
 impl Names {
@@ -95,7 +96,7 @@ impl Names {
                 .collect(),
             data_directory: directory.unwrap_or_default().display().to_string(),
             syscalls: FxHashMap::default(),
-            relation_paths: HashMap::new(),
+            relation_paths: LruCache::unbounded(),
         }
     }
 
@@ -173,14 +174,15 @@ impl Names {
     }
 
     pub fn learn_relation_file(&mut self, file: &event::File) {
-        if self.relation_paths.len() < MOST_RELATION_FILES
-            && let Some(path) = self.file(&file.path, shared::FileClass::RELATION)
-        {
-            self.relation_paths.insert(file.id, RelationPath(path));
+        if let Some(path) = self.file(&file.path, shared::FileClass::RELATION) {
+            self.relation_paths.put(file.id, RelationPath(path));
+        }
+        if self.relation_paths.len() > MOST_RELATION_FILES {
+            self.relation_paths.pop_lru();
         }
     }
 
-    pub fn relation_path(&self, file: FileId) -> RelationPath {
+    pub fn relation_path(&mut self, file: FileId) -> RelationPath {
         let known = self.relation_paths.get(&file).cloned();
         known.unwrap_or_else(RelationPath::others)
     }

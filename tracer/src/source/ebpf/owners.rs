@@ -74,11 +74,13 @@ impl Owners {
             .retain(|_, (_, resolved_in)| *resolved_in + TOKEN_LIFETIME > interval);
     }
 
+    /// The key that a token stands for. Any other key stands for itself.
+    pub fn resolve(&self, key: OwnerKey) -> OwnerKey {
+        self.tokens.get(&key).map_or(key, |token| token.0)
+    }
+
     pub fn look_up(&mut self, owner_key: OwnerKey) -> Lookup {
-        let owner_key = self
-            .tokens
-            .get(&owner_key)
-            .map_or(owner_key, |token| token.0);
+        let owner_key = self.resolve(owner_key);
         let known = self.statements.get(owner_key);
         if let Some(owner) = known.or_else(|| self.executions.get(owner_key)) {
             return Lookup::Found(owner);

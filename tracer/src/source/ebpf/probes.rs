@@ -22,6 +22,7 @@ use super::{
     failures::{self, Failures},
     features::Features,
     load_error, programs,
+    retirement::AnnouncedKeys,
     tasks::Tasks,
 };
 use crate::{
@@ -50,6 +51,7 @@ pub struct Probes {
     ebpf: Ebpf,
     pub cells: Cells,
     pub tasks: Tasks,
+    pub announced: AnnouncedKeys,
     pub failures: Failures,
     pub features: Features,
     pub map_bytes: Option<u64>,
@@ -120,6 +122,7 @@ impl Probes {
             cells: Cells::new(sizes, &mut ebpf)?,
             server: take(&mut ebpf, "SERVER")?,
             tasks: Tasks::new(&mut ebpf)?,
+            announced: AnnouncedKeys::new(&mut ebpf)?,
             slots: take(&mut ebpf, "SLOTS")?,
             failures: Failures::new(&mut ebpf)?,
             events: take(&mut ebpf, "EVENTS")?,

@@ -20,6 +20,7 @@ use super::{
     observation::Observation,
     owners::{Lookup, Owners},
     processes::Processes,
+    recent_statements::RecentStatements,
 };
 use crate::{
     model::{
@@ -46,6 +47,8 @@ pub struct Translator {
     pub names: Names,
     catalog: Catalog,
     owners: Owners,
+    /// In a trace that retires queries, this has the statements' keys instead of `owners`.
+    pub recent: Option<RecentStatements>,
     processes: Processes,
     /// A cache, so that a row's names are not built again for each cell.
     kinds: FxHashMap<RawRow, SeriesKindId>,
@@ -65,6 +68,7 @@ impl Translator {
             names: Names::new(server),
             catalog: Catalog::for_queries(most_queries),
             owners: Owners::default(),
+            recent: None,
             processes: Processes::default(),
             kinds: FxHashMap::default(),
             held: Vec::new(),
@@ -103,12 +107,40 @@ impl Translator {
 
     pub fn learn_statement(&mut self, key: OwnerKey, statement: RawStatement) {
         let statement = statement.into_statement(self.scope.raw_text);
+        if let Some(recent) = &mut self.recent {
+            return recent.learn(key, statement);
+        }
         let owner = self.catalog.define_statement(statement);
         self.owners.learn_statement(key, owner);
     }
 
+    /// Call it before `add_cells`. Returns whether `renumber` should come in between.
+    pub fn weigh(&mut self, cells: &[(CellKey, Cell)], now_ns: u64) -> bool {
+        let calls = cells.iter().filter(|(key, _)| key.kind == CellKind::CALLS);
+        let times_ns = calls.map(|(key, cell)| {
+            let key = self.owners.resolve(OwnerKey(key.owner_or_task));
+            (key, cell.total_ns + cell.gap_ns)
+        });
+        (self.recent.as_mut())
+            .is_some_and(|recent| recent.weigh(times_ns, now_ns, &mut self.catalog))
+    }
+
+    /// `running` has the statements that are under way, each with its time that is in no cell yet.
+    pub fn renumber(&mut self, running: impl Iterator<Item = (OwnerKey, u64)>) {
+        if let Some(recent) = &mut self.recent {
+            recent.renumber(running, &mut self.catalog);
+            self.kinds.clear();
+        }
+    }
+
+    fn look_up(&mut self, key: OwnerKey) -> Lookup {
+        let recent = (self.recent.as_mut())
+            .and_then(|recent| recent.owner(self.owners.resolve(key), &mut self.catalog));
+        recent.map_or_else(|| self.owners.look_up(key), Lookup::Found)
+    }
+
     pub fn owner_of(&mut self, owner_key: OwnerKey) -> Owner {
-        match self.owners.look_up(owner_key) {
+        match self.look_up(owner_key) {
             Lookup::Found(owner) => owner,
             _ => Owner::NonQuery(NonQuery::Unattributed),
         }
@@ -161,6 +193,17 @@ impl Translator {
 
     fn link(&mut self, link: Link) {
         let query_id = QueryId::from_server(link.query_id);
+        if let Some(recent) = &mut self.recent
+            && let Some(statement) = recent.statement(link.text_key)
+        {
+            return recent.learn(
+                link.key,
+                Statement {
+                    query_id,
+                    ..statement
+                },
+            );
+        }
         let owner = match (self.owner_of(link.text_key), query_id) {
             (Owner::Statement(id), _) => self.catalog.define_statement(Statement {
                 query_id,
@@ -254,7 +297,7 @@ impl Translator {
     }
 
     fn record_or_hold(&mut self, observation: Observation, arrived: u64) {
-        match self.owners.look_up(observation.owner_key()) {
+        match self.look_up(observation.owner_key()) {
             Lookup::Found(owner) => self.record(observation, owner),
             Lookup::Ignored => {}
             Lookup::Unknown if arrived + MOST_INTERVALS_HELD < self.interval => {
@@ -366,25 +409,25 @@ impl Translator {
 
     fn add_to_owner(&mut self, owner: Owner, key: &CellKey, cell: &Cell) {
         if key.kind == CellKind::MEASURE {
-            return measures::of_measure((key, cell), &self.names, |measure, calls| {
+            return measures::of_measure((key, cell), &mut self.names, |measure, calls| {
                 self.catalog.add_measure(owner, measure, calls);
             });
         }
         if key.kind != CellKind::CALLS {
-            if let Owner::Statement(id) = owner {
-                let count = |kind: CellKind| u64::from(key.kind == kind) * u64::from(cell.count);
-                let replies = Replies {
-                    round_trips: count(CellKind::ROUND_TRIPS),
-                    prepares: count(CellKind::PREPARES),
-                };
-                self.catalog.add_replies(id, replies);
+            let count = |kind: CellKind| u64::from(key.kind == kind) * u64::from(cell.count);
+            let replies = Replies {
+                round_trips: count(CellKind::ROUND_TRIPS),
+                prepares: count(CellKind::PREPARES),
+            };
+            if owner == Owner::NonQuery(NonQuery::Unattributed) {
+                self.add_shortfall(Shortfall::RoundTripsUnattributed, replies.round_trips);
             }
-            return;
+            return self.catalog.add_replies(owner, replies);
         }
         let series = self.series(owner, RawRow::of_cell(key));
         let is_unlisted = owner == Owner::NonQuery(NonQuery::Overflow)
             && OwnerKey(key.owner_or_task).is_dynamic()
-            && !self.catalog.is_full();
+            && (self.recent.is_some() || !self.catalog.is_full());
         if is_unlisted {
             self.add_shortfall(Shortfall::CallsOfUnlistedQueries, cell.count.into());
         }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{
-        quality::{Instrument, NEEDS_EBPF, Note},
+        quality::{Instrument, NEEDS_EBPF, Note, Shortfall},
         record::{Clock, Header, Pid, Record, Scope, ServerInfo, Source},
         role::Role,
         syscall::Architecture,
@@ -103,9 +103,22 @@ impl Pipeline {
     pub fn count_if_due(&mut self) -> bool {
         let is_due = self.inference.shared.queue.len() >= 2 * LOOK_AHEAD;
         if is_due {
+            self.forget_silent_processes();
             self.count_oldest(LOOK_AHEAD);
         }
         is_due
+    }
+
+    /// Bounds memory, and the time of each review, when a log does not show its processes' exits.
+    fn forget_silent_processes(&mut self) {
+        let surplus = self
+            .inference
+            .surplus(|tracee| self.parser.is_in_call(tracee));
+        (self.catalog()).add_shortfall(Shortfall::ProcessesForgotten, surplus.len() as u64);
+        for tracee in surplus {
+            self.parser.forget(tracee);
+            self.inference.exit(tracee);
+        }
     }
 
     /// For a live trace: counts the calls that ended before this time.

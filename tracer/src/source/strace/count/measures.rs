@@ -95,7 +95,7 @@ impl Measures {
         );
         match owner {
             _ if is_worker => self.measure_io_worker(charged, state, times_ns),
-            Owner::Statement(_) => {
+            Owner::Statement(_) | Owner::NonQuery(NonQuery::Overflow) => {
                 state.spend(owner, part, times_ns, &mut self.sums);
                 if matches!(part, Part::IoWait | Part::IoSubmit | Part::SyncReplication) {
                     self.sums.measure(owner, state.measure_of(part)).count += 1;
@@ -123,7 +123,7 @@ impl Measures {
             call_ns
         };
         state.busy_ns = state.busy_ns.saturating_add(gap_ns + busy_ns);
-        if matches!(charged.owner, Owner::Statement(_)) {
+        if charged.owner.is_query() {
             self.sums.add_time(charged.owner, Measure::Serving, call_ns);
         }
     }

@@ -13,7 +13,7 @@ mod sums;
 use std::rc::Rc;
 
 use pgstrace_ebpf::rules::path;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::{
     io_workers::Span,
@@ -59,6 +59,8 @@ pub struct CallCounter {
     closed_ns: u64,
     listed: usize,
     processes: FxHashMap<ProcessKey, Box<ProcessState>>,
+    /// Those that have made a call in this interval. The rest have nothing to report.
+    active: FxHashSet<ProcessKey>,
     measures: Measures,
     has_several_processes: bool,
     has_launched_workers: bool,
@@ -75,6 +77,7 @@ impl CallCounter {
             closed_ns: header.started_ns,
             listed: 0,
             processes: FxHashMap::default(),
+            active: FxHashSet::default(),
             measures: Measures::default(),
             has_several_processes: false,
             has_launched_workers: false,
@@ -117,15 +120,14 @@ impl CallCounter {
                 let state = state_of(&mut self.processes, process);
                 self.measures.io_workers.switch(state.current.take(), None);
                 state.end_trip(*owner, self.origin_ns, &mut self.measures.sums, catalog);
-                if let Owner::Statement(id) = owner {
-                    catalog.add_replies(*id, *replies);
-                }
+                catalog.add_replies(*owner, *replies);
             }
             Queued::Exited(process) => {
                 if let Some(mut state) = self.processes.remove(&process.id) {
                     state.end_unfinished_trip(0, &mut self.measures.sums);
                     self.measures.io_workers.switch(state.current, None);
                     state.report(catalog);
+                    self.active.remove(&process.id);
                 }
             }
         }
@@ -157,6 +159,9 @@ impl CallCounter {
         };
 
         let state = state_of(&mut self.processes, &call.process);
+        if !std::mem::replace(&mut state.is_active, true) {
+            self.active.insert(call.process.id);
+        }
         let definition = match state
             .definition
             .filter(|definition| definition.revision == call.process.revision())
@@ -165,8 +170,8 @@ impl CallCounter {
             None => define_process(state, &mut self.listed, &mut self.measures.sums, catalog),
         };
         // Only these calls add to a measure, so the rest need no part.
-        let is_measured = matches!(owner, Owner::Statement(_) | UNATTRIBUTED)
-            || call.file_class() == Some(FileClass::Wal);
+        let is_measured =
+            owner.is_query() || owner == UNATTRIBUTED || call.file_class() == Some(FileClass::Wal);
         let part = if is_measured {
             parts::of(call, state.previous)
         } else {
@@ -206,6 +211,9 @@ impl CallCounter {
 
         if self.scope.includes(&call.kind.syscall) {
             state.calls.count(call);
+            if owner == Owner::NonQuery(NonQuery::Overflow) && !catalog.is_full() {
+                catalog.add_shortfall(Shortfall::CallsOfUnlistedQueries, 1);
+            }
             self.measures
                 .sums
                 .count(call, owner, definition.role, catalog);
@@ -272,7 +280,7 @@ impl CallCounter {
         let started_ns = call.started.map_or(self.latest_ns, |time| time.ns);
         let observed_ns = self.latest_ns.saturating_sub(started_ns);
         let state = state_of(&mut self.processes, &call.process);
-        if matches!(owner, Owner::Statement(_)) && !call.process.is_io_worker() {
+        if owner.is_query() && !call.process.is_io_worker() {
             let gap_ns = started_ns.saturating_sub(state.returned_ns.unwrap_or(started_ns));
             let part = parts::of(call, state.previous);
             state.spend(owner, part, (gap_ns, observed_ns), &mut self.measures.sums);
@@ -302,9 +310,12 @@ impl CallCounter {
 
     fn close_interval(&mut self, end_ns: u64, catalog: &mut Catalog) {
         self.measures.sums.drain_into(catalog);
-        self.processes
-            .values_mut()
-            .for_each(|state| state.report(catalog));
+        for key in std::mem::take(&mut self.active) {
+            if let Some(state) = self.processes.get_mut(&key) {
+                state.report(catalog);
+                state.is_active = false;
+            }
+        }
         catalog.close_interval(end_ns - self.origin_ns, DiskOperations::default());
         self.closed_ns = end_ns;
     }

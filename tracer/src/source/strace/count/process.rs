@@ -53,6 +53,8 @@ pub struct ProcessState {
     /// `calls` and `busy_ns` cover the time since the last `report`.
     pub calls: ProcessSums,
     pub busy_ns: u64,
+    /// It has made a call in this interval.
+    pub is_active: bool,
     pub commits: Commits,
     trip: Trip,
 }
@@ -72,6 +74,7 @@ impl ProcessState {
             shortfalls: ShortfallDetector::default(),
             calls: ProcessSums::default(),
             busy_ns: 0,
+            is_active: false,
             commits: Commits::default(),
             trip: Trip::default(),
         }
@@ -116,7 +119,7 @@ impl ProcessState {
     /// Notes a call that belongs to no statement.
     pub fn note_non_query(&mut self, gap_ns: u64, is_idle: bool) {
         match self.current {
-            Some(Owner::Statement(_)) => {
+            Some(owner) if owner.is_query() => {
                 self.trip.carried_ns = self.trip.carried_ns.saturating_add(gap_ns)
             }
             _ if self.trip.total_ns == 0 => {
@@ -142,14 +145,16 @@ impl ProcessState {
             },
         );
         self.shortfalls = ShortfallDetector::default();
-        let (Owner::Statement(statement), Some(ended_ns)) = (owner, self.returned_ns) else {
+        let Some(ended_ns) = self.returned_ns.filter(|_| owner.is_query()) else {
             return;
         };
         if !trip.is_whole {
             return sums.time(owner, Measure::EarlyTrip, duration_ns);
         }
         sums.time(owner, Measure::RoundTrip, duration_ns);
-        if catalog.would_list_trip(statement, duration_ns) {
+        if let Owner::Statement(statement) = owner
+            && catalog.would_list_trip(statement, duration_ns)
+        {
             let parts = Part::ALL.into_iter().zip(trip.parts_ns);
             catalog.add_slow_trip(SlowTrip {
                 statement,
@@ -166,8 +171,8 @@ impl ProcessState {
 
     /// Records the unfinished round trip of a process that exits, or that outlasts the trace.
     pub fn end_unfinished_trip(&mut self, end_ns: u64, sums: &mut Sums) {
-        if let (Some(owner @ Owner::Statement(_)), Some(returned_ns)) =
-            (self.current, self.returned_ns)
+        if let (Some(owner), Some(returned_ns)) = (self.current, self.returned_ns)
+            && owner.is_query()
         {
             self.spend(
                 owner,

@@ -42,7 +42,7 @@ impl ShortfallDetector {
                 && !child.is_traced.get())
             .then_some(Shortfall::WorkersUntraced);
         }
-        if !is_unattributed && !matches!(owner, Owner::Statement(_)) {
+        if !is_unattributed && !owner.is_query() {
             return None;
         }
         let (file, is_worker) = (call.file.as_deref(), call.process.is_io_worker());

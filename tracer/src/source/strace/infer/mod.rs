@@ -29,6 +29,9 @@ use self::{
 use super::parse::{self, tracees::Tracee};
 use crate::model::{record::Pid, role::Role};
 
+/// More processes than a server has at once. A log without exit lines can have any number.
+pub const MOST_FOLLOWED: usize = 16_384;
+
 /// What a live trace can ask about a process, and a log cannot. Pids are the host's.
 pub trait ProcessLookup {
     /// The pid that the server knows it by. `None` if it is no part of the server.
@@ -155,6 +158,20 @@ impl Inference {
             self.shared.process_table.remove(&tracker.process);
             self.shared.push(Queued::Exited(tracker.process));
         }
+    }
+
+    /// If too many processes are followed, the quarter of them that are likeliest to have exited.
+    /// `is_in_call` says whether a process has begun a call and not ended it.
+    pub fn surplus(&self, is_in_call: impl Fn(Tracee) -> bool) -> Vec<Tracee> {
+        if self.trackers.len() <= MOST_FOLLOWED {
+            return Vec::new();
+        }
+        let ranked = (self.trackers.iter())
+            .map(|(&tracee, tracker)| (is_in_call(tracee), tracker.seen_at, tracee));
+        let mut ranked = Vec::from_iter(ranked);
+        ranked.sort_unstable();
+        ranked.truncate(ranked.len() - MOST_FOLLOWED * 3 / 4);
+        ranked.into_iter().map(|(.., tracee)| tracee).collect()
     }
 
     /// No more lines will come.

@@ -31,6 +31,8 @@ pub struct Tracker {
     pub process: Rc<TracedProcess>,
     /// Taken when the process entered its current call.
     pub snapshot: Option<Box<Snapshot>>,
+    /// The queue position of its latest call.
+    pub seen_at: u64,
     host_pid: Option<u32>,
     descriptors: Descriptors,
     session: Session,
@@ -66,6 +68,7 @@ impl Tracker {
         let mut tracker = Self {
             process,
             snapshot: None,
+            seen_at: shared.queued,
             host_pid,
             descriptors: Descriptors::default(),
             session: Session::default(),
@@ -129,6 +132,7 @@ impl Tracker {
         let trip = self.follow_session(&mut call, &split, shared);
         self.describe(&mut call, split.rest, shared);
         self.process.behaviour.borrow_mut().note(&call, split.rest);
+        self.seen_at = shared.queued;
         shared.push(Queued::Call(call));
         self.replied(trip, shared);
     }

@@ -25,9 +25,12 @@ use super::{
     parse::Context,
     pipeline::{self, Pipeline},
 };
-use crate::model::{
-    record::{Pid, Record, Scope, ServerInfo},
-    role::Role,
+use crate::{
+    model::{
+        record::{Pid, Record, Scope, ServerInfo},
+        role::Role,
+    },
+    source::catalog::Catalog,
 };
 
 const NO_STATE: &str = "a log holds no wait events and no settings";
@@ -45,6 +48,8 @@ pub struct Options {
     pub scope: Scope,
     pub roles: Vec<(Pid, Role)>,
     pub summary_time: Option<SummaryTime>,
+    /// How many queries of each run to tell apart. `None` for as many as any trace can hold.
+    pub most_queries: Option<usize>,
 }
 
 pub struct Import<'a, F> {
@@ -62,9 +67,13 @@ impl<'a, F: FnMut(Vec<Record>) -> Result<()>> Import<'a, F> {
             ..options.scope.clone()
         };
         let header = pipeline::header(ServerInfo::default(), scope, Some(NO_STATE));
+        let mut pipeline = Pipeline::new(header, &options.roles, None);
+        if let Some(most) = options.most_queries {
+            *pipeline.catalog() = Catalog::for_queries(most);
+        }
         Self {
             options,
-            pipeline: Pipeline::new(header, &options.roles, None),
+            pipeline,
             line_stats: LineStats::default(),
             missing: MissingDetails::default(),
             sink,

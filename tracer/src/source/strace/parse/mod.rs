@@ -135,6 +135,15 @@ impl Parser {
         })
     }
 
+    pub fn is_in_call(&self, tracee: Tracee) -> bool {
+        self.open.contains_key(&tracee)
+    }
+
+    /// For a process that is taken to have exited, though no line says so.
+    pub fn forget(&mut self, tracee: Tracee) {
+        self.tracees.left(tracee);
+    }
+
     /// The time of the latest line, or 0.
     pub fn latest_ns(&self) -> u64 {
         self.timestamps.latest_ns()
