@@ -211,6 +211,8 @@ pub struct Globals {
     pub error_context: u64,
     pub exiting: u64,
     pub standard_strings: u64,
+    /// `namespace_search_path`.
+    pub search_path: u64,
     pub compute_query_id: u64,
     pub query_id_enabled: u64,
     /// `XactLastRecEnd`.

@@ -53,6 +53,8 @@ pub struct Statement {
     pub key: OwnerKey,
     /// 0 when the key is by text.
     pub query_id: u64,
+    /// A hash of the session's `search_path`, or 0 when the key is by text alone.
+    pub search_path: u64,
     pub database_oid: u32,
     /// The statement is longer than its text here.
     pub cut: Flag,
@@ -65,7 +67,8 @@ pub struct Statement {
 }
 
 /// Says that `key` stands for the statement `text_key` with this query id, which may be 0. A later
-/// link for the same key replaces this one.
+/// link for the same key replaces this one. If the two keys are equal, it only lists one more id of
+/// a folded statement.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Link {
@@ -73,6 +76,7 @@ pub struct Link {
     pub key: OwnerKey,
     pub text_key: OwnerKey,
     pub query_id: u64,
+    pub search_path: u64,
     pub database_oid: u32,
     pub padding: u32,
 }

@@ -319,6 +319,13 @@ pub struct Session {
     /// The key of the last execution that made calls before its query id was known, or `NONE`.
     pub early_key: OwnerKey,
     pub early_text_key: OwnerKey,
+    /// The hash of the name in a `PREPARE` that has not been answered yet, or 0.
+    pub preparing: u64,
+    pub preparing_key: OwnerKey,
+    /// The `activity_start` of the last statement that may have dropped any prepared statement.
+    pub deallocated_at: u64,
+    /// Equal to `text_key` if that is the key of a prepared statement, which no query id replaces.
+    pub prepared_key: OwnerKey,
     /// The `activity_start` of the last statement whose reply was begun.
     pub replied: u64,
     /// The `activity_start` of the last statement after which the client was awaited.

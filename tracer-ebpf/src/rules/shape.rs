@@ -1,202 +1,143 @@
-//! A hash of SQL text that ignores literals and comments, cheap enough for a probe.
+//! A hash of SQL text that is cheap enough for a probe. It ignores literals, comments, and what
+//! [`Folder`] leaves out.
 //!
-//! Two statements with the same hash must have the same normalised text in user space. The reverse
-//! need not hold, since user space merges keys with equal text. So where the syntax needs more than
-//! a finite automaton (dollar quotes, nested comments) or depends on a setting (`\'`), the rest of
-//! the statement is hashed byte for byte.
+//! Two statements with the same hash must be the same query in user space. The reverse need not
+//! hold, since user space merges keys.
 
 use bytemuck::{Pod, Zeroable};
 
-#[repr(u8)]
-#[derive(Clone, Copy)]
-enum Mode {
-    /// Where an operand may start, so a minus before a digit is a sign.
-    BeforeOperand,
-    Verbatim,
-    Between,
-    Word,
-    /// A word that so far is `E`, and so may open an escape string.
-    LetterE,
-    Number,
-    Exponent,
-    String,
-    StringBackslash,
-    EscapeString,
-    EscapeBackslash,
-    EscapeQuote,
-    QuotedName,
-    Minus,
-    /// A minus that is not hashed until the next byte shows whether it is a sign.
-    MaybeSign,
-    Slash,
-    LineComment,
-    Comment,
-    CommentStar,
-    CommentSlash,
-    Dollar,
-    /// The digits of `$1`, which end sooner than a word does.
-    Parameter,
-    /// It must stay last, for `MODES`.
-    AfterSemicolon,
-}
-
-const MODES: usize = Mode::AfterSemicolon as usize + 1;
-
-const MODE_BITS: u32 = 5;
-const MODE_MASK: u64 = (1 << MODE_BITS) - 1;
-
-/// Symbols to hash, beyond the bytes themselves.
-const SKIP: u16 = 0;
-const NUMBER: u16 = 256;
-const AFTER_MINUS: u16 = 512;
-const NEXT_STATEMENT: u16 = 1024;
-
-/// For each mode and byte: the symbol to hash in the high bits, and the next mode in the low.
-#[cfg_attr(target_arch = "bpf", unsafe(no_mangle))]
-static TRANSITIONS: [[u16; 256]; 1 << MODE_BITS] = {
-    let mut table = [[0; 256]; 1 << MODE_BITS];
-    let mut index = 0;
-    while index < MODES * 256 {
-        // SAFETY: `Mode` is a `u8`, and its variants are numbered from 0 with no gaps.
-        let mode = unsafe { core::mem::transmute::<u8, Mode>((index / 256) as u8) };
-        let byte = index % 256;
-        let (next, symbol) = transition(mode, byte as u8);
-        table[mode as usize][byte] = symbol << MODE_BITS | next as u16;
-        index += 1;
-    }
-    table
+use super::{
+    folding::{Folder, Token, Traits, Word},
+    scanner::{Kind, Scanned, Scanner},
 };
-
-const fn transition(mode: Mode, byte: u8) -> (Mode, u16) {
-    let itself = byte as u16;
-    let in_word = byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..);
-    match (mode, byte) {
-        (Mode::Verbatim, _) => (Mode::Verbatim, itself),
-
-        (Mode::BeforeOperand, b' ' | b'\t' | b'\n' | b'\r') => (Mode::BeforeOperand, itself),
-        (Mode::BeforeOperand, b'-') => (Mode::MaybeSign, SKIP),
-        (Mode::MaybeSign, b'0'..=b'9') => (Mode::Number, NUMBER),
-        (Mode::MaybeSign, _) => {
-            let (next, symbol) = transition(Mode::Minus, byte);
-            (next, symbol | AFTER_MINUS)
-        }
-
-        (Mode::AfterSemicolon, b' ' | b'\t' | b'\n' | b'\r') => (Mode::AfterSemicolon, itself),
-        (Mode::AfterSemicolon, _) => {
-            let (next, symbol) = transition(Mode::Between, byte);
-            (next, symbol | NEXT_STATEMENT)
-        }
-
-        (Mode::LetterE, b'\'') => (Mode::EscapeString, itself),
-        (Mode::Word | Mode::LetterE, _) if in_word => (Mode::Word, itself),
-        (Mode::Dollar | Mode::Parameter, b'0'..=b'9') => (Mode::Parameter, itself),
-        (Mode::Dollar, _) => (Mode::Verbatim, itself),
-        (Mode::QuotedName, b'"') => (Mode::Between, itself),
-        (Mode::QuotedName, _) => (Mode::QuotedName, itself),
-
-        (Mode::Number | Mode::Exponent, b'e' | b'E') => (Mode::Exponent, SKIP),
-        (Mode::Exponent, b'+' | b'-') => (Mode::Number, SKIP),
-        (Mode::Number | Mode::Exponent, b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'.') => {
-            (Mode::Number, SKIP)
-        }
-
-        // A doubled quote reads as two adjacent strings, which is only a finer shape.
-        (Mode::String, b'\'') => (Mode::Between, SKIP),
-        (Mode::String, b'\\') => (Mode::StringBackslash, SKIP),
-        (Mode::StringBackslash, b'\'') => (Mode::Verbatim, b'\\' as u16),
-        (Mode::String | Mode::StringBackslash, _) => (Mode::String, SKIP),
-        (Mode::EscapeString, b'\'') => (Mode::EscapeQuote, SKIP),
-        (Mode::EscapeString, b'\\') => (Mode::EscapeBackslash, SKIP),
-        (Mode::EscapeQuote, b'\'') | (Mode::EscapeString | Mode::EscapeBackslash, _) => {
-            (Mode::EscapeString, SKIP)
-        }
-
-        (Mode::Minus, b'-') => (Mode::LineComment, itself),
-        (Mode::LineComment, b'\n' | b'\r') => (Mode::Between, itself),
-        (Mode::LineComment, _) => (Mode::LineComment, SKIP),
-        (Mode::Slash, b'*') => (Mode::Comment, itself),
-        (Mode::CommentStar, b'/') => (Mode::Between, itself),
-        (Mode::CommentSlash, b'*') => (Mode::Verbatim, itself),
-        (Mode::Comment | Mode::CommentStar, b'*') => (Mode::CommentStar, SKIP),
-        (Mode::Comment | Mode::CommentSlash, b'/') => (Mode::CommentSlash, SKIP),
-        (Mode::Comment | Mode::CommentStar | Mode::CommentSlash, _) => (Mode::Comment, SKIP),
-
-        // The byte starts a token.
-        (_, b'0'..=b'9') => (Mode::Number, NUMBER),
-        (_, b'e' | b'E') => (Mode::LetterE, itself),
-        (_, b'$') => (Mode::Dollar, itself),
-        (_, b'\'') => (Mode::String, itself),
-        (_, b'"') => (Mode::QuotedName, itself),
-        (_, b'-') => (Mode::Minus, itself),
-        (_, b'/') => (Mode::Slash, itself),
-        (_, b';') => (Mode::AfterSemicolon, itself),
-        (_, b'(' | b'[' | b',' | b'=' | b'<' | b'>' | b'+' | b'*') => (Mode::BeforeOperand, itself),
-        _ if in_word => (Mode::Word, itself),
-        _ => (Mode::Between, itself),
-    }
-}
+use crate::mix;
 
 /// The hash of the text fed so far.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Shape {
-    hash: u64,
-    mode: u64,
-    /// The union of the symbols' bits.
-    symbols: u64,
+    pub scanner: Scanner,
+    pub folder: Folder,
+    folded: u64,
+    /// With every name and item. It serves where the scanner gave up, or a quote is left open.
+    unfolded: u64,
+    /// The last token's `Kind`.
+    previous: u32,
+    /// The spacing before a comment, which counts for the next token.
+    spacing: u32,
 }
 
 impl Shape {
-    const SEED: u64 = 0xcbf2_9ce4_8422_2325;
-
     /// Starts a hash of SQL.
     pub const SQL: Self = Self {
-        hash: Self::SEED,
-        mode: Mode::BeforeOperand as u64,
-        symbols: 0,
+        scanner: Scanner::SQL,
+        folder: Folder::NEW,
+        folded: 0,
+        unfolded: 0,
+        previous: 0,
+        spacing: 0,
     };
 
     /// Starts a hash in which every byte counts, for a name.
     pub const VERBATIM: Self = Self {
-        hash: Self::SEED,
-        mode: Mode::Verbatim as u64,
-        symbols: 0,
+        scanner: Scanner::VERBATIM,
+        ..Self::SQL
     };
 
+    /// What `VERBATIM.of` gives, for a constant.
+    pub const fn of_name(mut name: &[u8]) -> u64 {
+        let mut scanner = Scanner::VERBATIM;
+        while let [byte, rest @ ..] = name {
+            scanner.feed(*byte);
+            name = rest;
+        }
+        scanner.add_rest_to(0)
+    }
+
+    /// Takes each token that `scanner` returns.
     #[inline(always)]
-    pub const fn feed(&mut self, byte: u8) {
-        let entry = TRANSITIONS[(self.mode & MODE_MASK) as usize][byte as usize];
-        self.mode = entry as u64;
-        let symbol = self.mode >> MODE_BITS;
-        self.symbols |= symbol;
-        if symbol != SKIP as u64 {
-            self.hash = (self.hash ^ symbol).wrapping_mul(0x0100_0000_01b3);
+    pub fn add(&mut self, scanned: Scanned) {
+        let kind = scanned.kind();
+        let spacing = scanned.spacing() | u64::from(core::mem::take(&mut self.spacing));
+        let (token, spelling) = match kind {
+            Kind::COMMENT => return self.spacing = spacing as u32,
+            Kind::WORD | Kind::QUOTED_NAME => {
+                let word = Word {
+                    hash: scanned.name,
+                    is_quoted: kind == Kind::QUOTED_NAME,
+                    has_digit: scanned.has_digit(),
+                };
+                (Token::Word(word), scanned.exact)
+            }
+            Kind::SYMBOL => (Token::Symbol(scanned.name as u8), scanned.exact),
+            // After a list, a parameter's number depends on the list's length.
+            Kind::PARAMETER if !self.folder.traits.has(Traits::HAS_LIST) => {
+                (Token::Value, scanned.exact)
+            }
+            // Only a prefix such as `E` is in a string's hash.
+            Kind::STRING => (Token::Value, scanned.exact),
+            _ => (Token::Value, 0),
+        };
+        let mut symbol = spelling ^ u64::from(kind.0);
+        self.unfolded = mix(self.unfolded, symbol ^ spacing);
+        let is_literal = kind == Kind::NUMBER || kind == Kind::STRING;
+        if self.folder.is_before_item() && (is_literal || token.is_constant_keyword()) {
+            symbol = Kind::NUMBER.0.into();
+        } else if kind == Kind::STRING {
+            // It may continue a string before it.
+            symbol ^= u64::from(self.previous) << 16;
+        }
+        let step = self.folder.feed(token, self.folded);
+        let symbol = if step.is_name { 0 } else { symbol };
+        self.folded = mix(step.rewind.unwrap_or(self.folded), symbol ^ spacing);
+        self.previous = kind.0.into();
+    }
+
+    /// Returns the last token, which `add` must get before `finish` is called.
+    #[inline(always)]
+    pub const fn end_token(&mut self) -> Option<Scanned> {
+        match self.scanner.is_verbatim() {
+            true => None,
+            false => self.scanner.feed(b' '),
         }
     }
 
+    /// Completes `folder.traits`, and returns the hash. `cut` says that the text is only a start.
     #[inline(always)]
-    pub const fn hash(&self) -> u64 {
-        crate::mix(self.hash, self.mode & MODE_MASK)
-    }
-
-    #[inline(always)]
-    pub const fn has_several_statements(&self) -> bool {
-        self.symbols & NEXT_STATEMENT as u64 != 0
+    pub fn finish(&mut self, cut: bool) -> u64 {
+        let is_between_rows = self.folder.is_between_rows();
+        let rewind = self.folder.finish(cut);
+        let is_in_dropped_item = cut && rewind.is_some() && !is_between_rows;
+        if self.scanner.is_verbatim() || self.scanner.is_in_quotes() && !is_in_dropped_item {
+            self.folder.add(Traits::UNCERTAIN);
+            return self.scanner.add_rest_to(self.unfolded);
+        }
+        rewind.unwrap_or(self.folded)
     }
 
     /// The hash of all of `text`, from this start.
-    pub const fn of(mut self, mut text: &[u8]) -> u64 {
-        while let [byte, rest @ ..] = text {
-            self.feed(*byte);
-            text = rest;
+    pub fn of(mut self, text: &[u8]) -> u64 {
+        self.feed_all(text, false)
+    }
+
+    /// Feeds a text to its end, and returns what `finish` does.
+    pub fn feed_all(&mut self, text: &[u8], cut: bool) -> u64 {
+        for &byte in text {
+            if let Some(token) = self.scanner.feed(byte) {
+                self.add(token);
+            }
         }
-        self.hash()
+        if let Some(token) = self.end_token() {
+            self.add(token);
+        }
+        self.finish(cut)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rules::folding::{Command, name_hash};
 
     fn same(a: &str, b: &str) -> bool {
         Shape::SQL.of(a.as_bytes()) == Shape::SQL.of(b.as_bytes())
@@ -204,7 +145,8 @@ mod tests {
 
     #[test]
     fn literals_and_comments_do_not_count() {
-        assert!(same("values (1, 'a')", "values (-2.5e-3, 'b c')"));
+        assert!(same("values (1, 'a')", "values (-2.5e-3, 'b''c')"));
+        assert!(same("values (1, 'a')", "values (NULL, true)"));
         assert!(same("set n = n + 17;", "set n = n + -4;"));
         assert!(same(r"select E'a\'b', x", "select E'', x"));
         assert!(same("select /* id=1 */ x", "select /* id=22 **/ x"));
@@ -222,5 +164,52 @@ mod tests {
         assert!(!same("$1$$'$$, a", "$1$$'$$, b"));
         assert!(!same("select $$'$$, a", "select $$'$$, b"));
         assert!(!same("/* /* */ ' */ a", "/* /* */ ' */ b"));
+        assert!(!same("select f(1)", "select f(1, 2)"));
+        assert!(!same("values (1)", "values (1, 2)"));
+        assert!(!same("a in (1, b)", "a in (1, c)"));
+        assert!(!same("a in (select 1)", "a in (select 1, 2)"));
+    }
+
+    #[test]
+    fn a_text_that_is_cut_in_a_list_has_one_hash_wherever_the_cut_is() {
+        let (start, row) = (
+            "insert into t values (1, now()),",
+            r#" (-2, E'a\'b', "f"($3)),"#,
+        );
+        let text = [start, " (3, null),", row].concat();
+        let hash = |end: usize| { Shape::SQL }.feed_all(&text.as_bytes()[..end], true);
+        for end in start.len()..text.len() {
+            assert_eq!(hash(end), hash(start.len()), "{}", &text[..end]);
+        }
+    }
+
+    #[test]
+    fn a_names_hash_is_that_of_released_versions() {
+        let fnv = (b"ab".iter()).fold(0xcbf2_9ce4_8422_2325, |hash: u64, &byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+        });
+        assert_eq!(Shape::VERBATIM.of(b"ab"), mix(fnv, 1));
+        assert_eq!(Shape::of_name(b"ab"), mix(fnv, 1));
+    }
+
+    #[test]
+    fn commands_name_their_prepared_statement() {
+        let name = name_hash(b"p_1");
+        for (sql, expected) in [
+            ("PREPARE P_1 (int) as select $1;", Command::Prepare(name)),
+            ("/* c */ execute \"p_1\"(1)", Command::Execute(name)),
+            ("deallocate prepare p_1", Command::Deallocate(name)),
+            ("deallocate all", Command::ForgetAll),
+            ("discard all", Command::ForgetAll),
+            ("deallocate p_1; prepare p_1 as table t", Command::ForgetAll),
+            ("prepare transaction 'p_1'", Command::Other),
+            ("begin; execute p_1", Command::Other),
+            ("explain execute p_1", Command::Other),
+        ] {
+            let mut shape = Shape::SQL;
+            shape.feed_all(sql.as_bytes(), false);
+            let found = Command::of(shape.folder.traits, shape.folder.name);
+            assert_eq!(found, expected, "{sql}");
+        }
     }
 }

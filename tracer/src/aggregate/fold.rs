@@ -18,8 +18,8 @@ use crate::model::{
     measure::{Measure, Measures, ReadSettings, RelationPath},
     quality::{Instrument, Note, Quality, Shortfall, lost_events},
     record::{
-        Clock, DatabaseOid, Header, NonQuery, Owner, PartialCall, Process, ProcessId, Record,
-        Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement, StatementId,
+        Clock, DatabaseOid, Header, NonQuery, Owner, PartialCall, Process, ProcessId, QueryId,
+        Record, Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement, StatementId,
         keep_slowest,
     },
     statistics::IoStatistics,
@@ -38,6 +38,7 @@ pub struct Fold {
     quality: Quality,
     calls: u64,
     statements: Vec<(Statement, Replies)>,
+    query_ids: Vec<(StatementId, QueryId)>,
     rows: HashMap<Owner, Rows>,
     processes: Vec<ProcessCalls>,
     slow_calls: Vec<SlowCall>,
@@ -89,6 +90,10 @@ impl Fold {
             Record::Statement(statement) => {
                 self.statements.push((statement, Replies::default()));
                 stream.sums.replies.push(Replies::default());
+            }
+            Record::QueryId(statement, id) => {
+                self.query_ids
+                    .push((stream.index_of(statement, known)?, id));
             }
             Record::Process(id, process) => stream.define(id, process),
             Record::Retired(id, transfers) => {
@@ -286,7 +291,7 @@ impl Fold {
     pub fn finish(mut self) -> Result<Profile> {
         self.close_stream();
         self.keep_slowest();
-        let (mut queries, query_of) = grouping::group(&self.statements);
+        let (mut queries, query_of) = grouping::group(&self.statements, &self.query_ids);
         let mut non_query = BTreeMap::new();
         for (owner, rows) in self.rows {
             match owner {

@@ -1,9 +1,15 @@
-//! Joins statements into queries: by query id where there is one, and else by normalised text.
+//! Joins statements into queries: by query id where there is one, and else by normalised text. The
+//! ids of a folded statement are one query.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
 
 use super::profile::{Query, QueryName};
-use crate::model::record::{DatabaseOid, QueryId, Replies, Statement};
+use crate::model::record::{
+    DatabaseOid, Folding, MOST_QUERY_IDS, QueryId, Replies, SearchPath, Statement, StatementId,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Database<'a> {
@@ -12,71 +18,159 @@ enum Database<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Identity<'a> {
-    Id(Database<'a>, QueryId),
-    Text(Database<'a>, &'a str, bool),
+struct Text<'a> {
+    database: Database<'a>,
+    key: u64,
+    cut: bool,
 }
 
-/// Returns the queries, with no rows yet, and the index of each statement's query.
-pub fn group(statements: &[(Statement, Replies)]) -> (Vec<Query>, Vec<usize>) {
-    // An execution that failed or was still waiting before its id was computed has only its text.
-    // A text that was seen with two ids, as under two search paths, does not say which is meant.
-    let mut id_of_text: HashMap<Identity<'_>, Option<QueryId>> = HashMap::new();
-    for (statement, _) in statements
-        .iter()
-        .filter(|(statement, _)| statement.query_id.is_some())
-    {
-        let id = id_of_text.entry(by_text(statement));
-        let id = id.or_insert(statement.query_id);
-        *id = id.filter(|&id| Some(id) == statement.query_id);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Identity<'a> {
+    Id(Database<'a>, QueryId),
+    Text(Text<'a>, Option<SearchPath>),
+}
+
+/// Sets of identities that are one query. Each identity but one leads to another of its set.
+#[derive(Default)]
+struct Joins<'a>(HashMap<Identity<'a>, Identity<'a>>);
+
+impl<'a> Joins<'a> {
+    fn root(&mut self, start: Identity<'a>) -> Identity<'a> {
+        let mut root = start;
+        while let Some(&next) = self.0.get(&root) {
+            root = next;
+        }
+        let mut at = start;
+        while let Some(next) = self.0.get_mut(&at) {
+            at = std::mem::replace(next, root);
+        }
+        root
     }
 
-    let mut queries: Vec<Query> = Vec::new();
-    let mut indexes: HashMap<Identity<'_>, usize> = HashMap::new();
+    fn join(&mut self, a: Identity<'a>, b: Identity<'a>) {
+        let (a, b) = (self.root(a), self.root(b));
+        if a != b {
+            self.0.insert(a, b);
+        }
+    }
+}
+
+/// Returns the queries, with no rows yet, and the index of each statement's query. `more_ids` are
+/// those of folded statements.
+pub fn group(
+    statements: &[(Statement, Replies)],
+    more_ids: &[(StatementId, QueryId)],
+) -> (Vec<Query>, Vec<usize>) {
+    let own_ids = (statements.iter().enumerate())
+        .filter_map(|(at, (statement, _))| Some((at, statement.query_id?)));
+    let more_ids = more_ids.iter().map(|&(at, id)| (at.0 as usize, id));
+    let ids = Vec::from_iter(own_ids.chain(more_ids));
+
+    // For each query, the statement with the best text, and its replies.
+    let mut groups: Vec<(&Statement, Option<Replies>)> = Vec::new();
+    let mut indexes = HashMap::new();
     let mut query_of = Vec::with_capacity(statements.len());
-    for (statement, replies) in statements {
-        let text = by_text(statement);
-        let query_id = statement.query_id.or_else(|| *id_of_text.get(&text)?);
-        let identity = query_id.map_or(text, |id| Identity::Id(database(statement), id));
-        let index = *indexes.entry(identity).or_insert(queries.len());
-        if index == queries.len() {
-            queries.push(Query::named(name(statement, query_id)));
+    for ((statement, replies), identity) in statements.iter().zip(identities(statements, &ids)) {
+        let index = *indexes.entry(identity).or_insert(groups.len());
+        if index == groups.len() {
+            groups.push((statement, Some(Replies::default())));
         }
-        let query = &mut queries[index];
-        if defects(&statement.text, statement.cut) < defects(&query.name.text, query.name.cut) {
-            query.name = name(statement, query_id);
+        let (best, sum) = &mut groups[index];
+        if defects(statement) < defects(best) {
+            *best = statement;
         }
-        match &mut query.replies {
+        match sum {
             Some(sum) if !statement.untracked => sum.add(*replies),
             unknown => *unknown = None,
         }
         query_of.push(index);
     }
-    (queries, query_of)
+
+    let (mut listed, mut seen) = (vec![Vec::new(); groups.len()], HashSet::new());
+    for (at, id) in ids {
+        let index = query_of[at];
+        if listed[index].len() < MOST_QUERY_IDS && seen.insert((index, id)) {
+            listed[index].push(id);
+        }
+    }
+    let query = |((best, replies), ids)| Query {
+        replies,
+        ..Query::named(name(best, ids))
+    };
+    let queries = groups.into_iter().zip(listed).map(query);
+    (queries.collect(), query_of)
 }
 
-/// Orders the texts that were seen with one id, best first. A string of several statements is
-/// the worst, since it is seen with the id of each of them.
-fn defects(text: &str, cut: bool) -> (bool, bool) {
-    (text.contains(';'), cut)
+/// One for each statement, and equal for those of one query.
+fn identities<'a>(
+    statements: &'a [(Statement, Replies)],
+    ids: &[(usize, QueryId)],
+) -> Vec<Identity<'a>> {
+    let texts = Vec::from_iter(statements.iter().map(|(statement, _)| text(statement)));
+    let by_text = |at: usize| Identity::Text(texts[at], statements[at].0.search_path);
+    let folding = |at: usize| statements[at].0.folding;
+
+    let folded = ids
+        .iter()
+        .filter(|&&(at, _)| folding(at) == Folding::AllIds);
+    let folded: HashSet<_> = folded.map(|&(at, _)| by_text(at)).collect();
+    let mut joins = Joins::default();
+    for &(at, id) in ids {
+        // A prepared statement has no id of its own, and those of its EXECUTEs may be of its name.
+        if statements[at].0.query_id.is_some()
+            && matches!(folding(at), Folding::AllIds | Folding::OneItem)
+            && folded.contains(&by_text(at))
+        {
+            joins.join(Identity::Id(texts[at].database, id), by_text(at));
+        }
+    }
+    let own = |(at, (statement, _)): (usize, &(Statement, Replies))| match statement.query_id {
+        Some(id) => Some(joins.root(Identity::Id(texts[at].database, id))),
+        None => statement.search_path.map(|_| joins.root(by_text(at))),
+    };
+    let known = Vec::from_iter(statements.iter().enumerate().map(own));
+
+    // An execution that failed or was still waiting before its id was computed has only its text.
+    // A text that was seen in two queries, as under two search paths, does not say which is meant.
+    let mut query_of_text = HashMap::new();
+    for (&text, &identity) in texts.iter().zip(&known).filter(|pair| pair.1.is_some()) {
+        let only = query_of_text.entry(text).or_insert(identity);
+        *only = only.filter(|_| *only == identity);
+    }
+    let identity = |(text, known): (&Text<'a>, Option<_>)| {
+        (known.or_else(|| *query_of_text.get(text)?)).unwrap_or(Identity::Text(*text, None))
+    };
+    texts.iter().zip(known).map(identity).collect()
 }
 
-fn database(statement: &Statement) -> Database<'_> {
+/// Orders the texts of one query, best first. A string of several statements is the worst, since it
+/// is seen with the id of each of them. Of two texts with a list, the better shows that it varies.
+fn defects(statement: &Statement) -> [bool; 4] {
+    [
+        statement.text.contains(';'),
+        matches!(statement.folding, Folding::IdsAfter(_)),
+        statement.cut,
+        statement.folding == Folding::OneItem,
+    ]
+}
+
+fn text(statement: &Statement) -> Text<'_> {
     let numbered = Database::Numbered(statement.database_oid);
-    let name = statement.database.as_deref();
-    name.map_or(numbered, Database::Named)
+    Text {
+        database: (statement.database.as_deref()).map_or(numbered, Database::Named),
+        key: statement.text_key(),
+        cut: statement.cut,
+    }
 }
 
-fn by_text(statement: &Statement) -> Identity<'_> {
-    Identity::Text(database(statement), &statement.text, statement.cut)
-}
-
-fn name(statement: &Statement, query_id: Option<QueryId>) -> Rc<QueryName> {
+fn name(statement: &Statement, query_ids: Vec<QueryId>) -> Rc<QueryName> {
     Rc::new(QueryName {
-        query_id,
+        query_id: query_ids.first().copied(),
+        query_ids,
         database: statement.database.clone(),
         database_oid: statement.database_oid,
         text: statement.text.clone(),
+        text_key: statement.text_key(),
         raw_text: statement.raw_text.clone(),
         cut: statement.cut,
     })
@@ -97,7 +191,7 @@ mod tests {
         let statements: Vec<_> = statements
             .map(|statement| (statement, Replies::default()))
             .collect();
-        group(&statements).1
+        group(&statements, &[]).1
     }
 
     #[test]
@@ -110,6 +204,30 @@ mod tests {
     fn a_text_with_two_ids_is_not_guessed_at() {
         let statements = [(0, 5, "a"), (7, 5, "a"), (8, 5, "a"), (7, 5, "a")];
         assert_eq!(groups(&statements), [0, 1, 2, 1]);
+    }
+
+    #[test]
+    fn the_ids_of_a_folded_text_are_one_query_for_each_search_path() {
+        let statement = |(id, folding, path): (u64, Folding, u64)| Statement {
+            query_id: QueryId::from_server(id),
+            folding,
+            search_path: SearchPath::from_probes(path),
+            ..Statement::default()
+        };
+        let statements = [
+            (1, Folding::OneItem, 1),
+            (2, Folding::AllIds, 1),
+            // It was also seen in a string of several statements.
+            (3, Folding::None, 0),
+            (4, Folding::AllIds, 2),
+            // With no longer list, nothing says that these two differ only by a list's length.
+            (5, Folding::OneItem, 3),
+            (6, Folding::OneItem, 3),
+        ];
+        let statements = statements.map(|spec| (statement(spec), Replies::default()));
+        let (queries, query_of) = group(&statements, &[(StatementId(1), QueryId(3))]);
+        assert_eq!(query_of, [0, 0, 0, 1, 2, 3]);
+        assert_eq!(queries[0].name.query_ids, [1, 2, 3].map(QueryId));
     }
 
     #[test]

@@ -89,9 +89,13 @@ impl Profile {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct QueryName {
     pub query_id: Option<QueryId>,
+    /// The ids that were folded into it, `query_id` first.
+    pub query_ids: Vec<QueryId>,
     pub database: Option<String>,
     pub database_oid: Option<DatabaseOid>,
     pub text: String,
+    /// See `Statement::text_key`.
+    pub text_key: u64,
     pub raw_text: Option<String>,
     pub cut: bool,
 }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 
 use lru::LruCache;
-use pgstrace_ebpf::rules::shape::Shape;
 
 use crate::model::{
     calls::merge,
@@ -25,10 +24,7 @@ pub struct QueryKey {
 
 impl QueryKey {
     fn of(statement: &Statement) -> Self {
-        let by_text = || {
-            let hash = Shape::VERBATIM.of(statement.text.as_bytes());
-            format!("text-{hash:016x}")
-        };
+        let by_text = || format!("text-{:016x}", statement.text_key());
         let by_oid =
             || (statement.database_oid).map_or(String::new(), |oid| format!("oid {}", oid.0));
         Self {

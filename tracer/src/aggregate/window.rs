@@ -88,6 +88,8 @@ pub struct Window {
 impl Window {
     pub fn push(&mut self, record: Record) {
         let closed = match &record {
+            // A window shows one id of a query.
+            Record::QueryId(..) => return,
             Record::Header(_) => {
                 self.end_ns = 0;
                 None

@@ -139,7 +139,9 @@ impl Coverage {
             Instrument::Budgets if quality.has(Shortfall::CallsUntimed) => {
                 Some("some of the log's calls have no time or no duration")
             }
-            _ if quality.listed_overflowed && self.header.is_inflated() => {
+            _ if quality.listed_overflowed && self.header.is_inflated()
+                || quality.has(Shortfall::StatementsPastLimit) =>
+            {
                 Some("there were too many distinct queries")
             }
             _ if was_table_full => Some("the kernel's table was full; raise --cells"),

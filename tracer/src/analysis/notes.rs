@@ -55,7 +55,12 @@ pub fn about(summary: &Summary) -> Vec<String> {
 
     let calls_in = |kind: NonQuery| summary.non_query.get(&kind).map(|rows| rows.sum().count);
     let unlisted = quality.count_of(Shortfall::CallsOfUnlistedQueries);
-    if let Some(count) = calls_in(NonQuery::Overflow).filter(|_| quality.listed_overflowed) {
+    // Before format 7, the limit that was reached was not recorded.
+    let names_limit =
+        quality.has(Shortfall::CallsPastCellLimit) || quality.has(Shortfall::StatementsPastLimit);
+    if let Some(count) =
+        calls_in(NonQuery::Overflow).filter(|_| quality.listed_overflowed && !names_limit)
+    {
         let fix = match summary.header.source {
             Source::Ebpf => "Raise --cells; or, past",
             Source::Strace => "Past",
@@ -92,6 +97,14 @@ pub fn about(summary: &Summary) -> Vec<String> {
         notes.push(format!(
             "Some long statements could not be read whole. Queries marked as cut: {cut}. Each may \
              stand for several that begin alike; query ids (compute_query_id=on) tell them apart."
+        ));
+    }
+    let names = summary.queries.iter().map(|query| &query.name);
+    let cut_lists = names.filter(|name| name.cut && name.query_ids.len() > 1);
+    if let count @ 1.. = cut_lists.count() {
+        notes.push(format!(
+            "Some statements could be read only into a long list. Each such query is marked as \
+             cut, and may stand for several that differ after the list: {count}."
         ));
     }
     if summary.coverage.uses_io_uring && !summary.header.has(Instrument::IoUring) {
@@ -236,6 +249,40 @@ fn meaning(shortfall: Shortfall) -> Option<&'static str> {
         }
         Shortfall::SingleCallsUntimed => {
             "Calls counted but not in the timeline, which takes strace's -ttt and -T"
+        }
+        Shortfall::CallsPastCellLimit => {
+            "The kernel's table was too full for new queries, so some queries' calls and round \
+             trips are too low (raise --cells). Calls under \"overflow\" instead"
+        }
+        Shortfall::StatementsPastLimit => {
+            "There were too many distinct texts, so some queries' calls and round trips are too \
+             low (raise --max-queries above 50,000, or trace for less time). Texts whose calls are \
+             under \"overflow\" instead"
+        }
+        Shortfall::TextsCut => return None,
+        Shortfall::TextsShortened => {
+            "No figure is affected, but texts over 4 kB are shown without their middle \
+             (pg_stat_statements or the server's log has it). Such texts"
+        }
+        Shortfall::TextsPastLimit => {
+            "No figure is affected, but after 16 MB of text only 256 bytes of each new one are \
+             kept (trace for less time, or with -p). Such texts"
+        }
+        Shortfall::QueryIdsOmitted => {
+            "No figure is affected, but a folded query lists only its first 1,000 ids (give \
+             --query a part of its text). Ids left out"
+        }
+        Shortfall::FileReadsPastLimit => {
+            "Reads counted for their query but not for their file, as there were too many pairs \
+             of the two (trace for less time, or with -p)"
+        }
+        Shortfall::FileNamesPastLimit => {
+            "Files whose later reads are summed as other files, as only the 100,000 that were \
+             used last keep their names (trace for less time)"
+        }
+        Shortfall::PreparedNamesPastLimit => {
+            "Prepared statements and portals not followed, so their requests are unattributed, as \
+             a connection had 10,000 already (close them, or trace with eBPF)"
         }
         Shortfall::RequestsPipelined => {
             "Requests unattributed because they may hold several statements"

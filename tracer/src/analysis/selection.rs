@@ -126,10 +126,10 @@ fn narrow_to_query(summary: &mut Summary, typed: &str) {
     let normalised = sql::normalise(typed.as_bytes(), Backslash::Ordinary, true);
     let id = typed.trim().parse().ok().map(QueryId);
     let names = || summary.queries.iter().map(|query| &query.name);
-    let id = id.filter(|&id| names().any(|name| name.query_id == Some(id)));
+    let id = id.filter(|&id| names().any(|name| name.query_ids.contains(&id)));
     let (typed, normalised) = (typed.to_lowercase(), without_numbers(&normalised));
     let matches = |name: &QueryName| match id {
-        Some(_) => name.query_id == id,
+        Some(id) => name.query_ids.contains(&id),
         None => {
             name.shown_text().to_lowercase().contains(&typed)
                 || normalised.contains(char::is_alphabetic)
@@ -151,8 +151,10 @@ fn narrow_to_query(summary: &mut Summary, typed: &str) {
     summary.processes.clear();
 }
 
-/// Lower case, with `$12` as `$`, since a fragment numbers its parameters differently.
+/// Lower case, with `$12` as `$`, since a fragment numbers its parameters differently, and with
+/// lists of any length alike.
 fn without_numbers(text: &str) -> String {
+    let text = text.replace(" /*, ... */", "");
     let mut parts = text.split('$');
     let first = parts.next().into_iter();
     let rest = parts.map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit()));

@@ -46,6 +46,20 @@ pub enum Shortfall {
     RoundTripsUnattributed,
     /// A log had too many processes without an exit line, so these were taken to have exited.
     ProcessesForgotten,
+    /// In the overflow account, as the kernel's table was too full for a new statement.
+    CallsPastCellLimit,
+    /// Statements whose calls are in the overflow account, even if their query is listed.
+    StatementsPastLimit,
+    /// Texts of which only the start was read.
+    TextsCut,
+    /// Texts too long to keep whole.
+    TextsShortened,
+    /// Texts shortened further, as all texts together had reached their limit.
+    TextsPastLimit,
+    QueryIdsOmitted,
+    FileReadsPastLimit,
+    FileNamesPastLimit,
+    PreparedNamesPastLimit,
 }
 
 /// A kind of measurement that a trace may have to do without.
@@ -97,6 +111,7 @@ impl Shortfall {
                 | Self::SingleCallsDropped
                 | Self::IoUringRequestsDropped
                 | Self::LinesDamaged
+                | Self::StatementsPastLimit
         )
     }
 }

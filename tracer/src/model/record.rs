@@ -3,7 +3,7 @@
 //! Captures encode these types by position (see `docs/capture-format.md`), so a released field
 //! never moves, and a new one goes last with `#[serde(default)]`.
 
-use pgstrace_ebpf::abi::event::SLOWEST_TRIPS;
+use pgstrace_ebpf::{abi::event::SLOWEST_TRIPS, rules::shape::Shape};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -52,6 +52,8 @@ pub enum Record {
     Gap(u64, String),
     /// What is set on the tablespace that a file is in. `None` for what is not set there.
     Tablespace(RelationPath, ReadSettings),
+    /// One more id that the server gave to a folded statement.
+    QueryId(StatementId, QueryId),
     /// Retires every statement and series, so that their ids begin at 0 again. Processes stay. Only
     /// `serve` and `top` retire statements, and no capture holds this record.
     #[serde(skip)]
@@ -265,6 +267,59 @@ pub struct Statement {
     pub cut: bool,
     /// Its session has `track_activities` off, so round trips cannot be seen.
     pub untracked: bool,
+    /// Stands for the whole text, whatever the lengths of its lists. `None` if the hash of `text`
+    /// does that.
+    #[serde(default)]
+    pub text_hash: Option<u64>,
+    #[serde(default)]
+    pub folding: Folding,
+    /// Only where it decides whether two query ids are folded.
+    #[serde(default)]
+    pub search_path: Option<SearchPath>,
+}
+
+impl Statement {
+    /// Equal for two statements if, without query ids, they are one query.
+    pub fn text_key(&self) -> u64 {
+        (self.text_hash).unwrap_or_else(|| Shape::of_name(self.text.as_bytes()))
+    }
+
+    pub fn with_id(self, query_id: Option<QueryId>, search_path: Option<SearchPath>) -> Self {
+        Self {
+            query_id,
+            search_path: search_path.filter(|_| self.folding != Folding::None),
+            ..self
+        }
+    }
+}
+
+/// The most ids that a query lists.
+pub const MOST_QUERY_IDS: usize = 1_000;
+
+/// Whether a text is one query although the server gives it several ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Folding {
+    /// Each id is a query.
+    #[default]
+    None,
+    /// Its lists have one item. It joins a statement with longer lists, if there is one.
+    OneItem,
+    /// A name or a part of a list was left out, and all its ids are one query.
+    AllIds,
+    /// Its ids may be those of different statements, as in a string of several. This many are
+    /// queries of their own, and later ones are only listed under one entry for the text.
+    IdsAfter(u16),
+}
+
+/// A hash of a session's `search_path`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SearchPath(pub u64);
+
+impl SearchPath {
+    /// The probes write 0 for none.
+    pub fn from_probes(hash: u64) -> Option<Self> {
+        (hash != 0).then_some(Self(hash))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

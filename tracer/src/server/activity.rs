@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use pgstrace_ebpf::abi::event::{NAME_SIZE, TEXT_LIMIT, WORKER_TYPE_SIZE};
+use pgstrace_ebpf::{
+    abi::event::{NAME_SIZE, TEXT_LIMIT, WORKER_TYPE_SIZE},
+    rules::{folding::Command, shape::Shape},
+};
 
 use super::{Server, internals::Internals};
 use crate::{
@@ -11,10 +14,15 @@ use crate::{
         process::HostPid,
     },
     model::{
-        record::{DatabaseOid, QueryId, Statement},
+        record::{DatabaseOid, QueryId, SearchPath, Statement},
         role::Role,
     },
-    pg::{layout::BackendState, sql, sql::Backslash, title::Titles},
+    pg::{
+        layout::BackendState,
+        sql,
+        sql::{Backslash, Normalised},
+        title::Titles,
+    },
 };
 
 #[derive(Default)]
@@ -51,25 +59,39 @@ pub struct RawStatement {
     pub text: Vec<u8>,
     /// Autovacuum describes its work in a text that is not SQL, and has no literals.
     pub is_sql: bool,
-    pub backslash: Backslash,
+    /// `None` for a text from a client's message, which does not say.
+    pub backslash: Option<Backslash>,
+    pub search_path: Option<SearchPath>,
     pub cut: bool,
     pub untracked: bool,
 }
 
 impl RawStatement {
-    /// The one place where a statement's text enters the record stream.
     pub fn into_statement(self, keep_raw_text: bool) -> Statement {
-        Statement {
-            query_id: self.query_id,
+        self.into_parts(keep_raw_text).0
+    }
+
+    /// The one place where a statement's text enters the record stream.
+    pub fn into_parts(self, keep_raw_text: bool) -> (Statement, Command) {
+        let mut statement = Statement {
             database_oid: self.database_oid,
             database: (!self.database.is_empty()).then(|| sql::decode(&self.database)),
-            text: match self.is_sql {
-                true => sql::normalise(&self.text, self.backslash, self.cut),
-                false => sql::decode(&self.text),
-            },
             raw_text: keep_raw_text.then(|| sql::decode(&self.text)),
             cut: self.cut,
             untracked: self.untracked,
+            ..Statement::default()
+        };
+        if !self.is_sql {
+            statement.text = sql::decode(&self.text);
+            return (statement.with_id(self.query_id, None), Command::Other);
+        }
+        let normalised = Normalised::of(&self.text, self.backslash, self.cut);
+        (statement.text, statement.text_hash) = (normalised.text, normalised.text_hash);
+        statement.folding = normalised.folding;
+        match normalised.command {
+            // Its text is that of the statement that it prepares, but its id is not.
+            command @ Command::Prepare(_) => (statement, command),
+            command => (statement.with_id(self.query_id, self.search_path), command),
         }
     }
 }
@@ -189,10 +211,13 @@ pub(super) fn statement(
         is_sql: role(server, memory)?.0 != Role::AUTOVACUUM_WORKER,
         cut: text.len() == limit,
         text,
-        backslash: Backslash::for_setting(match globals.standard_strings {
+        backslash: Some(Backslash::for_setting(match globals.standard_strings {
             Some(setting) => memory.read::<u8>(setting)? != 0,
             None => true,
-        }),
+        })),
+        search_path: (globals.search_path.filter(|_| query_id != 0))
+            .and_then(|setting| memory.string(memory.pointer(setting)?, TEXT_LIMIT))
+            .map(|path| SearchPath(Shape::of_name(&path))),
         untracked: state == Some(BackendState::Untracked),
     })
 }

@@ -38,6 +38,7 @@ pub struct Globals {
     pub exiting: Address,
     /// `None` from 19 on, where the setting is always on.
     pub standard_strings: Option<Address>,
+    pub search_path: Option<Address>,
     pub compute_query_id: Address,
     pub query_id_enabled: Address,
     pub last_record_end: Address,
@@ -102,6 +103,7 @@ fn globals(variables: &Variables) -> Result<Globals> {
         error_context: address(&["error_context_stack"])?,
         exiting: address(&["proc_exit_inprogress"])?,
         standard_strings: address(&["standard_conforming_strings"]).ok(),
+        search_path: address(&["namespace_search_path"]).ok(),
         compute_query_id: address(&["compute_query_id"])?,
         query_id_enabled: address(&["query_id_enabled"])?,
         last_record_end: address(&["XactLastRecEnd"])?,

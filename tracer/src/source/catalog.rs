@@ -5,24 +5,32 @@ use std::collections::{BTreeMap, HashMap};
 use pgstrace_ebpf::abi::event::SLOWEST_TRIPS;
 use rustc_hash::FxHashMap;
 
-use super::quota::{Admission, Quota};
+use super::{
+    query_ids::{Listing, QueryIds},
+    quota::{Admission, Quota},
+};
 use crate::model::{
     calls::{Calls, RowKey},
     measure::{Measure, RelationPath},
     quality::Shortfall,
     record::{
-        DatabaseOid, Interval, NonQuery, Owner, Process, ProcessId, QueryId, Record, Replies,
-        Scope, Series, SeriesId, SingleCall, SlowCall, SlowTrip, Statement, StatementId,
+        DatabaseOid, Folding, Interval, NonQuery, Owner, Process, ProcessId, QueryId, Record,
+        Replies, Scope, Series, SeriesId, SingleCall, SlowCall, SlowTrip, Statement, StatementId,
         keep_slowest,
     },
     role::Role,
     storage::DiskOperations,
     syscall::Syscall,
 };
+use crate::pg::sql::shorten;
 
-/// Bounds on memory and on a capture's size. Statements beyond them count as overflow.
+// Bounds on memory and on a capture's size. `docs/limits.md` and the notes state them.
+/// Statements beyond it count as overflow.
 const MOST_STATEMENTS: usize = 200_000;
-const MOST_TEXT_BYTES: usize = 64 << 20;
+const LONGEST_TEXT: usize = 4 << 10;
+/// Past this much text in all, each new one is held to `LONGEST_LATE_TEXT`.
+const MOST_TEXT_BYTES: usize = 16 << 20;
+const LONGEST_LATE_TEXT: usize = 256;
 const MOST_SLOW_CALLS_PER_INTERVAL: usize = 1_000;
 const SINGLE_CALLS_PER_RECORD: usize = 50_000;
 /// Past this many series, a query's further files are summed as one.
@@ -48,10 +56,11 @@ pub struct SeriesKindId(u32);
 pub struct Catalog {
     records: Vec<Record>,
     statements: Vec<Statement>,
-    /// Keyed without raw text, as the first example stands for all.
+    /// Keyed by `identity`.
     statement_ids: HashMap<Statement, StatementId>,
     text_bytes: usize,
-    /// `None` if only `MOST_STATEMENTS` and `MOST_TEXT_BYTES` limit the queries.
+    query_ids: QueryIds,
+    /// `None` if only `MOST_STATEMENTS` limits the queries.
     quota: Option<Quota>,
     /// The series of each process: by syscall, or `None` for its busy time.
     processes: Vec<Vec<(Option<Syscall>, SeriesId)>>,
@@ -85,17 +94,60 @@ impl Catalog {
         self.records.push(record);
     }
 
-    pub fn define_statement(&mut self, statement: Statement) -> Owner {
-        let identity = Statement {
-            raw_text: None,
-            ..statement.clone()
+    pub fn define_statement(&mut self, mut statement: Statement) -> Owner {
+        let (query_id, folding) = (statement.query_id, statement.folding);
+        if let (Some(id), Folding::IdsAfter(most)) = (query_id, folding)
+            && !self.statement_ids.contains_key(&identity(&statement))
+            && !self.query_ids.keeps_apart(statement.text_key(), most)
+        {
+            if let Some(known) = statement.database_oid.and_then(|oid| self.with_id(oid, id)) {
+                return Owner::Statement(known);
+            }
+            statement.query_id = None;
+        }
+        let owner = self.find_or_add(statement);
+        if let (Owner::Statement(statement), Some(id)) = (owner, query_id) {
+            self.list_id(statement, id);
+        }
+        owner
+    }
+
+    /// Notes that the server also gave this id to a statement.
+    pub fn list_id(&mut self, statement: StatementId, id: QueryId) {
+        if self.statement(statement).query_id != Some(id) {
+            match self.query_ids.list(statement, id) {
+                Listing::New => self.push(Record::QueryId(statement, id)),
+                Listing::Omitted => self.add_shortfall(Shortfall::QueryIdsOmitted, 1),
+                Listing::Known => {}
+            }
+        }
+    }
+
+    fn shorten_texts(&mut self, statement: &mut Statement) {
+        let (most, shortfall) = match self.text_bytes < MOST_TEXT_BYTES {
+            true => (LONGEST_TEXT, Shortfall::TextsShortened),
+            false => (LONGEST_LATE_TEXT, Shortfall::TextsPastLimit),
         };
+        if statement.text.len() > most {
+            statement.text_hash = Some(statement.text_key());
+        }
+        let texts = [&mut statement.text].into_iter();
+        let shortened = (texts.chain(&mut statement.raw_text)).map(|text| shorten(text, most));
+        self.add_shortfall(shortfall, shortened.max().unwrap_or(false).into());
+        self.add_shortfall(Shortfall::TextsCut, statement.cut.into());
+    }
+
+    fn find_or_add(&mut self, mut statement: Statement) -> Owner {
+        let identity = identity(&statement);
         if let Some(&id) = self.statement_ids.get(&identity) {
             return Owner::Statement(id);
         }
         let (id, is_full) = (StatementId(self.statements.len() as u32), self.is_full());
         let admission = match &mut self.quota {
-            _ if is_full => Admission::Refuse,
+            _ if is_full => {
+                self.add_shortfall(Shortfall::StatementsPastLimit, 1);
+                Admission::Refuse
+            }
             Some(quota) => quota.admit(&statement, id),
             None => Admission::Define,
         };
@@ -104,6 +156,7 @@ impl Catalog {
             Admission::SameAs(first) => return Owner::Statement(first),
             Admission::Refuse => return Owner::NonQuery(NonQuery::Overflow),
         }
+        self.shorten_texts(&mut statement);
         self.text_bytes +=
             statement.text.len() + statement.raw_text.as_ref().map_or(0, String::len);
         self.statement_ids.insert(identity, id);
@@ -115,7 +168,7 @@ impl Catalog {
     /// Whether all new statements are refused, even new texts of queries that are already listed.
     pub fn is_full(&self) -> bool {
         let most = MOST_STATEMENTS.max(self.quota.as_ref().map_or(0, Quota::most_statements));
-        self.statements.len() >= most || self.text_bytes >= MOST_TEXT_BYTES
+        self.statements.len() >= most
     }
 
     pub fn with_id(&self, database: DatabaseOid, id: QueryId) -> Option<StatementId> {
@@ -232,6 +285,7 @@ impl Catalog {
             let is_known = id.is_some_and(|&id| self.series.contains_key(&(owner, id)));
             if let (false, SeriesKind::Measure(Measure::File(_, path))) = (is_known, &mut kind) {
                 *path = RelationPath::others();
+                self.add_shortfall(Shortfall::FileReadsPastLimit, calls.count);
             }
         }
         let kind = self.kind_id(kind);
@@ -336,5 +390,18 @@ impl Catalog {
 
     pub fn take_records(&mut self) -> Vec<Record> {
         std::mem::take(&mut self.records)
+    }
+}
+
+/// What tells a statement from the others. Its first text stands for all its spellings.
+fn identity(statement: &Statement) -> Statement {
+    let has_one_entry = statement.folding == Folding::AllIds;
+    Statement {
+        query_id: (statement.query_id).map(|id| if has_one_entry { QueryId(0) } else { id }),
+        database: statement.database.clone(),
+        text: String::new(),
+        raw_text: None,
+        text_hash: Some(statement.text_key()),
+        ..*statement
     }
 }

@@ -3,6 +3,7 @@
 pub mod catalog;
 mod classify;
 pub mod ebpf;
+mod query_ids;
 mod quota;
 pub mod strace;
 

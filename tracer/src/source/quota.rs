@@ -52,7 +52,7 @@ impl Quota {
     /// For a statement that is not defined yet, and would get the id `next`.
     pub fn admit(&mut self, statement: &Statement, next: StatementId) -> Admission {
         let (database, id) = (statement.database_oid, statement.query_id);
-        let text = self.hasher.hash_one((database, &statement.text));
+        let text = self.hasher.hash_one((database, statement.text_key()));
         let text_has_id = self.texts.get(&text).copied();
         if let Some(first) = id.and_then(|id| self.with_id(database, id)) {
             if self.extra_texts >= self.most {

@@ -9,6 +9,7 @@ mod refusals;
 mod samples;
 #[path = "../support/mod.rs"]
 mod support;
+mod texts;
 mod unknowns;
 
 use std::{fs, path::PathBuf, process::Command};

@@ -9,6 +9,7 @@ mod cost;
 mod demo;
 mod files;
 mod fleet;
+mod folding;
 mod identities;
 mod latency;
 mod long_traces;

@@ -1,6 +1,6 @@
 //! Literals stay in the server, and query text stays text.
 
-use crate::support::{Server, Trace, text};
+use crate::support::{Server, Trace, secrets, text};
 
 const SECRETS: [&str; 2] = ["hunter", "8675309"];
 
@@ -52,6 +52,26 @@ fn literals_reach_no_output_unless_asked_for() {
                 assert!(raw.contains(secret));
             }
         }
+    }
+}
+
+#[test]
+fn no_generated_secret_reaches_the_capture_from_either_source() {
+    for (source, ids) in [("ebpf", "off"), ("ebpf", "on"), ("strace", "off")] {
+        let server = Server::new(&[&format!("compute_query_id={ids}"), "fsync=off"]);
+        let mut session = server.connect();
+        let mut trace = Trace::start(&server, &["--source", source, "--slow", "1ns"]);
+        // From 19 on the setting is always on, and a client that takes it to be off gets errors.
+        let can_be_off = server.major() < 19;
+        for (is_standard, setting) in [(true, true), (false, !can_be_off)] {
+            for sql in secrets::statements(is_standard, 250) {
+                session.column(&format!("set standard_conforming_strings = {setting}"));
+                // A statement that fails must keep its secret too.
+                let _ = session.client.simple_query(&sql);
+            }
+        }
+        trace.finish();
+        assert_eq!(secrets::leaks(&trace.capture()), [""; 0], "{source}");
     }
 }
 

@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod report;
+pub mod secrets;
 mod server;
 mod service;
 mod template;

@@ -26,6 +26,7 @@ mod syscalls;
 
 // Features that find a call's owner.
 mod io_worker;
+mod prepared;
 mod protocol;
 mod role;
 mod session;

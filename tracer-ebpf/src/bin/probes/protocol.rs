@@ -81,7 +81,7 @@ impl Message {
             }
             message.name = name.hash;
         }
-        if message.name == const { Shape::VERBATIM.of(b"") } {
+        if message.name == const { Shape::of_name(b"") } {
             message.receive = task.session.receives.into();
         }
         message.name = mix(task.id.0, message.name);

@@ -32,7 +32,7 @@ pub fn learn(task: &mut Task, server: &Server) -> Option<()> {
     if backend_type == server.layout.type_bgworker {
         worker_type = pointer(server.globals.bgworker)? + u64::from(server.layout.bgworker_type);
         role = RoleKey::named(text::hash_name(worker_type)?.hash);
-        if role == const { RoleKey::named(Shape::VERBATIM.of(b"parallel worker")) } {
+        if role == const { RoleKey::named(Shape::of_name(b"parallel worker")) } {
             // Until recording starts, user space may still be filling in a sleeping leader's slot.
             if server.phase != Phase::RECORDING {
                 return None;

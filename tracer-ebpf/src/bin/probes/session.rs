@@ -20,7 +20,7 @@ use crate::{
     failures::count,
     io_worker,
     memory::{member, pointer, user},
-    protocol, role, slots,
+    prepared, protocol, role, slots,
     snapshot::Snapshot,
     statement, unmapped, wait_event,
 };
@@ -223,12 +223,13 @@ fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64)
     if let Some(slot) = slots::get(session.slot) {
         slot.served = Flag::NO;
     }
+    let was_prepare = prepared::confirm(task, statement, reply);
     if server.phase == Phase::RECORDING && task.selected.get() {
-        let kind = match protocol::reply_only_prepares(reply) {
-            0 => CellKind::ROUND_TRIPS,
-            _ => CellKind::PREPARES,
+        let kind = match was_prepare || protocol::reply_only_prepares(reply) != 0 {
+            false => CellKind::ROUND_TRIPS,
+            true => CellKind::PREPARES,
         };
-        session.replying = Flag::new(kind == CellKind::ROUND_TRIPS);
+        task.session.replying = Flag::new(kind == CellKind::ROUND_TRIPS);
         calls::count_reply(server, statement, kind);
     }
 }

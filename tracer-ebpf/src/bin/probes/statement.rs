@@ -14,14 +14,14 @@ use pgstrace_ebpf::{
         task::{Flag, RoleKey, Session, Task, TaskNumber},
     },
     mix,
-    rules::shape::Shape,
+    rules::folding::{Command, Traits},
 };
 
 use crate::{
     events::{EVENTS, NO_WAKEUP, emit},
     failures::count,
     memory::{member, pointer, user, user_string},
-    protocol, settings, tasks,
+    prepared, protocol, settings, tasks,
     text::{self, Text},
 };
 
@@ -33,6 +33,14 @@ static ANNOUNCED: LruHashMap<OwnerKey, Announcement, 32768> = LruHashMap::new();
 /// expires. The next look-up then tells the LRU table that the key is still in use.
 #[btf_map]
 static ANNOUNCED_CACHE: PerCpuArray<[u64; 1024], 1> = PerCpuArray::new();
+
+/// For the key of a query id, the key of the folded statement that the id is one of.
+#[btf_map]
+static FOLDED: LruHashMap<OwnerKey, OwnerKey, 8192> = LruHashMap::new();
+
+/// The pairs of a folded statement and a query id that user space has been told about.
+#[btf_map]
+static LISTED_IDS: LruHashMap<OwnerKey, Flag, 8192> = LruHashMap::new();
 
 /// The key of the statement that the task's status entry shows.
 #[inline(always)]
@@ -61,16 +69,21 @@ fn identify(task: &mut Task, server: &Server) -> Option<OwnerKey> {
     let query_id = task.session.query_id;
     let follows_early_calls = task.session.early_key != OwnerKey::NONE;
     if (query_id == 0 || follows_early_calls) && task.session.text_key == OwnerKey::NONE {
-        task.session.text_key = key_by_text(task, server, database)?;
+        task.session.text_key = key_by_text(task, server)?;
     }
     if query_id == 0 {
         return Some(key_without_id(task, server));
     }
-    let session = &mut task.session;
-    if follows_early_calls && session.early_text_key == session.text_key {
-        link(session);
+    if follows_early_calls && task.session.early_text_key == task.session.text_key {
+        let session = &task.session;
+        link(
+            session,
+            session.early_key,
+            session.text_key,
+            search_path(server),
+        );
     }
-    session.early_key = OwnerKey::NONE;
+    task.session.early_key = OwnerKey::NONE;
     key_by_id(task, server, database)
 }
 
@@ -79,7 +92,9 @@ fn identify(task: &mut Task, server: &Server) -> Option<OwnerKey> {
 #[inline(always)]
 fn key_without_id(task: &mut Task, server: &Server) -> OwnerKey {
     let session = &mut task.session;
-    let may_get_id = session.client_fd >= 0 && session.state == State::RUNNING;
+    let may_get_id = session.client_fd >= 0
+        && session.state == State::RUNNING
+        && session.text_key != session.prepared_key;
     if !(may_get_id && session.text_key.is_dynamic() && computes_query_ids(server)) {
         return session.text_key;
     }
@@ -88,7 +103,7 @@ fn key_without_id(task: &mut Task, server: &Server) -> OwnerKey {
         session.activity_start,
     ));
     (session.early_key, session.early_text_key) = (key, session.text_key);
-    link(session);
+    link(session, key, session.text_key, 0);
     key
 }
 
@@ -104,34 +119,90 @@ fn computes_query_ids(server: &Server) -> bool {
 }
 
 #[inline(always)]
-fn link(session: &Session) {
+fn link(session: &Session, key: OwnerKey, text_key: OwnerKey, search_path: u64) {
     emit(&Link {
         kind: EventKind::LINK,
-        key: session.early_key,
-        text_key: session.text_key,
+        key,
+        text_key,
         query_id: session.query_id,
+        search_path,
         database_oid: session.database,
         padding: 0,
     });
 }
 
-/// Reads the text only if user space has not been sent it yet.
+/// The same text names other tables under another search path.
 #[inline(always)]
-fn key_by_id(task: &Task, server: &Server, database: u32) -> Option<OwnerKey> {
+fn search_path(server: &Server) -> u64 {
+    let path = pointer(server.globals.search_path).and_then(text::hash_name);
+    path.map_or(1, |path| path.hash)
+}
+
+/// Reads the text only if the id is new, or does not say enough.
+#[inline(always)]
+fn key_by_id(task: &mut Task, server: &Server, database: u32) -> Option<OwnerKey> {
     let query_id = task.session.query_id;
     let key = OwnerKey::statement(mix(mix(1, database.into()), query_id));
     let before = announcement(key, task);
-    if before != Announcement::FINAL {
-        let text = find_text(task, server)?;
-        if before == Announcement::NONE || !text.has_several_statements {
-            announce(task, server, key, query_id, &text);
-        }
+    if before == Announcement::FINAL {
+        return Some(key);
     }
-    Some(key)
+    // SAFETY: entries are replaced whole and never changed in place.
+    if let Some(&folded) = unsafe { FOLDED.get(key) }
+        && announcement(folded, task) == Announcement::FINAL
+    {
+        return Some(folded);
+    }
+    let mut text = find_text(task, server)?;
+    if text.is_cut() && message_text(task, server).is_none() {
+        let whole = protocol::Message::last(task).text_starting_as(&text);
+        text = text::hash_sql(whole).unwrap_or(text);
+    }
+    let (command, by_text) = (text.command(), key_of_text(task, &text));
+    if let Some(prepared) = prepared::follow(task, command, by_text) {
+        // The id of a PREPARE is not that of the statement.
+        match command {
+            Command::Prepare(_) => announce_once(task, server, prepared, (0, 0), &text),
+            _ => list_id(task, prepared, 0),
+        }
+        return Some(prepared);
+    }
+    let search_path = search_path(server);
+    if !text.traits.overrides_id() {
+        let told = match is_provisional(&text) {
+            true => Announcement::PROVISIONAL,
+            false => Announcement::FINAL,
+        };
+        if before != told {
+            announce(task, server, key, (query_id, search_path), &text, told);
+        }
+        return Some(key);
+    }
+    // A cut text may go on with other statements, and this id may be one of theirs.
+    let folded = OwnerKey::statement(mix(by_text.0, search_path));
+    let own_id = if text.is_cut() { 0 } else { query_id };
+    announce_once(task, server, folded, (own_id, search_path), &text);
+    list_id(task, folded, search_path);
+    if !text.is_cut() && command == Command::Other {
+        // On failure the text is read again.
+        let _ = FOLDED.insert(key, folded, BPF_ANY.into());
+    }
+    Some(folded)
+}
+
+/// Tells user space, once, that the task's query id is one of those of `key`.
+#[inline(always)]
+fn list_id(task: &Task, key: OwnerKey, search_path: u64) {
+    let pair = OwnerKey::statement(mix(key.0, task.session.query_id));
+    if LISTED_IDS.get_ptr(pair).is_none() {
+        link(&task.session, key, key, search_path);
+        // On failure it is told again.
+        let _ = LISTED_IDS.insert(pair, Flag::YES, BPF_ANY.into());
+    }
 }
 
 #[inline(always)]
-fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<OwnerKey> {
+fn key_by_text(task: &mut Task, server: &Server) -> Option<OwnerKey> {
     let mut text = find_text(task, server)?;
     // Replication workers run with no text. From a client it is an empty statement.
     if text.len == 0 && task.session.client_fd < 0 {
@@ -158,13 +229,31 @@ fn key_by_text(task: &Task, server: &Server, database: u32) -> Option<OwnerKey> 
             }
         }
     }
-    let traits = u64::from(text.cut) | u64::from(task.session.state == State::UNTRACKED) << 1;
-    let key = OwnerKey::statement(mix(text.hash, u64::from(database) << 2 | traits));
-    if announcement(key, task) == Announcement::NONE {
-        announce(task, server, key, 0, &text);
+    let own = key_of_text(task, &text);
+    let prepared = prepared::follow(task, text.command(), own);
+    task.session.prepared_key = prepared.unwrap_or(OwnerKey::NONE);
+    let key = prepared.unwrap_or(own);
+    if key == own {
+        announce_once(task, server, key, (0, 0), &text);
     }
     name.remember(key);
     Some(key)
+}
+
+#[inline(always)]
+fn key_of_text(task: &Task, text: &Text) -> OwnerKey {
+    let session = &task.session;
+    // A list of one item has the hash of a longer one, but its text does not show that it varies.
+    let traits = u64::from(text.is_cut())
+        | u64::from(session.state == State::UNTRACKED) << 1
+        | u64::from(text.traits.has(Traits::FOLDED)) << 2;
+    OwnerKey::statement(mix(text.hash, u64::from(session.database) << 3 | traits))
+}
+
+/// Whether its query id may also come with another text, or its text must be read each time.
+#[inline(always)]
+fn is_provisional(text: &Text) -> bool {
+    text.traits.has(Traits::SEVERAL_STATEMENTS) || text.command() != Command::Other
 }
 
 /// Hashes the whole text while a message is being processed, and otherwise the status entry's copy,
@@ -188,14 +277,8 @@ fn message_text(task: &Task, server: &Server) -> Option<u64> {
 
 #[inline(always)]
 fn status_text(task: &Task, server: &Server) -> Option<Text> {
-    let start = if is_sql(task, server) {
-        Shape::SQL
-    } else {
-        Shape::VERBATIM
-    };
-    let mut text = text::hash(task.session.activity, start)?;
-    text.cut |= is_too_long_for_status(&text, server);
-    Some(text)
+    let capacity = u64::from(server.layout.activity_size).saturating_sub(1);
+    text::hash(task.session.activity, is_sql(task, server), capacity)
 }
 
 #[inline(always)]
@@ -215,7 +298,8 @@ struct Announcement(u8);
 
 impl Announcement {
     const NONE: Self = Self(0);
-    /// The text sent was a string of several statements. The statement alone replaces it when seen.
+    /// The text sent was a string of several statements, or an `EXECUTE`. The statement alone
+    /// replaces it when seen.
     const PROVISIONAL: Self = Self(1);
     const FINAL: Self = Self(2);
 }
@@ -246,24 +330,36 @@ struct WithText<const SIZE: usize> {
     text: [u8; SIZE],
 }
 
+/// A query id and the hash of a search path, either of which may be 0.
+type Ids = (u64, u64);
+
 #[inline(always)]
-fn announce(task: &Task, server: &Server, key: OwnerKey, query_id: u64, text: &Text) {
+fn announce_once(task: &Task, server: &Server, key: OwnerKey, ids: Ids, text: &Text) {
+    if announcement(key, task) == Announcement::NONE {
+        announce(task, server, key, ids, text, Announcement::FINAL);
+    }
+}
+
+#[inline(always)]
+fn announce(
+    task: &Task,
+    server: &Server,
+    key: OwnerKey,
+    ids: Ids,
+    text: &Text,
+    told: Announcement,
+) {
     // A reservation's size must be a constant.
     let sent = if text.len < 512 {
-        send::<512>(task, server, key, query_id, text)
+        send::<512>(task, server, key, ids, text)
     } else if text.len < 4096 {
-        send::<4096>(task, server, key, query_id, text)
+        send::<4096>(task, server, key, ids, text)
     } else {
-        send::<{ TEXT_LIMIT + 8 }>(task, server, key, query_id, text)
+        send::<{ TEXT_LIMIT + 8 }>(task, server, key, ids, text)
     };
     if sent.is_none() {
         return count(Counter::EventDropped);
     }
-    let told = if text.has_several_statements {
-        Announcement::PROVISIONAL
-    } else {
-        Announcement::FINAL
-    };
     // On failure the key is announced once more, which is harmless.
     let _ = ANNOUNCED.insert(key, told, BPF_ANY.into());
 }
@@ -273,7 +369,7 @@ fn send<const SIZE: usize>(
     task: &Task,
     server: &Server,
     key: OwnerKey,
-    query_id: u64,
+    (query_id, search_path): Ids,
     text: &Text,
 ) -> Option<()> {
     let mut entry = EVENTS.reserve::<WithText<SIZE>>(0)?;
@@ -287,7 +383,8 @@ fn send<const SIZE: usize>(
     statement.kind = EventKind::STATEMENT;
     statement.key = key;
     statement.query_id = query_id;
-    statement.cut = Flag::new(text.cut);
+    statement.search_path = search_path;
+    statement.cut = Flag::new(text.is_cut());
     statement.is_sql = Flag::new(is_sql(task, server));
     statement.untracked = Flag::new(task.session.state == State::UNTRACKED);
     statement.standard_strings = user(server.globals.standard_strings).unwrap_or(Flag::YES);

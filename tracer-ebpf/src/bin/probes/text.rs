@@ -1,7 +1,15 @@
 //! Hashes strings in the traced process, a chunk at a time.
 
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
-use pgstrace_ebpf::{abi::event::TEXT_LIMIT, mix, rules::shape::Shape};
+use pgstrace_ebpf::{
+    abi::event::TEXT_LIMIT,
+    mix,
+    rules::{
+        folding::{Command, Traits},
+        scanner::{Scanned, Scanner},
+        shape::Shape,
+    },
+};
 
 use crate::{
     asm::opaque,
@@ -17,16 +25,18 @@ const UNREADABLE: u64 = u64::MAX;
 #[repr(C)]
 struct Hasher {
     shape: Shape,
+    /// A hash of every byte fed so far.
+    fed: u64,
     chunk: [u8; CHUNK + 8],
     /// A cache of the chunks hashed lately. Prepared statements repeat byte for byte, and a chunk
-    /// can be recognised eight bytes at a time, which is faster than `Shape::feed`.
+    /// can be recognised eight bytes at a time, which is faster than scanning it.
     recent: [Step; 128],
 }
 
 /// The result of feeding one chunk to a shape.
 #[repr(C)]
 struct Step {
-    /// A hash of the chunk and of the shape before it.
+    /// `Hasher::fed` after the chunk.
     input: u64,
     output: Shape,
 }
@@ -37,9 +47,22 @@ pub struct Text {
     pub address: u64,
     pub len: u64,
     pub hash: u64,
-    /// The string went on beyond `len`.
-    pub cut: bool,
-    pub has_several_statements: bool,
+    /// The hash of the name that a `Command` is about.
+    name: u64,
+    pub traits: Traits,
+}
+
+impl Text {
+    #[inline(always)]
+    pub fn command(&self) -> Command {
+        Command::of(self.traits, self.name)
+    }
+
+    /// Whether the string went on beyond `len`.
+    #[inline(always)]
+    pub fn is_cut(&self) -> bool {
+        self.traits.has(Traits::CUT)
+    }
 }
 
 #[btf_map]
@@ -53,18 +76,19 @@ fn hasher() -> Option<&'static mut Hasher> {
 
 #[inline(always)]
 pub fn hash_sql(address: u64) -> Option<Text> {
-    hash(address, Shape::SQL)
+    hash(address, true, u64::MAX)
 }
 
 #[inline(always)]
 pub fn hash_name(address: u64) -> Option<Text> {
-    hash(address, Shape::VERBATIM)
+    hash(address, false, u64::MAX)
 }
 
+/// A string of `capacity` bytes has filled its buffer, and so is taken to be cut.
 #[inline(always)]
-pub fn hash(address: u64, start: Shape) -> Option<Text> {
+pub fn hash(address: u64, is_sql: bool, capacity: u64) -> Option<Text> {
     let hasher = hasher()?;
-    hasher.shape = start;
+    start_text(is_sql.into());
     let mut len = hash_chunk(address);
     if len == CHUNK as u64 {
         len = hash_later_chunks(address);
@@ -72,15 +96,55 @@ pub fn hash(address: u64, start: Shape) -> Option<Text> {
     if len == UNREADABLE {
         return None;
     }
-    // SAFETY: a reference is valid for a read. Volatile, as the call above changed it.
-    let shape = unsafe { core::ptr::read_volatile(&hasher.shape) };
+    let cut = len >= capacity || len == TEXT_LIMIT as u64 && user::<u8>(address + len) != Some(0);
+    let hash = finish_text(cut.into());
+    let folder = &hasher.shape.folder;
+    // SAFETY: references are valid for reads. Volatile, as the calls above changed the values.
+    let (name, traits) = unsafe {
+        (
+            core::ptr::read_volatile(&folder.name),
+            core::ptr::read_volatile(&folder.traits),
+        )
+    };
     Some(Text {
         address,
         len,
-        hash: shape.hash(),
-        cut: len == TEXT_LIMIT as u64 && user::<u8>(address + len) != Some(0),
-        has_several_statements: shape.has_several_statements(),
+        hash,
+        name,
+        traits,
     })
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn start_text(is_sql: u64) -> u64 {
+    if let Some(hasher) = hasher() {
+        (hasher.shape, hasher.fed) = (Shape::SQL, is_sql);
+        if is_sql == 0 {
+            hasher.shape.scanner = Scanner::VERBATIM;
+        }
+    }
+    opaque(0)
+}
+
+/// Returns the text's hash.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn finish_text(cut: u64) -> u64 {
+    if let Some(last) = hasher().and_then(|hasher| hasher.shape.end_token()) {
+        add_token(last.bits, last.exact, last.name);
+    }
+    hasher().map_or(0, |hasher| hasher.shape.finish(cut != 0))
+}
+
+/// The verifier checks this once, and not for each byte of a chunk.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn add_token(bits: u64, exact: u64, name: u64) -> u64 {
+    if let Some(hasher) = hasher() {
+        hasher.shape.add(Scanned { bits, exact, name });
+    }
+    opaque(0)
 }
 
 /// Feeds what follows the first chunk, up to `TEXT_LIMIT`, and returns the length in all.
@@ -108,33 +172,47 @@ pub extern "C" fn hash_chunk(address: u64) -> u64 {
         return UNREADABLE;
     };
     let input = hash_exactly(len);
+    hasher.fed = input;
     let step = &mut hasher.recent[input as usize % hasher.recent.len()];
-    if step.input != input {
-        let mut shape = hasher.shape;
-        for &byte in &hasher.chunk[..CHUNK] {
-            if byte == 0 {
-                break;
-            }
-            shape.feed(byte);
-        }
-        (step.input, step.output) = (input, shape);
+    if step.input == input {
+        hasher.shape = step.output;
+    } else {
+        scan_chunk();
+        (step.input, step.output) = (input, hasher.shape);
     }
-    hasher.shape = step.output;
     len
 }
 
-/// A hash of the hasher's shape and of every byte of the chunk.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn scan_chunk() -> u64 {
+    let Some(hasher) = hasher() else {
+        return 0;
+    };
+    let mut scanner = hasher.shape.scanner;
+    for &byte in &hasher.chunk[..CHUNK] {
+        if byte == 0 {
+            break;
+        }
+        if let Some(token) = scanner.feed(byte) {
+            add_token(token.bits, token.exact, token.name);
+        }
+    }
+    hasher.shape.scanner = scanner;
+    opaque(0)
+}
+
+/// A hash of every byte of the chunk, and of those before it.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hash_exactly(len: u64) -> u64 {
     let Some(hasher) = hasher() else {
         return 0;
     };
-    let [before, mode, symbols]: [u64; 3] = bytemuck::must_cast(hasher.shape);
-    let mut hash = mix(before, symbols << 32 | mode << 9 | len);
+    let mut hash = mix(hasher.fed, len);
     let words = hasher.chunk.as_ptr().cast::<u64>();
     for index in 0..CHUNK / 8 {
-        // SAFETY: the chunk follows a `Shape`, so it is aligned, and the word lies inside it.
+        // SAFETY: the chunk follows a `u64`, so it is aligned, and the word lies inside it.
         let word = unsafe { words.add(index).read() };
         let rest = opaque(len).wrapping_sub(index as u64 * 8);
         if rest < 8 {

@@ -12,12 +12,15 @@ use crate::{
 enum Key<'a> {
     Id(Option<&'a str>, QueryId),
     Text(Option<&'a str>, &'a str),
+    Folded(Option<&'a str>, u64),
 }
 
 /// From the surest to the loosest. Ids differ between clusters, and so may database names.
-const KEYS: [fn(&QueryName) -> Option<Key<'_>>; 3] = [
+const KEYS: [fn(&QueryName) -> Option<Key<'_>>; 5] = [
     |name| Some(Key::Id(name.database.as_deref(), name.query_id?)),
+    |name| Some(Key::Folded(name.database.as_deref(), name.text_key)),
     |name| Some(Key::Text(name.database.as_deref(), &name.text)),
+    |name| Some(Key::Folded(None, name.text_key)),
     |name| Some(Key::Text(None, &name.text)),
 ];
 

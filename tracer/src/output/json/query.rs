@@ -21,6 +21,7 @@ use crate::{
 #[derive(Serialize)]
 pub struct QueryEntry<'a> {
     query_id: Option<String>,
+    query_ids: Vec<String>,
     text: String,
     text_cut: bool,
     database: Option<String>,
@@ -73,6 +74,9 @@ pub fn entry<'a>(summary: &Summary, query: &'a QuerySummary) -> QueryEntry<'a> {
     let percentiles = io_uring.and_then(|reads| reads.latency.percentiles());
     QueryEntry {
         query_id: query_id(query.name.query_id),
+        query_ids: (query.name.query_ids.iter())
+            .map(|id| id.0.to_string())
+            .collect(),
         text: escape::lines(query.name.shown_text()),
         text_cut: query.name.cut,
         database: query.name.database.as_deref().map(escape::line),

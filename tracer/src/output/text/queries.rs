@@ -197,7 +197,10 @@ pub fn facts(query: &QuerySummary) -> String {
         (None, Some(oid)) => format!("database with oid {}", oid.0),
         (None, None) => "database unknown".into(),
     }];
-    facts.extend(name.query_id.map(|id| format!("query id {}", id.0)));
+    facts.extend(name.query_id.map(|id| match name.query_ids.len() {
+        0 | 1 => format!("query id {}", id.0),
+        count => format!("query id {} and {} more", id.0, count - 1),
+    }));
     facts.push(match query.round_trips() {
         Some(count) => units::counted(count, "round trip", "round trips"),
         None => "round trips unavailable".into(),
@@ -207,6 +210,6 @@ pub fn facts(query: &QuerySummary) -> String {
         .iter()
         .map(|replies| replies.prepares)
         .filter(|&count| count > 0);
-    facts.extend(prepares.map(|count| format!("{} more to prepare count", units::count(count))));
+    facts.extend(prepares.map(|count| format!("{} more to prepare it", units::count(count))));
     facts.join(", ")
 }

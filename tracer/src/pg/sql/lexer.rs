@@ -18,6 +18,10 @@ impl Backslash {
             Self::Escapes
         }
     }
+
+    pub(super) fn opposite(self) -> Self {
+        Self::for_setting(self == Self::Escapes)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +44,8 @@ pub struct Token<'a> {
     pub spaced: bool,
     /// Its closing quote is missing.
     pub open: bool,
+    /// Items of a list were dropped after it.
+    pub ends_folded_list: bool,
 }
 
 impl Token<'_> {
@@ -65,6 +71,7 @@ pub fn tokens(mut sql: &[u8], backslash: Backslash) -> Vec<Token<'_>> {
             text,
             spaced: blank > 0,
             open: len > sql.len(),
+            ends_folded_list: false,
         });
         sql = rest;
     }

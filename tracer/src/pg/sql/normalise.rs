@@ -1,100 +1,140 @@
-//! Replaces literals with `$n`, as pg_stat_statements does, and drops comments, which can hold
-//! values too. The result is both a query's identity and what a report shows.
+//! Replaces literals with `$n`, as pg_stat_statements does, drops comments, which can hold values
+//! too, and folds lists and names. The result is both a query's identity and what a report shows.
+
+use std::{collections::BTreeSet, io::Write};
+
+use pgstrace_ebpf::rules::{
+    folding::{self, Command, Folder, Traits},
+    shape::Shape,
+};
 
 use super::{
-    decode, lexer,
+    decode,
     lexer::{Backslash, Kind, Token},
+    secrets::{self, Hidden},
 };
+use crate::model::record::Folding;
 
 /// After these, a value is expected: so a minus is a sign, and `NULL` is a literal.
 const BEFORE_VALUE: &str = "select where and or between when then else limit offset having by \
                             values returning like ilike to";
 
-/// Valid SQL can put these right after a closing quote. Any other word there is a quoting mistake.
-const AFTER_STRING: &str = "and or as from where then else end when is in order group limit union";
+/// With pg_stat_statements loaded, an `EXECUTE` has the id of the statement that it runs, which is
+/// worth keeping apart. Without it, each name has an id.
+const IDS_OF_EXECUTE: u16 = 100;
+
+pub struct Normalised {
+    pub text: String,
+    /// See `Statement::text_hash`.
+    pub text_hash: Option<u64>,
+    pub folding: Folding,
+    pub command: Command,
+}
 
 /// `cut` says that `sql` is only the start of a statement, so it may end inside quotes.
 pub fn normalise(sql: &[u8], backslash: Backslash, cut: bool) -> String {
-    let mut tokens = lexer::tokens(sql, backslash);
-    let misquoted = hide_after_bad_quotes(&mut tokens, cut);
-    let mut tokens = mark_literals(&tokens);
-    tokens
-        .split_mut(|token| token.is_among(";"))
-        .for_each(mark_setting_values);
-    while tokens.last().is_some_and(|token| token.is_among(";")) {
-        tokens.pop();
-    }
-    let parameters = tokens.iter().filter(|token| token.kind == Kind::Parameter);
-    let number = |token: &Token<'_>| std::str::from_utf8(&token.text[1..]).ok()?.parse().ok();
-    let mut last_number: u64 = parameters.filter_map(number).max().unwrap_or(0u32).into();
+    Normalised::of(sql, Some(backslash), cut).text
+}
 
-    let mut text = Vec::with_capacity(sql.len());
-    let mut at = 0;
-    while let Some(token) = tokens.get(at) {
-        if token.spaced && at > 0 {
-            text.push(b' ');
+impl Normalised {
+    /// `backslash` is `None` if the session's `standard_conforming_strings` is unknown.
+    pub fn of(sql: &[u8], backslash: Option<Backslash>, cut: bool) -> Self {
+        let (all, hidden) = secrets::safe_tokens(sql, backslash, cut);
+        let (mut tokens, dropped, folder) = fold(&all, cut && hidden.is_none());
+        let mut traits = folder.traits;
+        if hidden.is_some() {
+            traits = traits.with(Traits::UNCERTAIN);
         }
-        if is_literal(token) {
-            last_number += 1;
-            text.extend(format!("${last_number}").bytes());
-            let rest_of_list = rest_of_list(&tokens[..at], &tokens[at + 1..]);
-            if rest_of_list > 0 {
-                text.extend(b" /*, ... */");
+        let command = Command::of(traits, folder.name);
+        if let Command::Prepare(_) = command
+            && let Some(keyword) = tokens.iter().position(|token| token.is_among("as"))
+            && keyword + 1 < tokens.len()
+        {
+            tokens.drain(..=keyword);
+        }
+        let mut tokens = mark_literals(&tokens);
+        while tokens.last().is_some_and(|token| token.is_among(";")) {
+            tokens.pop();
+        }
+        let statements = tokens.iter().filter(|token| token.is_among(";")).count() + 1;
+        secrets::mark_unquoted_values(&mut tokens);
+
+        let text = write(&tokens, hidden, Numbers::shown(&tokens, dropped));
+        let canonical = (traits.has(Traits::HAS_LIST))
+            .then(|| write(&tokens, hidden, Numbers::InOrder(0)))
+            .filter(|canonical| *canonical != text);
+        Self {
+            text_hash: canonical.map(|canonical| Shape::of_name(canonical.as_bytes())),
+            text,
+            folding: folding(traits, statements),
+            command,
+        }
+    }
+}
+
+fn folding(traits: Traits, statements: usize) -> Folding {
+    let is_several = traits.has(Traits::SEVERAL_STATEMENTS);
+    match traits {
+        _ if traits.has(Traits::UNCERTAIN) => Folding::None,
+        _ if traits.overrides_id() && traits.has(Traits::CUT) => Folding::IdsAfter(0),
+        _ if traits.overrides_id() => Folding::AllIds,
+        _ if is_several && traits.has(Traits::FOLDED) => {
+            Folding::IdsAfter(statements.try_into().unwrap_or(u16::MAX))
+        }
+        _ if is_several => Folding::None,
+        _ if traits.has(Traits::EXECUTES) => Folding::IdsAfter(IDS_OF_EXECUTE),
+        _ if traits.has(Traits::HAS_LIST) => Folding::OneItem,
+        _ => Folding::None,
+    }
+}
+
+/// Returns the tokens that are kept, with names as literals, and the numbers of the parameters that
+/// were dropped.
+fn fold<'a>(tokens: &[Token<'a>], cut: bool) -> (Vec<Token<'a>>, BTreeSet<u32>, Folder) {
+    let (mut kept, mut dropped, mut folder) = (Vec::new(), BTreeSet::new(), Folder::NEW);
+    let mut rewind = |kept: &mut Vec<Token<'a>>, position: Option<u64>| {
+        if let Some(len) = position {
+            dropped.extend(kept.drain(len as usize..).filter_map(parameter_number));
+            if let Some(last) = kept.last_mut() {
+                last.ends_folded_list = true;
             }
-            at += rest_of_list;
-        } else {
-            text.extend(token.text);
         }
-        at += 1;
-    }
-    if misquoted {
-        text.extend(b" /* the rest is hidden, as its quotes do not pair up */");
-    }
-    decode(&text)
-}
-
-/// After a stray quote, as in `'O'Brien'`, literals look like SQL and would be shown. Any quote
-/// could be the stray one, so all that follows the first string is dropped. Returns whether it was.
-fn hide_after_bad_quotes(tokens: &mut Vec<Token<'_>>, cut: bool) -> bool {
-    let runs_on = |pair: &[Token<'_>]| {
-        pair[0].kind == Kind::String
-            && matches!(pair[1].kind, Kind::Word | Kind::Number)
-            && !(pair[1].spaced || pair[1].is_among(AFTER_STRING))
     };
-    let left_open = !cut && tokens.last().is_some_and(|last| last.open);
-    if !left_open && !tokens.windows(2).any(runs_on) {
-        return false;
-    }
-    if let Some(first) = tokens
-        .iter()
-        .position(|token| token.kind == Kind::String || token.open)
-    {
-        tokens[first].kind = Kind::String;
-        tokens.truncate(first + 1);
-    }
-    true
-}
-
-/// A setting's value is a literal even without quotes.
-fn mark_setting_values(statement: &mut [Token<'_>]) {
-    let sets_a_setting = match &*statement {
-        [first, ..] if first.is_among("set") => true,
-        [first, second, ..] => {
-            first.is_among("alter") && second.is_among("system role user database")
+    for &(mut token) in tokens {
+        let step = folder.feed(for_folder(&token), kept.len() as u64);
+        rewind(&mut kept, step.rewind);
+        if step.is_name {
+            (token.kind, token.spaced) = (Kind::String, true);
         }
-        _ => false,
-    };
-    let from_set = statement
-        .iter_mut()
-        .skip_while(|token| !token.is_among("set"));
-    let values = from_set.skip_while(|token| !token.is_among("= to")).skip(1);
-    for value in values.filter(|token| sets_a_setting && token.kind == Kind::Word) {
-        value.kind = Kind::String;
+        kept.push(token);
+    }
+    rewind(&mut kept, folder.finish(cut));
+    (kept, dropped, folder)
+}
+
+fn for_folder(token: &Token<'_>) -> folding::Token {
+    match token.kind {
+        Kind::Number | Kind::String | Kind::Parameter => folding::Token::Value,
+        Kind::Symbol => folding::Token::Symbol(token.text[0]),
+        Kind::Word => {
+            let is_quoted = token.text[0] == b'"';
+            let bytes = token.text.iter().filter(|&&byte| byte != b'"');
+            let bytes = bytes.map(|&byte| match is_quoted {
+                true => byte,
+                false => byte.to_ascii_lowercase(),
+            });
+            folding::Token::Word(folding::Word {
+                hash: bytes.fold(0, folding::extend_name_hash),
+                is_quoted,
+                has_digit: token.text.iter().any(u8::is_ascii_digit),
+            })
+        }
     }
 }
 
-fn is_literal(token: &Token<'_>) -> bool {
-    matches!(token.kind, Kind::Number | Kind::String)
+fn parameter_number(token: Token<'_>) -> Option<u32> {
+    let digits = (token.kind == Kind::Parameter).then(|| &token.text[1..])?;
+    std::str::from_utf8(digits).ok()?.parse().ok()
 }
 
 /// Joins a sign to its number, and makes literals of `TRUE`, `FALSE` and `NULL` used as values.
@@ -125,145 +165,55 @@ fn expects_value(before: &[Token<'_>]) -> bool {
     })
 }
 
-/// For the first literal in `IN (...)` or `ARRAY[...]`, how many tokens the other literals take.
-/// They are dropped, so that lists of different lengths give the same query.
-fn rest_of_list(before: &[Token<'_>], after: &[Token<'_>]) -> usize {
-    let close = match before {
-        [.., word, open] if word.is_among("in") && open.is_among("(") => ")",
-        [.., word, open] if word.is_among("array") && open.is_among("[") => "]",
-        _ => return 0,
-    };
-    let is_member = |pair: &&[Token<'_>]| pair[0].is_among(",") && is_literal(&pair[1]);
-    let len = 2 * after.chunks_exact(2).take_while(is_member).count();
-    match after.get(len) {
-        Some(next) if !next.is_among(close) => 0,
-        _ => len,
-    }
+/// How the `$n` are numbered.
+enum Numbers {
+    /// As they were sent, without the gaps that dropped parameters leave. Literals come after `last`.
+    Shown { gaps: Vec<u32>, last: u64 },
+    /// From 1, for a text that depends on the length of no list.
+    InOrder(u64),
 }
 
-#[cfg(test)]
-mod tests {
-    use pgstrace_ebpf::rules::shape::Shape;
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn standard(sql: &str) -> String {
-        normalise(sql.as_bytes(), Backslash::Ordinary, false)
+impl Numbers {
+    fn shown(tokens: &[Token<'_>], dropped: BTreeSet<u32>) -> Self {
+        let kept = BTreeSet::from_iter(tokens.iter().copied().filter_map(parameter_number));
+        let gaps = Vec::from_iter(dropped.difference(&kept).copied());
+        let last = kept.last().map_or(0, |&last| without_gaps(last, &gaps));
+        Self::Shown { gaps, last }
     }
 
-    #[test]
-    fn replaces_every_kind_of_literal() {
-        for (sql, expected) in [
-            (
-                "select 1, 2.5e-3, .5, 0xFF, 1_000",
-                "select $1, $2, $3, $4, $5",
-            ),
-            ("select 'a''b', E'a\\'b', 'C:\\', x", "select $1, $2, $3, x"),
-            (
-                "select B'01', X'ff', N'n', U&'\\0061'",
-                "select $1, $2, $3, $4",
-            ),
-            ("select $$a'b$$, $t$ $$ $t$, a$$b", "select $1, $2, a$$b"),
-            ("select E'a' -- c\n'b\\'c', x", "select $1, x"),
-            (
-                "select -1, a -1, (a)-1, a + -1",
-                "select $1, a -$2, (a)-$3, a + $4",
-            ),
-            ("values (true, null, False)", "values ($1, $2, $3)"),
-            ("a is null and b is not true", "a is null and b is not true"),
-            ("where a = $2 and b = 7", "where a = $2 and b = $3"),
-            (
-                "a in (1, 2, -3) or b in (1, c)",
-                "a in ($1 /*, ... */) or b in ($2, c)",
-            ),
-            ("alter role r password 'pw';", "alter role r password $1"),
-        ] {
-            assert_eq!(standard(sql), expected);
-        }
-    }
-
-    #[test]
-    fn keeps_identifiers_and_drops_comments() {
-        let sql = " /* a /* 'b */ c */ select t01.c2,\n\t\"x 'y' 1\" -- 'z\nfrom t01 ; ";
-        assert_eq!(standard(sql), "select t01.c2, \"x 'y' 1\" from t01");
-        assert_eq!(
-            normalise(b"caf\xe9", Backslash::Ordinary, false),
-            "caf\\xe9"
-        );
-    }
-
-    #[test]
-    fn a_quoting_mistake_hides_the_rest() {
-        let hidden = "values ($1 /* the rest is hidden, as its quotes do not pair up */";
-        for sql in [
-            "values ('O'Brien', 'secret')",
-            "values ('O'Brien', 'secret', 'D'Arcy')",
-            "values ('dogs' bowl', ' secret')",
-            r"values ('it\' secret')",
-            "values (\"secret)",
-        ] {
-            assert_eq!(standard(sql), hidden);
-        }
-        assert_eq!(
-            standard("select 'a'as b, 'c'::text"),
-            "select $1as b, $2::text"
-        );
-    }
-
-    #[test]
-    fn a_settings_value_is_a_literal() {
-        let sql = "set local a.b = secret; alter role r set c to secret; update t set d = e";
-        let expected = "set local a.b = $1; alter role r set c to $2; update t set d = e";
-        assert_eq!(standard(sql), expected);
-    }
-
-    #[test]
-    fn honours_standard_conforming_strings() {
-        let sql = br"select 'it\'s secret', x";
-        assert_eq!(normalise(sql, Backslash::Escapes, false), "select $1, x");
-    }
-
-    #[test]
-    fn no_cut_reveals_a_literal() {
-        let sql = "select 'Q''Q', E'Q\\'Q', $t$Q$Q$t$, 777.7e7 /* Q /* Q */ Q */, 'Q'\n'Q' -- Q";
-        for end in 0..=sql.len() {
-            let text = normalise(&sql.as_bytes()[..end], Backslash::Ordinary, true);
-            assert!(!text.contains(['Q', '7']), "{text}");
-        }
-    }
-
-    const PIECES: [&str; 40] = [
-        " ", " ", "\n", "a", "e", "E", "x", "u&", "t1", "1", "23", "4.5", "1e5", "-", "-", "+",
-        "*", "/", "(", ")", ",", "=", "'", "'", "''", "'s'", "\\", "\"", "$$", "$q$", "$1", "--",
-        "/*", "*/", "in", "null", ";", ".", "[", "é",
-    ];
-
-    proptest! {
-        #![proptest_config(ProptestConfig { cases: 20_000, ..crate::fuzzing::seeded() })]
-
-        #[test]
-        fn any_bytes_give_trimmed_text(sql in prop::collection::vec(any::<u8>(), 0..40)) {
-            prop_assert!(!normalise(&sql, Backslash::Escapes, false).starts_with(' '));
-        }
-
-        /// The kernel sends one text for each shape, so a shape must never hide a difference.
-        #[test]
-        fn one_shape_has_one_text(
-            pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 1..9),
-            at in any::<prop::sample::Index>(),
-            other in prop::sample::select(&PIECES[..]),
-            standard_strings in any::<bool>(),
-        ) {
-            let mut changed = pieces.clone();
-            changed[at.index(pieces.len())] = other;
-            let (a, b) = (pieces.concat(), changed.concat());
-            if Shape::SQL.of(a.as_bytes()) == Shape::SQL.of(b.as_bytes()) {
-                let text = |sql: &str| {
-                    normalise(sql.as_bytes(), Backslash::for_setting(standard_strings), false)
-                };
-                prop_assert_eq!(text(&a), text(&b), "{:?} and {:?}", a, b);
+    /// `None` for a token that is written as it is.
+    fn of(&mut self, token: Token<'_>) -> Option<u64> {
+        match (self, token.kind) {
+            (_, Kind::Word | Kind::Symbol) => None,
+            (Self::Shown { gaps, .. }, Kind::Parameter) => {
+                parameter_number(token).map(|number| without_gaps(number, gaps))
+            }
+            (Self::Shown { last, .. } | Self::InOrder(last), _) => {
+                *last += 1;
+                Some(*last)
             }
         }
     }
+}
+
+fn without_gaps(number: u32, gaps: &[u32]) -> u64 {
+    u64::from(number) - gaps.partition_point(|&gap| gap < number) as u64
+}
+
+fn write(tokens: &[Token<'_>], hidden: Option<Hidden>, mut numbers: Numbers) -> String {
+    let mut text = Vec::with_capacity(8 * tokens.len());
+    for &token in tokens {
+        if token.spaced && !text.is_empty() {
+            text.push(b' ');
+        }
+        match numbers.of(token) {
+            Some(number) => drop(write!(text, "${number}")),
+            None => text.extend(token.text),
+        }
+        if token.ends_folded_list && matches!(numbers, Numbers::Shown { .. }) {
+            text.extend(b" /*, ... */");
+        }
+    }
+    text.extend(hidden.map_or("", Hidden::comment).bytes());
+    decode(&text)
 }

@@ -143,6 +143,7 @@ fn with_internals(bare: shared::Server, server: &Internals) -> Result<shared::Se
             error_context: globals.error_context.0,
             exiting: globals.exiting.0,
             standard_strings: globals.standard_strings.map_or(0, |address| address.0),
+            search_path: globals.search_path.map_or(0, |address| address.0),
             compute_query_id: globals.compute_query_id.0,
             query_id_enabled: globals.query_id_enabled.0,
             last_record_end: globals.last_record_end.0,

@@ -10,7 +10,7 @@ use pgstrace_ebpf::abi::{
 };
 
 use crate::{
-    model::record::{DatabaseOid, QueryId},
+    model::record::{DatabaseOid, QueryId, SearchPath},
     pg::sql::Backslash,
     server::activity::RawStatement,
 };
@@ -71,7 +71,8 @@ fn statement(bytes: &[u8]) -> Option<Event> {
         database_oid: Some(DatabaseOid(event.database_oid)),
         database: c_string(&event.database).to_vec(),
         text: c_string(&bytes[size_of::<Statement>()..]).to_vec(),
-        backslash: Backslash::for_setting(event.standard_strings.get()),
+        backslash: Some(Backslash::for_setting(event.standard_strings.get())),
+        search_path: SearchPath::from_probes(event.search_path),
         is_sql: event.is_sql.get(),
         cut: event.cut.get(),
         untracked: event.untracked.get(),

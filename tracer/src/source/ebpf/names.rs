@@ -173,13 +173,16 @@ impl Names {
         })
     }
 
-    pub fn learn_relation_file(&mut self, file: &event::File) {
+    /// Returns whether there was room for it without forgetting another.
+    pub fn learn_relation_file(&mut self, file: &event::File) -> bool {
         if let Some(path) = self.file(&file.path, shared::FileClass::RELATION) {
             self.relation_paths.put(file.id, RelationPath(path));
         }
-        if self.relation_paths.len() > MOST_RELATION_FILES {
+        let has_room = self.relation_paths.len() <= MOST_RELATION_FILES;
+        if !has_room {
             self.relation_paths.pop_lru();
         }
+        has_room
     }
 
     pub fn relation_path(&mut self, file: FileId) -> RelationPath {

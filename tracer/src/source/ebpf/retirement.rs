@@ -24,14 +24,15 @@ const MOST_LISTED: usize = 1 << 16;
 /// The kernel's tables of keys that the probes use without sending their text.
 pub struct AnnouncedKeys {
     announced: HashMap<MapData, Plain<OwnerKey>, u8>,
-    prepared: HashMap<MapData, u64, Plain<OwnerKey>>,
+    /// Through the protocol, and by `PREPARE`.
+    prepared: [HashMap<MapData, u64, Plain<OwnerKey>>; 2],
 }
 
 impl AnnouncedKeys {
     pub fn new(ebpf: &mut Ebpf) -> Result<Self> {
         Ok(Self {
             announced: take(ebpf, "ANNOUNCED")?,
-            prepared: take(ebpf, "PREPARED")?,
+            prepared: [take(ebpf, "PREPARED")?, take(ebpf, "PREPARED_BY_SQL")?],
         })
     }
 
@@ -44,9 +45,11 @@ impl AnnouncedKeys {
         for &key in keys {
             let _ = self.announced.remove(&Plain(key));
         }
-        let prepared = self.prepared.iter().take(MOST_LISTED).flatten();
-        for (name, _) in Vec::from_iter(prepared.filter(|(_, key)| keys.contains(&key.0))) {
-            let _ = self.prepared.remove(&name);
+        for table in &mut self.prepared {
+            let prepared = table.iter().take(MOST_LISTED).flatten();
+            for (name, _) in Vec::from_iter(prepared.filter(|(_, key)| keys.contains(&key.0))) {
+                let _ = table.remove(&name);
+            }
         }
     }
 }
@@ -90,7 +93,7 @@ fn running_since(task: &Task) -> Option<(OwnerKey, u64)> {
     }
 }
 
-fn keys_held_by(task: &Task) -> [OwnerKey; 5] {
+fn keys_held_by(task: &Task) -> [OwnerKey; 6] {
     let session = &task.session;
     [
         task.call.owner,
@@ -98,5 +101,6 @@ fn keys_held_by(task: &Task) -> [OwnerKey; 5] {
         session.text_key,
         session.early_key,
         session.early_text_key,
+        session.preparing_key,
     ]
 }

@@ -31,7 +31,7 @@ use crate::{
         quality::{Instrument, Shortfall},
         record::{
             DatabaseOid, Header, NonQuery, Owner, PartialCall, Pid, QueryId, Record, Replies,
-            Scope, SeriesId, SingleCall, SlowCall, SlowTrip, Statement,
+            Scope, SearchPath, SeriesId, SingleCall, SlowCall, SlowTrip,
         },
         role::Role,
         storage::DiskOperations,
@@ -186,7 +186,10 @@ impl Translator {
             Event::Slow(slow) => self.held.push((Observation::Slow(slow), self.interval)),
             Event::SlowTrip(trip) => self.held.push((Observation::SlowTrip(trip), self.interval)),
             Event::Single(call) => self.held.push((Observation::Single(call), self.interval)),
-            Event::File(file) => self.names.learn_relation_file(&file),
+            Event::File(file) => {
+                let had_room = self.names.learn_relation_file(&file);
+                self.add_shortfall(Shortfall::FileNamesPastLimit, (!had_room).into());
+            }
             Event::Garbled => self.add_shortfall(Shortfall::EventsDropped, 1),
         }
     }
@@ -196,19 +199,23 @@ impl Translator {
         if let Some(recent) = &mut self.recent
             && let Some(statement) = recent.statement(link.text_key)
         {
-            return recent.learn(
-                link.key,
-                Statement {
-                    query_id,
-                    ..statement
-                },
-            );
+            // A live view shows one id of a folded query.
+            if link.key != link.text_key {
+                let search_path = SearchPath::from_probes(link.search_path);
+                recent.learn(link.key, statement.with_id(query_id, search_path));
+            }
+            return;
         }
         let owner = match (self.owner_of(link.text_key), query_id) {
-            (Owner::Statement(id), _) => self.catalog.define_statement(Statement {
-                query_id,
-                ..self.catalog.statement(id).clone()
-            }),
+            (Owner::Statement(statement), Some(id)) if link.key == link.text_key => {
+                return self.catalog.list_id(statement, id);
+            }
+            _ if link.key == link.text_key => return,
+            (Owner::Statement(id), Some(_)) => {
+                let statement = self.catalog.statement(id).clone();
+                let search_path = SearchPath::from_probes(link.search_path);
+                (self.catalog).define_statement(statement.with_id(query_id, search_path))
+            }
             // This text found no room, but its query id may be listed, so the calls wait for the
             // id.
             (Owner::NonQuery(NonQuery::Overflow), None) => return,
@@ -216,7 +223,7 @@ impl Translator {
                 let listed = self.catalog.with_id(DatabaseOid(link.database_oid), id);
                 listed.map_or(overflow, Owner::Statement)
             }
-            (non_query, _) => non_query,
+            (owner, _) => owner,
         };
         self.owners.learn_execution(link.key, owner);
     }
@@ -430,6 +437,9 @@ impl Translator {
             && (self.recent.is_some() || !self.catalog.is_full());
         if is_unlisted {
             self.add_shortfall(Shortfall::CallsOfUnlistedQueries, cell.count.into());
+        }
+        if OwnerKey(key.owner_or_task) == OwnerKey::OVERFLOW {
+            self.add_shortfall(Shortfall::CallsPastCellLimit, cell.count.into());
         }
         let mut calls = self.calls(key, cell);
         calls.latency.buckets.add(Bucket(key.bucket), calls.count);

@@ -7,7 +7,7 @@ pub mod files;
 pub mod process;
 mod process_table;
 pub mod queue;
-mod requests;
+pub mod requests;
 mod session;
 mod signals;
 pub mod statements;

@@ -3,6 +3,7 @@
 //! A backend reads from its client only after it has handled everything that it read before. So its
 //! calls up to the next `recvfrom` belong to these messages.
 
+use pgstrace_ebpf::rules::folding::{Command, name_hash};
 use rustc_hash::FxHashMap;
 
 use super::statements::Statements;
@@ -21,7 +22,7 @@ const SMALLEST_EXECUTION: usize = 23;
 /// Describe, Execute, Close and Sync, with room for names.
 const LARGEST_TRAILER: usize = 64;
 /// For one connection. A client that never closes its statements could go on for ever.
-const MOST_NAMES: usize = 10_000;
+pub const MOST_NAMES: usize = 10_000;
 
 /// The statement that a request is for, or why that is unknown.
 pub type RequestOwner = Result<Owner, Shortfall>;
@@ -31,11 +32,19 @@ pub type RequestOwner = Result<Owner, Shortfall>;
 pub enum Effect {
     Opens,
     Closes,
+    /// It is a `PREPARE`, which leaves the transaction as it is.
+    Prepares,
     Neither,
 }
 
 #[derive(Clone, Copy)]
 struct ParsedStatement(RequestOwner, Effect);
+
+const UNREADABLE: ParsedStatement =
+    ParsedStatement(Err(Shortfall::RequestsUnreadable), Effect::Neither);
+
+/// Keyed by `name_hash`.
+type Names = FxHashMap<u64, ParsedStatement>;
 
 /// What the messages of one `recvfrom` add up to.
 #[derive(Default)]
@@ -54,7 +63,7 @@ pub struct Batch {
 impl Batch {
     fn add(&mut self, ParsedStatement(statement, effect): ParsedStatement) {
         let begins = effect == Effect::Opens;
-        if effect != Effect::Neither {
+        if begins || effect == Effect::Closes {
             self.effect = Some(effect);
         }
         match self.statement {
@@ -71,10 +80,10 @@ impl Batch {
 pub struct Requests {
     /// Empty if unknown.
     pub database: Vec<u8>,
-    prepared: FxHashMap<Box<[u8]>, ParsedStatement>,
-    portals: FxHashMap<Box<[u8]>, ParsedStatement>,
-    /// The name in the latest Parse and its previous statement, kept until the server answers.
-    unconfirmed: Option<(Box<[u8]>, Option<ParsedStatement>)>,
+    prepared: Names,
+    portals: Names,
+    /// The name in the latest Parse or `PREPARE` and its previous statement, kept until the server answers.
+    unconfirmed: Option<(u64, Option<ParsedStatement>)>,
     /// The bytes still to come of a message that an earlier read began.
     bytes_pending: usize,
     /// An earlier read may have ended inside a message that strace cut, so the start of the next
@@ -97,27 +106,31 @@ impl Requests {
         }
     }
 
-    /// DEALLOCATE and DISCARD drop prepared statements, whose names may then be reused.
-    fn forget_dropped_by(&mut self, sql: Text<'_>) {
-        if self.prepared.is_empty() {
-            return;
+    /// Defines a statement. `PREPARE`, `EXECUTE` and `DEALLOCATE` share their names with Parse.
+    fn define(&mut self, sql: Text<'_>, statements: &mut Statements) -> ParsedStatement {
+        if !sql.is_whole && sql.bytes.trim_ascii().is_empty() {
+            return UNREADABLE;
         }
-        for statement in sql.bytes.split(|&byte| byte == b';') {
-            let mut words = statement
-                .split(u8::is_ascii_whitespace)
-                .filter(|word| !word.is_empty());
-            let first = words.next().unwrap_or_default();
-            if first.eq_ignore_ascii_case(b"discard") || first.eq_ignore_ascii_case(b"deallocate") {
-                let last = words.next_back().unwrap_or_default();
-                let name = last
-                    .strip_prefix(b"\"")
-                    .and_then(|name| name.strip_suffix(b"\""));
-                match name.map_or_else(|| last.to_ascii_lowercase(), Vec::from) {
-                    name if sql.is_whole && name != b"all" => drop(self.prepared.remove(&name[..])),
-                    _ => self.prepared.clear(),
-                }
+        let (owner, command) = statements.define_from_message(sql, &self.database);
+        let own = ParsedStatement(Ok(owner), effect_of(sql.bytes));
+        match command {
+            Command::Prepare(name) => {
+                self.prepare(name, own, statements);
+                return ParsedStatement(Ok(owner), Effect::Prepares);
             }
+            Command::Execute(name) => return *self.prepared.get(&name).unwrap_or(&own),
+            Command::Deallocate(name) => drop(self.prepared.remove(&name)),
+            Command::ForgetAll => self.prepared.clear(),
+            Command::Other => {}
         }
+        own
+    }
+
+    fn prepare(&mut self, name: u64, statement: ParsedStatement, statements: &mut Statements) {
+        if name != name_hash(b"") {
+            self.unconfirmed = Some((name, self.prepared.get(&name).copied()));
+        }
+        remember(&mut self.prepared, name, statement, statements);
     }
 
     /// `current` is the previous read's statement. `None` if the bytes are not protocol messages.
@@ -174,72 +187,50 @@ impl Requests {
     }
 
     fn add(&mut self, request: Request<'_>, batch: &mut Batch, statements: &mut Statements) {
-        if let Request::Query(sql) | Request::Parse { sql, .. } = request {
-            self.forget_dropped_by(sql);
-        }
-        if let Request::Parse {
-            name:
-                Text {
-                    bytes: name @ [_, ..],
-                    is_whole: true,
-                },
-            ..
-        } = request
-        {
-            self.unconfirmed = Some((name.into(), self.prepared.get(name).copied()));
-        }
-        let unreadable = ParsedStatement(Err(Shortfall::RequestsUnreadable), Effect::Neither);
-        let mut define = |sql: Text<'_>| match sql.is_whole || !sql.bytes.trim_ascii().is_empty() {
-            true => ParsedStatement(
-                Ok(statements.define_from_message(sql, &self.database)),
-                effect_of(sql.bytes),
-            ),
-            false => unreadable,
+        let hash = |name: Text<'_>| name.whole().map(name_hash);
+        let find = |names: &Names, name: Text<'_>| {
+            let earlier = ParsedStatement(Err(Shortfall::RequestsPreparedEarlier), Effect::Neither);
+            hash(name).map_or(UNREADABLE, |name| *names.get(&name).unwrap_or(&earlier))
         };
-        let find =
-            |names: &FxHashMap<Box<[u8]>, ParsedStatement>, name: Text<'_>| match name.whole() {
-                None => unreadable,
-                Some(name) => *names.get(name).unwrap_or(&ParsedStatement(
-                    Err(Shortfall::RequestsPreparedEarlier),
-                    Effect::Neither,
-                )),
-            };
         let named = match request {
-            Request::Query(sql) => define(sql),
-            Request::Parse { name, sql } => remember(&mut self.prepared, name, define(sql)),
+            Request::Query(sql) => self.define(sql, statements),
+            Request::Parse { name, sql } => {
+                let statement = self.define(sql, statements);
+                if let Some(name) = hash(name) {
+                    self.prepare(name, statement, statements);
+                }
+                statement
+            }
             Request::Bind { portal, name } => {
-                remember(&mut self.portals, portal, find(&self.prepared, name))
+                let statement = find(&self.prepared, name);
+                if let Some(portal) = hash(portal) {
+                    remember(&mut self.portals, portal, statement, statements);
+                }
+                statement
             }
             // If its name is cut, assume the portal that was just bound.
             Request::Execute { portal } if !portal.is_whole && batch.statement.is_some() => return,
             Request::Execute { portal } => find(&self.portals, portal),
             Request::Close { name } => {
-                name.whole().and_then(|name| self.prepared.remove(name));
+                hash(name).and_then(|name| self.prepared.remove(&name));
                 return;
             }
-            Request::FunctionCall => unreadable,
+            Request::FunctionCall => UNREADABLE,
             Request::CopyData => return batch.has_copy_data = true,
             Request::Terminate => return batch.terminates = true,
             Request::Other => return,
         };
-        batch.executes |= !matches!(request, Request::Parse { .. });
+        batch.executes |= !matches!(request, Request::Parse { .. }) && named.1 != Effect::Prepares;
         batch.add(named);
     }
 }
 
-fn remember(
-    names: &mut FxHashMap<Box<[u8]>, ParsedStatement>,
-    name: Text<'_>,
-    named: ParsedStatement,
-) -> ParsedStatement {
-    if let Some(name) = name.whole() {
-        if let Some(known) = names.get_mut(name) {
-            *known = named;
-        } else if names.len() < MOST_NAMES {
-            names.insert(name.into(), named);
-        }
+fn remember(names: &mut Names, name: u64, named: ParsedStatement, statements: &mut Statements) {
+    if names.len() < MOST_NAMES || names.contains_key(&name) {
+        names.insert(name, named);
+    } else {
+        (statements.catalog).add_shortfall(Shortfall::PreparedNamesPastLimit, 1);
     }
-    named
 }
 
 /// Needed when strace cuts the reply before the transaction status in ReadyForQuery.

@@ -1,21 +1,23 @@
 //! Defines the statements that a trace meets, without normalising a repeated text again.
 
+use pgstrace_ebpf::rules::folding::Command;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    model::record::Owner,
-    pg::{protocol::Text, sql::Backslash},
-    server::activity::RawStatement,
+    model::record::Owner, pg::protocol::Text, server::activity::RawStatement,
     source::catalog::Catalog,
 };
 
 /// The cache's size in bytes. Texts with literals seldom repeat, so a full cache is emptied.
 const MOST_REMEMBERED: usize = 1 << 20;
 
+/// A statement's owner, and what it does with prepared statements.
+pub type Defined = (Owner, Command);
+
 pub struct Statements {
     pub catalog: Catalog,
     keeps_raw_text: bool,
-    recent: FxHashMap<Box<[u8]>, Owner>,
+    recent: FxHashMap<Box<[u8]>, Defined>,
     remembered: usize,
     key: Vec<u8>,
 }
@@ -32,7 +34,7 @@ impl Statements {
     }
 
     /// Defines a statement that a client sent. `database` is empty if unknown.
-    pub fn define_from_message(&mut self, sql: Text<'_>, database: &[u8]) -> Owner {
+    pub fn define_from_message(&mut self, sql: Text<'_>, database: &[u8]) -> Defined {
         self.remember(&[&[u8::from(sql.is_whole)], database, sql.bytes], || {
             RawStatement {
                 query_id: None,
@@ -40,7 +42,8 @@ impl Statements {
                 database: database.into(),
                 text: sql.bytes.into(),
                 is_sql: true,
-                backslash: Backslash::Ordinary,
+                backslash: None,
+                search_path: None,
                 cut: !sql.is_whole,
                 untracked: false,
             }
@@ -48,37 +51,41 @@ impl Statements {
     }
 
     /// Defines a statement that was read from the server's memory.
-    pub fn define_from_memory(&mut self, raw: &RawStatement) -> Owner {
+    pub fn define_from_memory(&mut self, raw: &RawStatement) -> Defined {
         let id = raw.query_id.map_or(0, |id| id.0).to_le_bytes();
         let oid = raw.database_oid.map_or(0, |oid| oid.0).to_le_bytes();
-        let flags = [2 + u8::from(raw.cut), raw.backslash as u8];
+        let flags = [
+            2 + u8::from(raw.cut),
+            raw.backslash.map_or(2, |reading| reading as u8),
+        ];
+        let path = raw.search_path.map_or(0, |path| path.0).to_le_bytes();
         // An untracked session's round trips are still known here, from its messages.
-        self.remember(&[&flags, &id, &oid, &raw.database, &raw.text], || {
-            RawStatement {
+        self.remember(
+            &[&flags, &id, &oid, &path, &raw.database, &raw.text],
+            || RawStatement {
                 untracked: false,
                 ..raw.clone()
-            }
-        })
+            },
+        )
     }
 
-    fn remember(&mut self, key: &[&[u8]], raw: impl FnOnce() -> RawStatement) -> Owner {
+    fn remember(&mut self, key: &[&[u8]], raw: impl FnOnce() -> RawStatement) -> Defined {
         self.key.clear();
         for part in key {
             self.key.extend(*part);
             self.key.push(0);
         }
-        if let Some(&owner) = self.recent.get(&self.key[..]) {
-            return owner;
+        if let Some(&defined) = self.recent.get(&self.key[..]) {
+            return defined;
         }
-        let owner = self
-            .catalog
-            .define_statement(raw().into_statement(self.keeps_raw_text));
+        let (statement, command) = raw().into_parts(self.keeps_raw_text);
+        let defined = (self.catalog.define_statement(statement), command);
         self.remembered += self.key.len();
         if self.remembered > MOST_REMEMBERED {
             self.recent.clear();
             self.remembered = 0;
         }
-        self.recent.insert(self.key[..].into(), owner);
-        owner
+        self.recent.insert(self.key[..].into(), defined);
+        defined
     }
 }

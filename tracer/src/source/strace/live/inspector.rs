@@ -7,7 +7,7 @@ use pgstrace_ebpf::{
         config::{State, SyscallTraits},
         owner::OwnerKey,
     },
-    rules::{owner::BackendCall, round_trip},
+    rules::{folding::Command, owner::BackendCall, round_trip},
 };
 use rustc_hash::FxHashMap;
 
@@ -30,6 +30,7 @@ use crate::{
             infer::{
                 process::{RoleGroup, TracedProcess},
                 queue::{Snapshot, Wait},
+                requests::MOST_NAMES,
                 statements::Statements,
             },
             parse::kinds::{Action, Kind},
@@ -61,6 +62,10 @@ struct Backend {
     has_waited_for_wal: bool,
     /// The owners of I/O requests that were still in flight when their statement ended.
     late_requests: FxHashMap<IoRequest, Owner>,
+    /// What `PREPARE` has prepared, by the hash of its name.
+    prepared: FxHashMap<u64, Owner>,
+    /// A `PREPARE` that has been neither answered nor refused.
+    preparing: Option<(u64, Owner)>,
 }
 
 pub struct Entering<'a> {
@@ -111,6 +116,8 @@ impl Inspector {
                 has_message: false,
                 has_waited_for_wal: true,
                 late_requests: FxHashMap::default(),
+                prepared: FxHashMap::default(),
+                preparing: None,
             };
             self.backends.insert(pid, backend);
         }
@@ -209,10 +216,24 @@ impl Backend {
             return Some(known);
         }
         let raw = self.memory.statement(server, status)?;
-        let known = KnownStatement {
-            owner: statements.define_from_memory(&raw),
+        let (owner, command) = statements.define_from_memory(&raw);
+        let mut known = KnownStatement {
+            owner,
             is_ambiguous: raw.cut && raw.query_id.is_none(),
         };
+        self.preparing = None;
+        match command {
+            Command::Prepare(name) => self.preparing = Some((name, owner)),
+            Command::Execute(name) => {
+                known.owner = *self.prepared.get(&name).unwrap_or(&owner);
+                if let (Owner::Statement(statement), Some(id)) = (known.owner, raw.query_id) {
+                    statements.catalog.list_id(statement, id);
+                }
+            }
+            Command::Deallocate(name) => drop(self.prepared.remove(&name)),
+            Command::ForgetAll => self.prepared.clear(),
+            Command::Other => {}
+        }
         self.known = Some((status, known));
         Some(known)
     }
@@ -299,6 +320,13 @@ impl Backend {
             .insert(known.map_or(UNATTRIBUTED, |known| known.owner));
         snapshot.is_ambiguous = known.is_none_or(|known| known.is_ambiguous);
         snapshot.settings = self.settings_if_due(call.kind, start, server);
+        // An error is sent before the backend goes idle.
+        if let Some((name, owner)) = self.preparing.take_if(|_| is_send)
+            && replies
+            && self.prepared.len() < MOST_NAMES
+        {
+            self.prepared.insert(name, owner);
+        }
         if replies {
             let in_flight = self
                 .memory
