@@ -24,6 +24,9 @@
 /* The probes read these two with one access. */
 _Static_assert(offsetof(PgBackendStatus, st_changecount) == 0, "st_changecount moved");
 _Static_assert(offsetof(PgBackendStatus, st_procpid) == 4, "st_procpid moved");
+/* The table has no offset of its own for this. */
+_Static_assert(offsetof(PgBackendStatus, st_xact_start_timestamp) + 8 ==
+			   offsetof(PgBackendStatus, st_activity_start_timestamp), "st_xact_start_timestamp moved");
 
 static void
 print_offsets(void)

@@ -123,6 +123,13 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     system::install_packages(shell, &["musl-tools"])?;
     // They open the HTML report, and have metrics scraped.
     system::install_packages(shell, &["chromium", "prometheus"])?;
+    // They send statements through two drivers. Java runs its client from the source.
+    let drivers = [
+        "python3-psycopg",
+        "libpostgresql-jdbc-java",
+        "default-jdk-headless",
+    ];
+    system::install_packages(shell, &drivers)?;
     let bindir = postgres::for_tests(shell)?.bindir;
     postgres::install_every_version(shell)?;
     kernel::install_for_guest(shell)?;

@@ -186,6 +186,8 @@ pub struct Server {
     pub side: u64,
     /// When recording began.
     pub started_ns: u64,
+    /// The wall clock minus the probes' clock.
+    pub unix_offset_ns: u64,
     /// The server's PID namespace. Tasks go by their ids in it, as in `pg_stat_activity`.
     pub namespace_device: u64,
     pub namespace_inode: u64,
@@ -219,6 +221,10 @@ pub struct Globals {
     pub last_record_end: u64,
     /// `XactLastCommitEnd`.
     pub last_commit_end: u64,
+    /// The session's replication origin, and the time of its last commit with a transaction id.
+    /// Both are 0 if the server does not export them.
+    pub origin: u64,
+    pub commit_time: u64,
     pub synchronous_commit: u64,
     pub commit_delay: u64,
     pub effective_io_concurrency: u64,
@@ -260,6 +266,9 @@ pub struct StructLayout {
     pub type_checkpointer: u32,
     /// How much of a status entry it takes to hold the members above.
     pub status_needed: u32,
+    pub status_transaction_start: u32,
+    /// Non-zero if the status entry has a plan id.
+    pub reports_plans: u32,
     /// `BackendState` values, by number.
     pub states: [State; 8],
 }

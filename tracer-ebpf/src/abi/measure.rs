@@ -2,13 +2,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::task::RoleKey;
+
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct MeasureId(pub u16);
 
 impl MeasureId {
     pub const ROUND_TRIP: Self = Self(0);
-    /// The detail is a [`CommitKind`].
+    /// The detail is a [`CommitDetail`].
     pub const COMMIT: Self = Self(1);
     /// From an fadvise call to the read that it announced.
     pub const ADVICE_LEAD: Self = Self(2);
@@ -40,7 +42,11 @@ impl MeasureId {
     pub const SYNC_FLUSHES: Self = Self(29);
     /// What was seen of a round trip that began before the trace.
     pub const EARLY_TRIP: Self = Self(30);
-    pub const SYNC_SUBMITTED: Self = Self(40);
+    pub const SYNC_SUBMITTED: Self = Self(31);
+    /// Time outside syscalls that ended in a pause for the client's next message.
+    pub const BEFORE_PAUSE: Self = Self(32);
+    /// Time that passed just before the statement was seen, and may be other statements'.
+    pub const UNPLACED: Self = Self(33);
 
     #[inline(always)]
     pub const fn has_histogram(self) -> bool {
@@ -50,7 +56,7 @@ impl MeasureId {
 
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct CommitKind(pub u64);
+pub struct CommitKind(pub u32);
 
 impl CommitKind {
     /// It waited, and another process flushed for it.
@@ -60,6 +66,15 @@ impl CommitKind {
     pub const WITHOUT_WAIT: Self = Self(2);
     /// `synchronous_commit` was off.
     pub const ASYNCHRONOUS: Self = Self(3);
+    /// It wrote WAL but had no transaction id, so it has no commit record.
+    pub const WITHOUT_XID: Self = Self(4);
+}
+
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CommitDetail {
+    pub kind: CommitKind,
+    pub role: RoleKey,
 }
 
 /// A backend's own values of the settings that shape its reads.

@@ -10,6 +10,8 @@ use super::{
 use crate::rules::{
     commit::CommitTimer,
     file_class::{FileClass, FileId},
+    pipeline::Change,
+    requests::Requests,
     stopwatch::Stopwatch,
 };
 
@@ -122,6 +124,7 @@ pub struct Task {
     pub returned_ns: u64,
     pub call: Call,
     pub session: Session,
+    pub requests: Requests,
     pub round_trip: RoundTrip,
     pub commit: CommitTimer,
     /// The owner of the call that began `commit`'s wait.
@@ -226,9 +229,6 @@ impl ReadOrder {
 pub struct RoundTrip {
     /// 0 if it began before the trace.
     pub started_ns: u64,
-    /// Time outside syscalls before a pause between two messages. It is added to the gap of the
-    /// next call that is not idle.
-    pub carried_gap_ns: u64,
     pub parts_ns: [u64; Part::ALL.len()],
 }
 
@@ -307,7 +307,15 @@ pub struct Session {
     /// The entry's address, or 0 while it has none of its own.
     pub status: u64,
     pub activity_start: u64,
+    pub transaction_start: u64,
     pub query_id: u64,
+    /// How the entry has changed since the previous call.
+    pub change: Change,
+    /// `statement` and `text_key` before that change.
+    pub earlier_statement: OwnerKey,
+    pub earlier_text_key: OwnerKey,
+    /// The `activity_start` for which `is_string` holds.
+    pub string_checked: u64,
     /// The address of the entry's copy of the text.
     pub activity: u64,
     /// The address of its `PgAioBackend`, or 0 until that is needed.
@@ -358,7 +366,13 @@ pub struct Session {
     pub has_new_input: Flag,
     /// Some entry of its round trip's `parts_ns` is not 0.
     pub has_parts: Flag,
-    pub padding: [u8; 2],
+    /// Its text is a string of several statements.
+    pub is_string: Flag,
+    /// It has replied since it last received data.
+    pub has_answered: Flag,
+    /// The task's `requests` has not been shown the bytes last received.
+    pub has_unread_requests: Flag,
+    pub padding: [u8; 7],
 }
 
 /// What a process publishes for those who work on its behalf, indexed by its process number.

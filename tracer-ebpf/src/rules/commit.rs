@@ -3,41 +3,80 @@
 //! Not every WAL flush is a commit: evicting a dirty buffer flushes too. But a commit ends by
 //! copying `XactLastRecEnd` to `XactLastCommitEnd`. So a wait belonged to a commit if the value
 //! that `XactLastRecEnd` had during the wait later appears in `XactLastCommitEnd`.
+//!
+//! A transaction with no id does the same if it wrote any WAL, as when it prunes a page or sets a
+//! hint bit under checksums. Only one with an id writes a commit record, and just before its flush
+//! it keeps that record's time in `replorigin_session_origin_timestamp`.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::abi::{config::SyscallTraits, measure::CommitKind, part::Part};
 
-/// One backend's wait for WAL, which may turn out to be a commit's.
+/// A process's globals, which a probe reads only when they are asked for.
+pub trait Progress {
+    /// `XactLastRecEnd`.
+    fn record_end(&self) -> u64;
+    /// `XactLastCommitEnd`.
+    fn commit_end(&self) -> u64;
+    /// The time in its last commit record.
+    fn commit_time(&self) -> u64;
+    /// False under a replication origin, where that time is the origin's and need not change.
+    fn times_each_commit(&self) -> bool;
+    /// `synchronous_commit` is off.
+    fn is_asynchronous(&self) -> bool;
+}
+
+/// One process's wait for WAL, which may turn out to be a commit's.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CommitTimer {
     /// 0 outside such a wait.
     started_ns: u64,
-    /// `XactLastRecEnd` during the wait.
+    /// `record_end` and `commit_time` during the wait.
     record_end: u64,
-    /// The last value seen of `XactLastCommitEnd`.
-    pub commit_end: u64,
+    time_in_wait: u64,
+    /// Of the last commit that was seen.
+    commit_end: u64,
+    commit_time: u64,
     kind: CommitKind,
+    padding: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Commit {
-    Waited { kind: CommitKind, started_ns: u64 },
-    DidNotWait,
+pub struct Commit {
+    pub kind: CommitKind,
+    /// `None` if it did not wait.
+    pub waited_since_ns: Option<u64>,
 }
 
 impl CommitTimer {
+    /// Ignores the commits so far.
+    #[inline(always)]
+    pub fn begin(&mut self, progress: &impl Progress) {
+        self.commit_end = progress.commit_end();
+        // A transaction that has written WAL may be in its commit, with the time already set.
+        self.commit_time = match progress.record_end() {
+            0 => progress.commit_time(),
+            _ => 0,
+        };
+    }
+
     #[inline(always)]
     pub fn is_waiting(&self) -> bool {
         self.started_ns != 0
     }
 
-    /// Takes `XactLastCommitEnd` at the start of a call, and returns the commit that has ended
-    /// since the previous look, if any.
+    /// At the start of a call, returns the commit that has ended since the previous look, if any.
     #[inline(always)]
-    pub fn ended(&mut self, commit_end: u64, is_replying: bool) -> Option<Commit> {
-        if commit_end == self.commit_end {
+    pub fn ended(
+        &mut self,
+        progress: &impl Progress,
+        part: Part,
+        is_replying: bool,
+    ) -> Option<Commit> {
+        let commit_end = progress.commit_end();
+        // It never falls, but reads as 0 while its page is not mapped.
+        if commit_end <= self.commit_end {
             // The reply has come with no commit, so the wait was for something else.
             if is_replying {
                 self.started_ns = 0;
@@ -45,38 +84,45 @@ impl CommitTimer {
             return None;
         }
         self.commit_end = commit_end;
-        let (kind, started_ns) = (self.kind, core::mem::take(&mut self.started_ns));
-        Some(if started_ns != 0 && commit_end == self.record_end {
-            Commit::Waited { kind, started_ns }
-        } else {
-            Commit::DidNotWait
+        let started_ns = core::mem::take(&mut self.started_ns);
+        let waited = started_ns != 0 && commit_end == self.record_end;
+        let is_asynchronous = !waited && progress.is_asynchronous();
+        let time = match waited {
+            true => self.time_in_wait,
+            // This call may be the next commit's flush, and then a new time is that commit's.
+            false if part.makes_durable() && !is_asynchronous => self.commit_time,
+            false => progress.commit_time(),
+        };
+        let is_new = core::mem::replace(&mut self.commit_time, time) != time;
+        let has_xid = is_new || !progress.times_each_commit();
+        Some(Commit {
+            kind: match has_xid {
+                false => CommitKind::WITHOUT_XID,
+                true if waited => self.kind,
+                true if is_asynchronous => CommitKind::ASYNCHRONOUS,
+                true => CommitKind::WITHOUT_WAIT,
+            },
+            waited_since_ns: (has_xid && waited).then_some(started_ns),
         })
     }
 
-    /// Notes a call whose part `makes_durable`, with `XactLastRecEnd` at its start. If it begins a
-    /// new wait, `begin` is called to keep the call's owner and to return the call's start time.
+    /// Notes a call whose part `makes_durable`. If it begins a new wait, `begin` is called to keep
+    /// the call's owner and to return the call's start time.
     #[inline(always)]
-    pub fn wait(&mut self, part: Part, record_end: u64, begin: impl FnOnce() -> u64) {
+    pub fn wait(&mut self, progress: &impl Progress, part: Part, begin: impl FnOnce() -> u64) {
+        let record_end = progress.record_end();
         if record_end == 0 {
             self.started_ns = 0;
             return;
         }
         if self.started_ns == 0 || self.record_end != record_end {
             (self.started_ns, self.record_end) = (begin(), record_end);
+            self.time_in_wait = progress.commit_time();
             self.kind = CommitKind::FOLLOWER;
         }
         if matches!(part, Part::WalWrite | Part::WalSync) {
             self.kind = CommitKind::LEADER;
         }
-    }
-}
-
-/// The kind of a commit that did not wait, by the value of `synchronous_commit`, where 0 is off.
-#[inline(always)]
-pub fn kind_without_wait(synchronous_commit: Option<u32>) -> CommitKind {
-    match synchronous_commit {
-        Some(0) => CommitKind::ASYNCHRONOUS,
-        _ => CommitKind::WITHOUT_WAIT,
     }
 }
 
@@ -96,45 +142,91 @@ pub fn is_delay(
 mod tests {
     use super::*;
 
-    /// What has ended once `XactLastCommitEnd` is 500, after waits that began at 1, 2 and so on.
-    fn after(waits: &[(Part, u64)]) -> Option<Commit> {
-        let mut timer = CommitTimer::zeroed();
-        for (&(part, record_end), started_ns) in waits.iter().zip(1..) {
-            assert_eq!(timer.ended(0, false), None);
-            timer.wait(part, record_end, || started_ns);
+    /// `record_end`, `commit_end` and `commit_time`, then words for the settings.
+    struct Globals(u64, u64, u64, &'static str);
+
+    impl Progress for Globals {
+        fn record_end(&self) -> u64 {
+            self.0
         }
-        let commit = timer.ended(500, true);
-        assert_eq!(timer.ended(500, true), None, "a commit counts once");
-        commit
+        fn commit_end(&self) -> u64 {
+            self.1
+        }
+        fn commit_time(&self) -> u64 {
+            self.2
+        }
+        fn times_each_commit(&self) -> bool {
+            !self.3.contains("origin")
+        }
+        fn is_asynchronous(&self) -> bool {
+            self.3.contains("off")
+        }
     }
+
+    /// The commits that are found at calls which begin at 1, 2 and so on. `Client` is a reply.
+    fn commits(
+        settings: &'static str,
+        calls: &[(Part, [u64; 3])],
+    ) -> Vec<(CommitKind, Option<u64>)> {
+        let (mut timer, mut found) = (CommitTimer::zeroed(), Vec::new());
+        timer.begin(&Globals(0, 100, 7, settings));
+        for (&(part, [record_end, commit_end, time]), now_ns) in calls.iter().zip(1..) {
+            let globals = Globals(record_end, commit_end, time, settings);
+            let commit = timer.ended(&globals, part, part == Part::Client);
+            found.extend(commit.map(|commit| (commit.kind, commit.waited_since_ns)));
+            if part.makes_durable() {
+                timer.wait(&globals, part, || now_ns);
+            }
+        }
+        found
+    }
+
+    const WAIT: (Part, [u64; 3]) = (Part::WalWait, [500, 100, 8]);
+    const SYNC: (Part, [u64; 3]) = (Part::WalSync, [500, 100, 8]);
+    const EVICTION: (Part, [u64; 3]) = (Part::WalSync, [400, 100, 7]);
+    const REPLY: (Part, [u64; 3]) = (Part::Client, [0, 500, 8]);
 
     #[test]
     fn a_commit_leads_if_it_writes_or_syncs_the_wal_itself() {
-        let waited = |kind, started_ns| Some(Commit::Waited { kind, started_ns });
-        let (wait, sync) = ((Part::WalWait, 500), (Part::WalSync, 500));
-        assert_eq!(after(&[wait, wait]), waited(CommitKind::FOLLOWER, 1));
-        assert_eq!(after(&[wait, sync, wait]), waited(CommitKind::LEADER, 1));
-        let eviction = (Part::WalSync, 400);
-        assert_eq!(after(&[eviction, wait]), waited(CommitKind::FOLLOWER, 2));
+        let (leader, follower) = (CommitKind::LEADER, CommitKind::FOLLOWER);
+        assert_eq!(
+            commits("", &[WAIT, WAIT, REPLY, REPLY]),
+            [(follower, Some(1))]
+        );
+        assert_eq!(commits("", &[WAIT, SYNC, WAIT, REPLY]), [(leader, Some(1))]);
+        assert_eq!(commits("", &[EVICTION, WAIT, REPLY]), [(follower, Some(2))]);
     }
 
     #[test]
-    fn a_flush_of_an_earlier_record_or_of_none_is_not_the_commits_wait() {
-        for record_end in [400, 0] {
-            let commit = after(&[(Part::WalSync, record_end)]);
-            assert_eq!(commit, Some(Commit::DidNotWait));
+    fn a_flush_of_an_earlier_record_or_before_an_earlier_reply_is_not_the_commits_wait() {
+        let without_wait = [(CommitKind::WITHOUT_WAIT, None)];
+        assert_eq!(commits("", &[EVICTION, REPLY]), without_wait);
+        assert_eq!(
+            commits("", &[SYNC, (Part::Client, [0, 100, 7]), REPLY]),
+            without_wait
+        );
+        assert_eq!(commits("off", &[REPLY]), [(CommitKind::ASYNCHRONOUS, None)]);
+    }
+
+    #[test]
+    fn wal_without_a_commit_record_is_told_apart() {
+        let (without_xid, pruned) = ((CommitKind::WITHOUT_XID, None), (Part::Client, [0, 400, 7]));
+        for settings in ["", "off"] {
+            assert_eq!(commits(settings, &[pruned]), [without_xid]);
+            assert_eq!(commits(settings, &[EVICTION, pruned]), [without_xid]);
         }
-        assert_eq!(kind_without_wait(Some(0)), CommitKind::ASYNCHRONOUS);
-        assert_eq!(kind_without_wait(Some(3)), CommitKind::WITHOUT_WAIT);
-        assert_eq!(kind_without_wait(None), CommitKind::WITHOUT_WAIT);
+        let found = commits("", &[(Part::WalSync, [500, 400, 8]), REPLY]);
+        assert_eq!(found, [without_xid, (CommitKind::LEADER, Some(1))]);
+        assert_eq!(
+            commits("origin off", &[pruned]),
+            [(CommitKind::ASYNCHRONOUS, None)]
+        );
     }
 
     #[test]
-    fn a_reply_without_a_commit_ends_the_wait() {
-        let mut timer = CommitTimer::zeroed();
-        timer.wait(Part::WalWrite, 500, || 1);
-        assert!(timer.is_waiting());
-        assert_eq!((timer.ended(0, true), timer.is_waiting()), (None, false));
+    fn a_page_that_cannot_be_read_for_a_moment_is_no_commit() {
+        let calls = [(Part::Client, [0, 0, 0]), (Part::Client, [0, 100, 7])];
+        assert_eq!(commits("", &calls), []);
     }
 
     #[test]

@@ -8,6 +8,8 @@ pub mod folding;
 pub mod owner;
 pub mod part;
 pub mod path;
+pub mod pipeline;
+pub mod requests;
 pub mod round_trip;
 pub mod scanner;
 pub mod shape;

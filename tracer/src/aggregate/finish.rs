@@ -5,6 +5,8 @@ use std::collections::HashSet;
 use super::profile::{Profile, Query};
 use crate::model::{
     calls::Rows,
+    measure::Measure,
+    part::Part,
     quality::Instrument,
     record::{Replies, Scope, Source, Statement},
 };
@@ -60,6 +62,8 @@ fn drop_empty_queries(profile: &mut Profile, statements: &[(Statement, Replies)]
                 .replies
                 .is_some_and(|replies| replies != Replies::default())
             || uncounted.contains_key(&query.name)
+            // In a pipeline, a statement can run without making a call of its own.
+            || query.measures.time_ns(Measure::Spent(Part::OutsideSyscalls)) > 0
     };
     let with_ids = statements
         .iter()

@@ -196,6 +196,7 @@ impl Fold {
         if first.architecture != header.architecture {
             first.architecture = None;
         }
+        first.follows_transactions &= header.follows_transactions;
         if first.clock != header.clock {
             first.clock = first.clock.max(header.clock).max(Clock::Elapsed);
         }
@@ -301,12 +302,15 @@ impl Fold {
                 }
             }
         }
-        let mut measures = Measures::default();
         let mut unplaced_measures = Measures::default();
+        let (mut measures, mut outside_commits) = (Measures::default(), Measures::default());
         for (owner, own) in self.measures {
             for (measure, calls) in &own.0 {
                 if !matches!(measure, Measure::File(..)) {
                     measures.add(measure.clone(), calls);
+                }
+                if matches!((owner, measure), (Owner::NonQuery(_), Measure::Commit(_))) {
+                    outside_commits.add(measure.clone(), calls);
                 }
             }
             match owner {
@@ -362,6 +366,7 @@ impl Fold {
             events,
             measures,
             unplaced_measures,
+            outside_commits,
             intervals: self.intervals,
             relations: self.relations,
             tablespaces: self.tablespaces,

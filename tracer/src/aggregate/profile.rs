@@ -12,7 +12,7 @@ use crate::model::{
     quality::Quality,
     record::{
         Clock, DatabaseOid, Header, NonQuery, PartialCall, Process, QueryId, Replies, SingleCall,
-        SlowCall, SlowTrip,
+        SlowCall, SlowTrip, Statement,
     },
     role::Role,
     statistics::IoStatistics,
@@ -38,6 +38,8 @@ pub struct Profile {
     pub measures: Measures,
     /// The part of `measures` that belongs to the calls of `unplaced`.
     pub unplaced_measures: Measures,
+    /// The commits among them that are no query's.
+    pub outside_commits: Measures,
     pub intervals: Vec<IntervalTotals>,
     /// The names of tables and indexes. These three are empty without `--dsn`.
     pub relations: BTreeMap<RelationPath, String>,
@@ -115,6 +117,11 @@ impl QueryName {
     /// Whether it is a procedure or a script, which can commit many times in one round trip.
     pub fn may_commit_often(&self) -> bool {
         self.starts_with("call do") || self.text.trim_end_matches([';', ' ']).contains(';')
+    }
+
+    /// Whether it is the row for time in pipelines, and no statement.
+    pub fn is_pipeline_row(&self) -> bool {
+        self.text == Statement::PIPELINES
     }
 
     pub fn shown_text(&self) -> &str {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     aggregate::profile::{NamedOwner, Profile},
-    model::{calls::Rows, role::Role, syscall::Syscall},
+    model::{calls::Rows, measure::Measure, part::Part, role::Role, syscall::Syscall},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,7 +81,10 @@ pub fn judge(profile: Profile, selection: &Selection, assertions: &[Assertion]) 
         roleless,
     };
     let outcome = |assertion: &Assertion| match &assertion.term {
-        Term::Quantity(quantity) => decide(assertion, &judge.observe(quantity)),
+        Term::Quantity(quantity) => decide(
+            assertion,
+            &judge.allow_for_pipelines(quantity, judge.observe(quantity)),
+        ),
         Term::Findings(id) => decide(assertion, &judge.count_findings(id)),
     };
     assertions.iter().map(outcome).collect()
@@ -135,6 +138,29 @@ impl Judge<'_> {
         }
     }
 
+    /// Any of the time in the row for pipelines may be the chosen query's, outside syscalls.
+    fn allow_for_pipelines(&self, quantity: &Quantity, observed: Observed) -> Observed {
+        let unplaced_ns = self.sample.summary.measures.time_ns(Measure::Unplaced) as f64;
+        let (Bounds { low, high }, wall_ns) = match (&observed, &self.sample.query.budget) {
+            _ if !self.by_query || unplaced_ns == 0.0 => return observed,
+            (&Observed::Exactly(low), Ok(budget)) => (Bounds { low, high: low }, budget.wall_ns),
+            (&Observed::Within(bounds, _), Ok(budget)) => (bounds, budget.wall_ns),
+            _ => return observed,
+        };
+        let own_share = wall_ns as f64 / (wall_ns as f64 + unplaced_ns);
+        let (low, high) = match quantity {
+            Quantity::Budget(None | Some(Part::OutsideSyscalls)) => (low, high + unplaced_ns),
+            Quantity::BudgetShare(Part::OutsideSyscalls) => (low, 1.0 - (1.0 - high) * own_share),
+            Quantity::BudgetShare(_) => (low * own_share, high),
+            _ => return observed,
+        };
+        let doubt = match observed {
+            Observed::Within(_, doubt) => doubt,
+            _ => "some time in pipelines could not be placed on a statement".into(),
+        };
+        Observed::Within(Bounds { low, high }, doubt)
+    }
+
     /// Why a quantity may be too low, by an amount that has no bound.
     fn doubt(&self, quantity: &Quantity) -> Option<&str> {
         let summary = self.sample.summary;
@@ -160,7 +186,11 @@ impl Judge<'_> {
         if rests_on_call_in_flight && summary.header.scope.imported {
             return Some("a call was in flight when the log ended, for an unknown time");
         }
-        let mut commits = summary.queries.iter().flat_map(|query| &query.commits);
+        let of_roles = summary.commits_by_role.iter().flatten();
+        let of_roles = of_roles
+            .filter(|_| !self.by_query)
+            .map(|role| &role.commits);
+        let mut commits = (summary.queries.iter().flat_map(|query| &query.commits)).chain(of_roles);
         if matches!(
             quantity,
             Quantity::Of(Events::Commits, Metric::Count | Metric::PerTrip)
@@ -205,10 +235,7 @@ fn decide(assertion: &Assertion, observed: &Observed) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::{Verdict::*, *};
-    use crate::{
-        analysis::findings::example::*,
-        model::{part::Part, quality::Shortfall},
-    };
+    use crate::{analysis::findings::example::*, model::quality::Shortfall};
 
     /// On a query that spends 300 ms of a second in 1,000 syncs, of which 10 are slow.
     fn verdicts<const N: usize>(
@@ -249,6 +276,21 @@ mod tests {
             verdicts(lose, ["fdatasync.count > 1012", "fdatasync.p50 > 1ms"]),
             [Fail; 2]
         );
+    }
+
+    #[test]
+    fn time_in_pipelines_may_be_the_querys() {
+        let lose = |example: Example| example.query("insert").time(Measure::Unplaced, SECOND);
+        for pair in [
+            ["budget.wall <= 2s", "budget.wall < 2s"],
+            ["budget.wal_sync > 14%", "budget.wal_sync > 16%"],
+            [
+                "budget.outside_syscalls < 86%",
+                "budget.outside_syscalls < 84%",
+            ],
+        ] {
+            assert_eq!(verdicts(lose, pair), [Pass, Unknown], "{pair:?}");
+        }
     }
 
     #[test]

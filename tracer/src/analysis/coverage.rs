@@ -43,6 +43,8 @@ pub enum Need {
     Ebpf,
     /// The operations of the disk under the WAL, second by second.
     DiskCounters,
+    /// Commits by role and without an xid, and the unplaced time in pipelines.
+    Transactions,
 }
 
 pub struct Coverage {
@@ -121,6 +123,8 @@ impl Coverage {
                     _ => part.needs_wait_events().then_some(without_wait_events),
                 }
             }
+            Need::Transactions => (!header.follows_transactions)
+                .then_some("the capture is in a format before 7, which does not hold this"),
             Need::Ebpf => header.is_inflated().then_some(NEEDS_EBPF),
             Need::DiskCounters => (!self.has_disk_counters)
                 .then_some("there are no counters of one disk under the WAL"),

@@ -1,10 +1,14 @@
 //! Says in sentences what a reader must know before trusting the numbers.
 
-use super::{coverage::Need, summary::Summary};
-use crate::model::{
-    quality::{Instrument, Shortfall},
-    record::{NonQuery, Source},
-    syscall::{Syscall, describe_stand_ins},
+use super::{coverage::Need, ratio, summary::Summary, total};
+use crate::{
+    model::{
+        measure::Measure,
+        quality::{Instrument, Shortfall},
+        record::{NonQuery, Source},
+        syscall::{Syscall, describe_stand_ins},
+    },
+    units,
 };
 
 pub fn about(summary: &Summary) -> Vec<String> {
@@ -124,9 +128,26 @@ pub fn about(summary: &Summary) -> Vec<String> {
             "Calls that an edge of the trace cut, which the report lists and the timeline lacks: {cut_calls}."
         ));
     }
+    notes.extend(about_pipelines(summary));
     // Where something is missing, that is the likelier cause.
     notes.extend(why_empty(summary).filter(|_| quality.is_complete()));
     notes
+}
+
+/// Less than a hundredth of the queries' time is not worth a note.
+fn about_pipelines(summary: &Summary) -> Option<String> {
+    let unplaced_ns = summary.measures.time_ns(Measure::Unplaced);
+    let budgets = summary.queries.iter().flat_map(|query| &query.budget);
+    let share = ratio(unplaced_ns, total(budgets.map(|budget| budget.wall_ns)));
+    let share = share.filter(|&share| share >= 0.01)?;
+    Some(format!(
+        "{} ({} of the queries' time) passed in pipelines, batches or multi-statement strings, where \
+         one statement can follow another with no syscall between them. It is in the row \
+         \"[pipelines: ...]\", so those statements' own times are too low, and some may be missing. \
+         pg_stat_statements has each one's time.",
+        units::duration(unplaced_ns),
+        units::percent(share)
+    ))
 }
 
 fn why_empty(summary: &Summary) -> Option<String> {

@@ -147,6 +147,7 @@ fn narrow_to_query(summary: &mut Summary, typed: &str) {
         .retain(|partial| is_kept(&partial.owner));
     summary.events.retain(|event| is_kept(&event.owner));
     summary.non_query.clear();
+    summary.outside_commits.0.clear();
     // A process's sums are not kept by query.
     summary.processes.clear();
 }

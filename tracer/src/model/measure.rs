@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{calls::Calls, part::Part};
+use super::{calls::Calls, part::Part, role::Role};
 
 /// PostgreSQL's default, which every server is taken to have.
 pub const BLOCK_BYTES: u64 = 8192;
@@ -62,6 +62,12 @@ pub enum Measure {
     SyncFlushes,
     /// The amount is the writes and flushes that the filesystem asked its own device for.
     SyncSubmitted,
+
+    /// Every commit once more, by the role that made it. Its owner is always `Background`.
+    RoleCommit(Role, CommitKind),
+    /// Time in a pipeline that ended in this statement, but may be that of statements before it.
+    /// It is in the budget of the database's pipeline row, and not in this statement's.
+    Unplaced,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -169,6 +175,8 @@ pub enum CommitKind {
     WithoutWait,
     /// `synchronous_commit` was off.
     Asynchronous,
+    /// It had no transaction id and no commit record, but wrote WAL, as by pruning a page.
+    WithoutXid,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -142,6 +142,10 @@ pub struct Header {
     /// `None` for a log, before format 5, and for a sum of different ones.
     #[serde(default)]
     pub architecture: Option<Architecture>,
+    /// Whether it has commits by role and without an xid, and the unplaced time in pipelines. False
+    /// before format 7.
+    #[serde(default)]
+    pub follows_transactions: bool,
 }
 
 impl Header {
@@ -320,6 +324,11 @@ impl SearchPath {
     pub fn from_probes(hash: u64) -> Option<Self> {
         (hash != 0).then_some(Self(hash))
     }
+}
+
+impl Statement {
+    /// The text of the row for time that cannot be placed on one statement.
+    pub const PIPELINES: &str = "[pipelines: time that no one statement can be charged with]";
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

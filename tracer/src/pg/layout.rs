@@ -41,6 +41,17 @@ pub struct StatusOffsets {
     pub size: u32,
 }
 
+impl StatusOffsets {
+    pub fn transaction_start(&self) -> u32 {
+        self.activity_start - 8
+    }
+
+    /// From 18 on, a plan id follows the query id.
+    pub fn has_plan_id(&self) -> bool {
+        self.size >= self.query_id + 16
+    }
+}
+
 /// Offsets in `PgAioHandle`, or in the struct that the field's prefix names, as in
 /// `control_handles`.
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -167,6 +178,7 @@ mod tests {
             assert!(layout.wal_sender_wait().is_some());
             assert!(layout.backend_type(Role::CLIENT_BACKEND).is_some());
             assert_eq!(layout.backend_type(Role::IO_WORKER).is_some(), major >= 18);
+            assert_eq!(layout.status.has_plan_id(), major >= 18);
             assert!(layout.states.keys().all(|&state| state < 8));
             assert_eq!(layout.wait_classes[&5].name, "Activity");
         }

@@ -1,5 +1,7 @@
 //! Reads a process's memory while it is held in a syscall, so that what is read belongs to that call.
 
+use pgstrace_ebpf::rules::{commit::Progress, pipeline};
+
 use super::{activity, activity::RawStatement, internals::Internals};
 use crate::{
     host::{
@@ -15,9 +17,33 @@ use crate::{
 pub struct WalProgress {
     /// `XactLastRecEnd`, which a commit ends by copying to `XactLastCommitEnd`.
     pub record_end: u64,
-    pub commit_end: u64,
-    pub synchronous_commit: u32,
+    commit_end: u64,
+    commit_time: u64,
+    times_each_commit: bool,
+    synchronous_commit: u32,
     pub commit_delay: u32,
+}
+
+impl Progress for WalProgress {
+    fn record_end(&self) -> u64 {
+        self.record_end
+    }
+
+    fn commit_end(&self) -> u64 {
+        self.commit_end
+    }
+
+    fn commit_time(&self) -> u64 {
+        self.commit_time
+    }
+
+    fn times_each_commit(&self) -> bool {
+        self.times_each_commit
+    }
+
+    fn is_asynchronous(&self) -> bool {
+        self.synchronous_commit == 0
+    }
 }
 
 /// Enough of a backend's row in `pg_stat_activity` to tell whether its statement has changed.
@@ -25,6 +51,9 @@ pub struct WalProgress {
 pub struct Status {
     pub state: Option<BackendState>,
     pub activity_start: u64,
+    transaction_start: u64,
+    /// False for the processes that belong to no database, which never commit.
+    pub has_database: bool,
     query_id: u64,
     change_count: u32,
     /// `debug_query_string`, which is set while the backend processes a message.
@@ -32,6 +61,16 @@ pub struct Status {
 }
 
 impl Status {
+    pub fn for_pipelines(self) -> pipeline::Status {
+        pipeline::Status {
+            change_count: self.change_count,
+            is_running: self.state == Some(BackendState::Running),
+            activity_start: self.activity_start,
+            transaction_start: self.transaction_start,
+            query_id: self.query_id,
+        }
+    }
+
     pub fn is_in_message(self) -> bool {
         self.message.is_some()
     }
@@ -102,6 +141,8 @@ impl BackendMemory {
                 .get(&field(&row, offsets.state)?)
                 .copied(),
             activity_start: field(&row, offsets.activity_start)?,
+            transaction_start: field(&row, offsets.transaction_start())?,
+            has_database: field::<u32>(&row, offsets.database)? != 0,
             query_id: field(&row, offsets.query_id)?,
             change_count: field(&row, 0)?,
             message: memory.pointer(server.globals.query_string),
@@ -135,7 +176,10 @@ impl BackendMemory {
 
     pub fn wal(&self, server: &Internals) -> Option<WalProgress> {
         let (memory, globals) = (&self.memory, &server.globals);
+        let origin = globals.origin;
         Some(WalProgress {
+            commit_time: origin.map_or(Some(0), |origin| memory.read(origin.commit_time))?,
+            times_each_commit: origin.is_some_and(|origin| memory.read(origin.id) == Some(0u16)),
             record_end: memory.read(globals.last_record_end)?,
             commit_end: memory.read(globals.last_commit_end)?,
             synchronous_commit: memory.read(globals.synchronous_commit)?,

@@ -43,12 +43,21 @@ pub struct Globals {
     pub query_id_enabled: Address,
     pub last_record_end: Address,
     pub last_commit_end: Address,
+    pub origin: Option<Origin>,
     pub synchronous_commit: Address,
     pub commit_delay: Address,
     pub effective_io_concurrency: Address,
     pub maintenance_io_concurrency: Address,
     /// `None` before 17.
     pub io_combine_limit: Option<Address>,
+}
+
+/// The session's replication origin, and the time that goes with it. Without an origin, each commit
+/// record's time is kept there.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub id: Address,
+    pub commit_time: Address,
 }
 
 /// The shared array of asynchronous I/O handles.
@@ -108,11 +117,24 @@ fn globals(variables: &Variables) -> Result<Globals> {
         query_id_enabled: address(&["query_id_enabled"])?,
         last_record_end: address(&["XactLastRecEnd"])?,
         last_commit_end: address(&["XactLastCommitEnd"])?,
+        origin: origin(variables).ok(),
         synchronous_commit: address(&["synchronous_commit"])?,
         commit_delay: address(&["CommitDelay"])?,
         effective_io_concurrency: address(&["effective_io_concurrency"])?,
         maintenance_io_concurrency: address(&["maintenance_io_concurrency"])?,
         io_combine_limit: address(&["io_combine_limit"]).ok(),
+    })
+}
+
+fn origin(variables: &Variables) -> Result<Origin> {
+    // From 19 on they are in a struct, with an LSN between them.
+    if let Ok(id) = variables.address(&["replorigin_xact_state"]) {
+        let commit_time = id.plus(16u32);
+        return Ok(Origin { id, commit_time });
+    }
+    Ok(Origin {
+        id: variables.address(&["replorigin_session_origin"])?,
+        commit_time: variables.address(&["replorigin_session_origin_timestamp"])?,
     })
 }
 

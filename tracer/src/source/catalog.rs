@@ -12,6 +12,7 @@ use super::{
 use crate::model::{
     calls::{Calls, RowKey},
     measure::{Measure, RelationPath},
+    part::Part,
     quality::Shortfall,
     record::{
         DatabaseOid, Folding, Interval, NonQuery, Owner, Process, ProcessId, QueryId, Record,
@@ -279,6 +280,13 @@ impl Catalog {
     }
 
     pub fn add_measure(&mut self, owner: Owner, measure: Measure, calls: &Calls) {
+        let owner = match measure {
+            Measure::RoleCommit(..) => Owner::NonQuery(NonQuery::Background),
+            _ => owner,
+        };
+        if measure == Measure::Unplaced {
+            self.add_to_pipeline_row(owner, calls.latency.total_ns);
+        }
         let mut kind = SeriesKind::Measure(measure);
         if self.indexes.len() >= MOST_SERIES_FOR_FILES {
             let id = self.kind_ids.get(&kind);
@@ -291,6 +299,20 @@ impl Catalog {
         let kind = self.kind_id(kind);
         let series = self.series(owner, kind);
         self.add_calls(series, calls);
+    }
+
+    /// `next` is the statement in which the time ended, and gives the row its database.
+    fn add_to_pipeline_row(&mut self, next: Owner, time_ns: u64) {
+        let mut row = Statement {
+            text: Statement::PIPELINES.into(),
+            ..Statement::default()
+        };
+        if let Owner::Statement(id) = next {
+            let next = self.statement(id);
+            (row.database_oid, row.database) = (next.database_oid, next.database.clone());
+        }
+        let (row, time) = (self.define_statement(row), Calls::only_time(time_ns));
+        self.add_measure(row, Measure::Spent(Part::OutsideSyscalls), &time);
     }
 
     pub fn add_busy_time(&mut self, process: ProcessId, busy_ns: u64) {

@@ -68,6 +68,7 @@ pub fn commit_kind(kind: measure::CommitKind) -> CommitKind {
         measure::CommitKind::LEADER => CommitKind::Leader,
         measure::CommitKind::FOLLOWER => CommitKind::Follower,
         measure::CommitKind::ASYNCHRONOUS => CommitKind::Asynchronous,
+        measure::CommitKind::WITHOUT_XID => CommitKind::WithoutXid,
         _ => CommitKind::WithoutWait,
     }
 }

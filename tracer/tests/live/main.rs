@@ -5,8 +5,10 @@
 mod attribution;
 mod captures;
 mod command_line;
+mod commits;
 mod cost;
 mod demo;
+mod drivers;
 mod files;
 mod fleet;
 mod folding;

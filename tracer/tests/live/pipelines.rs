@@ -4,7 +4,7 @@ use std::thread;
 
 use crate::support::{
     Message::{Describe, Parse, Run},
-    Server, Trace, Wire, wait_until,
+    Server, Session, Trace, Wire, number, succeed, wait_until,
 };
 
 #[test]
@@ -99,4 +99,159 @@ fn assert_describe_is_unattributed(flags: &[&str]) {
     };
     assert_eq!(waits("idle"), 0, "{flags:?}");
     assert!(waits("unattributed") > 0, "{flags:?}");
+}
+
+const SOURCES: [&[&str]; 2] = [&[], &["--source", "strace"]];
+const HEAVY: &str = "select count(*) as heavy from numbers a, numbers b where a.n + b.n > 0";
+const LIGHT: &str = "insert into light values (1)";
+const STATISTICS: [&str; 2] = [
+    "shared_preload_libraries=pg_stat_statements",
+    "enable_seqscan=on",
+];
+
+fn server_for_timing(settings: &[&str]) -> Server {
+    let server = Server::new(&[&STATISTICS, settings].concat());
+    server.run(&[
+        "create extension pg_stat_statements",
+        "create table numbers as select generate_series(1, 800) as n",
+        "create table light (n int)",
+        "vacuum analyze numbers",
+    ]);
+    server
+}
+
+/// What `pg_stat_statements` has for `HEAVY` since the last call.
+fn take_heavy_ns(session: &mut Session) -> f64 {
+    let heavy_ns = session.number(
+        "select (total_exec_time * 1e6)::bigint from pg_stat_statements where query ~ 'as [h]eavy'",
+    );
+    session.column("select pg_stat_statements_reset()");
+    heavy_ns as f64
+}
+
+#[test]
+fn a_statement_that_is_seen_at_a_pause_keeps_its_time() {
+    let server = server_for_timing(&[]);
+    let (mut observer, mut wire) = (server.connect(), Wire::connect(&server));
+    let paused =
+        "select pid from pg_stat_activity where state = 'active' and wait_event = 'ClientRead'";
+    for flags in SOURCES {
+        let report = Trace::of(&server, flags, || {
+            for _ in 0..5 {
+                wire.send(&[Parse("", HEAVY), Run("")]);
+                wait_until("it pauses", || !observer.column(paused).is_empty());
+                wire.pipeline(&[LIGHT]);
+            }
+        });
+        let heavy_ns = take_heavy_ns(&mut observer);
+        report.assert_placed("as heavy", "into light", heavy_ns);
+        assert!(report.outside_ns("as heavy") > 0.8 * heavy_ns);
+        assert!(!report.texts().concat().contains("[pipelines"), "{flags:?}");
+    }
+}
+
+#[test]
+fn the_time_of_a_statement_that_is_never_seen_goes_to_the_row_for_pipelines() {
+    let server = server_for_timing(&[]);
+    let (mut observer, mut wire) = (server.connect(), Wire::connect(&server));
+    wire.round_trip(&[Parse("h", HEAVY), Parse("l", LIGHT)]);
+    for flags in SOURCES {
+        let mut trace = Trace::start(&server, flags);
+        for _ in 0..4 {
+            wire.round_trip(&[Run("h"), Run("l")]);
+            wire.pipeline(&[HEAVY, LIGHT]);
+        }
+        let report = trace.finish().flawless();
+        report.assert_placed("as heavy", "into light", take_heavy_ns(&mut observer));
+        let row = report.query("[pipelines");
+        assert_eq!(
+            (&row["is_pipeline_row"], &row["database"]),
+            (&true.into(), &"postgres".into())
+        );
+        let before = report.list("queries").iter();
+        let before = before.map(|query| number(&query["budget"]["unplaced_before_ns"]));
+        assert_eq!(before.sum::<f64>(), number(&row["budget"]["wall_ns"]));
+        assert!(report.notes().contains("passed in pipelines"));
+        assert!(trace.text(&[]).contains("more passed just before it"));
+    }
+}
+
+#[test]
+fn with_ids_a_strings_last_statement_does_not_get_its_time() {
+    let server = server_for_timing(&[]);
+    let mut session = server.connect();
+    for flags in SOURCES {
+        let report = Trace::of(&server, flags, || {
+            for _ in 0..5 {
+                session.column(&format!("{HEAVY}; {LIGHT}"));
+            }
+        });
+        let heavy_ns = take_heavy_ns(&mut session);
+        let queries = report.list("queries").iter();
+        let last = queries
+            .max_by_key(|query| query["round_trips"].as_u64())
+            .unwrap();
+        let own_ns = number(&last["budget"]["parts_ns"]["outside_syscalls"]);
+        assert!(own_ns < 0.3 * heavy_ns, "{flags:?}");
+        assert!(
+            report.outside_ns("[pipelines") > 0.5 * heavy_ns,
+            "{flags:?}"
+        );
+    }
+}
+
+#[test]
+fn over_tls_a_pipeline_is_told_from_one_statements_planning() {
+    let mut server = server_for_timing(&[]);
+    let address = server.restart_with_tls(&STATISTICS);
+    let pgbench = |name: &str, script: String| {
+        let path = server.home().join(name);
+        std::fs::write(&path, script).unwrap();
+        let mut pgbench = server.client("pgbench");
+        succeed(
+            pgbench
+                .args(["-n", "-t5", "-Mextended", "-f"])
+                .arg(path)
+                .arg(&address),
+        );
+    };
+    let report = Trace::of(&server, &[], || {
+        pgbench(
+            "piped",
+            format!("\\startpipeline\n{HEAVY};\n{LIGHT};\n\\endpipeline\n"),
+        );
+        // The planner works this out, during Bind.
+        pgbench(
+            "alone",
+            "select length(factorial(9000)::text) as planned;".into(),
+        );
+    });
+    let mut psql = server.client("psql");
+    let sql = "select total_exec_time * 1e6 from pg_stat_statements where query ~ 'as [h]eavy'";
+    let heavy_ns = succeed(psql.args(["-XAtc", sql, &address]));
+    report.assert_placed("as heavy", "into light", heavy_ns.trim().parse().unwrap());
+    assert_eq!(
+        report.query("as planned")["budget"]["unplaced_before_ns"],
+        0
+    );
+}
+
+#[test]
+fn a_statement_that_outlasts_the_trace_is_not_taken_for_the_one_before_it() {
+    let server = Server::new(&[]);
+    let (mut observer, mut wire) = (server.connect(), Wire::connect(&server));
+    let endless = "do 'begin loop end loop; end'";
+    wire.pipeline(&["do 'begin end'"]);
+    let mut trace = Trace::start(&server, &[]);
+    wire.send(&[
+        Parse("", "select pg_sleep(0.01)"),
+        Run(""),
+        Parse("", endless),
+        Run(""),
+    ]);
+    let running = "select pid from pg_stat_activity where query ~ '^do.*loop'";
+    wait_until("it runs", || !observer.column(running).is_empty());
+    let report = trace.finish();
+    assert!(report.outside_ns("do $1") > 2e8);
+    assert!(report.outside_ns("pg_sleep") < 0.5 * report.outside_ns("do $1"));
 }

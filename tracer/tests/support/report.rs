@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, ops::Deref};
 
 use serde_json::{Value, json};
 
-use super::assert_null;
+use super::{assert_null, number};
 
 /// A JSON report whose histograms hold all of their rows' calls.
 pub struct Report(Value);
@@ -109,6 +109,32 @@ impl Report {
         let bytes = self.rows(part).relation_reads().sum("bytes");
         assert!(bytes > 0 && bytes.is_multiple_of(8192), "{bytes} bytes");
         bytes / 8192
+    }
+
+    #[track_caller]
+    pub fn commits_of(&self, role: &str) -> &Value {
+        let all = self.list("commits_by_role");
+        let found = all.iter().find(|entry| entry["role"] == role);
+        found.unwrap_or_else(|| panic!("no {role} in {all:?}"))
+    }
+
+    /// The time outside syscalls of all the queries whose text contains `part`.
+    pub fn outside_ns(&self, part: &str) -> f64 {
+        let queries = self.list("queries").iter().zip(self.texts());
+        let found = queries.filter(|(_, text)| text.contains(part));
+        found
+            .map(|(query, _)| number(&query["budget"]["parts_ns"]["outside_syscalls"]))
+            .sum()
+    }
+
+    /// Checks that the time for which `heavy` computed is its own or the pipeline row's, and not
+    /// that of `light`, which followed it.
+    #[track_caller]
+    pub fn assert_placed(&self, heavy: &str, light: &str, heavy_ns: f64) {
+        let found = [heavy, "[pipelines", light].map(|part| self.outside_ns(part));
+        // The server's figure includes the statement's syscalls.
+        let is_right = found[0] + found[1] > 0.8 * heavy_ns && found[2] < 0.3 * heavy_ns;
+        assert!(is_right, "{found:?} for {heavy_ns} in {}", self["source"]);
     }
 
     pub fn finding_ids(&self) -> Vec<&str> {

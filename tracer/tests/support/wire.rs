@@ -31,6 +31,15 @@ impl Wire {
 
     /// Sends the messages and a Sync in one write, and waits for the reply.
     pub fn round_trip(&mut self, messages: &[Message<'_>]) {
+        self.exchange(&[Self::encode(messages), frame("S", "")].concat());
+    }
+
+    /// Sends the messages with no Sync, so no reply comes.
+    pub fn send(&mut self, messages: &[Message<'_>]) {
+        self.0.write_all(&Self::encode(messages)).unwrap();
+    }
+
+    fn encode(messages: &[Message<'_>]) -> Vec<u8> {
         let encode = |message: &Message<'_>| match message {
             Message::Parse(name, sql) => frame("P", &format!("{name}\0{sql}\0\0\0")),
             Message::Describe(name) => frame("D", &format!("S{name}\0")),
@@ -39,12 +48,7 @@ impl Wire {
                 [bind, frame("E", "\0\0\0\0\0")].concat()
             }
         };
-        let bytes: Vec<_> = messages
-            .iter()
-            .flat_map(encode)
-            .chain(frame("S", ""))
-            .collect();
-        self.exchange(&bytes);
+        messages.iter().flat_map(encode).collect()
     }
 
     /// Runs statements as one pipeline.

@@ -8,6 +8,7 @@ use aya_ebpf::{
     btf_maps::{LruHashMap, PerCpuArray},
     macros::btf_map,
 };
+use bytemuck::Zeroable;
 use pgstrace_ebpf::{
     abi::{
         config::{Server, State, SyscallTraits},
@@ -18,14 +19,14 @@ use pgstrace_ebpf::{
         part::{EventParts, Part, PartNumber},
         task::{Flag, Task, TaskNumber},
     },
-    rules::{file_class::FileClass, part::CallFacts, round_trip},
+    rules::{file_class::FileClass, part::CallFacts, pipeline::Change, round_trip},
 };
 
 use crate::{
     asm::opaque,
     commit,
     events::{EVENTS, emit_in_place},
-    measures, settings, tasks,
+    measures, pipeline, settings, tasks,
 };
 
 /// The durations of each statement's slowest round trips, slowest first.
@@ -82,8 +83,29 @@ pub fn enter(task: &mut Task, server: &Server) {
         0 => 0,
         _ => task.call.started_ns.saturating_sub(since_ns),
     };
-    if !task.call.owner.is_idle() {
-        task.call.gap_ns += core::mem::take(&mut task.round_trip.carried_gap_ns);
+    let is_idle = task.call.owner.is_idle();
+    let is_paused = is_idle && task.session.state == State::RUNNING;
+    if is_paused || !is_idle && task.call.owner == task.session.statement {
+        let unplaced_ns = pipeline::unplaced_ns(task);
+        charge_apart(task, MeasureId::UNPLACED, unplaced_ns);
+    }
+    if is_paused {
+        charge_apart(task, MeasureId::BEFORE_PAUSE, task.call.gap_ns);
+    }
+    task.session.change = Change::zeroed();
+    if task.call.receives_from_client.get() {
+        pipeline::before_receive(task);
+    }
+}
+
+/// Takes some of the call's gap away from its owner. What is left goes into the call's cell.
+#[inline(always)]
+fn charge_apart(task: &mut Task, measure: MeasureId, time_ns: u64) {
+    if time_ns != 0 {
+        task.call.gap_ns = task.call.gap_ns.saturating_sub(time_ns);
+        task.session.has_parts = Flag::YES;
+        task.round_trip.parts_ns[Part::OutsideSyscalls as usize] += time_ns;
+        measures::add_time(task.session.statement, measure, time_ns);
     }
 }
 
@@ -95,7 +117,6 @@ pub fn leave(task: &mut Task, result: i64) {
             return restart(task);
         }
         // The client paused between two messages of one round trip.
-        task.round_trip.carried_gap_ns += task.call.gap_ns;
         if task.round_trip.started_ns != 0 {
             task.round_trip.started_ns += duration_ns;
         }
@@ -118,7 +139,6 @@ pub fn leave(task: &mut Task, result: i64) {
 #[inline(always)]
 pub fn restart(task: &mut Task) {
     task.round_trip.started_ns = task.returned_ns;
-    task.round_trip.carried_gap_ns = 0;
     if core::mem::replace(&mut task.session.has_parts, Flag::NO).get() {
         task.round_trip.parts_ns = [0; _];
     }

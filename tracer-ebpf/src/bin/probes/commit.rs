@@ -2,34 +2,72 @@
 
 use pgstrace_ebpf::{
     abi::{
-        config::Server,
-        measure::MeasureId,
+        config::{Globals, Server, State, SyscallTraits},
+        measure::{CommitDetail, MeasureId},
+        owner::OwnerKey,
         task::{Call, Caller, Task, TaskNumber},
     },
-    rules::commit::{self, Commit},
+    rules::commit::{self, Commit, Progress},
 };
 
 use crate::{measures, memory::user, settings, tasks};
+
+/// The running process's globals. A page that it never wrote cannot be read, and holds zeros.
+struct Process<'a>(&'a Globals);
+
+impl Progress for Process<'_> {
+    #[inline(always)]
+    fn record_end(&self) -> u64 {
+        user(self.0.last_record_end).unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn commit_end(&self) -> u64 {
+        user(self.0.last_commit_end).unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn commit_time(&self) -> u64 {
+        user(self.0.commit_time).unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn times_each_commit(&self) -> bool {
+        self.0.origin != 0 && user::<u16>(self.0.origin).unwrap_or(0) == 0
+    }
+
+    #[inline(always)]
+    fn is_asynchronous(&self) -> bool {
+        user::<u32>(self.0.synchronous_commit) == Some(0)
+    }
+}
 
 #[inline(always)]
 pub fn is_delay(call: &Call, server: &Server) -> bool {
     let delay = || user(server.globals.commit_delay).unwrap_or(0);
     commit::is_delay(call.traits, call.wait_event != 0, delay, || {
-        record_end(server)
+        Process(&server.globals).record_end()
     })
 }
 
+/// For a process that is seen for the first time.
 #[inline(always)]
-fn record_end(server: &Server) -> u64 {
-    user(server.globals.last_record_end).unwrap_or(0)
+pub fn begin(task: &mut Task, server: &Server) {
+    task.commit.begin(&Process(&server.globals));
 }
 
 #[inline(always)]
 pub fn enter(task: &Task) {
-    let concerned = task.call.detail.part.get().makes_durable()
+    let (call, session) = (&task.call, &task.session);
+    // Where no reply will show a commit that did not wait, every call must look for one.
+    let has_no_reply = session.client_fd < 0 && session.database != 0
+        || call.owner == OwnerKey::CONNECTION
+        || session.state == State::UNTRACKED && call.is(SyscallTraits::SENDS);
+    let concerned = call.detail.part.get().makes_durable()
         || task.commit.is_waiting()
-        || task.session.replying.get();
-    if concerned && task.call.detail.caller == Caller::BACKEND {
+        || session.replying.get()
+        || has_no_reply;
+    if concerned && call.detail.caller == Caller::BACKEND && session.status != 0 {
         follow_commit(task.number.0);
     }
 }
@@ -38,10 +76,15 @@ pub fn enter(task: &Task) {
 #[inline(never)]
 pub extern "C" fn follow_commit(task: u32) -> u64 {
     if let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), settings::server()) {
-        count_if_ended(task, server);
-        let part = task.call.detail.part.get();
+        let (process, part) = (Process(&server.globals), task.call.detail.part.get());
+        if let Some(commit) = task
+            .commit
+            .ended(&process, part, task.session.replying.get())
+        {
+            count(task, commit);
+        }
         if part.makes_durable() {
-            task.commit.wait(part, record_end(server), || {
+            task.commit.wait(&process, part, || {
                 task.commit_owner = task.call.owner;
                 task.call.started_ns
             });
@@ -51,18 +94,12 @@ pub extern "C" fn follow_commit(task: u32) -> u64 {
 }
 
 #[inline(always)]
-fn count_if_ended(task: &mut Task, server: &Server) {
-    // A page that cannot be read has not been written lately.
-    let end = user(server.globals.last_commit_end).unwrap_or(task.commit.commit_end);
-    match task.commit.ended(end, task.session.replying.get()) {
-        Some(Commit::Waited { kind, started_ns }) => {
-            let waited_ns = task.returned_ns.saturating_sub(started_ns);
-            measures::add(task.commit_owner, MeasureId::COMMIT, kind.0, waited_ns, 0);
-        }
-        Some(Commit::DidNotWait) => {
-            let kind = commit::kind_without_wait(user(server.globals.synchronous_commit));
-            measures::add(task.call.owner, MeasureId::COMMIT, kind.0, 0, 0);
-        }
-        None => {}
-    }
+fn count(task: &Task, commit: Commit) {
+    let (owner, waited_ns) = match commit.waited_since_ns {
+        Some(since_ns) => (task.commit_owner, task.returned_ns.saturating_sub(since_ns)),
+        None => (task.call.owner, 0),
+    };
+    let (kind, role) = (commit.kind, task.role);
+    let detail = bytemuck::must_cast(CommitDetail { kind, role });
+    measures::add(owner, MeasureId::COMMIT, detail, waited_ns, 0);
 }

@@ -42,6 +42,7 @@ mod calls;
 mod commit;
 mod files;
 mod io_uring;
+mod pipeline;
 mod reads;
 mod wakeup;
 mod wal_sync;

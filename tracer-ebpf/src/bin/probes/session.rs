@@ -9,13 +9,17 @@ use pgstrace_ebpf::{
         counter::Counter,
         event::{EventKind, Resolved},
         owner::OwnerKey,
-        task::{Flag, NO_SLOT, RoleKey, Task, stamp},
+        task::{Flag, NO_SLOT, RoleKey, Session, Task, stamp},
     },
-    rules::{owner::BackendCall, round_trip},
+    rules::{
+        owner::BackendCall,
+        pipeline::{Change, Status},
+        round_trip,
+    },
 };
 
 use crate::{
-    calls,
+    calls, commit,
     events::emit,
     failures::count,
     io_worker,
@@ -34,6 +38,9 @@ struct StatusHead {
 }
 
 const EAGAIN: i64 = 11;
+
+/// No change count that is kept is odd.
+const NEVER_READ: u32 = 1;
 
 #[inline(always)]
 pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
@@ -77,20 +84,20 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     task.call.for_slot = task.session.slot;
     if receives {
         task.call.receives_from_client = Flag::YES;
-        task.session.received = buffer;
-        task.session.received_len = 0;
     }
     if is_still_idle {
         return task.call.owner;
     }
     let mut owner = non_query_owner(task, server, awaits_client);
+    // In a pause between two messages the call is idle, but the time before it is the statement's.
+    let is_paused = owner == OwnerKey::IDLE && task.session.state == State::RUNNING;
+    // The text of a backend that was not chosen never leaves the server.
+    let statement = match (owner == OwnerKey::NONE || is_paused) && task.selected.get() {
+        true => statement::current(task),
+        false => OwnerKey::IGNORED,
+    };
     if owner == OwnerKey::NONE {
-        // The text of a backend that was not chosen never leaves the server.
-        owner = if task.selected.get() {
-            statement::current(task)
-        } else {
-            OwnerKey::IGNORED
-        };
+        owner = statement;
         if on_client_socket && task.call.traits.has(SyscallTraits::SENDS) {
             note_reply(task, server, owner, buffer);
         }
@@ -104,8 +111,9 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
 pub fn note_receipt(task: &mut Task, result: i64) {
     let session = &mut task.session;
     session.found_no_input = Flag::new(result == -EAGAIN && task.call.owner.is_idle());
+    (session.received, session.received_len) = (task.call.arguments[1], result.max(0) as u32);
     if result > 0 {
-        session.received_len = result as u32;
+        (session.has_unread_requests, session.has_answered) = (Flag::YES, Flag::NO);
         session.receives = session.receives.wrapping_add(1);
         // What a statement reads itself, as COPY and a WAL sender do, begins no other.
         if !task.call.owner.is_dynamic() {
@@ -123,13 +131,13 @@ fn find_status(task: &mut Task, server: &Server) -> Option<()> {
         return None;
     }
     task.session.status = status;
-    task.session.change_count = 1;
+    task.session.change_count = NEVER_READ;
     task.session.slot = user(server.globals.slot).unwrap_or(NO_SLOT);
     task.session.client_fd = pointer(server.globals.port)
         .and_then(|port| member(port, server.layout.port_socket))
         .unwrap_or(-1);
     task.wait_event_address = pointer(server.globals.wait_event).unwrap_or(0);
-    task.commit.commit_end = user(server.globals.last_commit_end).unwrap_or(0);
+    commit::begin(task, server);
     Some(())
 }
 
@@ -154,7 +162,10 @@ fn refresh(task: &mut Task, server: &Server, sends: bool) -> Option<u32> {
     let state: u32 = entry.member(layout.status_state);
     let activity_start = entry.member(layout.status_activity_start);
     let query_id = entry.member(layout.status_query_id);
+    let earlier = status_of(session);
+    (session.earlier_statement, session.earlier_text_key) = (session.statement, session.text_key);
     session.change_count = change_count;
+    session.transaction_start = entry.member(layout.status_transaction_start);
     session.database = entry.member(layout.status_database);
     session.activity = entry.member(layout.status_activity);
     session.state = layout.states[state as usize % layout.states.len()];
@@ -167,7 +178,22 @@ fn refresh(task: &mut Task, server: &Server, sends: bool) -> Option<u32> {
     }
     session.activity_start = activity_start;
     session.query_id = query_id;
+    session.change = match earlier.change_count {
+        NEVER_READ => Change::up_to(status_of(session)),
+        _ => Change::between(earlier, status_of(session)),
+    };
     Some(pid)
+}
+
+#[inline(always)]
+fn status_of(session: &Session) -> Status {
+    Status {
+        change_count: session.change_count,
+        is_running: session.state == State::RUNNING,
+        activity_start: session.activity_start,
+        transaction_start: session.transaction_start,
+        query_id: session.query_id,
+    }
 }
 
 #[inline(always)]
@@ -219,6 +245,7 @@ fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64)
     {
         return;
     }
+    session.has_answered = Flag::YES;
     io_worker::note_leftovers(session, server, statement);
     if let Some(slot) = slots::get(session.slot) {
         slot.served = Flag::NO;

@@ -76,6 +76,7 @@ pub fn header() -> Header {
         unavailable: Some(Vec::new()),
         storage: Default::default(),
         clock: Default::default(),
+        follows_transactions: true,
         architecture: None,
     }
 }

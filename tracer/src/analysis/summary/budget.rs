@@ -79,6 +79,8 @@ pub struct Budget {
     pub io_workers_ns: u64,
     /// Those that began and ended within the trace, timed apart from the parts.
     pub round_trips: Timing,
+    /// Time just before it in pipelines, which is in the pipeline row and not in `wall_ns`.
+    pub unplaced_before_ns: Option<u64>,
 }
 
 impl Budget {
@@ -96,6 +98,8 @@ impl Budget {
             parallel_workers_ns: parts(Measure::Parallel),
             io_workers_ns: measures.time_ns(Measure::Serving),
             round_trips: measures.get(Measure::RoundTrip).into(),
+            unplaced_before_ns: (coverage.has(Need::Transactions))
+                .then(|| measures.time_ns(Measure::Unplaced)),
         })
     }
 

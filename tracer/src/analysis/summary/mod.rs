@@ -20,7 +20,12 @@ pub mod workers;
 use std::{collections::BTreeMap, rc::Rc};
 
 pub use self::query::QuerySummary;
-use self::{pg_stat_io::Comparison, process::ProcessSummary, wal::Wal};
+use self::{
+    commits::{Commits, RoleCommits},
+    pg_stat_io::Comparison,
+    process::ProcessSummary,
+    wal::Wal,
+};
 use super::{
     coverage::{Coverage, Known},
     findings::Findings,
@@ -53,6 +58,7 @@ pub struct Summary {
     pub all_calls: u64,
     pub loss: Loss,
     pub wal: Known<Wal>,
+    pub commits_by_role: Known<Vec<RoleCommits>>,
     pub pg_stat_io: Vec<Comparison>,
     /// Of all queries and of the calls outside them, together.
     pub(super) measures: Measures,
@@ -63,6 +69,8 @@ pub struct Summary {
     pub findings: Findings,
     pub queries: Vec<QuerySummary>,
     pub non_query: BTreeMap<NonQuery, Rows>,
+    /// The commits outside queries.
+    pub(super) outside_commits: Measures,
     pub processes: Vec<ProcessSummary>,
     pub slow_calls: Vec<WithOwner<SlowCall>>,
     pub partial_calls: Vec<WithOwner<PartialCall>>,
@@ -80,12 +88,18 @@ impl Summary {
             let partial_calls = partial_calls.remove(&query.name).unwrap_or_default();
             QuerySummary::of(&coverage, query, partial_calls)
         }));
-        let commits = queries.iter().flat_map(|query| &query.commits);
-        let synced_commits = total(commits.map(|commits| commits.synced()));
+        let commits = || queries.iter().flat_map(|query| &query.commits);
+        let outside = Commits::of(&coverage, &profile.outside_commits, false);
+        let synced_commits = total(commits().chain(&outside).map(Commits::synced));
+        let by_clients_often = queries
+            .iter()
+            .any(|query| (query.commits.as_ref()).is_ok_and(|commits| commits.is_lower_bound));
         let processes = (profile.processes.into_iter())
             .map(|process| ProcessSummary::of(&coverage, process, profile.duration_ns));
         let mut summary = Self {
             wal: Wal::of(&coverage, &profile.measures, synced_commits),
+            commits_by_role: RoleCommits::all(&coverage, &profile.measures, by_clients_often),
+            outside_commits: profile.outside_commits,
             processes: processes.collect(),
             header: profile.header,
             quality: profile.quality,

@@ -70,6 +70,7 @@ impl QuerySummary {
     pub fn of_all(summary: &Summary) -> Self {
         let mut all = Query {
             rows: summary.totals(),
+            measures: summary.outside_commits.clone(),
             ..Query::named(Rc::default())
         };
         for query in &summary.queries {
@@ -104,6 +105,12 @@ impl QuerySummary {
             let calls = (self.rows).sum_where(|key| key.role.serves_a_backend() == by_workers);
             calls.latency.total().filter(|_| calls.count > 0)
         })
+    }
+
+    /// Whether all of its time passed between other owners' calls, as can happen in a pipeline.
+    pub fn ran_without_calls(&self) -> bool {
+        let has_time = self.budget.as_ref().is_ok_and(|budget| budget.wall_ns > 0);
+        has_time && self.rows.0.is_empty() && self.partial_calls.is_empty()
     }
 
     /// `None` if an edge of the trace cut none of its calls.

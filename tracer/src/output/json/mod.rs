@@ -14,7 +14,10 @@ use crate::{
     aggregate::profile::{NamedOwner, WithOwner},
     analysis::{
         findings::{Finding, Severity},
-        summary::{Summary, pg_stat_io::Comparison, process::ProcessSummary, wal::Wal},
+        summary::{
+            Summary, commits::RoleCommits, pg_stat_io::Comparison, process::ProcessSummary,
+            wal::Wal,
+        },
     },
     model::{
         calls::{Calls, FileClass, RowKey, Rows},
@@ -49,6 +52,7 @@ pub struct Document<'a> {
     findings_withheld: Option<String>,
     findings_unavailable: &'a BTreeMap<&'static str, String>,
     wal: Option<&'a Wal>,
+    commits_by_role: Option<&'a [RoleCommits]>,
     pg_stat_io: Option<&'a [Comparison]>,
 }
 
@@ -200,6 +204,7 @@ pub fn document(summary: &Summary) -> Document<'_> {
         findings_withheld: findings.withheld.as_deref().map(escape::line),
         findings_unavailable: &findings.unavailable,
         wal: summary.wal.as_ref().ok(),
+        commits_by_role: summary.commits_by_role.as_deref().ok(),
         pg_stat_io: Some(&summary.pg_stat_io[..]).filter(|counters| !counters.is_empty()),
     }
 }

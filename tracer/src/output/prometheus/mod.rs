@@ -120,6 +120,9 @@ fn commits(out: &mut Families, commits: &Commits) {
     ] {
         out.count("commits_total", &[("kind", kind)], count);
     }
+    if let Some(count) = commits.without_xid {
+        out.count("commits_without_xid_total", &[], count);
+    }
 }
 
 fn wal(out: &mut Families, wal: &Wal) {

@@ -58,6 +58,16 @@ pub fn write(page: &mut Page, summary: &Summary, query: &QuerySummary) {
     if !beside.is_empty() {
         page.fact("Meanwhile", &beside.join("; "));
     }
+    if let Some(unplaced_ns @ 1..) = budget.unplaced_before_ns {
+        let time = units::duration(unplaced_ns);
+        page.fact(
+            "Pipeline",
+            &format!(
+                "{time} more passed just before it, and is in the row for pipelines; a round trip \
+                 includes the statements before this one"
+            ),
+        );
+    }
     if budget.round_trips.count > 1 {
         page.fact(
             "Trips",

@@ -21,6 +21,9 @@ pub fn write(page: &mut Page, summary: &Summary) {
     {
         write_wal(page, summary, wal);
     }
+    if !summary.selection.narrows() {
+        super::commits::write_by_role(page, summary);
+    }
     write_pool(page, summary);
     if !summary.pg_stat_io.is_empty() {
         write_statistics(page, &summary.pg_stat_io);

@@ -67,6 +67,7 @@ pub fn commits(page: &mut Page, summary: &Summary) {
     if let Some(reason) = summary.coverage.why_not(Need::ServerState) {
         page.text(WARNING, "", &format!("Commits are unavailable: {reason}."));
     }
+    commits::write_by_role(page, summary);
     let committers =
         (summary.queries.iter()).filter_map(|query| Some((query, query.commits.as_ref().ok()?)));
     for (query, commits) in committers

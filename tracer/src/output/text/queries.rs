@@ -34,7 +34,7 @@ pub fn write_details(page: &mut Page, summary: &Summary) {
         .take(summary.selection.top.unwrap_or(DETAILED));
     for (query, rank) in detailed
         .zip(1..)
-        .filter(|(query, _)| !query.rows.0.is_empty())
+        .filter(|(query, _)| !query.rows.0.is_empty() || query.ran_without_calls())
     {
         write_detail(page, summary, query, rank);
     }
@@ -170,6 +170,9 @@ pub fn write_detail(page: &mut Page, summary: &Summary, query: &QuerySummary, ra
             commits::write(page, commits);
         }
         page.blank();
+    }
+    if query.ran_without_calls() {
+        return;
     }
     rows::write_by_role(page, &query.rows);
 

@@ -10,10 +10,12 @@ use pgstrace_ebpf::{
         task::{Task, TaskKind, stamp},
     },
     mix,
+    rules::pipeline,
 };
 
 use super::translate::Translator;
 use crate::{
+    host::clock,
     model::part::Part,
     server::{Server, activity::Activity},
 };
@@ -25,12 +27,17 @@ pub const LONG_ENOUGH_NS: u64 = 50_000_000;
 pub fn add(server: &Server, translator: &mut Translator, tasks: &[Task], trace_ns: (u64, u64)) {
     for (task, owner_key, computing_ns) in self::tasks(server, translator, tasks.iter(), trace_ns) {
         let caller = translator.names.caller(task.role);
+        translator.add_unplaced(owner_key, since_call_ns(task, trace_ns) - computing_ns);
         translator.add_time(owner_key, caller, Part::OutsideSyscalls, computing_ns);
         translator.add_unfinished_trip(owner_key, caller, task.round_trip.started_ns, trace_ns.1);
     }
 }
 
-/// The tasks that are running a statement, each with the statement and the time since its last
+fn since_call_ns(task: &Task, trace_ns: (u64, u64)) -> u64 {
+    trace_ns.1.saturating_sub(task.returned_ns.max(trace_ns.0))
+}
+
+/// The tasks that are running a statement, each with the statement and its time since the last
 /// call.
 pub fn tasks<'a>(
     server: &Server,
@@ -40,22 +47,30 @@ pub fn tasks<'a>(
 ) -> Vec<(&'a Task, OwnerKey, u64)> {
     let (mut found, mut unexplained) = (Vec::new(), HashMap::new());
     for task in tasks.filter(|task| task.selected.get()) {
-        let computing_ns = trace_ns.1.saturating_sub(task.returned_ns.max(trace_ns.0));
+        let computing_ns = since_call_ns(task, trace_ns);
         let session = &task.session;
         let is_running = task.kind == TaskKind::PARALLEL_WORKER
             || task.kind == TaskKind::SESSION && session.state == State::RUNNING;
-        if is_running && session.statement != OwnerKey::NONE {
+        let is_known = is_running && session.statement != OwnerKey::NONE;
+        // In a pipeline, a backend may have gone on to another statement since that call.
+        let is_certain = is_known && task.kind == TaskKind::PARALLEL_WORKER;
+        if computing_ns >= LONG_ENOUGH_NS && task.kind != TaskKind::THREAD && !is_certain {
+            unexplained.insert(
+                task.pid,
+                (task, computing_ns, is_known.then_some(found.len())),
+            );
+        }
+        if is_known {
             found.push((task, session.statement, computing_ns));
-        } else if computing_ns >= LONG_ENOUGH_NS && task.kind != TaskKind::THREAD {
-            unexplained.insert(task.pid, (task, computing_ns));
         }
     }
     let Some(internals) = server.internals().filter(|_| !unexplained.is_empty()) else {
         return found;
     };
-    // These have made no call since their statement began, so the probes have not seen it.
+    // The probes have not seen a statement that has made no call since it began.
+    let offset_ns = clock::unix_offset_ns().unwrap_or(0);
     for child in server.cluster.postmaster.children() {
-        let Some(&(task, computing_ns)) = child
+        let Some(&(task, computing_ns, place)) = child
             .in_own_namespace()
             .and_then(|pid| unexplained.get(&pid))
         else {
@@ -63,11 +78,21 @@ pub fn tasks<'a>(
         };
         if let Some(status) = Activity::read(internals, child).and_then(|activity| activity.status)
             && let Some(statement) = status.statement
+            && (place.is_none() || status.activity_start != task.session.activity_start)
         {
             let key = mix(task.id.0, stamp(status.activity_start, status.query_id));
             let owner_key = OwnerKey::statement(key);
             translator.learn_statement(owner_key, statement);
-            found.push((task, owner_key, computing_ns));
+            // A short time before the statement's message is taken for its own planning.
+            let began_ns = pipeline::unix_ns(status.activity_start).wrapping_sub(offset_ns);
+            let own_ns = match trace_ns.1.saturating_sub(began_ns) {
+                own_ns if computing_ns.saturating_sub(own_ns) >= LONG_ENOUGH_NS => own_ns,
+                _ => computing_ns,
+            };
+            match place {
+                Some(place) => found[place] = (task, owner_key, own_ns),
+                None => found.push((task, owner_key, own_ns)),
+            }
         }
     }
     found

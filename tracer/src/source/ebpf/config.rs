@@ -148,6 +148,8 @@ fn with_internals(bare: shared::Server, server: &Internals) -> Result<shared::Se
             query_id_enabled: globals.query_id_enabled.0,
             last_record_end: globals.last_record_end.0,
             last_commit_end: globals.last_commit_end.0,
+            origin: globals.origin.map_or(0, |origin| origin.id.0),
+            commit_time: globals.origin.map_or(0, |origin| origin.commit_time.0),
             synchronous_commit: globals.synchronous_commit.0,
             commit_delay: globals.commit_delay.0,
             effective_io_concurrency: globals.effective_io_concurrency.0,
@@ -214,6 +216,8 @@ fn struct_layout(server: &Internals) -> Result<StructLayout> {
         type_autovacuum: backend_type(Role::AUTOVACUUM_WORKER),
         type_checkpointer: backend_type(Role::CHECKPOINTER),
         status_needed,
+        status_transaction_start: status.transaction_start(),
+        reports_plans: status.has_plan_id().into(),
         states: std::array::from_fn(|number| {
             classify::state(layout.states.get(&(number as u32)).copied())
         }),

@@ -115,7 +115,17 @@ pub fn of_measure(
         MeasureId::IO_URING_DEVICE => return add(Measure::IoUringDevice, &fetched(cell.bytes)),
         MeasureId::ROUND_TRIP => Measure::RoundTrip,
         MeasureId::EARLY_TRIP => Measure::EarlyTrip,
-        MeasureId::COMMIT => Measure::Commit(classify::commit_kind(shared::CommitKind(key.detail))),
+        MeasureId::COMMIT => {
+            let shared::CommitDetail { kind, role } = bytemuck::must_cast(key.detail);
+            let kind = classify::commit_kind(kind);
+            add(Measure::RoleCommit(names.role(role), kind), &calls);
+            Measure::Commit(kind)
+        }
+        MeasureId::BEFORE_PAUSE => {
+            let time = Calls::only_time(cell.total_ns);
+            return add(Measure::Spent(Part::OutsideSyscalls), &time);
+        }
+        MeasureId::UNPLACED => Measure::Unplaced,
         MeasureId::ADVICE_LEAD => Measure::AdviceLead,
         MeasureId::WORKER_WAKES => Measure::WorkerWakes,
         MeasureId::WAITER_WAKES => Measure::WaiterWakes,

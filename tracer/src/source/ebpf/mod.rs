@@ -142,6 +142,7 @@ impl Tracer {
                 scope: options.scope,
                 unavailable: Some(probes.features.unavailable.clone()),
                 storage: volumes.storage.clone().into(),
+                follows_transactions: true,
                 architecture: Architecture::NATIVE,
             },
         );

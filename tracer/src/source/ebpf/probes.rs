@@ -26,7 +26,7 @@ use super::{
     tasks::Tasks,
 };
 use crate::{
-    host::{btf::KernelTypes, kernel, memory::Address, usage},
+    host::{btf::KernelTypes, clock, kernel, memory::Address, usage},
     model::{
         cost::ProbeTime,
         quality::{Instrument, Shortfall},
@@ -155,6 +155,8 @@ impl Probes {
     fn change_server(&mut self, change: impl FnOnce(&mut shared::Server)) -> Result<()> {
         let mut server = self.server.get(&0, 0)?;
         change(&mut server.0);
+        // The wall clock can be set at any time.
+        server.0.unix_offset_ns = clock::unix_offset_ns()?;
         Ok(self.server.set(0, server, 0)?)
     }
 

@@ -290,6 +290,13 @@ impl Translator {
         }
     }
 
+    pub fn add_unplaced(&mut self, next: OwnerKey, time_ns: u64) {
+        if time_ns > 0 {
+            let observation = Observation::Time(next, Measure::Unplaced, time_ns);
+            self.record_or_hold(observation, self.interval);
+        }
+    }
+
     pub fn give_up_waiting(&mut self) {
         for (observation, _) in std::mem::take(&mut self.held) {
             self.give_up_on(observation);

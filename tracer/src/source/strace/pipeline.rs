@@ -66,6 +66,7 @@ pub fn header(server: ServerInfo, scope: Scope, why_no_state: Option<&str>) -> H
         unavailable: Some(unavailable),
         storage: Box::default(),
         clock: Clock::Unix,
+        follows_transactions: true,
     }
 }
 

@@ -1,7 +1,7 @@
-//! Times a backend's commits, if its memory is read.
+//! Times a process's commits, if its memory is read.
 
 use bytemuck::Zeroable;
-use pgstrace_ebpf::rules::commit::{self, Commit, CommitTimer};
+use pgstrace_ebpf::rules::commit::CommitTimer;
 
 use super::sums::Sums;
 use crate::{
@@ -26,24 +26,24 @@ impl Commits {
         let wal = snapshot.wal?;
         let (timer, waiter) = self.0.get_or_insert_with(|| {
             let mut timer = CommitTimer::zeroed();
-            timer.commit_end = wal.commit_end;
+            timer.begin(&wal);
             (timer, owner)
         });
-        let measure = |kind| Measure::Commit(commit_kind(kind));
-        match timer.ended(wal.commit_end, snapshot.replies_to.is_some()) {
-            Some(Commit::Waited { kind, started_ns }) => {
-                let waited_ns = returned_ns.saturating_sub(started_ns);
-                sums.time(*waiter, measure(kind), waited_ns);
+        if let Some(commit) = timer.ended(&wal, part, snapshot.replies_to.is_some()) {
+            let kind = commit_kind(commit.kind);
+            let by_role = Measure::RoleCommit(call.process.role().clone(), kind);
+            for measure in [Measure::Commit(kind), by_role] {
+                match commit.waited_since_ns {
+                    Some(since_ns) => {
+                        sums.time(*waiter, measure, returned_ns.saturating_sub(since_ns))
+                    }
+                    None => sums.measure(owner, measure).count += 1,
+                }
             }
-            Some(Commit::DidNotWait) => {
-                let kind = commit::kind_without_wait(Some(wal.synchronous_commit));
-                sums.measure(owner, measure(kind)).count += 1;
-            }
-            None => {}
         }
         if part.makes_durable() {
             let started_ns = call.started?.ns;
-            timer.wait(part, wal.record_end, || {
+            timer.wait(&wal, part, || {
                 *waiter = owner;
                 started_ns
             });

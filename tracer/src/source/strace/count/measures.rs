@@ -89,10 +89,9 @@ impl Measures {
         state
             .commits
             .follow(call, (owner, part), returned_ns, &mut self.sums);
-        let times_ns = (
-            span.start_ns.saturating_sub(returned_ns),
-            span.end_ns - span.start_ns,
-        );
+        let gap_ns = span.start_ns.saturating_sub(returned_ns);
+        let gap_ns = state.charge_apart(call.placement, owner, gap_ns, &mut self.sums);
+        let times_ns = (gap_ns, span.end_ns - span.start_ns);
         match owner {
             _ if is_worker => self.measure_io_worker(charged, state, times_ns),
             Owner::Statement(_) | Owner::NonQuery(NonQuery::Overflow) => {
@@ -104,10 +103,9 @@ impl Measures {
                     self.io_workers.explain_wait(span, owner, &mut self.sums);
                 }
             }
-            Owner::NonQuery(non_query) => state.note_non_query(
-                times_ns.0,
-                non_query.is_idle() || non_query == NonQuery::Connection,
-            ),
+            Owner::NonQuery(non_query) => {
+                state.note_non_query(non_query.is_idle() || non_query == NonQuery::Connection)
+            }
         }
     }
 

@@ -170,8 +170,10 @@ impl CallCounter {
             None => define_process(state, &mut self.listed, &mut self.measures.sums, catalog),
         };
         // Only these calls add to a measure, so the rest need no part.
-        let is_measured =
-            owner.is_query() || owner == UNATTRIBUTED || call.file_class() == Some(FileClass::Wal);
+        let is_measured = owner.is_query()
+            || owner == UNATTRIBUTED
+            || call.file_class() == Some(FileClass::Wal)
+            || (call.snapshot.as_ref()).is_some_and(|snapshot| snapshot.wal.is_some());
         let part = if is_measured {
             parts::of(call, state.previous)
         } else {

@@ -16,7 +16,10 @@ use crate::{
     },
     source::{
         catalog::Catalog,
-        strace::infer::process::{RoleGroup, TracedProcess},
+        strace::infer::{
+            pipelines::Placement,
+            process::{RoleGroup, TracedProcess},
+        },
     },
 };
 
@@ -35,8 +38,14 @@ struct Trip {
     total_ns: u64,
     /// Its request arrived during the trace.
     is_whole: bool,
-    /// Time spent working before a pause for the client's next message, not yet in `parts_ns`.
-    carried_ns: u64,
+}
+
+impl Trip {
+    fn add(&mut self, part: Part, ns: u64) {
+        let sum_ns = &mut self.parts_ns[part as usize];
+        *sum_ns = sum_ns.saturating_add(ns);
+        self.total_ns = self.total_ns.saturating_add(ns);
+    }
 }
 
 pub struct ProcessState {
@@ -107,25 +116,39 @@ impl ProcessState {
         (gap_ns, call_ns): (u64, u64),
         sums: &mut Sums,
     ) {
-        let gap_ns = gap_ns.saturating_add(std::mem::take(&mut self.trip.carried_ns));
         for (part, ns) in [(Part::OutsideSyscalls, gap_ns), (part, call_ns)] {
             sums.add_time(owner, self.measure_of(part), ns);
-            let sum_ns = &mut self.trip.parts_ns[part as usize];
-            *sum_ns = sum_ns.saturating_add(ns);
-            self.trip.total_ns = self.trip.total_ns.saturating_add(ns);
+            self.trip.add(part, ns);
         }
     }
 
+    /// Charges what of a call's gap is not its owner's, and returns the rest.
+    pub fn charge_apart(
+        &mut self,
+        placement: Placement,
+        owner: Owner,
+        gap_ns: u64,
+        sums: &mut Sums,
+    ) -> u64 {
+        let Some(statement) = placement.statement else {
+            return gap_ns;
+        };
+        let unplaced_ns = placement.unplaced_ns.min(gap_ns);
+        let is_paused = matches!(owner, Owner::NonQuery(kind) if kind.is_idle());
+        let statement = if is_paused { statement } else { owner };
+        sums.add_time(statement, Measure::Unplaced, unplaced_ns);
+        self.trip.add(Part::OutsideSyscalls, unplaced_ns);
+        if is_paused && statement.is_query() {
+            self.spend(statement, Part::Other, (gap_ns - unplaced_ns, 0), sums);
+            return 0;
+        }
+        gap_ns - unplaced_ns
+    }
+
     /// Notes a call that belongs to no statement.
-    pub fn note_non_query(&mut self, gap_ns: u64, is_idle: bool) {
-        match self.current {
-            Some(owner) if owner.is_query() => {
-                self.trip.carried_ns = self.trip.carried_ns.saturating_add(gap_ns)
-            }
-            _ if self.trip.total_ns == 0 => {
-                (self.trip.is_whole, self.trip.carried_ns) = (is_idle, 0)
-            }
-            _ => {}
+    pub fn note_non_query(&mut self, is_idle: bool) {
+        if self.trip.total_ns == 0 && !self.current.is_some_and(Owner::is_query) {
+            self.trip.is_whole = is_idle;
         }
     }
 

@@ -4,6 +4,7 @@
 
 mod behaviour;
 pub mod files;
+pub mod pipelines;
 pub mod process;
 mod process_table;
 pub mod queue;

@@ -3,7 +3,11 @@
 
 use std::rc::Rc;
 
-use super::{files::File, process::TracedProcess};
+use super::{
+    files::File,
+    pipelines::{Entry, Placement},
+    process::TracedProcess,
+};
 use crate::{
     model::{
         calls::{FileClass, WaitEvent},
@@ -45,6 +49,7 @@ pub struct Call {
     pub owner: Option<Owner>,
     /// The owner of the request in progress once the call has returned.
     pub next_owner: Option<Owner>,
+    pub placement: Placement,
     pub snapshot: Option<Box<Snapshot>>,
 }
 
@@ -103,6 +108,7 @@ pub struct Snapshot {
     pub replies_to: Option<u64>,
     /// An io worker makes the call for a backend that is not traced.
     pub is_for_untraced: bool,
+    pub entry: Option<Entry>,
     pub wal: Option<WalProgress>,
     pub settings: Option<ReadSettings>,
 }

@@ -99,6 +99,11 @@ impl Session {
         Some(statement.unwrap_or(Owner::NonQuery(NonQuery::Unattributed)))
     }
 
+    /// Whether the request in progress may hold several statements.
+    pub fn is_in_pipeline(&self) -> bool {
+        self.working_on().is_some() && self.statement == Some(Err(Shortfall::RequestsPipelined))
+    }
+
     /// How to count a round trip that ends now: as an execution, or as a prepare alone.
     pub fn replies(&self) -> Replies {
         let prepares = !self.executes && matches!(self.statement, Some(Ok(_)));

@@ -7,6 +7,7 @@ use pgstrace_ebpf::{abi::config::SyscallTraits, rules::round_trip};
 use super::{
     Shared,
     files::{self, Descriptors, File},
+    pipelines::{Pipelines, Placement},
     process::TracedProcess,
     queue::{Call, Detail, Queued, Snapshot},
     session::{Data, Session, Trip},
@@ -36,6 +37,7 @@ pub struct Tracker {
     host_pid: Option<u32>,
     descriptors: Descriptors,
     session: Session,
+    pipelines: Pipelines,
     /// The `activity_start` of the last statement whose reply was counted.
     replied: u64,
 }
@@ -72,6 +74,7 @@ impl Tracker {
             host_pid,
             descriptors: Descriptors::default(),
             session: Session::default(),
+            pipelines: Pipelines::default(),
             replied: 0,
         };
         tracker.ask_identity(shared);
@@ -127,6 +130,7 @@ impl Tracker {
             detail: Detail::None,
             owner: None,
             next_owner: None,
+            placement: Placement::default(),
             snapshot: self.snapshot.take(),
         };
         let trip = self.follow_session(&mut call, &split, shared);
@@ -216,6 +220,20 @@ impl Tracker {
         let session = &mut self.session;
         call.owner = session.owner();
         let (from_messages, replies) = (session.working_on(), session.replies());
+        let entry = call.snapshot.as_ref().and_then(|snapshot| snapshot.entry);
+        let times_ns = call.started.map(|time| time.ns).zip(call.ended_ns());
+        call.placement = match entry.zip(times_ns) {
+            Some((entry, times_ns)) => self.pipelines.place(entry, times_ns),
+            None if from_memory.is_some() => Placement::default(),
+            None => Placement {
+                statement: from_messages,
+                unplaced_ns: if session.is_in_pipeline() {
+                    u64::MAX
+                } else {
+                    0
+                },
+            },
+        };
         if action == Action::Poll && session.awaits_client() {
             call.detail = Detail::AwaitsClient;
         }
@@ -232,6 +250,9 @@ impl Tracker {
                 size: moved,
             };
             if action == Action::Receive {
+                if entry.is_some() {
+                    self.pipelines.receive(data);
+                }
                 let shortfall = session.receive(data, behaviour, &mut shared.statements);
                 shortfall
                     .filter(|_| from_memory.is_none())

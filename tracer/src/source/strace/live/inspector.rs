@@ -28,6 +28,7 @@ use crate::{
         classify,
         strace::{
             infer::{
+                pipelines::{Entry, Shown},
                 process::{RoleGroup, TracedProcess},
                 queue::{Snapshot, Wait},
                 requests::MOST_NAMES,
@@ -45,6 +46,7 @@ struct KnownStatement {
     owner: Owner,
     /// The text is cut, and there is no query id to tell it from others with the same start.
     is_ambiguous: bool,
+    shown: Shown,
 }
 
 struct Backend {
@@ -164,7 +166,12 @@ impl Inspector {
             }
             // A WAL sender has a statement even while it has nothing to send.
             _ if wait_event.is_some_and(WaitEvent::is_wait_for_work) => {
-                snapshot.owner = Some(Owner::NonQuery(NonQuery::Background))
+                snapshot.owner = Some(Owner::NonQuery(NonQuery::Background));
+                // A replication worker's first call after a commit can be its wait for more.
+                let status = backend.memory.status(server);
+                if status.is_some_and(|status| status.has_database) {
+                    snapshot.wal = backend.memory.wal(server);
+                }
             }
             _ => drop(backend.inspect(call, &mut snapshot, server, statements)),
         }
@@ -219,6 +226,7 @@ impl Backend {
         let (owner, command) = statements.define_from_memory(&raw);
         let mut known = KnownStatement {
             owner,
+            shown: Shown::of(owner, &raw.text),
             is_ambiguous: raw.cut && raw.query_id.is_none(),
         };
         self.preparing = None;
@@ -226,6 +234,7 @@ impl Backend {
             Command::Prepare(name) => self.preparing = Some((name, owner)),
             Command::Execute(name) => {
                 known.owner = *self.prepared.get(&name).unwrap_or(&owner);
+                known.shown = Shown::of(known.owner, &raw.text);
                 if let (Owner::Statement(statement), Some(id)) = (known.owner, raw.query_id) {
                     statements.catalog.list_id(statement, id);
                 }
@@ -298,7 +307,12 @@ impl Backend {
 
         let part = snapshot.wait.as_ref().and_then(|wait| wait.part);
         let may_commit = part.is_some_and(Part::makes_durable) || action == Action::Sleep;
-        if may_commit || self.has_waited_for_wal || replies {
+        // Where no reply will show a commit that did not wait, every call must look for one.
+        let has_no_reply = match self.socket {
+            None => status.has_database,
+            Some(_) => non_query == OwnerKey::CONNECTION || state == State::UNTRACKED && is_send,
+        };
+        if may_commit || self.has_waited_for_wal || replies || has_no_reply {
             snapshot.wal = self.memory.wal(server);
             self.has_waited_for_wal =
                 (may_commit || self.has_waited_for_wal) && is_at_work && !replies;
@@ -308,13 +322,21 @@ impl Backend {
             snapshot.owner = None;
             return None;
         }
+        let is_paused = !is_at_work && state == State::RUNNING;
+        let known = (is_at_work || is_paused)
+            .then(|| self.statement(status, server, statements))
+            .flatten();
+        snapshot.entry = self.socket.map(|_| Entry {
+            status: status.for_pipelines(),
+            reports_plans: server.layout.status.has_plan_id(),
+            statement: known.map(|known| known.shown),
+        });
         if !is_at_work {
             snapshot.owner = self
                 .socket
                 .map(|_| Owner::NonQuery(classify::non_query(non_query)));
             return None;
         }
-        let known = self.statement(status, server, statements);
         let owner = *snapshot
             .owner
             .insert(known.map_or(UNATTRIBUTED, |known| known.owner));
