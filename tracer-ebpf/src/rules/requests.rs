@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::shape::Shape;
+use super::scanner::Scanner;
 use crate::{abi::task::Flag, mix};
 
 /// The size of a backend's receive buffer.
@@ -43,11 +43,48 @@ impl Field {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 struct Identity(u64);
 
+/// A hash of a statement's tokens, without its literals. Unlike a `Shape`, it folds no lists, which
+/// keeps it small enough for each task to have one.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+struct Text {
+    scanner: Scanner,
+    tokens: u64,
+}
+
+impl Text {
+    const EMPTY: Self = Self {
+        scanner: Scanner::SQL,
+        tokens: 0,
+    };
+
+    const fn hash_of(mut bytes: &[u8]) -> u64 {
+        let mut text = Self::EMPTY;
+        while let [byte, rest @ ..] = bytes {
+            text.feed(*byte);
+            bytes = rest;
+        }
+        text.hash()
+    }
+
+    #[inline(always)]
+    const fn feed(&mut self, byte: u8) {
+        if let Some(token) = self.scanner.feed(byte) {
+            self.tokens = mix(self.tokens, token.name ^ token.kind().0 as u64);
+        }
+    }
+
+    #[inline(always)]
+    const fn hash(&self) -> u64 {
+        self.scanner.add_rest_to(self.tokens)
+    }
+}
+
 /// Follows one client's messages.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Requests {
-    text: Shape,
+    text: Text,
     name: u64,
     parsed_name: u64,
     parsed: Identity,
@@ -147,7 +184,9 @@ impl Requests {
             }
             Field::PORTAL if byte == 0 => self.field = Field::NAME,
             Field::NAME if byte != 0 => self.name = mix(self.name, byte.into()),
-            Field::NAME if self.kind == b'P' => (self.field, self.text) = (Field::TEXT, Shape::SQL),
+            Field::NAME if self.kind == b'P' => {
+                (self.field, self.text) = (Field::TEXT, Text::EMPTY)
+            }
             Field::NAME => self.bind(),
             Field::TEXT if byte != 0 => self.text.feed(byte),
             Field::TEXT => self.parse(),
@@ -204,9 +243,9 @@ impl Requests {
     #[inline(always)]
     fn parse(&mut self) {
         let text = self.text.hash();
-        let is_begin = text == const { Shape::SQL.of(b"BEGIN") }
-            || text == const { Shape::SQL.of(b"begin") }
-            || text == const { Shape::SQL.of(b"BEGIN READ ONLY") };
+        let is_begin = text == const { Text::hash_of(b"BEGIN") }
+            || text == const { Text::hash_of(b"begin") }
+            || text == const { Text::hash_of(b"BEGIN READ ONLY") };
         self.parsed_name = self.name;
         self.parsed = if is_begin { BEGIN } else { Identity(text) };
         if is_begin && self.name != NO_NAME {
