@@ -14,7 +14,7 @@ pub use write::CaptureFile;
 const MAGIC: &[u8; 12] = b"\x89pgstrace\r\n\n";
 
 /// Each version only adds to the one before, so one reader serves all.
-const VERSION: u32 = 6;
+const VERSION: u32 = 7;
 
 /// Far above any real record. It stops a damaged length from exhausting memory.
 const LARGEST_RECORD: u32 = 256 << 20;

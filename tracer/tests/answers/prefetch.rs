@@ -144,7 +144,10 @@ fn a_tablespaces_concurrency_overrides_the_backends() {
         "{said}"
     );
     let (_, text) = scan(0, "effective_io_concurrency=16", false);
-    assert!(text.contains("its tablespace"), "{text}");
+    assert!(
+        text.contains("tablespace has effective_io_concurrency=0"),
+        "{text}"
+    );
     let (report, _) = scan(16, "effective_io_concurrency=0", false);
     assert!(report.evidence("fadvise-issued")["fadvise_calls"].as_u64() > Some(0));
     report.assert_lacks("fadvise-absent");

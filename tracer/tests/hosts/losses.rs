@@ -93,7 +93,7 @@ fn the_table_of_sums() {
     let (trace, report) = trace_while_stopped(&server, &["--cells", "4"], || {
         run_distinct_statements(&mut session)
     });
-    let lost = reported_loss(&trace, &report, "cells_dropped", "sendto.count < 9999");
+    let lost = reported_loss(&trace, &report, "cells_dropped", "sendto.count < 503");
     assert!(report.totals().syscall("sendto").count() + lost >= 503);
 }
 

@@ -139,7 +139,10 @@ fn lines_that_are_not_understood_are_counted_and_placed() {
     assert_eq!(
         check(
             &scratch.capture("capture", &mut import(&damaged)),
-            &["fadvise64.count < 100"]
+            &[&format!(
+                "fadvise64.count == {}",
+                found.totals().syscall("fadvise64").count()
+            )]
         ),
         3
     );

@@ -213,17 +213,17 @@ fn a_cursors_reads_are_not_charged_to_the_statements_between_fetches() {
     let bytes = |part: &str| report.rows(part).relation_reads().sum("bytes");
     assert!(
         report
-            .rows("from c")
+            .rows("fetch $1")
             .role("io worker")
             .relation_reads()
             .count()
             > 1000
     );
     assert_eq!(
-        bytes("from c") + bytes("from b"),
+        bytes("fetch $1") + bytes("from b"),
         report.totals().relation_reads().sum("bytes")
     );
-    assert!(bytes("from c") + bytes("from b") <= rival.statistic(read_bytes) - before);
+    assert!(bytes("fetch $1") + bytes("from b") <= rival.statistic(read_bytes) - before);
 }
 
 #[test]

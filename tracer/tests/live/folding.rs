@@ -101,7 +101,7 @@ fn execute_goes_to_what_its_own_session_prepared() {
         (0..7).for_each(|n| drop(one.column(&format!("execute p({n})"))));
         (0..5).for_each(|n| drop(other.column(&format!("execute p({n})"))));
         (0..3).for_each(|_| drop(one.column("execute earlier")));
-        other.column("deallocate p; prepare p as select 2");
+        other.column("deallocate p; prepare p as select 2, 3");
         other.column("execute p");
 
         let report = trace.finish();

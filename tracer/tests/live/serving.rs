@@ -135,7 +135,10 @@ fn a_query_whose_text_was_forgotten_is_named_again_when_it_returns() {
     session.column("select pg_sleep(0.5)");
     service.reaches("query_round_trips_total", &[], 1108);
     let samples = service.reaches("query_info", &["pg_sleep"], 1);
-    assert_eq!(samples.sum("unattributed_syscalls_total", &[]), Some(0.0));
+    assert_eq!(
+        samples.sum("shortfalls_total", &["round_trips_unattributed"]),
+        None
+    );
 }
 
 #[test]

@@ -7,14 +7,19 @@ use pgstrace_ebpf::{
         config::{Server, SyscallTraits},
         counter::Counter,
         event::{SingleCall, SlowCall},
-        owner::OwnerKey,
         task::{Task, TaskKind},
     },
     rules::bucket,
 };
 
 use crate::{
-    cells, events::emit_in_place, failures::count, files, reads, settings::setting, wakeup,
+    asm::opaque,
+    cells,
+    events::emit_in_place,
+    failures::count,
+    files, reads,
+    settings::{self, setting},
+    wakeup,
 };
 
 /// Results from -1 down to this are error numbers.
@@ -75,9 +80,17 @@ pub fn record(task: &Task, server: &Server, result: i64) {
     }
 }
 
-#[inline(always)]
-pub fn count_reply(server: &Server, statement: OwnerKey, kind: CellKind) {
-    add(server, CellKey::new(statement.0, kind), &Cell::ONE);
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn count_reply(statement: u64, only_prepares: u64) -> u64 {
+    let kind = match only_prepares {
+        0 => CellKind::ROUND_TRIPS,
+        _ => CellKind::PREPARES,
+    };
+    if let Some(server) = settings::server() {
+        add(server, CellKey::new(statement, kind), &Cell::ONE);
+    }
+    opaque(0)
 }
 
 #[inline(always)]

@@ -4,12 +4,11 @@
 use bytemuck::{Pod, Zeroable};
 use pgstrace_ebpf::{
     abi::{
-        cell::CellKind,
         config::{Phase, Server, State, SyscallTraits},
         counter::Counter,
         event::{EventKind, Resolved},
         owner::OwnerKey,
-        task::{Flag, NO_SLOT, RoleKey, Session, Task, stamp},
+        task::{Flag, NO_SLOT, RoleKey, Session, Task, TaskNumber, stamp},
     },
     rules::{
         owner::BackendCall,
@@ -24,9 +23,9 @@ use crate::{
     failures::count,
     io_worker,
     memory::{member, pointer, user},
-    prepared, protocol, role, slots,
+    prepared, protocol, role, settings, slots,
     snapshot::Snapshot,
-    statement, unmapped, wait_event,
+    statement, tasks, unmapped, wait_event,
 };
 
 /// The first two members of `PgBackendStatus`.
@@ -61,7 +60,7 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     let is_still_idle = awaits_client && task.session.found_no_input.get();
     if !is_still_idle {
         task.session.found_no_input = Flag::NO;
-        match refresh(task, server, on_client_socket && !receives) {
+        match refresh(task, on_client_socket && !receives) {
             Some(pid) if pid == task.pid => unmapped::confirm(&mut task.session),
             Some(_) => {
                 // The process is exiting, and another may soon reuse its entries in shared memory.
@@ -143,8 +142,8 @@ fn find_status(task: &mut Task, server: &Server) -> Option<()> {
 
 /// Brings the session up to date with its entry, and returns the pid that the entry shows.
 #[inline(always)]
-fn refresh(task: &mut Task, server: &Server, sends: bool) -> Option<u32> {
-    let (session, layout) = (&mut task.session, &server.layout);
+fn refresh(task: &mut Task, sends: bool) -> Option<u32> {
+    let session = &task.session;
     // Check the change count first, unless a change is so likely that this read would be wasted.
     if !(sends || session.has_new_input.get()) {
         let head: StatusHead = user(session.status)?;
@@ -152,6 +151,22 @@ fn refresh(task: &mut Task, server: &Server, sends: bool) -> Option<u32> {
             return Some(head.pid);
         }
     }
+    u32::try_from(read_status(task.number.0)).ok()
+}
+
+/// Returns the pid, or `u64::MAX`. Its locals would otherwise count against the stack of every
+/// other function that the entry program calls.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn read_status(task: u32) -> u64 {
+    let pid = settings::server()
+        .and_then(|server| take_status(tasks::numbered(TaskNumber(task))?, server));
+    pid.map_or(u64::MAX, u64::from)
+}
+
+#[inline(always)]
+fn take_status(task: &mut Task, server: &Server) -> Option<u32> {
+    let (session, layout) = (&mut task.session, &server.layout);
     let entry = Snapshot::take(session.status, layout.status_needed)?;
     let (change_count, pid): (u32, u32) = (entry.member(0), entry.member(4));
     session.has_new_input = Flag::NO;
@@ -252,12 +267,9 @@ fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64)
     }
     let was_prepare = prepared::confirm(task, statement, reply);
     if server.phase == Phase::RECORDING && task.selected.get() {
-        let kind = match was_prepare || protocol::reply_only_prepares(reply) != 0 {
-            false => CellKind::ROUND_TRIPS,
-            true => CellKind::PREPARES,
-        };
-        task.session.replying = Flag::new(kind == CellKind::ROUND_TRIPS);
-        calls::count_reply(server, statement, kind);
+        let only_prepares = was_prepare || protocol::reply_only_prepares(reply) != 0;
+        task.session.replying = Flag::new(!only_prepares);
+        calls::count_reply(statement.0, only_prepares.into());
     }
 }
 

@@ -11,13 +11,14 @@ use pgstrace_ebpf::{
         counter::Counter,
         event::{EventKind, Link, Statement, TEXT_LIMIT},
         owner::OwnerKey,
-        task::{Flag, RoleKey, Session, Task, TaskNumber},
+        task::{Flag, RoleKey, Task, TaskNumber},
     },
     mix,
     rules::folding::{Command, Traits},
 };
 
 use crate::{
+    asm::opaque,
     events::{EVENTS, NO_WAKEUP, emit},
     failures::count,
     memory::{member, pointer, user, user_string},
@@ -77,7 +78,7 @@ fn identify(task: &mut Task, server: &Server) -> Option<OwnerKey> {
     if follows_early_calls && task.session.early_text_key == task.session.text_key {
         let session = &task.session;
         link(
-            session,
+            task,
             session.early_key,
             session.text_key,
             search_path(server),
@@ -103,7 +104,7 @@ fn key_without_id(task: &mut Task, server: &Server) -> OwnerKey {
         session.activity_start,
     ));
     (session.early_key, session.early_text_key) = (key, session.text_key);
-    link(session, key, session.text_key, 0);
+    link(task, key, task.session.text_key, 0);
     key
 }
 
@@ -119,16 +120,25 @@ fn computes_query_ids(server: &Server) -> bool {
 }
 
 #[inline(always)]
-fn link(session: &Session, key: OwnerKey, text_key: OwnerKey, search_path: u64) {
-    emit(&Link {
-        kind: EventKind::LINK,
-        key,
-        text_key,
-        query_id: session.query_id,
-        search_path,
-        database_oid: session.database,
-        padding: 0,
-    });
+fn link(task: &Task, key: OwnerKey, text_key: OwnerKey, search_path: u64) {
+    send_link(task.number.0, key.0, text_key.0, search_path);
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn send_link(task: u32, key: u64, text_key: u64, search_path: u64) -> u64 {
+    if let Some(task) = tasks::numbered(TaskNumber(task)) {
+        emit(&Link {
+            kind: EventKind::LINK,
+            key: OwnerKey(key),
+            text_key: OwnerKey(text_key),
+            query_id: task.session.query_id,
+            search_path,
+            database_oid: task.session.database,
+            padding: 0,
+        });
+    }
+    opaque(0)
 }
 
 /// The same text names other tables under another search path.
@@ -195,7 +205,7 @@ fn key_by_id(task: &mut Task, server: &Server, database: u32) -> Option<OwnerKey
 fn list_id(task: &Task, key: OwnerKey, search_path: u64) {
     let pair = OwnerKey::statement(mix(key.0, task.session.query_id));
     if LISTED_IDS.get_ptr(pair).is_none() {
-        link(&task.session, key, key, search_path);
+        link(task, key, key, search_path);
         // On failure it is told again.
         let _ = LISTED_IDS.insert(pair, Flag::YES, BPF_ANY.into());
     }

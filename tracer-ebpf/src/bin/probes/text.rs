@@ -89,10 +89,7 @@ pub fn hash_name(address: u64) -> Option<Text> {
 pub fn hash(address: u64, is_sql: bool, capacity: u64) -> Option<Text> {
     let hasher = hasher()?;
     start_text(is_sql.into());
-    let mut len = hash_chunk(address);
-    if len == CHUNK as u64 {
-        len = hash_later_chunks(address);
-    }
+    let len = hash_chunks(address);
     if len == UNREADABLE {
         return None;
     }
@@ -147,40 +144,52 @@ pub extern "C" fn add_token(bits: u64, exact: u64, name: u64) -> u64 {
     opaque(0)
 }
 
-/// Feeds what follows the first chunk, up to `TEXT_LIMIT`, and returns the length in all.
+/// Feeds a string up to `TEXT_LIMIT`, and returns its length. The steps are called one after the
+/// other and not nested, as Linux 6.1 allows a chain of calls only 512 bytes of stack.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn hash_later_chunks(address: u64) -> u64 {
-    for done in (CHUNK as u64..TEXT_LIMIT as u64).step_by(CHUNK) {
-        match hash_chunk(address + done) {
-            UNREADABLE => return UNREADABLE,
-            len if len < CHUNK as u64 => return done + len,
-            _ => {}
+pub extern "C" fn hash_chunks(address: u64) -> u64 {
+    for done in (0..TEXT_LIMIT as u64).step_by(CHUNK) {
+        let len = read_chunk(address + done);
+        if len == UNREADABLE {
+            return UNREADABLE;
+        }
+        if recall_chunk() == 0 {
+            scan_chunk();
+        }
+        if len < CHUNK as u64 {
+            return done + len;
         }
     }
     TEXT_LIMIT as u64
 }
 
-/// Feeds up to `CHUNK` bytes to the hasher's shape, and returns how many.
+/// Reads up to `CHUNK` bytes, and returns how many.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn hash_chunk(address: u64) -> u64 {
+pub extern "C" fn read_chunk(address: u64) -> u64 {
     let Some(hasher) = hasher() else {
         return UNREADABLE;
     };
     let Some(len) = user_string(address, &mut hasher.chunk[..=CHUNK]) else {
         return UNREADABLE;
     };
-    let input = hash_exactly(len);
-    hasher.fed = input;
-    let step = &mut hasher.recent[input as usize % hasher.recent.len()];
-    if step.input == input {
-        hasher.shape = step.output;
-    } else {
-        scan_chunk();
-        (step.input, step.output) = (input, hasher.shape);
-    }
+    hasher.fed = hash_exactly(len);
     len
+}
+
+/// Returns 0 unless the chunk was scanned lately, and the shape has been taken from then.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn recall_chunk() -> u64 {
+    let Some(hasher) = hasher() else {
+        return 0;
+    };
+    let step = &hasher.recent[hasher.fed as usize % hasher.recent.len()];
+    if step.input == hasher.fed {
+        hasher.shape = step.output;
+    }
+    (step.input == hasher.fed).into()
 }
 
 #[unsafe(no_mangle)]
@@ -199,6 +208,16 @@ pub extern "C" fn scan_chunk() -> u64 {
         }
     }
     hasher.shape.scanner = scanner;
+    remember_chunk()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn remember_chunk() -> u64 {
+    if let Some(hasher) = hasher() {
+        let step = &mut hasher.recent[hasher.fed as usize % hasher.recent.len()];
+        (step.input, step.output) = (hasher.fed, hasher.shape);
+    }
     opaque(0)
 }
 

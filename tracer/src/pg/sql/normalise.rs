@@ -47,7 +47,7 @@ impl Normalised {
         }
         let command = Command::of(traits, folder.name);
         if let Command::Prepare(_) = command
-            && let Some(keyword) = tokens.iter().position(|token| token.is_among("as"))
+            && let Some(keyword) = (2..tokens.len()).find(|&place| tokens[place].is_among("as"))
             && keyword + 1 < tokens.len()
         {
             tokens.drain(..=keyword);

@@ -182,7 +182,13 @@ fn fadvise_is_missed_in_a_scan_and_not_in_many_look_ups() {
         let mut log = Log::new(32);
         for _ in 0..trips {
             log.receive(1, &query("table a"));
-            (0..reads).for_each(|_| _ = log.read(1));
+            for block in 0..reads {
+                let offset = block * 3 * 8192;
+                log.call(
+                    1,
+                    &format!("pread64(9</d/base/5/16384>, \"\"..., 8192, {offset}) = 8192"),
+                );
+            }
             log.reply(1);
         }
         let findings = Summary::of(log.profile(), Selection::default()).findings;
