@@ -116,7 +116,8 @@ pub fn hash(address: u64, is_sql: bool, capacity: u64) -> Option<Text> {
 #[inline(never)]
 pub extern "C" fn start_text(is_sql: u64) -> u64 {
     if let Some(hasher) = hasher() {
-        (hasher.shape, hasher.fed) = (Shape::SQL, is_sql);
+        // From 0, an empty name would hash to 0, and match an unused entry of the cache.
+        (hasher.shape, hasher.fed) = (Shape::SQL, is_sql + 1);
         if is_sql == 0 {
             hasher.shape.scanner = Scanner::VERBATIM;
         }
