@@ -28,8 +28,8 @@ pub fn follow(task: &mut Task, command: Command, key: OwnerKey) -> Option<OwnerK
             (task.session.preparing, task.session.preparing_key) = (name, key);
             return Some(key);
         }
-        // SAFETY: entries are replaced whole and never changed in place.
         Command::Execute(name) => {
+            // SAFETY: entries are replaced whole and never changed in place.
             return unsafe { PREPARED_BY_SQL.get(entry(task, name)) }.copied();
         }
         Command::Deallocate(name) => drop(PREPARED_BY_SQL.remove(entry(task, name))),
