@@ -77,8 +77,19 @@ pub struct KernelLayout {
     pub task_run_delay: u32,
     /// Not an offset: non-zero if a probe may load from the running task with no helper call.
     pub has_typed_task: u32,
+    pub scheduler: SchedulerLayout,
     pub block: BlockLayout,
     pub io_uring: IoUringLayout,
+}
+
+/// Members of `task_struct`. All zero in a kernel without scheduler statistics.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SchedulerLayout {
+    pub last_arrival: u32,
+    pub previous_runtime: u32,
+    pub voluntary_switches: u32,
+    pub padding: u32,
 }
 
 /// All zero unless the block layer's probes are attached.

@@ -47,6 +47,9 @@ impl MeasureId {
     pub const BEFORE_PAUSE: Self = Self(32);
     /// Time that passed just before the statement was seen, and may be other statements'.
     pub const UNPLACED: Self = Self(33);
+    /// The detail of these two is a [`RunQueueDetail`].
+    pub const RUN_QUEUE: Self = Self(34);
+    pub const BLOCKED: Self = Self(35);
 
     #[inline(always)]
     pub const fn has_histogram(self) -> bool {
@@ -75,6 +78,15 @@ impl CommitKind {
 pub struct CommitDetail {
     pub kind: CommitKind,
     pub role: RoleKey,
+}
+
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RunQueueDetail {
+    pub part: super::part::PartNumber,
+    pub caller: super::task::Caller,
+    pub is_long: super::task::Flag,
+    pub padding: [u8; 5],
 }
 
 /// A backend's own values of the settings that shape its reads.

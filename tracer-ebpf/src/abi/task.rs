@@ -12,6 +12,7 @@ use crate::rules::{
     file_class::{FileClass, FileId},
     pipeline::Change,
     requests::Requests,
+    scheduling::Scheduling,
     stopwatch::Stopwatch,
 };
 
@@ -129,6 +130,8 @@ pub struct Task {
     pub commit: CommitTimer,
     /// The owner of the call that began `commit`'s wait.
     pub commit_owner: OwnerKey,
+    /// As of its last call.
+    pub scheduling: Scheduling,
     pub waker: Waker,
     pub worker_wait: WorkerWait,
     pub worker: Worker,

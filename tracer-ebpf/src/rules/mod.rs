@@ -12,6 +12,7 @@ pub mod pipeline;
 pub mod requests;
 pub mod round_trip;
 pub mod scanner;
+pub mod scheduling;
 pub mod shape;
 pub mod stopwatch;
 pub mod unmapped;

@@ -197,6 +197,9 @@ impl Fold {
             first.architecture = None;
         }
         first.follows_transactions &= header.follows_transactions;
+        if first.cpus != header.cpus {
+            first.cpus = first.cpus.and(header.cpus).map(|_| Default::default());
+        }
         if first.clock != header.clock {
             first.clock = first.clock.max(header.clock).max(Clock::Elapsed);
         }

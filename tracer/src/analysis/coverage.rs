@@ -33,6 +33,8 @@ pub enum Need {
     DeviceBytes,
     BlockLayer,
     Scheduler,
+    /// Time outside syscalls, split into CPU, waiting for a CPU and blocked.
+    CpuTime,
     IoUring,
     /// The calls of all the workers that the traced queries relied on.
     WorkerCalls,
@@ -102,6 +104,11 @@ impl Coverage {
             Need::DeviceBytes => self.why_unusable(Instrument::DeviceBytes),
             Need::BlockLayer => self.why_unusable(Instrument::BlockLayer),
             Need::Scheduler => self.why_unusable(Instrument::Scheduler),
+            Need::CpuTime => self
+                .why_not(Need::Scheduler)
+                .or(header.cpus.is_none().then_some(
+                    "the capture is in a format before 7, which does not hold this; trace again",
+                )),
             Need::IoUring => self.why_unusable(Instrument::IoUring),
             Need::WorkerCalls => {
                 let cannot_follow = header.scope.pids.is_some() && !self.has(Need::Queries);

@@ -3,11 +3,12 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeSet, HashSet},
+    rc::Rc,
 };
 
 use anyhow::{Result, ensure};
 
-use super::summary::Summary;
+use super::{findings::Findings, summary::Summary};
 use crate::{
     aggregate::profile::{NamedOwner, QueryName},
     model::{calls::Rows, record::QueryId, role::Role},
@@ -69,26 +70,32 @@ impl Selection {
     pub(super) fn apply(self, summary: &mut Summary) {
         let had_queries = summary.queries.len();
         let mut note = None;
+        let matching = self.query.as_ref().map(|typed| matching(summary, typed));
+        // Findings rest on all of a query's calls, and on those outside queries.
+        let judged = summary.queries.iter().filter(|query| {
+            matching
+                .as_ref()
+                .is_none_or(|names| names.contains(&query.name))
+                && (self.role.is_none()
+                    || query.rows.0.keys().any(|key| self.keeps_role(&key.role)))
+        });
+        summary.findings = Findings::of(summary, judged.collect());
         if let Some(typed) = &self.role {
             let seen = list(&summary.totals().0.into_keys().map(|key| key.role).collect());
             self.narrow_to_role(summary);
             let is_empty = summary.totals().0.is_empty();
             note = is_empty.then(|| format!("No call was made by {typed:?}. Seen: {seen}."));
         }
-        if let Some(typed) = &self.query {
-            narrow_to_query(summary, typed);
+        if let Some(names) = &matching {
+            narrow_to_queries(summary, names);
             if summary.queries.is_empty() && had_queries > 0 {
                 note = note.or(Some(format!(
                     "None of the {had_queries} queries matches --query. Leave it out to see them."
                 )));
             }
         }
-        if self.narrows() {
-            let kept: HashSet<_> = summary.queries.iter().map(|query| &query.name).collect();
-            (summary.findings.found).retain(|finding| match &finding.query {
-                Some(name) => kept.contains(name),
-                None => !kept.is_empty(),
-            });
+        if self.narrows() && summary.queries.is_empty() {
+            summary.findings.found.clear();
         }
         summary.queries.sort_by_cached_key(|query| {
             Reverse((
@@ -121,7 +128,7 @@ impl Selection {
     }
 }
 
-fn narrow_to_query(summary: &mut Summary, typed: &str) {
+fn matching(summary: &Summary, typed: &str) -> HashSet<Rc<QueryName>> {
     // A statement pasted with its literals should find its normalised self.
     let normalised = sql::normalise(typed.as_bytes(), Backslash::Ordinary, true);
     let id = typed.trim().parse().ok().map(QueryId);
@@ -136,8 +143,10 @@ fn narrow_to_query(summary: &mut Summary, typed: &str) {
                     && without_numbers(&name.text).contains(&normalised)
         }
     };
-    let kept: HashSet<_> = names().filter(|name| matches(name)).cloned().collect();
+    names().filter(|name| matches(name)).cloned().collect()
+}
 
+fn narrow_to_queries(summary: &mut Summary, kept: &HashSet<Rc<QueryName>>) {
     let is_kept =
         |owner: &NamedOwner| matches!(owner, NamedOwner::Query(name) if kept.contains(name));
     summary.queries.retain(|query| kept.contains(&query.name));

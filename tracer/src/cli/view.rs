@@ -30,9 +30,9 @@ pub struct Layout {
     /// Show only the query with this id, or those that contain this text
     #[arg(long, value_name = "TEXT_OR_ID", allow_hyphen_values = true)]
     pub query: Option<String>,
-    /// What ranks the queries
-    #[arg(long, value_name = "KEY", value_enum, default_value_t)]
-    pub sort: SortKey,
+    /// What ranks the queries [default: wall, but time in JSON]
+    #[arg(long, value_name = "KEY", value_enum)]
+    pub sort: Option<SortKey>,
     /// Show the first N queries, each in full [default: 3 in text, 20 in HTML, all in JSON]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub top: Option<u32>,
@@ -43,7 +43,10 @@ impl View {
         Selection {
             query: self.layout.query.clone(),
             role: self.role.clone(),
-            sort: self.layout.sort,
+            sort: self.layout.sort.unwrap_or(match self.layout.format {
+                Format::Json => SortKey::Time,
+                _ => SortKey::Wall,
+            }),
             top: self.layout.top.map(|top| top as usize),
         }
     }

@@ -1,4 +1,4 @@
-//! The I/O limits of a process's cgroup, in either version of the interface.
+//! The I/O and CPU limits of a process's cgroup, in either version of the interface.
 
 use std::{
     fs,
@@ -78,6 +78,49 @@ fn limits_and_counters(pid: HostPid, direction: Direction) -> Vec<(Field, Field)
     groups.map(fields).collect()
 }
 
+/// The lowest CPU quota among a process's cgroup and that group's ancestors.
+pub struct CpuQuota {
+    pub cpus: f64,
+    statistics: PathBuf,
+}
+
+impl CpuQuota {
+    pub fn of(pid: HostPid) -> Option<Self> {
+        let (top, group) = directory(pid, Some("cpu")).or_else(|| directory(pid, None))?;
+        let groups = group.ancestors().take_while(|path| path.starts_with(&top));
+        let quotas = groups.filter_map(|group| {
+            let read = |name: &str| fs::read_to_string(group.join(name)).ok();
+            let both = read("cpu.max")
+                .or_else(|| Some(read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?))?;
+            Some(Self {
+                cpus: cpus_in(&both)?,
+                statistics: group.join("cpu.stat"),
+            })
+        });
+        quotas.min_by(|one, other| one.cpus.total_cmp(&other.cpus))
+    }
+
+    pub fn throttled_ns(&self) -> Option<u64> {
+        throttled_ns_in(&fs::read_to_string(&self.statistics).ok()?)
+    }
+}
+
+/// From a quota and its period. Without a limit the quota is `max` or -1.
+fn cpus_in(text: &str) -> Option<f64> {
+    let mut numbers = text.split_whitespace().map(|word| word.parse::<u64>().ok());
+    Some(numbers.next()?? as f64 / numbers.next()?? as f64)
+}
+
+fn throttled_ns_in(statistics: &str) -> Option<u64> {
+    statistics
+        .lines()
+        .find_map(|line| match line.split_once(' ')? {
+            ("throttled_time", ns) => ns.parse().ok(),
+            ("throttled_usec", us) => us.parse::<u64>().ok()?.checked_mul(1000),
+            _ => None,
+        })
+}
+
 /// A hierarchy's mount point, and the directory of the process's group. No controller means version
 /// 2.
 fn directory(pid: HostPid, controller: Option<&str>) -> Option<(PathBuf, PathBuf)> {
@@ -109,7 +152,23 @@ fn number_in(file: &str, device: &str, key: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::number_in;
+    use super::*;
+
+    #[test]
+    fn reads_a_cpu_quota_in_both_versions() {
+        let quotas = [
+            "10000 100000\n",
+            "250000\n100000\n",
+            "max 100000\n",
+            "-1\n100000\n",
+        ];
+        assert_eq!(quotas.map(cpus_in), [Some(0.1), Some(2.5), None, None]);
+        let statistics = [
+            "nr_throttled 3\nthrottled_time 7000\n",
+            "throttled_usec 7\n",
+        ];
+        assert_eq!(statistics.map(throttled_ns_in), [Some(7000); 2]);
+    }
 
     #[test]
     fn reads_both_versions_and_only_the_right_device() {

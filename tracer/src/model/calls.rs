@@ -121,6 +121,11 @@ pub struct WaitEvent(pub String);
 impl WaitEvent {
     pub const WAL_SENDER_WAIT: &str = "Client:WalSenderWaitForWal";
 
+    /// PostgreSQL 17 changed the case of many names.
+    pub fn is(&self, name: &str) -> bool {
+        self.0.eq_ignore_ascii_case(name)
+    }
+
     pub fn is_wait_for_work(&self) -> bool {
         self.0.starts_with("Activity:") || self.0.eq_ignore_ascii_case(Self::WAL_SENDER_WAIT)
     }

@@ -37,7 +37,7 @@ pub enum Measure {
     File(FileUse, RelationPath),
 
     Advice(Advice),
-    /// From advice to the read that it announced.
+    /// From advice to the read that it advised.
     AdviceLead,
 
     /// Signals to an io worker.
@@ -68,6 +68,32 @@ pub enum Measure {
     /// Time in a pipeline that ended in this statement, but may be that of statements before it.
     /// It is in the budget of the database's pipeline row, and not in this statement's.
     Unplaced,
+
+    RunQueue(RunQueueWait),
+    /// Asleep outside any syscall.
+    Blocked(Waiter),
+    /// For how long the server's cgroup was throttled by its CPU quota, summed over the CPUs.
+    Throttled,
+    /// Backends' wall time in opening and closing their connections.
+    Connecting,
+}
+
+/// Time in which a process was ready to run, but had no CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunQueueWait {
+    pub waiter: Waiter,
+    /// The part that the time also counts in.
+    pub part: Part,
+    /// Longer than waking up on a free CPU takes.
+    pub is_long: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Waiter {
+    Backend,
+    ParallelWorker,
+    IoWorker,
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -230,6 +256,12 @@ impl Measures {
     /// The calls in these parts of the budget, in the backend and in its parallel workers.
     pub fn in_parts(&self, parts: &[Part]) -> Calls {
         self.sum_where(|measure| matches!(measure, Measure::Spent(part) | Measure::Parallel(part) if parts.contains(part)))
+    }
+
+    pub fn run_queue_ns(&self, wanted: impl Fn(RunQueueWait) -> bool) -> u64 {
+        let waits =
+            self.sum_where(|measure| matches!(measure, Measure::RunQueue(wait) if wanted(*wait)));
+        waits.latency.total_ns
     }
 
     pub fn wal_syncs(&self) -> Calls {

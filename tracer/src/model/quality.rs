@@ -71,7 +71,7 @@ pub enum Instrument {
     DeviceBytes,
     /// Device operations inside a WAL sync.
     BlockLayer,
-    /// Waits for a CPU inside a WAL sync.
+    /// Waits for a CPU.
     Scheduler,
     IoUring,
     /// What only the server's memory tells: commits, the causes of waits, a backend's settings.

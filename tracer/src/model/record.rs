@@ -146,6 +146,17 @@ pub struct Header {
     /// before format 7.
     #[serde(default)]
     pub follows_transactions: bool,
+    /// `None` where waits for a CPU were not measured, as before format 7.
+    #[serde(default)]
+    pub cpus: Option<Cpus>,
+}
+
+/// The CPUs that the server may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cpus {
+    pub count: Option<u64>,
+    /// Its cgroup's limit, in CPUs.
+    pub quota: Option<f64>,
 }
 
 impl Header {
@@ -198,6 +209,11 @@ impl ServerInfo {
             .map(|path| format!(" in {path}"));
         let details: String = version.into_iter().chain(directory).collect();
         format!("PostgreSQL{details}")
+    }
+
+    pub fn major(&self) -> Option<u32> {
+        let mut numbers = self.version.as_ref()?.split(|c: char| !c.is_ascii_digit());
+        numbers.next()?.parse().ok()
     }
 
     pub fn uses_io_uring(&self) -> bool {

@@ -44,6 +44,7 @@ mod files;
 mod io_uring;
 mod pipeline;
 mod reads;
+mod scheduler;
 mod wakeup;
 mod wal_sync;
 mod worker_waits;

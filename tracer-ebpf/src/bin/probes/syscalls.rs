@@ -4,11 +4,11 @@ use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use bytemuck::Zeroable;
 use pgstrace_ebpf::{
     abi::{
-        config::{Phase, Server, SyscallTraits},
+        config::{Phase, Server, State, SyscallTraits},
         counter::Exclusive,
         event::{EventKind, TaskEvent},
         owner::OwnerKey,
-        part::PartNumber,
+        part::{Part, PartNumber},
         task::{CallDetail, Caller, Flag, NO_SLOT, RoleKey, Task, TaskKind, TaskNumber},
     },
     rules::file_class::FileClass,
@@ -19,7 +19,7 @@ use crate::{
     events::emit,
     files, io_worker,
     memory::{now, typed_member, user},
-    preemption, reads, role, session,
+    preemption, reads, role, scheduler, session,
     settings::{self, offset, setting, traits_of},
     slots, tasks, wait_event, wakeup, wal_sync, worker_waits,
 };
@@ -201,6 +201,9 @@ fn leave(task: &mut Task, arguments: Arguments, result: i64) -> Option<()> {
     if task.unseen_since_start.get() {
         task.unseen_since_start = Flag::NO;
         task.returned_ns = now();
+        if task.call.started_ns == 0 {
+            scheduler::skip(task);
+        }
         emit(&TaskEvent {
             kind: EventKind::WOKE,
             task: task.id,
@@ -264,6 +267,7 @@ fn start_measures(task: &mut Task, server: &Server, previous: PartNumber, follow
     };
     task.call.started_ns = now();
     budget::enter(task, server);
+    observe_gap(task, server);
     commit::enter(task);
     wakeup::enter(task, server);
     worker_waits::enter(task, server);
@@ -271,7 +275,27 @@ fn start_measures(task: &mut Task, server: &Server, previous: PartNumber, follow
 }
 
 #[inline(always)]
+fn observe_gap(task: &Task, server: &Server) {
+    let since_ns = task.returned_ns.max(server.started_ns);
+    let gap_ns = task.call.started_ns.saturating_sub(since_ns);
+    // In a pause between two messages the call is idle, but the time before it is the statement's.
+    let owner = match task.call.owner == OwnerKey::IDLE && task.session.state == State::RUNNING {
+        true => task.session.statement,
+        false => task.call.owner,
+    };
+    if owner != OwnerKey::NONE {
+        scheduler::observe(task, owner, Part::OutsideSyscalls, gap_ns);
+    }
+}
+
+#[inline(always)]
 fn finish_measures(task: &mut Task, server: &Server, result: i64) {
+    scheduler::observe(
+        task,
+        task.call.owner,
+        task.call.detail.part.get(),
+        task.call_ns(),
+    );
     if task.call.file_class == FileClass::RELATION {
         reads::leave(task, result);
     }

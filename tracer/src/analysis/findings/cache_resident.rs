@@ -2,38 +2,50 @@
 
 use serde_json::json;
 
-use super::{Case, Conclusion, Find, Rule, Severity};
+use super::{Case, Conclusion, Find, Rule, Severity, advice, dirty_evictions};
 use crate::{analysis::coverage::Need, units};
 
 pub const RULE: Rule = Rule {
     id: "cache-resident",
     needs: &[Need::EveryRead, Need::DeviceBytes],
     find: Find::InQuery(find),
-    from_counts: None,
+    explains: &super::FETCHING,
+    ..Rule::DEFAULT
 };
 
 fn find(case: &Case<'_>) -> Option<Conclusion> {
     let reads = case
         .reads()
         .filter(|reads| reads.is_cached() == Some(true))?;
+    // "All cached" would read as an all-clear.
+    if dirty_evictions::find(case).is_some() {
+        return None;
+    }
+    let handoff_ns = case
+        .query
+        .workers
+        .as_ref()
+        .map_or(0, |workers| workers.handoff_ns);
+    let noun = case.noun();
     Some(Conclusion {
         severity: Severity::Info,
         observation: format!(
-            "All cached: this query read {} from the page cache, and {} came from storage.",
+            "All cached: this {noun} read {} from the page cache, and {} came from storage.",
             units::bytes(reads.bytes),
             match reads.all.device_bytes? {
                 0 => "nothing".into(),
                 bytes => format!("only {}", units::bytes(bytes)),
             },
         ),
-        advice: "No I/O setting can save it a wait for storage, so test those on a cold cache. \
-                 More shared_buffers would spare the copying."
-            .into(),
+        advice: format!(
+            "No I/O setting can save it a wait for storage, so test those on a cold cache. {}",
+            advice::on_shared_buffers(reads)
+        ),
         evidence: json!({
             "requested_bytes": reads.bytes,
             "device_bytes": reads.all.device_bytes,
         }),
-        stake_ns: case.fetch_ns(),
+        stake_ns: case.net_ns(&super::FETCHING).saturating_sub(handoff_ns),
     })
 }
 

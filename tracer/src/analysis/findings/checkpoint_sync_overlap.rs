@@ -11,8 +11,9 @@ use crate::{
 pub const RULE: Rule = Rule {
     id: "checkpoint-sync-overlap",
     needs: &[Need::Ebpf],
-    find: Find::InCluster(|summary| summary.wal.iter().filter_map(find).collect()),
-    from_counts: None,
+    find: Find::InCluster(|all| all.summary.wal.iter().filter_map(find).collect()),
+
+    ..Rule::DEFAULT
 };
 
 /// A stall holds up every commit, so few syncs fall within one.

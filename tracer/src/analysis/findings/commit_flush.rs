@@ -14,6 +14,8 @@ pub const RULE: Rule = Rule {
     needs: &[Need::EveryRoundTrip],
     find: Find::InQuery(find),
     from_counts: Some((&[Need::ServerState], from_counts)),
+    explains: &FLUSH,
+    ..Rule::DEFAULT
 };
 
 const NOTABLE: f64 = 0.2;
@@ -44,8 +46,9 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     if commits.waited.count < FEWEST_COMMITS || wal.syncs.count == 0 || share < NOTABLE {
         return None;
     }
+    let noun = case.noun();
     let mut observation = format!(
-        "Flushing the WAL for {} commits took {} of this query's time. A commit waited {} on \
+        "Flushing the WAL for {} commits took {} of this {noun}'s time. A commit waited {} on \
          average (p99 {}), and a sync took {} on average (p99 {})",
         units::count(commits.synced()),
         units::percent(share),

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Conclusion, Rule};
+use super::{Conclusion, Rule, Severity};
 use crate::{
     aggregate::{
         fold::Fold,
@@ -10,12 +10,12 @@ use crate::{
     },
     analysis::{selection::Selection, summary::Summary},
     model::{
-        calls::{Calls, FileClass, RowKey},
+        calls::{Calls, FileClass, RowKey, WaitEvent},
         latency::Latency,
-        measure::{Measure, ReadKind, ReadSettings, Reader},
+        measure::{Measure, ReadKind, ReadSettings, Reader, RunQueueWait, Waiter},
         part::Part,
         quality::{Instrument, Shortfall},
-        record::{Header, NonQuery, Record, Source},
+        record::{Header, NonQuery, Record, Replies, Source},
         role::Role,
         storage::{Layer, Stack, Volume},
         syscall::Syscall,
@@ -78,6 +78,7 @@ pub fn header() -> Header {
         clock: Default::default(),
         follows_transactions: true,
         architecture: None,
+        cpus: Some(Default::default()),
     }
 }
 
@@ -195,6 +196,49 @@ impl Example {
         self
     }
 
+    /// `count` calls of the backend that take `total_ns`, as in "futex LWLock:XactSLRU".
+    pub fn in_calls(
+        mut self,
+        call: &str,
+        file_class: Option<FileClass>,
+        count: u64,
+        total_ns: u64,
+    ) -> Self {
+        let (syscall, event) = call
+            .split_once(' ')
+            .map_or((call, None), |(syscall, event)| (syscall, Some(event)));
+        let key = RowKey {
+            role: Role::named(Role::CLIENT_BACKEND),
+            syscall: Syscall(syscall.into()),
+            wait_event: event.map(|event| WaitEvent(event.into())),
+            file_class,
+        };
+        let calls = moving(count * BLOCK, timed(count, total_ns / count));
+        self.0.queries.last_mut().unwrap().rows.add(&key, &calls);
+        self
+    }
+
+    pub fn trips(mut self, round_trips: u64) -> Self {
+        self.0.queries.last_mut().unwrap().replies = Some(Replies {
+            round_trips,
+            prepares: 0,
+        });
+        self
+    }
+
+    /// Of its time in `part`, the backend waited this long for a CPU.
+    pub fn queued(self, part: Part, is_long: bool, time_ns: u64) -> Self {
+        let waiter = Waiter::Backend;
+        self.time(
+            Measure::RunQueue(RunQueueWait {
+                waiter,
+                part,
+                is_long,
+            }),
+            time_ns,
+        )
+    }
+
     pub fn calls(self, syscall: &str, count: u64) -> Self {
         self.row(Role::CLIENT_BACKEND, syscall, timed(count, US))
     }
@@ -233,6 +277,20 @@ impl Example {
 
     pub fn summary(self) -> Summary {
         Summary::of(self.0, Selection::default())
+    }
+
+    pub fn severity(self, rule: &Rule) -> Option<Severity> {
+        Some(self.conclusion(rule)?.severity)
+    }
+
+    pub fn ids(self) -> Vec<&'static str> {
+        Vec::from_iter(
+            self.summary()
+                .findings
+                .found
+                .iter()
+                .map(|finding| finding.id),
+        )
     }
 
     pub fn conclusion(self, rule: &Rule) -> Option<Conclusion> {

@@ -17,9 +17,11 @@ pub const RULE: Rule = Rule {
     needs: &[Need::EveryRead],
     find: Find::InQuery(find),
     from_counts: Some((&[Need::EveryRead, Need::ServerState], from_counts)),
+    explains: &super::FETCHING,
+    ..Rule::DEFAULT
 };
 
-fn find(case: &Case<'_>) -> Option<Conclusion> {
+pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
     let (reads, prefetch) = (case.reads()?, case.query.prefetch.as_ref().ok()?);
     if prefetch.absent_because != Some(Absence::ConcurrencyZero) {
         return None;
@@ -39,10 +41,11 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         }
         _ => "A bitmap scan then prefetches; a plain index scan never does.".into(),
     };
+    let noun = case.noun();
     Some(Conclusion {
         severity: Severity::warning_if(!is_cached),
         observation: format!(
-            "No fadvise was issued for {} scattered reads, because this query's {holder} has \
+            "No fadvise was issued for {} scattered reads, because this {noun}'s {holder} has \
              {setting}=0. It made them one at a time, in {}.",
             units::count(reads.count),
             units::duration(time_ns),

@@ -5,7 +5,10 @@ use serde_json::json;
 use super::{Case, Conclusion, Counts, FEWEST_READS, Find, Rule, Severity};
 use crate::{
     analysis::{coverage::Need, ratio},
-    model::measure::{Advice, Measure},
+    model::{
+        measure::{Advice, Measure},
+        part::Part,
+    },
     units,
 };
 
@@ -14,6 +17,8 @@ pub const RULE: Rule = Rule {
     needs: &[Need::EveryRead],
     find: Find::InQuery(find),
     from_counts: Some((&[Need::EveryRead], from_counts)),
+    explains: &[Part::Prefetch],
+    ..Rule::DEFAULT
 };
 
 /// Of the reads. A scan of other things can prefetch a few blocks in passing.
@@ -89,7 +94,7 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             "advised_read_mean_ns": advised.mean_ns(),
             "other_read_mean_ns": others.mean_ns(),
         }),
-        stake_ns: case.fetch_ns(),
+        stake_ns: case.net_ns(&[Part::Prefetch]),
     })
 }
 

@@ -17,8 +17,14 @@ use crate::{
 pub const RULE: Rule = Rule {
     id: "iops-ceiling",
     needs: &[Need::Ebpf, Need::DiskCounters],
-    find: Find::InCluster(find),
-    from_counts: None,
+    find: Find::InCluster(|all| find(all.summary)),
+    leads_to: &[
+        "commit-flush",
+        "storage-reads",
+        "fadvise-absent",
+        "small-reads",
+    ],
+    ..Rule::DEFAULT
 };
 
 const SHORTEST_INTERVAL_NS: u64 = 500_000_000;

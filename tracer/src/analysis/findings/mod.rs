@@ -1,18 +1,32 @@
 //! Conclusions in plain sentences. A finding is one file, with one entry in [`RULES`].
 
+mod advice;
 mod cache_resident;
 mod case;
 mod checkpoint_sync_overlap;
 mod commit_flush;
+mod connection_churn;
 mod counts;
+mod cpu_bound;
+mod cpu_starved;
+mod dirty_evictions;
 #[cfg(test)]
 pub mod example;
 mod fadvise_absent;
 mod fadvise_issued;
+mod file_churn;
 mod iops_ceiling;
+mod lwlock_contention;
+mod ranking;
 mod readahead_amplification;
+mod slow_client;
 mod small_reads;
+mod storage_reads;
 mod sync_replication_wait;
+mod temp_spill;
+mod time_elsewhere;
+mod verdict;
+mod wal_segment_creation;
 mod wal_storage;
 mod worker_handoff;
 mod worker_pool_saturated;
@@ -26,26 +40,42 @@ use self::{case::Case, counts::Counts};
 use super::{
     coverage::Need,
     summary::{QuerySummary, Summary},
+    total,
 };
-use crate::aggregate::profile::QueryName;
+use crate::{aggregate::profile::QueryName, model::part::Part};
 
-pub const RULES: [&Rule; 11] = [
+/// Of two findings with the same time at stake, the earlier one here comes first.
+pub const RULES: &[&Rule] = &[
     &iops_ceiling::RULE,
+    &cpu_starved::RULE,
+    &wal_segment_creation::RULE,
     &checkpoint_sync_overlap::RULE,
+    &connection_churn::RULE,
     &worker_pool_saturated::RULE,
     &fadvise_absent::RULE,
     &fadvise_issued::RULE,
     &worker_handoff::RULE,
     &small_reads::RULE,
     &readahead_amplification::RULE,
+    &storage_reads::RULE,
+    &dirty_evictions::RULE,
+    &temp_spill::RULE,
     &cache_resident::RULE,
     &commit_flush::RULE,
     &sync_replication_wait::RULE,
+    &lwlock_contention::RULE,
+    &file_churn::RULE,
+    &slow_client::RULE,
+    &cpu_bound::RULE,
+    &time_elsewhere::RULE,
 ];
+
+const FETCHING: [Part; 4] = [Part::Read, Part::Prefetch, Part::IoSubmit, Part::IoWait];
 
 /// Fewer than these prove nothing.
 const FEWEST_READS: u64 = 100;
 const FEWEST_COMMITS: u64 = 20;
+const SHORTEST_NS: u64 = 50_000_000;
 
 /// Counts alone cannot be tested against a loss, so they allow only this share of the calls.
 const MOST_LOST_FROM_COUNTS: f64 = 0.01;
@@ -58,13 +88,35 @@ pub struct Rule {
     /// Without one of these the rule may miss its cause, and the report says so.
     needs: &'static [Need],
     find: Find,
+    /// The parts of the budget whose time it accounts for.
+    explains: &'static [Part],
+    /// The findings that its cause brings about. As a warning, it ranks above them.
+    leads_to: &'static [&'static str],
+    /// A key of its evidence. Queries that differ in that do not share a cause.
+    apart_by: Option<&'static str>,
     /// For strace's traces that lack one of these needs, a weaker rule on counts of syscalls.
     from_counts: Option<(&'static [Need], FromCounts)>,
 }
 
+impl Rule {
+    /// For the fields that most rules leave out.
+    const DEFAULT: Self = Self {
+        id: "",
+        needs: &[],
+        find: Find::InCluster(|_| Vec::new()),
+        explains: &[],
+        leads_to: &[],
+        apart_by: None,
+        from_counts: None,
+    };
+}
+
 enum Find {
-    InCluster(fn(&Summary) -> Vec<Conclusion>),
+    /// Its case is all the queries together.
+    InCluster(fn(&Case<'_>) -> Vec<Conclusion>),
     InQuery(FindInQuery),
+    /// After the others, for a part and the time in it that they left unexplained.
+    InRest(fn(&Case<'_>, Part, u64) -> Option<Conclusion>),
 }
 
 type FindInQuery = fn(&Case<'_>) -> Option<Conclusion>;
@@ -93,14 +145,23 @@ pub struct Conclusion {
     /// An object. Its keys are part of the JSON report.
     pub evidence: Value,
     /// The time that it is about, which ranks it.
-    stake_ns: u64,
+    pub stake_ns: u64,
 }
 
 pub struct Finding {
     pub id: &'static str,
-    /// `None` for one about all that was traced.
-    pub query: Option<Rc<QueryName>>,
+    /// With the time that each has at stake, the most first. Empty for all that was traced.
+    pub queries: Vec<(Rc<QueryName>, u64)>,
     pub conclusion: Conclusion,
+    rule: &'static Rule,
+    /// No client waits for its queries.
+    is_background: bool,
+}
+
+impl Finding {
+    pub fn query(&self) -> Option<&QueryName> {
+        Some(&self.queries.first()?.0)
+    }
 }
 
 #[derive(Default)]
@@ -113,98 +174,183 @@ pub struct Findings {
     pub unavailable: BTreeMap<&'static str, String>,
     /// What the trace lost, if anything. The findings hold even so.
     pub loss: Option<String>,
+    /// Whether anything is wrong, and where the time goes.
+    pub verdict: Option<String>,
 }
 
 impl Findings {
-    pub(super) fn of(summary: &Summary) -> Self {
+    pub(super) fn of(summary: &Summary, queries: Vec<&QuerySummary>) -> Self {
         let loss = &summary.loss;
         let mut findings = Self {
             withheld: why_withheld(summary).map(String::from),
             loss: loss.describe(),
             ..Self::default()
         };
+        let (mut background, mut queries): (Vec<_>, Vec<_>) =
+            queries.into_iter().partition(|query| query.is_background());
+        let is_all_background = queries.is_empty() && !background.is_empty();
+        if is_all_background {
+            queries = std::mem::take(&mut background);
+        }
+        let together = QuerySummary::of_several(&summary.coverage, &queries);
+        let mut all = Case {
+            summary,
+            query: &together,
+            queries: &queries,
+            reads_are_capped: false,
+        };
         if findings.withheld.is_none() {
-            findings.apply_rules(summary);
+            findings.apply_cluster_rules(&all);
+            all.reads_are_capped = findings.found.iter().any(iops_ceiling::caps_reads);
+            findings.apply_query_rules(&all, &queries);
+            findings.explain_rest(&all);
+            findings.apply_query_rules(&all, &background);
+            findings.note_what_loss_could_hide(&all);
         }
         let has_counts = !loss.is_of_unknown_size && loss.missed_share() <= MOST_LOST_FROM_COUNTS;
         if summary.header.is_inflated() && has_counts && !summary.quality.mixed {
-            findings.apply_rules_on_counts(summary);
+            findings.apply_rules_on_counts(summary, &queries);
         }
-        // An IOPS ceiling explains the findings about the queries that ran into it.
-        findings
-            .found
-            .sort_by_key(|Finding { id, conclusion, .. }| {
-                (
-                    *id != iops_ceiling::RULE.id,
-                    conclusion.severity,
-                    Reverse(conclusion.stake_ns),
-                )
-            });
+        ranking::rank(&mut findings.found, &all);
+        if findings.withheld.is_none() {
+            findings.verdict = verdict::of(&findings, &all);
+        }
         findings
     }
 
     fn add(
         &mut self,
-        rule: &Rule,
-        query: Option<&QuerySummary>,
-        found: impl IntoIterator<Item = Conclusion>,
+        rule: &'static Rule,
+        queries: &[(&QuerySummary, u64)],
+        conclusion: Conclusion,
     ) {
-        self.found
-            .extend(found.into_iter().map(|conclusion| Finding {
-                id: rule.id,
-                query: query.map(|query| query.name.clone()),
-                conclusion,
-            }));
+        self.found.push(Finding {
+            id: rule.id,
+            queries: Vec::from_iter(queries.iter().map(|(query, ns)| (query.name.clone(), *ns))),
+            is_background: queries
+                .first()
+                .is_some_and(|(query, _)| query.is_background()),
+            conclusion,
+            rule,
+        });
     }
 
-    fn apply_rules(&mut self, summary: &Summary) {
+    fn apply_cluster_rules(&mut self, all: &Case<'_>) {
         for rule in RULES {
-            if let Err(reason) = summary.coverage.require(rule.needs) {
+            if let Err(reason) = all.summary.coverage.require(rule.needs) {
                 self.unavailable.insert(rule.id, reason);
             }
             if let Find::InCluster(find) = rule.find {
-                self.add(rule, None, find(summary));
+                find(all)
+                    .into_iter()
+                    .for_each(|found| self.add(rule, &[], found));
             }
         }
-        let reads_are_capped = self.found.iter().any(iops_ceiling::caps_reads);
-        let case = |query| Case {
-            summary,
-            query,
-            reads_are_capped,
-        };
-        for query in &summary.queries {
-            for (rule, find) in rules_on_queries() {
-                let found = find(&case(query));
-                match &self.loss {
-                    Some(loss) if found.is_some() && !case(query).holds_despite_loss(find) => {
-                        let reason =
-                            format!("what is missing ({loss}) could overturn it for some query");
-                        self.unavailable.entry(rule.id).or_insert(reason);
-                    }
-                    _ => self.add(rule, Some(query), found),
+    }
+
+    fn apply_query_rules(&mut self, all: &Case<'_>, queries: &[&QuerySummary]) {
+        for (rule, find) in rules_on_queries() {
+            let mut by_cause: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for &query in queries {
+                if let Some(found) = self.judge(rule, find, &all.about(query, &[])) {
+                    let cause = rule.apart_by.map(|key| found.evidence[key].to_string());
+                    by_cause
+                        .entry((found.severity, cause))
+                        .or_default()
+                        .push((query, found));
+                }
+            }
+            // Many small queries can share a cause that none shows enough of by itself.
+            if by_cause.is_empty()
+                && queries.len() > 1
+                && std::ptr::eq(queries, all.queries)
+                && let Some(found) = self.judge(rule, find, all)
+            {
+                self.add(rule, &all.by_time_in(rule.explains), found);
+            }
+            for group in by_cause.into_values() {
+                self.merge(rule, find, all, group);
+            }
+        }
+    }
+
+    fn judge(&mut self, rule: &Rule, find: FindInQuery, case: &Case<'_>) -> Option<Conclusion> {
+        let found = find(case)?;
+        if let Some(loss) = self
+            .loss
+            .as_ref()
+            .filter(|_| !case.holds_despite_loss(find))
+        {
+            let reason = format!("what is missing ({loss}) could overturn it for some query");
+            self.unavailable.entry(rule.id).or_insert(reason);
+            return None;
+        }
+        Some(found)
+    }
+
+    /// Makes one finding of queries that have the same cause, by applying the rule to their sum.
+    fn merge(
+        &mut self,
+        rule: &'static Rule,
+        find: FindInQuery,
+        all: &Case<'_>,
+        mut group: Vec<(&QuerySummary, Conclusion)>,
+    ) {
+        group.sort_by_key(|(_, found)| Reverse(found.stake_ns));
+        let stakes = Vec::from_iter(group.iter().map(|(query, found)| (*query, found.stake_ns)));
+        let queries = Vec::from_iter(stakes.iter().map(|&(query, _)| query));
+        let merged = (queries.len() > 1).then(|| {
+            let sum = QuerySummary::of_several(&all.summary.coverage, &queries);
+            find(&all.about(&sum, &queries))
+        });
+        match merged
+            .flatten()
+            .filter(|merged| merged.severity == group[0].1.severity)
+        {
+            Some(merged) => self.add(rule, &stakes, merged),
+            None => (group.into_iter().zip(stakes))
+                .for_each(|((_, found), stake)| self.add(rule, &[stake], found)),
+        }
+    }
+
+    fn explain_rest(&mut self, all: &Case<'_>) {
+        for rule in RULES {
+            let Find::InRest(find) = rule.find else {
+                continue;
+            };
+            for part in Part::ALL {
+                let about_it = self
+                    .found
+                    .iter()
+                    .filter(|found| found.rule.explains.contains(&part));
+                let explained_ns = total(about_it.map(|found| found.conclusion.stake_ns));
+                let rest_ns = all.net_ns(&[part]).saturating_sub(explained_ns);
+                if let Some(found) = find(all, part, rest_ns) {
+                    self.add(rule, &all.by_time_in(&[part]), found);
                 }
             }
         }
+    }
+
+    fn note_what_loss_could_hide(&mut self, all: &Case<'_>) {
+        let summary = all.summary;
         let Some(loss) = &self.loss else { return };
         let is_large =
             summary.loss.missed_share() + summary.loss.unplaced_share() >= COULD_HIDE_A_FINDING;
         for (rule, find) in rules_on_queries() {
-            if is_large || find(&case(&summary.loss.unplaced)).is_some() {
+            if is_large || find(&all.about(&summary.loss.unplaced, &[])).is_some() {
                 let reason = format!("what is missing ({loss}) could hide one");
                 self.unavailable.entry(rule.id).or_insert(reason);
             }
         }
     }
 
-    fn apply_rules_on_counts(&mut self, summary: &Summary) {
+    fn apply_rules_on_counts(&mut self, summary: &Summary, queries: &[&QuerySummary]) {
         let withheld = self.withheld.take();
         let measured = Vec::from_iter(self.found.iter().map(|finding| finding.id));
         let all = (summary.loss.unplaced_share() > MOST_LOST_FROM_COUNTS)
             .then(|| QuerySummary::of_all(summary));
-        for query in all
-            .as_ref()
-            .map_or(&summary.queries[..], std::slice::from_ref)
-        {
+        for query in all.as_ref().map_or(queries.to_vec(), |all| vec![all]) {
             for rule in RULES {
                 if let Some((needs, find)) = rule.from_counts
                     && (withheld.is_some()
@@ -217,7 +363,10 @@ impl Findings {
                         query,
                         is_one_query,
                     });
-                    self.add(rule, is_one_query.then_some(query), found);
+                    if let Some(found) = found {
+                        let stake = is_one_query.then_some((query, found.stake_ns));
+                        self.add(rule, stake.as_slice(), found);
+                    }
                 }
             }
         }
@@ -229,9 +378,9 @@ impl Findings {
 }
 
 fn rules_on_queries() -> impl Iterator<Item = (&'static Rule, FindInQuery)> {
-    RULES.into_iter().filter_map(|rule| match rule.find {
+    RULES.iter().filter_map(|&rule| match rule.find {
         Find::InQuery(find) => Some((rule, find)),
-        Find::InCluster(_) => None,
+        _ => None,
     })
 }
 
@@ -251,7 +400,6 @@ mod tests {
     use super::{example::*, *};
     use crate::model::{
         measure::{CommitKind, Measure, SyncTiming},
-        part::Part,
         quality::{Instrument, Shortfall},
     };
 
@@ -280,7 +428,10 @@ mod tests {
         let Findings {
             found, unavailable, ..
         } = example.summary().findings;
-        (!found.is_empty(), unavailable.contains_key("commit-flush"))
+        (
+            found.iter().any(|finding| finding.id == "commit-flush"),
+            unavailable.contains_key("commit-flush"),
+        )
     }
 
     #[test]

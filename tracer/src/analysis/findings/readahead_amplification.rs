@@ -12,7 +12,8 @@ pub const RULE: Rule = Rule {
     id: "readahead-amplification",
     needs: &[Need::EveryRead, Need::DeviceBytes],
     find: Find::InQuery(find),
-    from_counts: None,
+
+    ..Rule::DEFAULT
 };
 
 const AMPLIFIED: f64 = 2.0;
@@ -32,10 +33,11 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     let device = volume
         .and_then(|volume| volume.device.as_deref())
         .unwrap_or("Its storage");
+    let noun = case.noun();
     Some(Conclusion {
         severity: Severity::Warning,
         observation: format!(
-            "This query asked for {} and the kernel fetched {}, {} times as much.{}",
+            "This {noun} asked for {} and the kernel fetched {}, {} times as much.{}",
             units::bytes(reads.bytes),
             units::bytes(device_bytes),
             units::number(factor),

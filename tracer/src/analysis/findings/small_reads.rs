@@ -12,13 +12,14 @@ pub const RULE: Rule = Rule {
     id: "small-reads",
     needs: &[Need::EveryRead, Need::ServerState],
     find: Find::InQuery(find),
-    from_counts: None,
+    explains: &super::FETCHING,
+    ..Rule::DEFAULT
 };
 
 /// In blocks. PostgreSQL's default is 16.
 const SMALL: u16 = 4;
 
-fn find(case: &Case<'_>) -> Option<Conclusion> {
+pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
     let reads = case.reads()?;
     let (limit, blocks) = (
         reads.highest(|settings| settings.io_combine_limit)?,
@@ -28,10 +29,11 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     if limit > SMALL || !is_at_limit || !reads.is_sequential() {
         return None;
     }
+    let noun = case.noun();
     Some(Conclusion {
         severity: Severity::Warning,
         observation: format!(
-            "{} took {} reads of {} each, although {} of them bordered on another. This query's \
+            "{} took {} reads of {} each, although {} of them bordered on another. This {noun}'s \
              backend has io_combine_limit={}.",
             units::bytes(reads.bytes),
             units::count(reads.count),

@@ -13,7 +13,8 @@ pub const RULE: Rule = Rule {
     id: "sync-replication-wait",
     needs: &[Need::EveryRoundTrip, Need::ServerState],
     find: Find::InQuery(find),
-    from_counts: None,
+    explains: &[Part::SyncReplication],
+    ..Rule::DEFAULT
 };
 
 const NOTABLE: f64 = 0.05;
@@ -35,10 +36,11 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     if !is_usual && wait_ns < STALLED_NS || share < NOTABLE {
         return None;
     }
+    let noun = case.noun();
     Some(Conclusion {
         severity: Severity::Warning,
         observation: format!(
-            "Commits waited {} for a synchronous standby, {} of this query's time{}.{}",
+            "Commits waited {} for a synchronous standby, {} of this {noun}'s time{}.{}",
             units::duration(wait_ns),
             units::percent(share),
             match is_usual {

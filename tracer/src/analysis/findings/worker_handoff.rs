@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{Case, Conclusion, Counts, FEWEST_READS, Find, Rule, Severity, worker_pool_saturated};
 use crate::{
     analysis::{coverage::Need, total},
+    model::part::Part,
     units,
 };
 
@@ -13,6 +14,9 @@ pub const RULE: Rule = Rule {
     needs: &[Need::EveryRoundTrip],
     find: Find::InQuery(find),
     from_counts: Some((&[Need::EveryRead], from_counts)),
+    explains: &[Part::IoWait, Part::Wakeup],
+    leads_to: &["cache-resident"],
+    ..Rule::DEFAULT
 };
 
 const NOTABLE: f64 = 0.05;
@@ -52,10 +56,11 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             units::duration(wake_ns)
         )
     });
+    let noun = case.noun();
     Some(Conclusion {
         severity: Severity::warning_if(share >= NOTABLE && !case.is_inflated()),
         observation: format!(
-            "Handing {} {}reads to io workers took {}, {} of this query's time: {} in the calls \
+            "Handing {} {}reads to io workers took {}, {} of this {noun}'s time: {} in the calls \
              for {} wake-ups, and {} of waiting with no read under way. The workers' reads took {}.{}",
             units::count(reads.by_workers.count),
             if is_cached { "cached " } else { "" },
@@ -125,7 +130,7 @@ fn from_counts(counts: &Counts<'_>) -> Option<Conclusion> {
 #[cfg(test)]
 mod tests {
     use super::{super::example::*, *};
-    use crate::model::{measure::Measure, part::Part, role::Role};
+    use crate::model::{measure::Measure, role::Role};
 
     fn handing_off(reads: u64, wakeups_ms: u64, fetched: u64) -> Example {
         let example = Example::new().reads(BY_WORKER, reads).fetched(fetched);

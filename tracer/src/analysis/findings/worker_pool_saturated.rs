@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{Case, Conclusion, FEWEST_READS, Find, Rule, Severity};
 use crate::{
     analysis::{coverage::Need, ratio},
+    model::part::Part,
     units,
 };
 
@@ -12,7 +13,8 @@ pub const RULE: Rule = Rule {
     id: "worker-pool-saturated",
     needs: &[Need::DeviceBytes, Need::EveryRoundTrip],
     find: Find::InQuery(find),
-    from_counts: None,
+    explains: &[Part::IoWait],
+    ..Rule::DEFAULT
 };
 
 const BUSY: f64 = 0.9;
@@ -38,10 +40,11 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
     }
     let (setting, _) = case.summary.header.server.io_worker_limit()?;
     let is_parallel = case.query.budget.as_ref().ok()?.is_parallel();
+    let noun = case.noun();
     Some(Conclusion {
         severity: Severity::Warning,
         observation: format!(
-            "The pool of {} was {} busy while this query waited {}{} for its reads from \
+            "The pool of {} was {} busy while this {noun} waited {}{} for its reads from \
              storage, {} of its time.{}",
             units::counted(size, "io worker", "io workers"),
             units::percent(busy),

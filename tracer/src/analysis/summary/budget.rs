@@ -4,14 +4,17 @@ use std::cmp::Reverse;
 
 use serde::{Serialize, Serializer};
 
-use super::timing::Timing;
+use super::{
+    cpu::{self, Outside},
+    timing::Timing,
+};
 use crate::{
     analysis::{
-        coverage::{Coverage, Known, Need},
+        coverage::{Coverage, Known, Need, or_null},
         total,
     },
     model::{
-        measure::{Measure, Measures},
+        measure::{Measure, Measures, Waiter},
         part::Part,
         record::SlowTrip,
     },
@@ -74,6 +77,10 @@ pub struct Budget {
     /// In the backend. It includes what the trace saw of round trips that its edges cut.
     pub wall_ns: u64,
     pub parts_ns: Parts,
+    #[serde(serialize_with = "or_null")]
+    pub outside_ns: Known<Outside>,
+    /// How much of each part was spent waiting for a CPU.
+    pub run_queue_ns: Option<Parts>,
     /// These two ran beside the backend, and are no part of its wall time.
     pub parallel_workers_ns: Parts,
     pub io_workers_ns: u64,
@@ -92,7 +99,19 @@ impl Budget {
             Parts::of(coverage, |part| measures.time_ns(measure(part)))
         };
         let parts_ns = parts(Measure::Spent);
+        let waiting = |part| cpu::run_queue_ns(measures, &[Waiter::Backend], &[part]);
+        let spent = |part| measures.time_ns(Measure::Spent(part));
+        let outside_ns = Outside::of(
+            coverage,
+            measures,
+            &[Waiter::Backend],
+            spent(Part::OutsideSyscalls),
+        );
         Ok(Self {
+            run_queue_ns: outside_ns
+                .is_ok()
+                .then(|| Parts::of(coverage, |part| waiting(part).min(spent(part)))),
+            outside_ns,
             wall_ns: parts_ns.total_ns(),
             parts_ns,
             parallel_workers_ns: parts(Measure::Parallel),

@@ -5,6 +5,7 @@
 pub mod budget;
 pub mod commits;
 pub mod concurrency;
+pub mod cpu;
 pub mod files;
 pub mod latencies;
 pub mod metrics;
@@ -121,9 +122,8 @@ impl Summary {
             pg_stat_io,
             queries,
         };
-        // Both are about the whole trace, so they come before the selection.
+        // They are about the whole trace, so they come before the selection.
         summary.notes = notes::about(&summary);
-        summary.findings = Findings::of(&summary);
         selection.apply(&mut summary);
         summary
     }

@@ -14,8 +14,10 @@ use crate::{
     },
     model::{
         calls::{Calls, FileClass, RowKey, Rows, add_known},
-        measure::{Measures, Reader},
+        measure::{Measure, Measures, Reader},
+        part::Part,
         record::{PartialCall, Replies, SlowTrip},
+        role::Role,
         syscall::{FIRST_CLASS, Syscall},
     },
 };
@@ -68,19 +70,49 @@ impl QuerySummary {
 
     /// All of a summary's queries as if they were one, with the calls outside them in its rows.
     pub fn of_all(summary: &Summary) -> Self {
-        let mut all = Query {
+        let all = Self::of_several(&summary.coverage, &Vec::from_iter(&summary.queries))
+            .with_measures(&summary.coverage, &summary.outside_commits);
+        Self {
+            name: Rc::default(),
             rows: summary.totals(),
-            measures: summary.outside_commits.clone(),
-            ..Query::named(Rc::default())
+            partial_calls: Vec::new(),
+            ..all
+        }
+    }
+
+    /// As if they were one, with the first one's name.
+    pub fn of_several(coverage: &Coverage, queries: &[&Self]) -> Self {
+        let name = queries.first().map(|query| query.name.clone());
+        let mut all = Query {
+            rows: Rows::merged(queries.iter().map(|query| &query.rows)),
+            ..Query::named(name.unwrap_or_default())
         };
-        for query in &summary.queries {
+        for query in queries {
             all.measures.add_all(&query.measures);
             match (&mut all.replies, &query.replies) {
                 (Some(sum), Ok(replies)) => sum.add(*replies),
                 (sum, _) => *sum = None,
             }
         }
-        Self::of(&summary.coverage, all, Vec::new())
+        let partial_calls = queries.iter().flat_map(|query| &query.partial_calls);
+        Self::of(coverage, all, partial_calls.cloned().collect())
+    }
+
+    /// Parallel workers included.
+    pub fn time_ns(&self, parts: &[Part]) -> u64 {
+        let time_in = |&part| [Measure::Spent(part), Measure::Parallel(part)];
+        total(
+            parts
+                .iter()
+                .flat_map(time_in)
+                .map(|measure| self.measures.time_ns(measure)),
+        )
+    }
+
+    /// Whether no client waits for it, as for autovacuum or a WAL sender.
+    pub fn is_background(&self) -> bool {
+        let mut keys = (self.rows.0.keys()).chain(self.partial_calls.iter().map(|call| &call.row));
+        keys.any(|key| [Role::AUTOVACUUM_WORKER, Role::WAL_SENDER].contains(&key.role.0.as_str()))
     }
 
     /// The same query, had it also made the calls that `more` measures.
@@ -92,7 +124,7 @@ impl QuerySummary {
             ..Query::named(self.name.clone())
         };
         query.measures.add_all(more);
-        Self::of(coverage, query, Vec::new())
+        Self::of(coverage, query, self.partial_calls.clone())
     }
 
     pub fn round_trips(&self) -> Option<u64> {
@@ -147,6 +179,13 @@ impl QuerySummary {
     /// To the database's files. `None` if it wrote none.
     pub fn written_bytes(&self) -> Option<u64> {
         self.storage_bytes(Syscall::writes)
+    }
+
+    /// Written to temporary files. `None` if it wrote none.
+    pub fn temp_bytes(&self) -> Option<u64> {
+        let is_wanted =
+            |key: &RowKey| key.file_class == Some(FileClass::Temp) && key.syscall.writes();
+        self.rows.sum_where(is_wanted).bytes
     }
 
     fn storage_bytes(&self, moves: fn(&Syscall) -> bool) -> Option<u64> {

@@ -100,13 +100,13 @@ fn findings(summary: &Summary) -> Markup {
     html! {
         @if let Some(reason) = &findings.withheld {
             p.warning { "Unavailable: " (escape::line(reason)) "." }
-        } @else if findings.found.is_empty() {
-            p { (text::without_findings(summary)) }
+        } @else if let Some(verdict) = &findings.verdict {
+            p { (verdict) }
         }
         @for finding in findings.found.iter().take(MOST_FINDINGS) {
             div.card.caution[finding.conclusion.severity == Severity::Warning] {
                 h3 { (finding.id) }
-                @if let Some(name) = &finding.query { p { code { (cut(&text::label(name), LONGEST_LABEL)) } } }
+                @if finding.query().is_some() { p { code { (cut(&text::subject(summary, finding), LONGEST_LABEL)) } } }
                 p { (escape::line(&finding.conclusion.observation)) }
                 p { strong { (escape::line(&finding.conclusion.advice)) } }
             }

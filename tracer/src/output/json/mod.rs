@@ -30,6 +30,8 @@ use crate::{
 
 const SCHEMA: u32 = 1;
 
+const MOST_QUERIES_IN_A_FINDING: usize = 100;
+
 #[derive(Serialize)]
 pub struct Document<'a> {
     schema: u32,
@@ -48,6 +50,7 @@ pub struct Document<'a> {
     in_flight: Vec<PartialEntry>,
     begun_before_trace: Vec<PartialEntry>,
     findings: Vec<FindingEntry<'a>>,
+    findings_verdict: Option<&'a str>,
     findings_loss: Option<&'a str>,
     findings_withheld: Option<String>,
     findings_unavailable: &'a BTreeMap<&'static str, String>,
@@ -96,6 +99,9 @@ struct FindingEntry<'a> {
     query_id: Option<String>,
     database: Option<String>,
     summary: String,
+    advice: String,
+    stake_ns: u64,
+    queries: Vec<Value>,
     evidence: &'a Value,
 }
 
@@ -200,6 +206,7 @@ pub fn document(summary: &Summary) -> Document<'_> {
         in_flight: partial(true),
         begun_before_trace: partial(false),
         findings: findings.found.iter().map(finding).collect(),
+        findings_verdict: findings.verdict.as_deref(),
         findings_loss: findings.loss.as_deref(),
         findings_withheld: findings.withheld.as_deref().map(escape::line),
         findings_unavailable: &findings.unavailable,
@@ -255,7 +262,7 @@ fn query_id(id: Option<QueryId>) -> Option<String> {
 }
 
 fn finding(finding: &Finding) -> FindingEntry<'_> {
-    let (name, conclusion) = (finding.query.as_ref(), &finding.conclusion);
+    let (name, conclusion) = (finding.query(), &finding.conclusion);
     FindingEntry {
         id: finding.id,
         severity: conclusion.severity,
@@ -265,6 +272,18 @@ fn finding(finding: &Finding) -> FindingEntry<'_> {
             .and_then(|name| name.database.as_deref())
             .map(escape::line),
         summary: escape::line(&format!("{} {}", conclusion.observation, conclusion.advice)),
+        advice: escape::line(&conclusion.advice),
+        stake_ns: conclusion.stake_ns,
+        queries: Vec::from_iter(finding.queries.iter().take(MOST_QUERIES_IN_A_FINDING).map(
+            |(name, stake_ns)| {
+                json!({
+                    "query": escape::lines(name.shown_text()),
+                    "query_id": query_id(name.query_id),
+                    "database": name.database.as_deref().map(escape::line),
+                    "stake_ns": stake_ns,
+                })
+            },
+        )),
         evidence: &conclusion.evidence,
     }
 }

@@ -29,6 +29,7 @@ pub struct QueryEntry<'a> {
     database_oid: Option<u32>,
     round_trips: Option<u64>,
     prepares: Option<u64>,
+    temp_bytes: Option<u64>,
     syscalls: Vec<Row>,
     io_uring: IoUring,
     budget: Option<&'a Budget>,
@@ -85,6 +86,7 @@ pub fn entry<'a>(summary: &Summary, query: &'a QuerySummary) -> QueryEntry<'a> {
         database_oid: query.name.database_oid.map(|oid| oid.0),
         round_trips: query.round_trips(),
         prepares: query.replies.as_ref().ok().map(|replies| replies.prepares),
+        temp_bytes: query.temp_bytes(),
         syscalls: rows(&query.rows),
         io_uring: IoUring {
             requests: io_uring.map(|reads| reads.count),

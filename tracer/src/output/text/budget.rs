@@ -115,6 +115,21 @@ fn write_parts(page: &mut Page, budget: &Budget, round_trips: u64) {
     };
     for (part, time_ns) in budget.parts_ns.by_time() {
         row(part.label(), time_ns, true);
+        let pieces = match (&budget.outside_ns, part) {
+            (Ok(outside), Part::OutsideSyscalls) => {
+                outside.named().map(|(_, label, ns)| (label, ns)).to_vec()
+            }
+            _ => Vec::from_iter(
+                (budget.run_queue_ns.as_ref())
+                    .and_then(|parts| Some(("waiting for a CPU", parts.get(part)?))),
+            ),
+        };
+        for (label, ns) in pieces
+            .into_iter()
+            .filter(|&(_, ns)| ns > budget.wall_ns / 100)
+        {
+            row(&format!("  of which {label}"), ns, false);
+        }
     }
     row("wall time in the backend", budget.wall_ns, false);
     table.write(page);

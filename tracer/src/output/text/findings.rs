@@ -9,7 +9,6 @@ use super::{
 use crate::{
     analysis::{
         findings::{Finding, Severity},
-        ratio,
         summary::Summary,
     },
     units,
@@ -33,8 +32,8 @@ pub fn write_list(page: &mut Page, summary: &Summary, most: usize) {
         let text = format!("Unavailable: {reason}.");
         return page.text(WARNING, "  ", &text);
     }
-    if findings.found.is_empty() {
-        page.text(PLAIN, "  ", &without_findings(summary));
+    if let Some(verdict) = &findings.verdict {
+        page.text(PLAIN, "  ", verdict);
     }
     for (finding, number) in findings.found.iter().take(most).zip(1..) {
         write_one(page, summary, finding, number);
@@ -63,24 +62,17 @@ pub fn despite_loss(summary: &Summary) -> Option<String> {
     ))
 }
 
-/// With no finding, the reader still wants to know where the time went.
-pub fn without_findings(summary: &Summary) -> String {
-    let Some(first) = summary.queries.first() else {
-        return match summary.quality.unattributed_calls {
-            0 => "None, as there is no query to judge.".into(),
-            _ => "None: no rule applies.".into(),
-        };
-    };
-    let largest = || {
-        let budget = first.budget.as_ref().ok()?;
-        let &(part, time_ns) = budget.parts_ns.by_time().first()?;
-        let share = units::percent(ratio(time_ns, budget.wall_ns)?);
-        Some(format!(
-            " The largest part of the top query's time is \"{}\", at {share}.",
-            part.label()
-        ))
-    };
-    format!("None: no rule applies.{}", largest().unwrap_or_default())
+pub fn subject(summary: &Summary, finding: &Finding) -> String {
+    match (finding.query(), finding.queries.len()) {
+        (Some(name), 1) => label(name),
+        (Some(name), count) => format!(
+            "{} queries, led by {}",
+            units::count(count as u64),
+            label(name)
+        ),
+        _ if summary.header.scope.is_whole_cluster() => "the whole cluster".into(),
+        _ => "all that was traced".into(),
+    }
 }
 
 fn write_one(page: &mut Page, summary: &Summary, finding: &Finding, number: usize) {
@@ -88,14 +80,7 @@ fn write_one(page: &mut Page, summary: &Summary, finding: &Finding, number: usiz
         Severity::Warning => (WARNING, "warning"),
         Severity::Info => (BOLD, "info"),
     };
-    let everything = match summary.header.scope.is_whole_cluster() {
-        true => "the whole cluster",
-        false => "all that was traced",
-    };
-    let subject = finding
-        .query
-        .as_deref()
-        .map_or_else(|| everything.into(), label);
+    let subject = subject(summary, finding);
     page.line(
         style,
         &format!("{number:>3}. {} ({mark}): {subject}", finding.id),

@@ -21,7 +21,7 @@ mod single_calls;
 
 use self::page::{BOLD, PLAIN, Page};
 pub use self::{
-    findings::{despite_loss, without_findings},
+    findings::{despite_loss, subject},
     outside::name as kind,
     queries::{facts, label, read_bytes},
     single_calls::label as owner,

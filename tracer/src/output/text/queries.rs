@@ -89,7 +89,7 @@ pub fn write_ranking(page: &mut Page, summary: &Summary) {
         .iter()
         .any(|query| query.rows.sum().latency.total().is_some());
     page.heading(match summary.selection.sort {
-        SortKey::Time | SortKey::Max if !is_timed => "QUERIES by number of calls",
+        SortKey::Time | SortKey::Wall | SortKey::Max if !is_timed => "QUERIES by number of calls",
         SortKey::Time => "QUERIES by time in syscalls",
         SortKey::Wall => "QUERIES by wall time",
         SortKey::Calls => "QUERIES by number of calls",
@@ -100,6 +100,7 @@ pub fn write_ranking(page: &mut Page, summary: &Summary) {
     let mut table = Table::new(&[
         ("#", Align::Right),
         ("trips", Align::Right),
+        ("wall", Align::Right),
         ("backend", Align::Right),
         ("workers", Align::Right),
         ("in flight", Align::Right),
@@ -118,6 +119,11 @@ pub fn write_ranking(page: &mut Page, summary: &Summary) {
         let cells = [
             Some(rank.to_string()),
             query.round_trips().map(units::count),
+            query
+                .budget
+                .as_ref()
+                .ok()
+                .map(|budget| units::duration(budget.wall_ns)),
             backend,
             workers,
             Some(in_flight.unwrap_or_default()),

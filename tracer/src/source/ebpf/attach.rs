@@ -110,6 +110,7 @@ impl Attacher<'_> {
         task.id = TaskId::new(own_pid, 0);
         task.pid = own_pid;
         task.unseen_since_start = Flag::YES;
+        task.scheduling = super::scheduler::counters(pid).unwrap_or(task.scheduling);
         task.shares_files = Flag::new(!threads.is_empty());
         let backends = &self.options.backends;
         let is_wanted = backends.is_empty() || backends.contains(&pid);

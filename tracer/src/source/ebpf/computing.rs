@@ -10,13 +10,16 @@ use pgstrace_ebpf::{
         task::{Task, TaskKind, stamp},
     },
     mix,
-    rules::pipeline,
+    rules::{pipeline, scheduling::LONG_WAIT_NS},
 };
 
-use super::translate::Translator;
+use super::{measures, scheduler, translate::Translator};
 use crate::{
     host::clock,
-    model::part::Part,
+    model::{
+        measure::{Measure, RunQueueWait},
+        part::Part,
+    },
     server::{Server, activity::Activity},
 };
 
@@ -25,11 +28,31 @@ pub const LONG_ENOUGH_NS: u64 = 50_000_000;
 
 /// `tasks` are in no call. `trace_ns` is when the trace began and ended.
 pub fn add(server: &Server, translator: &mut Translator, tasks: &[Task], trace_ns: (u64, u64)) {
+    let children = server.cluster.postmaster.children().into_iter();
+    let pids: HashMap<_, _> = children
+        .filter_map(|pid| Some((pid.in_own_namespace()?, pid)))
+        .collect();
     for (task, owner_key, computing_ns) in self::tasks(server, translator, tasks.iter(), trace_ns) {
         let caller = translator.names.caller(task.role);
         translator.add_unplaced(owner_key, since_call_ns(task, trace_ns) - computing_ns);
         translator.add_time(owner_key, caller, Part::OutsideSyscalls, computing_ns);
         translator.add_unfinished_trip(owner_key, caller, task.round_trip.started_ns, trace_ns.1);
+        if let Some(now) = pids
+            .get(&task.pid)
+            .and_then(|&pid| scheduler::counters(pid))
+        {
+            let (off, waiter) = (
+                task.scheduling.until(&now, computing_ns),
+                measures::waiter(caller),
+            );
+            let wait = Measure::RunQueue(RunQueueWait {
+                waiter,
+                part: Part::OutsideSyscalls,
+                is_long: off.run_queue_ns >= LONG_WAIT_NS,
+            });
+            translator.add_measured_time(owner_key, wait, off.run_queue_ns);
+            translator.add_measured_time(owner_key, Measure::Blocked(waiter), off.blocked_ns);
+        }
     }
 }
 

@@ -104,6 +104,7 @@ fn kernel_layout(types: &KernelTypes, features: &Features) -> Result<KernelLayou
         syscall_number: types.offset("pt_regs", syscall_table::number_register(architecture))?,
         task_read_bytes: features.task_read_bytes,
         task_run_delay: features.task_run_delay,
+        scheduler: features.scheduler,
         has_typed_task: (types.enumerator("bpf_func_id", "BPF_FUNC_get_current_task_btf"))
             .is_ok()
             .into(),

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Zeroable;
-use pgstrace_ebpf::abi::config::{BlockLayout, IoUringLayout, WAL_DISKS};
+use pgstrace_ebpf::abi::config::{BlockLayout, IoUringLayout, SchedulerLayout, WAL_DISKS};
 
 use crate::{
     host::{btf::KernelTypes, disk::Disk},
@@ -23,6 +23,7 @@ pub struct Features {
     pub unavailable: Vec<(Instrument, String)>,
     pub task_read_bytes: u32,
     pub task_run_delay: u32,
+    pub scheduler: SchedulerLayout,
     pub block: BlockLayout,
     pub wal_disks: [u32; WAL_DISKS],
     pub wal_devices: [u32; WAL_DISKS],
@@ -36,6 +37,7 @@ impl Features {
             unavailable: Vec::new(),
             task_read_bytes: 0,
             task_run_delay: 0,
+            scheduler: SchedulerLayout::zeroed(),
             block: BlockLayout::zeroed(),
             wal_disks: [0; _],
             wal_devices: [0; _],
@@ -59,11 +61,11 @@ impl Features {
             }
             return found;
         }
-        let run_delay = types.offset("task_struct", "sched_info.run_delay");
-        let run_delay = run_delay
+        let scheduler = scheduler_layout(types)
             .ok()
             .context("this kernel is built without CONFIG_SCHED_INFO");
-        found.task_run_delay = found.or_disable(Instrument::Scheduler, run_delay);
+        (found.task_run_delay, found.scheduler) =
+            found.or_disable(Instrument::Scheduler, scheduler);
         let block = wal_disks(volumes).and_then(|disks| Ok((disks, block_layout(types)?)));
         ([found.wal_disks, found.wal_devices], found.block) =
             found.or_disable(Instrument::BlockLayer, block);
@@ -124,6 +126,17 @@ fn read_bytes(types: &KernelTypes, volumes: &Volumes) -> Result<u32> {
     }
     let offset = types.offset("task_struct", "ioac.read_bytes").ok();
     offset.context("this kernel is built without CONFIG_TASK_IO_ACCOUNTING")
+}
+
+fn scheduler_layout(types: &KernelTypes) -> Result<(u32, SchedulerLayout)> {
+    let member = |name: &str| types.offset("task_struct", name);
+    let layout = SchedulerLayout {
+        last_arrival: member("sched_info.last_arrival")?,
+        previous_runtime: member("se.prev_sum_exec_runtime")?,
+        voluntary_switches: member("nvcsw")?,
+        padding: 0,
+    };
+    Ok((member("sched_info.run_delay")?, layout))
 }
 
 /// The numbers of the disks at the bottom, and of the filesystem's own devices.

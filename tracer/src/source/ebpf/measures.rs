@@ -18,7 +18,8 @@ use crate::{
         histogram::Bucket,
         latency::Latency,
         measure::{
-            Advice, FileUse, Measure, ReadKind, ReadSettings, Reader, SyncTiming, WaitCause,
+            Advice, FileUse, Measure, ReadKind, ReadSettings, Reader, RunQueueWait, SyncTiming,
+            WaitCause, Waiter,
         },
         part::Part,
     },
@@ -31,6 +32,15 @@ pub fn time_in(caller: Caller, part: Part) -> Option<Measure> {
         Caller::BACKEND => Some(Measure::Spent(part)),
         Caller::PARALLEL_WORKER => Some(Measure::Parallel(part)),
         _ => None,
+    }
+}
+
+pub fn waiter(caller: Caller) -> Waiter {
+    match caller {
+        Caller::BACKEND => Waiter::Backend,
+        Caller::PARALLEL_WORKER => Waiter::ParallelWorker,
+        Caller::IO_WORKER => Waiter::IoWorker,
+        _ => Waiter::Other,
     }
 }
 
@@ -142,6 +152,18 @@ pub fn of_measure(
         MeasureId::SYNC_WRITES => Measure::SyncWrites,
         MeasureId::SYNC_FLUSHES => Measure::SyncFlushes,
         MeasureId::SYNC_SUBMITTED => Measure::SyncSubmitted,
+        MeasureId::RUN_QUEUE | MeasureId::BLOCKED => {
+            let detail: shared::RunQueueDetail = bytemuck::must_cast(key.detail);
+            let waiter = waiter(detail.caller);
+            match id {
+                MeasureId::BLOCKED => Measure::Blocked(waiter),
+                _ => Measure::RunQueue(RunQueueWait {
+                    waiter,
+                    part: detail.part.get(),
+                    is_long: detail.is_long.get(),
+                }),
+            }
+        }
         _ => return,
     };
     add(measure, &calls);

@@ -18,6 +18,7 @@ mod processes;
 mod programs;
 mod recent_statements;
 mod retirement;
+mod scheduler;
 mod tasks;
 mod timing;
 mod translate;
@@ -29,17 +30,18 @@ use nix::{
     sys::signal::Signal,
     time::{ClockId, clock_gettime},
 };
-use pgstrace_ebpf::abi::{event::TaskEvent, task::TaskId};
+use pgstrace_ebpf::abi::{event::TaskEvent, owner::OwnerKey, task::TaskId};
 
 use self::{
     attach::Sleeper, events::Event, probes::Probes, recent_statements::RecentStatements,
-    timing::Timing, translate::Translator,
+    scheduler::CpuLimits, timing::Timing, translate::Translator,
 };
 use super::{Options, Tracing};
 use crate::{
     host::{clock, memory::Memory},
     model::{
         cost::Cost,
+        measure::Measure,
         ongoing::Ongoing,
         quality::{Instrument, Shortfall},
         record::{Clock, Header, Record, Source},
@@ -95,6 +97,7 @@ impl fmt::Display for CannotLoad {
 pub struct Tracer {
     server: Server,
     volumes: Volumes,
+    cpu_limits: CpuLimits,
     probes: Probes,
     translator: Translator,
     timing: Timing,
@@ -129,6 +132,7 @@ impl Tracer {
 
         at_last_moment()?;
         volumes.new_operations();
+        let cpu_limits = CpuLimits::of(server.cluster.postmaster);
         let started_ns = now_ns()?;
         let started_unix_ns = clock::unix_ns();
         probes.start_recording(started_ns)?;
@@ -144,6 +148,7 @@ impl Tracer {
                 storage: volumes.storage.clone().into(),
                 follows_transactions: true,
                 architecture: Architecture::NATIVE,
+                cpus: Some(cpu_limits.cpus),
             },
         );
         if let Some(reason) = server
@@ -157,6 +162,7 @@ impl Tracer {
         Ok(Self {
             server,
             volumes,
+            cpu_limits,
             probes,
             translator,
             timing: Timing::new(),
@@ -265,6 +271,9 @@ impl Tracer {
         self.read_events()?;
         self.retire_queries(&cells)?;
         self.translator.add_cells(cells);
+        if let Some(time_ns) = self.cpu_limits.new_throttled_ns() {
+            (self.translator).add_measured_time(OwnerKey::BACKGROUND, Measure::Throttled, time_ns);
+        }
         for (shortfall, count) in self.probes.new_shortfalls()? {
             if shortfall == Shortfall::OwnerUnreadable && count > 0 {
                 self.prepare_io_workers()?;

@@ -282,7 +282,13 @@ impl Translator {
     }
 
     pub fn add_time(&mut self, owner_key: OwnerKey, caller: Caller, part: Part, time_ns: u64) {
-        if let Some(measure) = measures::time_in(caller, part).filter(|_| self.has_budgets) {
+        if let Some(measure) = measures::time_in(caller, part) {
+            self.add_measured_time(owner_key, measure, time_ns);
+        }
+    }
+
+    pub fn add_measured_time(&mut self, owner_key: OwnerKey, measure: Measure, time_ns: u64) {
+        if self.has_budgets {
             self.record_or_hold(
                 Observation::Time(owner_key, measure, time_ns),
                 self.interval,
@@ -452,6 +458,10 @@ impl Translator {
         calls.latency.buckets.add(Bucket(key.bucket), calls.count);
         self.catalog.add_calls(series, &calls);
         if self.has_budgets {
+            if owner == Owner::NonQuery(NonQuery::Connection) {
+                let time = Calls::only_time(cell.total_ns.saturating_add(cell.gap_ns));
+                self.catalog.add_measure(owner, Measure::Connecting, &time);
+            }
             let traits = self.names.syscall(key.syscall).1;
             measures::of_calls((key, cell), traits, &calls, |measure, calls| {
                 self.catalog.add_measure(owner, measure, calls);

@@ -59,6 +59,7 @@ pub fn header(server: ServerInfo, scope: Scope, why_no_state: Option<&str>) -> H
     unavailable.extend(why_no_state.map(|reason| (Instrument::ServerState, reason.to_owned())));
     Header {
         architecture: Architecture::NATIVE.filter(|_| !scope.imported),
+        cpus: None,
         source: Source::Strace,
         started_ns: 0,
         server,

@@ -1,0 +1,173 @@
+//! Puts findings in order, by the time that they have at stake.
+
+use std::cmp::Reverse;
+
+use super::{Case, Finding, RULES, Severity};
+use crate::{
+    analysis::{ratio, total},
+    model::{
+        measure::{Measure, RunQueueWait, Waiter},
+        part::{Part, PartGroup},
+    },
+    units,
+};
+
+/// Below this share of all the queries' time, a cause is not worth a warning.
+const WORTH_A_WARNING: f64 = 0.02;
+
+/// Time that is spent as it should be counts for less than time that is lost.
+const INFO_DIVISOR: u64 = 4;
+
+/// All that clients waited for: their queries, their connections, and a CPU to take a query up.
+pub fn whole_ns(all: &Case<'_>) -> u64 {
+    let connecting_ns = all.summary.measures.time_ns(Measure::Connecting);
+    let in_queries_ns = all.time_ns(&Part::ALL);
+    total([in_queries_ns, connecting_ns, unreceived_ns(all)])
+}
+
+/// How long backends waited for a CPU between queries, mostly with the next one already sent.
+pub fn unreceived_ns(all: &Case<'_>) -> u64 {
+    let of_backends = |wait: RunQueueWait| wait.is_long && wait.waiter == Waiter::Backend;
+    let in_queries = all
+        .summary
+        .queries
+        .iter()
+        .map(|query| query.measures.run_queue_ns(of_backends));
+    (all.summary.measures.run_queue_ns(of_backends)).saturating_sub(total(in_queries))
+}
+
+pub fn rank(found: &mut Vec<Finding>, all: &Case<'_>) {
+    let whole_ns = whole_ns(all);
+    let has_clients = all.queries.iter().any(|query| !query.is_background());
+    let stakes = Vec::from_iter(found.iter().map(|finding| stake_ns(finding, found)));
+    let mut ranked = Vec::from_iter(found.drain(..).zip(stakes));
+    for (finding, stake_ns) in &mut ranked {
+        finding.is_background &= has_clients;
+        let share = ratio(*stake_ns, whole_ns);
+        // A finding with no time at stake is about calls that fail.
+        let is_small = *stake_ns > 0 && share.is_some_and(|share| share < WORTH_A_WARNING);
+        if finding.is_background || is_small {
+            finding.conclusion.severity = Severity::Info;
+        }
+        match finding.conclusion.severity {
+            Severity::Info => *stake_ns = finding.conclusion.stake_ns / INFO_DIVISOR,
+            Severity::Warning => {
+                if let Some(share) = share.filter(|share| (0.005..0.95).contains(share)) {
+                    let most = units::percent(share);
+                    finding.conclusion.advice +=
+                        &format!(" That saves at most {most} of the traced time.");
+                }
+            }
+        }
+        name_work_in_commit(finding);
+    }
+    ranked.sort_by_key(|(finding, stake_ns)| {
+        let place = RULES.iter().position(|rule| rule.id == finding.id);
+        (finding.is_background, Reverse(*stake_ns), place)
+    });
+    found.extend(ranked.into_iter().map(|(finding, _)| finding));
+}
+
+/// Its own, or that of a finding which it leads to, for the same queries.
+fn stake_ns(cause: &Finding, found: &[Finding]) -> u64 {
+    let is_effect = |other: &&Finding| {
+        cause.conclusion.severity == Severity::Warning
+            && cause.rule.leads_to.contains(&other.id)
+            && (cause.queries.is_empty()
+                || cause
+                    .queries
+                    .iter()
+                    .any(|(name, _)| Some(&**name) == other.query()))
+    };
+    let effects = found
+        .iter()
+        .filter(is_effect)
+        .map(|effect| effect.conclusion.stake_ns);
+    effects.fold(cause.conclusion.stake_ns, u64::max)
+}
+
+/// A `COMMIT` that computes or reads is running work that its transaction left for the end.
+fn name_work_in_commit(finding: &mut Finding) {
+    let is_work = |part: &Part| matches!(part.group(), PartGroup::Computing | PartGroup::Reads);
+    if finding
+        .query()
+        .is_some_and(|name| name.starts_with("commit end") && !name.may_commit_often())
+        && finding.rule.explains.iter().any(is_work)
+    {
+        finding.conclusion.observation += " This is work inside COMMIT, not its flush: look for a \
+            deferred trigger or constraint, or a cursor WITH HOLD.";
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::example::*, *};
+    use crate::model::calls::FileClass;
+
+    fn sending(example: Example, ms: u64) -> Example {
+        let wait = "epoll_wait Client:ClientWrite";
+        (example.second_with(&[(Part::Client, ms * MS)])).in_calls(wait, None, 10, ms * MS)
+    }
+
+    #[test]
+    fn the_most_time_comes_first() {
+        assert_eq!(
+            sending(Example::new(), 490).ids(),
+            ["cpu-bound", "slow-client"]
+        );
+        assert_eq!(
+            sending(Example::new(), 510).ids(),
+            ["slow-client", "cpu-bound"]
+        );
+    }
+
+    #[test]
+    fn queries_with_one_cause_share_a_finding_about_their_sum() {
+        let both = sending(sending(Example::new(), 800).query("slower"), 900);
+        let [finding] = &both.summary().findings.found[..] else {
+            panic!("not one finding");
+        };
+        assert_eq!(
+            (finding.queries.len(), &*finding.query().unwrap().text),
+            (2, "slower")
+        );
+        assert_eq!(finding.conclusion.evidence["wait_ns"], 1700 * MS);
+        assert!(
+            finding
+                .conclusion
+                .advice
+                .ends_with("at most 85% of the traced time.")
+        );
+    }
+
+    #[test]
+    fn a_cause_comes_before_what_it_leads_to() {
+        let spilling = Example::new().second_with(&[(Part::Write, 100 * MS)]);
+        let spilling = spilling.in_calls("pwrite64", Some(FileClass::Temp), 1000, 100 * MS);
+        assert_eq!(spilling.ids(), ["temp-spill", "cpu-bound"]);
+    }
+
+    #[test]
+    fn a_small_share_of_all_the_time_is_no_warning() {
+        let severity = |others_s| {
+            let example = sending(Example::new(), 1000).query("other");
+            let example = example.time(Measure::Spent(Part::OutsideSyscalls), others_s * SECOND);
+            example.severity(&super::super::slow_client::RULE).unwrap()
+        };
+        assert_eq!(
+            [severity(49), severity(50)],
+            [Severity::Warning, Severity::Info]
+        );
+    }
+
+    #[test]
+    fn work_in_a_commit_is_named_as_such() {
+        let found = Example::new()
+            .query("commit")
+            .second_with(&[])
+            .summary()
+            .findings
+            .found;
+        assert!(found[0].conclusion.observation.contains("deferred trigger"));
+    }
+}
