@@ -6,10 +6,12 @@
 
 #include <unistd.h>
 
+#include "access/xlog.h"
 #include "libpq/libpq-be.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
 #include "storage/lwlock.h"
+#include "storage/proc.h"
 #include "utils/backend_status.h"
 #include "utils/wait_event.h"
 #if PG_MAJORVERSION_NUM >= 18
@@ -27,6 +29,14 @@ _Static_assert(offsetof(PgBackendStatus, st_procpid) == 4, "st_procpid moved");
 /* The table has no offset of its own for this. */
 _Static_assert(offsetof(PgBackendStatus, st_xact_start_timestamp) + 8 ==
 			   offsetof(PgBackendStatus, st_activity_start_timestamp), "st_xact_start_timestamp moved");
+/* Nor for these. */
+_Static_assert(offsetof(LOCK, tag) == 0 && sizeof(LOCKTAG) == 16 &&
+			   offsetof(LOCKTAG, locktag_type) == 14, "LOCKTAG changed");
+_Static_assert(offsetof(PROCLOCK, tag.myLock) == 0 && offsetof(PROCLOCK, tag.myProc) == 8,
+			   "PROCLOCKTAG changed");
+_Static_assert(offsetof(PROC_HDR, allProcs) == 0, "allProcs moved");
+_Static_assert(AccessExclusiveLock == 8, "the lock modes changed");
+_Static_assert(offsetof(CheckpointStatsData, ckpt_start_t) == 0, "ckpt_start_t moved");
 
 static void
 print_offsets(void)
@@ -43,6 +53,23 @@ print_offsets(void)
 	printf("  \"port_socket\": %zu,\n", offsetof(Port, sock));
 	printf("  \"port_database\": %zu,\n", offsetof(Port, database_name));
 	printf("  \"bgworker_type\": %zu,\n", offsetof(BackgroundWorker, bgw_type));
+	printf("  \"locks\": {\n");
+	OFFSET("header_count", PROC_HDR, allProcCount);
+	OFFSET("lock_holders", LOCK, procLocks);
+	OFFSET("lock_queue", LOCK, waitProcs);
+	OFFSET("holder_leader", PROCLOCK, groupLeader);
+	OFFSET("holder_modes", PROCLOCK, holdMask);
+	OFFSET("holder_link", PROCLOCK, lockLink);
+	OFFSET("pid", PGPROC, pid);
+#if PG_MAJORVERSION_NUM >= 19
+	OFFSET("queue_link", PGPROC, waitLink);
+#else
+	OFFSET("queue_link", PGPROC, links);
+#endif
+	OFFSET("wait_lock", PGPROC, waitLock);
+	OFFSET("wait_holder", PGPROC, waitProcLock);
+	OFFSET("wait_mode", PGPROC, waitLockMode);
+	SIZE(PGPROC);
 #if PG_MAJORVERSION_NUM >= 18
 	printf("  \"aio\": {\n");
 	OFFSET("error_context_arg", ErrorContextCallback, arg);

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::task::RoleKey;
+use super::{errno::ShortErrno, task::{CallDetail, Flag, RoleKey}};
 use crate::rules::file_class::FileClass;
 
 /// What a cell counts.
@@ -28,7 +28,7 @@ impl CellKind {
 pub struct CellKey {
     /// An `OwnerKey`. In a `PROCESS` cell it is a `TaskId`, or 0 on overflow.
     pub owner_or_task: u64,
-    /// A `CallDetail` for calls. For a measure, what its id says.
+    /// A `CallDetail` for calls, or a `ProcessDetail`. For a measure, what its id says.
     pub detail: u64,
     pub wait_event: u32,
     pub role: RoleKey,
@@ -51,6 +51,23 @@ impl CellKey {
             ..Self::zeroed()
         }
     }
+
+    /// Of a cell of calls, or of a process's calls.
+    pub fn errno(&self) -> ShortErrno {
+        match self.kind {
+            CellKind::PROCESS => bytemuck::must_cast::<_, ProcessDetail>(self.detail).errno,
+            _ => bytemuck::must_cast::<_, CallDetail>(self.detail).errno,
+        }
+    }
+}
+
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ProcessDetail {
+    /// It waited for work or for a lock, which is not an io worker's busy time.
+    pub was_waiting: Flag,
+    pub errno: ShortErrno,
+    pub padding: [u8; 6],
 }
 
 #[repr(C)]

@@ -3,6 +3,7 @@
 pub mod cell;
 pub mod config;
 pub mod counter;
+pub mod errno;
 pub mod event;
 pub mod measure;
 pub mod owner;

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{
+    errno::ShortErrno,
     config::{State, StructLayout, SyscallTraits},
     owner::OwnerKey,
     part::{Part, PartNumber},
@@ -200,10 +201,9 @@ impl Caller {
 pub struct CallDetail {
     pub part: PartNumber,
     pub caller: Caller,
-    /// fadvise's last argument.
+    /// fadvise's last argument. For a read, the advice that announced it, or 0.
     pub advice: u8,
-    /// A read of what had been advised.
-    pub advised: Flag,
+    pub errno: ShortErrno,
     pub order: ReadOrder,
     pub wakes_worker: Flag,
     /// A WAL sync that overlapped one of the checkpointer's syncs.

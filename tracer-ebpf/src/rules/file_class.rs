@@ -9,13 +9,16 @@ use bytemuck::{Pod, Zeroable};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct FileClass(pub u8);
 
-/// Tells one relation file from another, in every process alike. 0 for other files.
+/// Tells one file of a relation or an SLRU from another, in every process alike. 0 for other files.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct FileId(pub u64);
 
 /// The start of a name, padded with NULs.
 pub type Name = [u8; 40];
+
+/// Where every process of the server writes its log.
+pub const STANDARD_ERROR: i32 = 2;
 
 const WAL_NAME_LEN: usize = 24;
 
@@ -30,11 +33,13 @@ impl FileClass {
     pub const OTHER: Self = Self(6);
     /// WAL that is open with `O_DSYNC`, so that each write is a sync too.
     pub const SYNCED_WAL: Self = Self(7);
+    /// Whatever is behind [`STANDARD_ERROR`]: a file, or a pipe to what collects the log.
+    pub const LOG: Self = Self(8);
 
     /// Whether it is one of the files that hold the database's contents.
     #[inline(always)]
     pub fn is_storage(self) -> bool {
-        self != Self::NONE && self != Self::SOCKET && self != Self::OTHER
+        !matches!(self, Self::NONE | Self::SOCKET | Self::OTHER | Self::LOG)
     }
 
     /// Classifies a regular file.

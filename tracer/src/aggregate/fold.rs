@@ -15,10 +15,11 @@ use super::{
 use crate::model::{
     calls::{Calls, RowKey, Rows, add_known, add_to, merge},
     cost::Cost,
+ locks::{LockWaits, RelationId},
     measure::{Measure, Measures, ReadSettings, RelationPath},
     quality::{Instrument, Note, Quality, Shortfall, lost_events},
     record::{
-        Clock, DatabaseOid, Header, NonQuery, Owner, PartialCall, Process, ProcessId, QueryId,
+        Checkpoint, Clock, DatabaseOid, Header, NonQuery, Owner, PartialCall, Process, ProcessId, QueryId,
         Record, Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement, StatementId,
         keep_slowest,
     },
@@ -50,6 +51,9 @@ pub struct Fold {
     relations: BTreeMap<RelationPath, String>,
     tablespaces: BTreeMap<RelationPath, ReadSettings>,
     statistics: Vec<IoStatistics>,
+    lock_waits: LockWaits,
+ locked_relations: BTreeMap<RelationId, String>,
+ checkpoints: Vec<Checkpoint>,
     costs: Vec<Option<Cost>>,
 }
 
@@ -157,6 +161,9 @@ impl Fold {
             Record::Relation(path, name) => drop(self.relations.insert(path, name)),
             Record::Tablespace(path, settings) => drop(self.tablespaces.insert(path, settings)),
             Record::Statistics(rise) => self.statistics.push(rise),
+            Record::LockWaits(waits) => self.lock_waits.add(waits),
+            Record::LockedRelation(id, name) => drop(self.locked_relations.insert(id, name)),
+            Record::Checkpoint(checkpoint) => self.checkpoints.push(checkpoint),
             Record::Renumbered => bail!("it uses its ids twice"),
         }
         Ok(())
@@ -165,6 +172,10 @@ impl Fold {
     /// Of the stream that is open.
     pub fn sums(&self) -> Option<&Sums> {
         self.stream.as_ref().map(|stream| &stream.sums)
+    }
+
+    pub fn lock_waits(&self) -> &LockWaits {
+        &self.lock_waits
     }
 
     pub fn progress(&self) -> Progress {
@@ -374,6 +385,9 @@ impl Fold {
             relations: self.relations,
             tablespaces: self.tablespaces,
             statistics: self.statistics,
+ lock_waits: self.lock_waits,
+ locked_relations: self.locked_relations,
+ checkpoints: self.checkpoints,
             uses_io_uring: false,
             cost: (self.costs.into_iter().reduce(|a, b| Some(a?.plus(b?)))).flatten(),
         };

@@ -8,10 +8,11 @@ use std::{
 use crate::model::{
     calls::{Calls, RowKey, Rows},
     cost::Cost,
+ locks::{LockWaits, RelationId},
     measure::{Measures, ReadSettings, RelationPath},
     quality::Quality,
     record::{
-        Clock, DatabaseOid, Header, NonQuery, PartialCall, Process, QueryId, Replies, SingleCall,
+        Checkpoint, Clock, DatabaseOid, Header, NonQuery, PartialCall, Process, QueryId, Replies, SingleCall,
         SlowCall, SlowTrip, Statement,
     },
     role::Role,
@@ -46,6 +47,10 @@ pub struct Profile {
     pub tablespaces: BTreeMap<RelationPath, ReadSettings>,
     /// One for each capture.
     pub statistics: Vec<IoStatistics>,
+    pub lock_waits: LockWaits,
+ /// Empty without `--dsn`.
+ pub locked_relations: BTreeMap<RelationId, String>,
+ pub checkpoints: Vec<Checkpoint>,
     /// Whether the server's settings or its calls show that it reads through io_uring.
     pub uses_io_uring: bool,
     /// `None` for a log, and for a capture in format 3 or earlier.

@@ -96,12 +96,13 @@ impl Assertion {
                     "{subject} have no {metric} that syscalls could show; check a count or a time"
                 )
             }
+            ("temp", "device_bytes") => bail!("temp stands for writes; use temp.bytes"),
             ("io_uring", "device_bytes") => bail!("that is not kept apart; use reads.device_bytes"),
             _ => {}
         }
         let term = match subject {
             "findings" => Term::Findings(find(
-                &findings::RULES.map(|rule| (rule.id, rule.id)),
+                &Vec::from_iter(findings::RULES.iter().map(|rule| (rule.id, rule.id))),
                 metric,
                 "finding",
             )?),

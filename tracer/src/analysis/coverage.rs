@@ -47,6 +47,8 @@ pub enum Need {
     DiskCounters,
     /// Commits by role and without an xid, and the unplaced time in pipelines.
     Transactions,
+    /// Who waits for whose lock, and checkpoints.
+    Samples,
 }
 
 pub struct Coverage {
@@ -132,6 +134,7 @@ impl Coverage {
             }
             Need::Transactions => (!header.follows_transactions)
                 .then_some("the capture is in a format before 7, which does not hold this"),
+            Need::Samples => (header.lacks(Instrument::ServerState)).or(self.why_not(Need::Transactions)),
             Need::Ebpf => header.is_inflated().then_some(NEEDS_EBPF),
             Need::DiskCounters => (!self.has_disk_counters)
                 .then_some("there are no counters of one disk under the WAL"),

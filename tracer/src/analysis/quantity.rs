@@ -38,6 +38,8 @@ pub enum Events {
     /// Of tables and indexes, under any `io_method`.
     Reads,
     IoUring,
+    /// Writes to temporary files.
+    Temp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,11 +76,12 @@ impl Unit {
 }
 
 impl Events {
-    pub const NAMED: [(&str, Self); 4] = [
+    pub const NAMED: [(&str, Self); 5] = [
         ("round_trips", Self::RoundTrips),
         ("commits", Self::Commits),
         ("reads", Self::Reads),
         ("io_uring", Self::IoUring),
+ ("temp", Self::Temp),
     ];
 }
 
@@ -117,6 +120,7 @@ impl Sample<'_> {
         match events {
             Events::Syscalls(syscalls) => longest(&|row| syscalls.contains(&row.syscall)),
             Events::Reads => longest(&RowKey::reads_relation),
+ Events::Temp => longest(&RowKey::writes_temp),
             Events::IoUring => longest(&|row| row.syscall.0 == "io_uring_enter"),
             Events::Commits => longest(&|row| {
                 let part = row.wait_event.as_ref().and_then(waits::part_of);
@@ -170,6 +174,7 @@ impl Sample<'_> {
                 Calls::default()
             }
             Events::IoUring => query.io_uring_reads.clone()?,
+ Events::Temp => query.temp_writes(coverage)?,
         })
     }
 

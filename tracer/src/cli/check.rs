@@ -23,7 +23,7 @@ const CANNOT_TELL: u8 = 3;
 const GUIDE: &str = "\
 An assertion is SUBJECT.METRIC, one of < <= == != >= >, and a value with its unit:
   'fadvise64.count > 0'  'fdatasync.p99 < 2ms'  'pread64+preadv.bytes < 10MB'
-Subjects: a syscall, several joined by +, reads, io_uring, commits, round_trips
+Subjects: a syscall, several joined by +, reads, io_uring, temp, commits, round_trips
 Metrics:  count, per_trip, errors, bytes, device_bytes, total, mean, max, p1 to p99
 Also:     'budget.io_wait < 20%'  'budget.wall < 5s'  'findings.small-reads == 0'
 Status:   0 all passed, 1 one failed, 2 wrong usage, 3 data is lost or unavailable";

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, btree_map::Entry};
 
 use serde::{Deserialize, Serialize};
 
-use super::{latency::Latency, role::Role, syscall::Syscall};
+use super::{errno::Errnos, latency::Latency, role::Role, syscall::Syscall};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Calls {
@@ -19,12 +19,16 @@ pub struct Calls {
     /// The seconds of the calls that come from a table of `strace -c`. `None` if none does.
     #[serde(default)]
     pub summary_ns: Option<u64>,
+    /// As many of `errors` as are known by their number.
+    #[serde(default)]
+    pub errnos: Errnos,
 }
 
 impl Calls {
     pub fn add(&mut self, other: &Self) {
         self.count = self.count.saturating_add(other.count);
         self.errors = self.errors.saturating_add(other.errors);
+        self.errnos.add_all(&other.errnos);
         self.summary_ns = add_known(self.summary_ns, other.summary_ns);
         // A table of `strace -c` has no bytes, and a sum of the other calls' would pass for the total.
         self.bytes = add_known(self.bytes, other.bytes).filter(|_| self.summary_ns.is_none());
@@ -37,6 +41,12 @@ impl Calls {
         let mut calls = Self::default();
         calls.latency.total_ns = total_ns;
         calls
+    }
+
+    /// `None` unless they add up to `errors`. A table of `strace -c` has none, nor has a capture
+    /// before format 7.
+    pub fn known_errnos(&self) -> Option<&Errnos> {
+        (self.errnos.total() == self.errors).then_some(&self.errnos)
     }
 
     pub fn amount(&self) -> u64 {
@@ -93,6 +103,8 @@ pub enum FileClass {
     Other,
     /// A log gave no path, and the calls gave no clue.
     Unknown,
+    /// Standard error, where the server writes its log.
+    Log,
 }
 
 impl FileClass {
@@ -105,12 +117,13 @@ impl FileClass {
             Self::Socket => "socket",
             Self::Other => "other",
             Self::Unknown => "unknown",
+            Self::Log => "log",
         }
     }
 
     /// Whether it is one of the files that hold the database's contents.
     pub fn is_storage(self) -> bool {
-        !matches!(self, Self::Socket | Self::Other | Self::Unknown)
+        !matches!(self, Self::Socket | Self::Other | Self::Unknown | Self::Log)
     }
 }
 
@@ -143,6 +156,10 @@ pub struct RowKey {
 impl RowKey {
     pub fn reads_relation(&self) -> bool {
         self.file_class == Some(FileClass::Relation) && self.syscall.reads()
+    }
+
+    pub fn writes_temp(&self) -> bool {
+        self.file_class == Some(FileClass::Temp) && self.syscall.writes()
     }
 
     #[must_use]

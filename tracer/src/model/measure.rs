@@ -37,7 +37,7 @@ pub enum Measure {
     File(FileUse, RelationPath),
 
     Advice(Advice),
-    /// From advice to the read that it advised.
+    /// From advice to the read that it announced.
     AdviceLead,
 
     /// Signals to an io worker.
@@ -131,7 +131,7 @@ pub enum FileUse {
     Write,
 }
 
-/// The path of one of a relation's files, as in `base/5/16384.1`.
+/// The path of one of a relation's files, as in `base/5/16384.1`, or of an SLRU's.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RelationPath(pub String);
 
@@ -139,6 +139,11 @@ impl RelationPath {
     /// Stands for all the files that the tracer had no room to tell apart.
     pub fn others() -> Self {
         Self("(other files)".into())
+    }
+
+    /// Stands for whatever is behind the server's standard error.
+    pub fn server_log() -> Self {
+        Self("(server log)".into())
     }
 
     /// Stands for all those whose paths a log lacks.

@@ -2,9 +2,11 @@
 
 pub mod calls;
 pub mod cost;
+pub mod errno;
 pub mod heat;
 pub mod histogram;
 pub mod latency;
+pub mod locks;
 pub mod measure;
 pub mod ongoing;
 pub mod part;

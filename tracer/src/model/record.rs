@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     calls::{Calls, FileClass, RowKey},
     cost::Cost,
+    locks::{LockWaits, RelationId},
     measure::{Measure, ReadSettings, RelationPath},
     part::Part,
     quality::{Instrument, Note, Shortfall},
@@ -54,6 +55,11 @@ pub enum Record {
     Tablespace(RelationPath, ReadSettings),
     /// One more id that the server gave to a folded statement.
     QueryId(StatementId, QueryId),
+    /// What samples of the lock tables showed since the record before.
+    LockWaits(LockWaits),
+    /// The name of a relation that a lock was on.
+    LockedRelation(RelationId, String),
+    Checkpoint(Checkpoint),
     /// Retires every statement and series, so that their ids begin at 0 again. Processes stay. Only
     /// `serve` and `top` retire statements, and no capture holds this record.
     #[serde(skip)]
@@ -151,6 +157,14 @@ pub struct Header {
     pub cpus: Option<Cpus>,
 }
 
+/// The start of a checkpoint, or of a standby's restartpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub unix_ns: u64,
+    /// It began before `checkpoint_timeout` had passed.
+    pub is_forced: bool,
+}
+
 /// The CPUs that the server may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cpus {
@@ -197,6 +211,18 @@ pub struct ServerInfo {
     pub port: Option<u16>,
     /// The postmaster's values when the trace began, as `SHOW` spells them.
     pub settings: Vec<(String, String)>,
+    #[serde(default)]
+    pub io_uring: IoUringSupport,
+}
+
+/// Whether the server would start with `io_method=io_uring`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum IoUringSupport {
+    #[default]
+    Unknown,
+    Usable,
+    /// With the reason.
+    Blocked(String),
 }
 
 impl ServerInfo {
@@ -224,6 +250,16 @@ impl ServerInfo {
     pub fn io_worker_limit(&self) -> Option<(&'static str, u64)> {
         let mut names = ["io_workers", "io_max_workers"].into_iter();
         names.find_map(|name| Some((name, self.setting(name)?.parse().ok()?)))
+    }
+
+    /// For a setting that is a size.
+    pub fn setting_bytes(&self, name: &str) -> Option<u64> {
+        let value = self.setting(name)?;
+        let units = [("kB", 10), ("MB", 20), ("GB", 30)].into_iter();
+        let mut sizes = units.filter_map(|(unit, power)| {
+            value.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(1 << power)
+        });
+        sizes.next()
     }
 
     pub fn setting(&self, name: &str) -> Option<&str> {

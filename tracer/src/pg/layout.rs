@@ -21,6 +21,7 @@ pub struct Layout {
     pub port_socket: u32,
     pub port_database: u32,
     pub bgworker_type: u32,
+    pub locks: LockOffsets,
     /// `None` before 18.
     pub aio: Option<AioOffsets>,
     pub states: BTreeMap<u32, BackendState>,
@@ -50,6 +51,24 @@ impl StatusOffsets {
     pub fn has_plan_id(&self) -> bool {
         self.size >= self.query_id + 16
     }
+}
+
+/// Offsets in `PGPROC`, or in the struct that the field's prefix names: `header` for `PROC_HDR`,
+/// `lock` for `LOCK` and `holder` for `PROCLOCK`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct LockOffsets {
+    pub header_count: u32,
+    pub lock_holders: u32,
+    pub lock_queue: u32,
+    pub holder_leader: u32,
+    pub holder_modes: u32,
+    pub holder_link: u32,
+    pub pid: u32,
+    pub queue_link: u32,
+    pub wait_lock: u32,
+    pub wait_holder: u32,
+    pub wait_mode: u32,
+    pub size: u32,
 }
 
 /// Offsets in `PgAioHandle`, or in the struct that the field's prefix names, as in
@@ -141,6 +160,14 @@ impl Layout {
             },
         };
         Some(WaitEvent(name))
+    }
+
+    /// A lock's type, as in `pg_locks`. Its wait event has the same number and name.
+    pub fn lock_type(&self, number: u8) -> String {
+        const LOCK_CLASS: u32 = 3;
+        let class = self.wait_classes.get(&LOCK_CLASS);
+        let name = class.and_then(|class| class.events.get(&number.into()));
+        name.cloned().unwrap_or_else(|| number.to_string())
     }
 
     /// The `wait_event_info` of a backend that waits for its client.

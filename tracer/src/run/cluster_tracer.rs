@@ -15,7 +15,7 @@ use crate::{
         discovery::Cluster,
         restarts::{RestartWatcher, ServerEvent},
     },
-    source::{Method, Options, Prepared, Tracing},
+    source::{sampler::Sampler, Method, Options, Prepared, Tracing},
     units,
 };
 
@@ -32,30 +32,36 @@ struct PostmasterTrace {
     tracer: Box<dyn Tracing>,
     cost: CostTracker,
     watcher: RestartWatcher,
+    sampler: Option<Sampler>,
 }
 
 impl PostmasterTrace {
     fn start(
         prepared: Prepared,
         options: Options,
-        before_start: impl FnMut() -> Result<()>,
+        mut before_start: impl FnMut() -> Result<()>,
     ) -> Result<Self> {
         let watcher = RestartWatcher::new(prepared.cluster());
-        let tracer = prepared.start(options, before_start)?;
+        let mut sampler = prepared.server().and_then(|server| Sampler::new(server, &options.scope));
+        let tracer = prepared.start(options, || {
+            sampler.iter_mut().for_each(Sampler::begin);
+            before_start()
+        })?;
         let cost = CostTracker::start(&*tracer);
         Ok(Self {
             tracer,
             cost,
             watcher,
+ sampler,
         })
     }
 
     fn poll(&mut self) -> Result<Vec<Record>> {
         let mut records = self.tracer.poll()?;
-        if records
-            .iter()
-            .any(|record| matches!(record, Record::Interval(_)))
-        {
+        self.sampler.iter_mut().for_each(Sampler::poll);
+        if let Some(end) = records.iter().rposition(|record| matches!(record, Record::Interval(_))) {
+            // What was sampled in an interval goes before that interval's end.
+            records.splice(end..end, self.sampler.iter_mut().flat_map(Sampler::take_records));
             records.push(self.cost.read(&*self.tracer));
         }
         Ok(records)
@@ -63,7 +69,9 @@ impl PostmasterTrace {
 
     fn finish(mut self) -> Result<Vec<Record>> {
         let cost = self.cost.read(&*self.tracer);
+        self.sampler.iter_mut().for_each(Sampler::poll);
         let mut records = self.tracer.finish()?;
+        records.extend(self.sampler.iter_mut().flat_map(Sampler::take_records));
         records.push(cost);
         Ok(records)
     }

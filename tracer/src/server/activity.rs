@@ -112,6 +112,38 @@ impl Activity {
     }
 }
 
+/// A process's status, whether it is running a statement or has finished one.
+pub struct LastActivity {
+    pub state: Option<BackendState>,
+    /// 0 outside a transaction.
+    pub transaction_start: u64,
+    pub statement: Option<RawStatement>,
+}
+
+impl LastActivity {
+    /// `None` unless the process knows itself as `own_pid`.
+    pub fn read(server: &Internals, pid: HostPid, own_pid: u32) -> Option<Self> {
+        let (memory, offsets) = (Memory::of(pid).ok()?, &server.layout.status);
+        let entry = memory.pointer(server.globals.status)?;
+        let change_count: u32 = memory.read(entry)?;
+        memory.read(entry.plus(offsets.pid)).filter(|&pid: &u32| pid == own_pid)?;
+        let state = memory.read(entry.plus(offsets.state))?;
+        let state = server.layout.states.get(&state).copied();
+        let query_id = memory.read(entry.plus(offsets.query_id))?;
+        let transaction_start = memory.read(entry.plus(offsets.transaction_start()))?;
+        let mut statement = statement(server, &memory, entry, (state, query_id));
+        // See `status` for why changed text is dropped.
+        if memory.read(entry) != Some(change_count) || !change_count.is_multiple_of(2) {
+            statement = None;
+        }
+        // The statement that it finished may have changed the setting.
+        if let Some(statement) = statement.as_mut().filter(|_| state != Some(BackendState::Running)) {
+            statement.backslash = None;
+        }
+        Some(Self { state, transaction_start, statement })
+    }
+}
+
 pub fn roles_now(server: &Server) -> BTreeSet<Role> {
     let (children, titles) = (server.cluster.postmaster.children(), Titles::default());
     let roles = children

@@ -15,6 +15,7 @@ use super::{discovery::Cluster, psql::Psql};
 use crate::{
     host::process::HostPid,
     model::{
+        locks::RelationId,
         measure::{ReadSettings, RelationPath},
         record::Record,
         statistics::IoStatistics,
@@ -133,8 +134,8 @@ impl DsnSession {
             .transpose()
     }
 
-    /// Reads the counters again, and names `files`. A failure becomes a note, so the trace is kept.
-    pub fn finish(mut self, files: &BTreeSet<RelationPath>) -> Vec<Record> {
+    /// Reads the counters again, and names `files` and `locked`. A failure becomes a note, so the trace is kept.
+    pub fn finish(mut self, files: &BTreeSet<RelationPath>, locked: &BTreeSet<RelationId>) -> Vec<Record> {
         let note = Record::note;
         let mut records = vec![
             match self.read_counters().map(|after| after.zip(self.before)) {
@@ -175,7 +176,29 @@ impl DsnSession {
                 ))),
             }
         }
+        let locked = Vec::from_iter(locked);
+        for ids in locked.chunk_by(|one, other| one.database == other.database) {
+            match self.names_by_oid(ids) {
+                Ok(mut names) => records.extend(ids.iter().filter_map(|&&id| {
+                    Some(Record::LockedRelation(id, names.remove(&id.oid)?))
+                })),
+                Err(error) => records.push(note(format!("Locked relations are not named: {error}"))),
+            }
+        }
         records
+    }
+
+    /// For relations of one database. Looking a name up takes no lock on the relation.
+    fn names_by_oid(&self, ids: &[&RelationId]) -> Result<BTreeMap<u32, String>> {
+        let database = ids.first().map_or(SHARED_CATALOGS, |id| id.database.0);
+        let switch = (database != SHARED_CATALOGS).then(|| Psql::switch_database(database));
+        let oids = Vec::from_iter(ids.iter().map(|id| id.oid.to_string()));
+        Psql::start(&self.conninfo, self.postmaster)?.query(&format!(
+            "{}\nselect coalesce(jsonb_object_agg(oid, oid::regclass::text), '{{}}') \
+             from pg_class where oid = any('{{{}}}'::oid[])",
+            switch.unwrap_or_default(),
+            oids.join(",")
+        ))
     }
 
     /// Each relation's name and its tablespace's settings, by its filenode.

@@ -50,6 +50,17 @@ pub struct Globals {
     pub maintenance_io_concurrency: Address,
     /// `None` before 17.
     pub io_combine_limit: Option<Address>,
+    /// `ProcGlobal`.
+    pub processes: Option<Address>,
+    pub checkpoints: Option<CheckpointGlobals>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CheckpointGlobals {
+    /// When the checkpointer began its latest checkpoint, or 0.
+    pub latest_start: Address,
+    pub timeout_s: Address,
+    pub server_start: Address,
 }
 
 /// The session's replication origin, and the time that goes with it. Without an origin, each commit
@@ -123,6 +134,16 @@ fn globals(variables: &Variables) -> Result<Globals> {
         effective_io_concurrency: address(&["effective_io_concurrency"])?,
         maintenance_io_concurrency: address(&["maintenance_io_concurrency"])?,
         io_combine_limit: address(&["io_combine_limit"]).ok(),
+        processes: address(&["ProcGlobal"]).ok(),
+        checkpoints: checkpoints(variables).ok(),
+    })
+}
+
+fn checkpoints(variables: &Variables) -> Result<CheckpointGlobals> {
+    Ok(CheckpointGlobals {
+        latest_start: variables.address(&["CheckpointStats"])?,
+        timeout_s: variables.address(&["CheckPointTimeout"])?,
+        server_start: variables.address(&["PgStartTime"])?,
     })
 }
 

@@ -5,6 +5,8 @@ pub mod backend_state;
 pub mod discovery;
 pub mod dsn;
 pub mod internals;
+mod io_uring;
+pub mod lock_table;
 mod psql;
 pub mod restarts;
 mod settings;
@@ -107,15 +109,16 @@ impl Server {
         ensure!(validate::is_up(pid), NotUp);
         let (version, major) = version.unzip();
         let backends = variables.value::<u32>("MaxBackends");
+        let slots = backends.map_or(LIKELY_BACKENDS, |count| count.min(MOST_BACKENDS)) + AUXILIARY_SLOTS;
         let mut server = Self {
             info: ServerInfo {
                 version: version.or_else(|| cluster.major_on_disk()),
                 data_directory: Some(cluster.data_directory.display().to_string()),
                 port: cluster.port,
                 settings: settings::read(&variables),
+ io_uring: io_uring::support(pid, &variables, slots),
             },
-            slots: backends.map_or(LIKELY_BACKENDS, |count| count.min(MOST_BACKENDS))
-                + AUXILIARY_SLOTS,
+slots,
             internals: Err(String::new()),
             cluster,
         };

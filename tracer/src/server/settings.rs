@@ -9,6 +9,8 @@ enum Kind {
     Number,
     Boolean,
     Blocks,
+    Kilobytes,
+    Megabytes,
     /// An enum's names, indexed by value. They are the same in every supported version.
     Choice(&'static [&'static str]),
 }
@@ -34,7 +36,7 @@ const DIRECT_IO: Kind = Kind::Choice(&[
 
 /// Each setting's name, its C variable and its kind. One whose variable is missing is left out.
 #[rustfmt::skip]
-const SETTINGS: [(&str, &str, Kind); 18] = [
+const SETTINGS: [(&str, &str, Kind); 23] = [
     ("io_method", "io_method", Kind::Choice(&["sync", "worker", "io_uring"])),
     ("io_workers", "io_workers", Kind::Number),
     ("io_min_workers", "io_min_workers", Kind::Number),
@@ -52,6 +54,11 @@ const SETTINGS: [(&str, &str, Kind); 18] = [
     ("commit_delay", "CommitDelay", Kind::Number),
     ("compute_query_id", "compute_query_id", Kind::Choice(&["off", "on", "auto", "regress"])),
     ("track_activities", "pgstat_track_activities", Kind::Boolean),
+    ("work_mem", "work_mem", Kind::Kilobytes),
+    ("max_wal_size", "max_wal_size_mb", Kind::Megabytes),
+    ("min_wal_size", "min_wal_size_mb", Kind::Megabytes),
+    ("max_files_per_process", "max_files_per_process", Kind::Number),
+    ("logging_collector", "Logging_collector", Kind::Boolean),
     ("max_connections", "MaxConnections", Kind::Number),
 ];
 
@@ -63,6 +70,8 @@ pub(super) fn read(variables: &Variables) -> Vec<(String, String)> {
             Kind::Boolean if variables.value::<u8>(variable)? == 0 => "off".into(),
             Kind::Boolean => "on".into(),
             Kind::Blocks => size(u64::from(number()?) * BLOCK_KB),
+            Kind::Kilobytes => size(number()?.into()),
+ Kind::Megabytes => size(u64::from(number()?) << 10),
             Kind::Choice(names) => (*names.get(number()? as usize)?).into(),
         })
     };

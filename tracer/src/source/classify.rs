@@ -103,6 +103,7 @@ pub fn file_class(class: shared::FileClass) -> Option<FileClass> {
         shared::FileClass::SLRU => FileClass::Slru,
         shared::FileClass::SOCKET => FileClass::Socket,
         shared::FileClass::OTHER => FileClass::Other,
+        shared::FileClass::LOG => FileClass::Log,
         _ => return None,
     })
 }

@@ -1,10 +1,14 @@
 //! Where records come from.
 
+mod blocking;
 pub mod catalog;
+mod checkpoints;
 mod classify;
 pub mod ebpf;
+mod locks;
 mod query_ids;
 mod quota;
+pub mod sampler;
 pub mod strace;
 
 use anyhow::{Result, ensure};

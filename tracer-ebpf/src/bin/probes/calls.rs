@@ -3,11 +3,12 @@
 use aya_ebpf::{macros::map, maps::RingBuf};
 use pgstrace_ebpf::{
     abi::{
-        cell::{Cell, CellKey, CellKind},
+        cell::{Cell, CellKey, CellKind, ProcessDetail},
+ errno::ShortErrno, part::Part,
         config::{Server, SyscallTraits},
         counter::Counter,
         event::{SingleCall, SlowCall},
-        task::{Task, TaskKind},
+        task::{CallDetail, Flag, Task, TaskKind},
     },
     rules::bucket,
 };
@@ -22,9 +23,6 @@ use crate::{
     wakeup,
 };
 
-/// Results from -1 down to this are error numbers.
-const LOWEST_ERROR: i64 = -4095;
-
 #[map]
 static SLOW_CALLS: RingBuf = RingBuf::with_byte_size(1, 0);
 
@@ -34,7 +32,8 @@ static SINGLE_CALLS: RingBuf = RingBuf::with_byte_size(1, 0);
 #[inline(always)]
 pub fn record(task: &Task, server: &Server, result: i64) {
     let (call, duration_ns) = (&task.call, task.call_ns());
-    let failed = (LOWEST_ERROR..0).contains(&result);
+    let errno = ShortErrno::of_result(result);
+    let failed = errno != ShortErrno::NONE;
     let cell = Cell {
         count: 1,
         errors: failed.into(),
@@ -51,7 +50,7 @@ pub fn record(task: &Task, server: &Server, result: i64) {
     };
 
     let key = CellKey {
-        detail: bytemuck::must_cast(call.detail),
+        detail: bytemuck::must_cast(CallDetail { errno, ..call.detail }),
         wait_event: call.wait_event,
         role: task.role,
         syscall: call.syscall,
@@ -63,8 +62,11 @@ pub fn record(task: &Task, server: &Server, result: i64) {
     // User space works out a starting task's process from the token, which holds the task's id.
     if call.owner.starting_task().is_none() {
         let key = CellKey {
-            // Tells an io worker's idle time from its busy time.
-            detail: call.waits_for_work(&server.layout).into(),
+            detail: bytemuck::must_cast(ProcessDetail {
+                was_waiting: Flag::new(call.waits_for_work(&server.layout) || call.detail.part == Part::Lock),
+                errno,
+                padding: [0; _],
+            }),
             role: task.role,
             syscall: call.syscall,
             ..CellKey::new(task.id.0, CellKind::PROCESS)

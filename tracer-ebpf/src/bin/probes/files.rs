@@ -11,7 +11,7 @@ use pgstrace_ebpf::{
         task::{FILE_CACHE_SLOTS, Task},
     },
     mix,
-    rules::file_class::{FileClass, FileId, Name},
+    rules::file_class::{FileClass, FileId, Name, STANDARD_ERROR},
 };
 
 use crate::{
@@ -61,7 +61,7 @@ impl File {
     }
 }
 
-/// Relation files whose path has been sent to user space.
+/// The files of relations and SLRUs whose path has been sent to user space.
 #[btf_map]
 static NAMED_FILES: LruHashMap<FileId, u8, 16384> = LruHashMap::new();
 
@@ -85,6 +85,10 @@ pub fn look_up(task: &mut Task, fd: i32) -> File {
 /// Notes in the call what its descriptor refers to.
 #[inline(always)]
 pub fn describe(task: &mut Task) {
+    if task.call.fd == STANDARD_ERROR {
+        (task.call.file_class, task.call.file) = (FileClass::LOG, FileId(0));
+        return;
+    }
     let file = look_up(task, task.call.fd);
     (task.call.file_class, task.call.file) = (file.class(), file.id());
 }
@@ -120,7 +124,7 @@ pub extern "C" fn classify_descriptor(fd: u32) -> u64 {
         return File::NONE.0;
     };
     // Counted here, as one more nested call would exceed the 512 bytes of stack on Linux 6.1.
-    if file.class() == FileClass::RELATION && announce_file(fd, file.id().0) == 0 {
+    if file.id().0 != 0 && announce_file(fd, file.id().0) == 0 {
         count(Counter::EventDropped);
     }
     file.0
@@ -171,10 +175,10 @@ fn classify(file: u64) -> Option<File> {
     let parent = parent_of(dentry)?;
     read_name(parent, &mut directory)?;
     Some(match FileClass::of_file(&name, &directory) {
-        FileClass::RELATION => {
+        class @ (FileClass::RELATION | FileClass::SLRU) => {
             let words = name.as_chunks::<8>().0.iter();
             let id = words.fold(parent, |id, word| mix(id, u64::from_ne_bytes(*word)));
-            File(id << ID_SHIFT | u64::from(FileClass::RELATION.0))
+            File(id << ID_SHIFT | u64::from(class.0))
         }
         FileClass::WAL
             if kernel::<u32>(file + offset(|kernel| &kernel.file_flags))? & O_DSYNC != 0 =>

@@ -10,7 +10,7 @@ use pgstrace_ebpf::{
         config::{READ_SETTINGS_BYTES, Server, SyscallTraits},
         measure::{MeasureId, ReadSettings},
         part::Part,
-        task::{Call, Caller, Flag, ReadOrder, Task},
+        task::{Call, Caller, ReadOrder, Task},
     },
     mix,
     rules::{adjacency, file_class::FileId},
@@ -83,13 +83,26 @@ pub fn leave(task: &mut Task, result: i64) {
     }
 }
 
+/// For a call on one of an SLRU's files.
+#[inline(always)]
+pub fn leave_slru(task: &Task, result: i64) {
+    let call = &task.call;
+    if call.is(SyscallTraits::POSITIONED) {
+        let id = match call.is(SyscallTraits::READS) {
+            true => MeasureId::FILE_READ,
+            false => MeasureId::FILE_WRITE,
+        };
+        measures::add(call.owner, id, call.file.0, task.call_ns(), result);
+    }
+}
+
 #[inline(always)]
 fn match_advice(read: &mut Call) -> Option<()> {
     has_advice().filter(|flag| **flag != 0)?;
     let block = mix(read.file.0, read.arguments[3]);
     // SAFETY: entries are replaced whole and never changed in place.
     let lead_ns = (read.started_ns).saturating_sub(*unsafe { ADVISED.get(block) }?);
-    read.detail.advised = Flag::YES;
+    read.detail.advice = POSIX_FADV_WILLNEED;
     measures::add_time(read.owner, MeasureId::ADVICE_LEAD, lead_ns);
     ADVISED.remove(block).ok()
 }

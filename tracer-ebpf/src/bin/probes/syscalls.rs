@@ -298,6 +298,8 @@ fn finish_measures(task: &mut Task, server: &Server, result: i64) {
     );
     if task.call.file_class == FileClass::RELATION {
         reads::leave(task, result);
+    } else if task.call.file_class == FileClass::SLRU {
+        reads::leave_slru(task, result);
     }
     let detail = &task.call.detail;
     if detail.caller == Caller::BACKEND

@@ -39,7 +39,7 @@ pub fn leave(task: &mut Task, server: &Server) -> Option<()> {
         let mut busy_ns = task.call.gap_ns;
         if task.call.is(SyscallTraits::POLLS) {
             (task.worker_wait.awake_ns, task.worker_wait.last_served) = (task.returned_ns, 0);
-        } else {
+        } else if task.call.detail.part != Part::Lock {
             busy_ns += task.call_ns();
         }
         add_atomically(WORKERS_BUSY_NS.get_ptr_mut(0)?, busy_ns);

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     analysis::coverage::Need,
-    model::{calls::FileClass, part::Part},
+    model::{calls::{FileClass, RowKey}, part::Part},
     units,
 };
 
@@ -27,10 +27,8 @@ const FEWEST_BYTES: u64 = 1 << 20;
 const SLOW_NS: u64 = 1_000_000;
 
 fn find(case: &Case<'_>) -> Option<Conclusion> {
-    let written = case
-        .query
-        .temp_bytes()
-        .filter(|&bytes| bytes >= FEWEST_BYTES)?;
+    let writes = case.query.rows.sum_where(RowKey::writes_temp);
+    let written = writes.bytes.filter(|&bytes| bytes >= FEWEST_BYTES)?;
     let calls = case.spent(|row| row.file_class == Some(FileClass::Temp));
     let time_ns = case.net_of(Part::Write, calls.time_ns);
     case.share(time_ns).filter(|&share| share >= NOTABLE)?;

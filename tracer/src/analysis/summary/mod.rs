@@ -3,6 +3,7 @@
 //! The fields of what is `Serialize` here are JSON keys (`docs/json.md`): add freely, never rename.
 
 pub mod budget;
+pub mod checkpoints;
 pub mod commits;
 pub mod concurrency;
 pub mod cpu;
@@ -22,6 +23,7 @@ use std::{collections::BTreeMap, rc::Rc};
 
 pub use self::query::QuerySummary;
 use self::{
+    checkpoints::Checkpoints,
     commits::{Commits, RoleCommits},
     pg_stat_io::Comparison,
     process::ProcessSummary,
@@ -40,6 +42,7 @@ use crate::{
     model::{
         calls::{RowKey, Rows},
         cost::Cost,
+ locks::{Lock, LockWaits, RelationId},
         measure::{Measures, RelationPath},
         quality::Quality,
         record::{Header, NonQuery, PartialCall, SingleCall, SlowCall},
@@ -61,6 +64,9 @@ pub struct Summary {
     pub wal: Known<Wal>,
     pub commits_by_role: Known<Vec<RoleCommits>>,
     pub pg_stat_io: Vec<Comparison>,
+ pub checkpoints: Known<Checkpoints>,
+ pub lock_waits: LockWaits,
+ locked_relations: BTreeMap<RelationId, String>,
     /// Of all queries and of the calls outside them, together.
     pub(super) measures: Measures,
     pub notes: Vec<String>,
@@ -100,6 +106,9 @@ impl Summary {
         let mut summary = Self {
             wal: Wal::of(&coverage, &profile.measures, synced_commits),
             commits_by_role: RoleCommits::all(&coverage, &profile.measures, by_clients_often),
+            checkpoints: Checkpoints::of(&coverage, &profile.checkpoints),
+ lock_waits: profile.lock_waits,
+ locked_relations: profile.locked_relations,
             outside_commits: profile.outside_commits,
             processes: processes.collect(),
             header: profile.header,
@@ -151,6 +160,12 @@ impl Summary {
     /// How long a call in flight was seen. A log does not say how long its last calls went on.
     pub fn observed_ns(&self, ns: u64) -> Option<u64> {
         (ns > 0 || !self.header.scope.imported).then_some(ns)
+    }
+
+    /// What the lock is on, by name where `--dsn` gave one.
+    pub fn locked_object(&self, lock: &Lock) -> String {
+        let name = lock.relation().and_then(|id| self.locked_relations.get(&id));
+        lock.object(name.map(String::as_str))
     }
 
     pub fn relation_at(&self, path: Option<&str>) -> Option<&str> {

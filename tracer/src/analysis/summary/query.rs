@@ -181,11 +181,18 @@ impl QuerySummary {
         self.storage_bytes(Syscall::writes)
     }
 
-    /// Written to temporary files. `None` if it wrote none.
-    pub fn temp_bytes(&self) -> Option<u64> {
-        let is_wanted =
-            |key: &RowKey| key.file_class == Some(FileClass::Temp) && key.syscall.writes();
-        self.rows.sum_where(is_wanted).bytes
+    pub fn temp_writes(&self, coverage: &Coverage) -> Known<Calls> {
+        let may_hide_some = |key: &RowKey| {
+            key.syscall.is_among("pwrite64 pwritev") && key.file_class.is_none_or(|class| class == FileClass::Unknown)
+        };
+        let is_traced = |name: &str| coverage.header.scope.includes(&Syscall(name.into()));
+        if !is_traced("pwrite64") {
+            Err("pwrite64 was not among the syscalls of -e".into())
+        } else if self.rows.0.keys().any(may_hide_some) {
+            Err("some writes are to files whose class is unknown".into())
+        } else {
+            Ok(self.rows.sum_where(RowKey::writes_temp))
+        }
     }
 
     fn storage_bytes(&self, moves: fn(&Syscall) -> bool) -> Option<u64> {

@@ -29,6 +29,7 @@ pub fn render(summary: &Summary) -> String {
     let body = html! {
         h2 { "Findings" }
         (findings(summary))
+        @if summary.lock_waits.worst.is_some() { (excerpt(|page| excerpts::locks(page, summary))) }
         h2 { "Data quality" }
         (caveats(summary))
         (excerpt(|page| text::overview::write_facts(page, summary)))

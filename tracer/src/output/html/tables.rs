@@ -38,7 +38,10 @@ pub fn calls(rows: &Rows) -> Markup {
         ];
         html! {
             (figure(Some(calls.count), units::count))
-            (figure(Some(calls.errors), units::count))
+            td data-value=(calls.errors) {
+                (units::count(calls.errors))
+                @for errno in calls.errnos.by_name().into_keys() { " " (errno) }
+            }
             (figure(calls.bytes, units::bytes))
             @for time_ns in times { (figure(time_ns, units::duration)) }
         }

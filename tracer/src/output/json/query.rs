@@ -86,7 +86,7 @@ pub fn entry<'a>(summary: &Summary, query: &'a QuerySummary) -> QueryEntry<'a> {
         database_oid: query.name.database_oid.map(|oid| oid.0),
         round_trips: query.round_trips(),
         prepares: query.replies.as_ref().ok().map(|replies| replies.prepares),
-        temp_bytes: query.temp_bytes(),
+        temp_bytes: (query.temp_writes(&summary.coverage).ok()).map(|writes| writes.amount()),
         syscalls: rows(&query.rows),
         io_uring: IoUring {
             requests: io_uring.map(|reads| reads.count),

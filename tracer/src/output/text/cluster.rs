@@ -8,7 +8,7 @@ use crate::{
     analysis::{
         coverage::Need,
         ratio,
-        summary::{Summary, pg_stat_io::Comparison, wal::Wal},
+        summary::{Summary, checkpoints::Checkpoints, pg_stat_io::Comparison, wal::Wal},
     },
     model::storage::{Direction, Volume},
     units,
@@ -23,6 +23,12 @@ pub fn write(page: &mut Page, summary: &Summary) {
     }
     if !summary.selection.narrows() {
         super::commits::write_by_role(page, summary);
+    }
+    if let Ok(Checkpoints { timed, forced }) = summary.checkpoints
+        && timed + forced > 0
+    {
+        page.heading("CHECKPOINTS");
+        page.fact("Begun", &format!("{timed} timed, and {forced} forced by the amount of WAL or by a command"));
     }
     write_pool(page, summary);
     if !summary.pg_stat_io.is_empty() {

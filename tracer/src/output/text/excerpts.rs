@@ -1,6 +1,6 @@
 //! Parts of the report that stand alone, for a screen that shows one at a time.
 
-pub use super::rows::write_by_role as rows;
+pub use super::{locks::write as locks, rows::write_by_role as rows};
 use super::{
     cluster, commits, findings, histogram, overview,
     page::{BOLD, PLAIN, Page, WARNING},
@@ -83,6 +83,7 @@ pub fn commits(page: &mut Page, summary: &Summary) {
 /// With the settings and the notes, which they rest on.
 pub fn findings(page: &mut Page, summary: &Summary) {
     findings::write_list(page, summary, usize::MAX);
+    locks(page, summary);
     page.blank();
     overview::write(page, summary);
 }

@@ -10,6 +10,7 @@ pub mod events;
 pub mod excerpts;
 mod findings;
 mod histogram;
+mod locks;
 mod moment;
 mod outside;
 pub mod overview;
@@ -35,6 +36,7 @@ pub fn render(summary: &Summary) -> String {
     queries::write_ranking(&mut page, summary);
     // Next to the ranking, whose "in flight" column it explains.
     single_calls::write_partial(&mut page, summary);
+    locks::write(&mut page, summary);
     queries::write_details(&mut page, summary);
     cluster::write(&mut page, summary);
     single_calls::write_slow(&mut page, summary);

@@ -1,12 +1,13 @@
 //! The table of calls by role and syscall.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::page::{Align, Page, Table};
+use super::page::{Align, PLAIN, Page, Table};
 use crate::{
     model::{
         calls::{Calls, RowKey, Rows},
-        role::Role,
+        errno::Errnos,
+ role::Role,
     },
     units,
 };
@@ -65,6 +66,23 @@ pub fn write_by_role(page: &mut Page, rows: &Rows) {
         }
     }
     table.write(page);
+    if let Some(errors) = errors(rows) {
+        page.text(PLAIN, "  Errors: ", &errors);
+    }
+}
+
+/// As in "pwrite64 ENOSPC 2, recvfrom EAGAIN 40". `None` if no error is known by its number.
+pub fn errors(rows: &Rows) -> Option<String> {
+    let mut by_syscall: BTreeMap<_, Errnos> = BTreeMap::new();
+    for (key, calls) in &rows.0 {
+        by_syscall.entry(&key.syscall.0).or_default().add_all(&calls.errnos);
+    }
+    let mut named = Vec::new();
+    for (syscall, errnos) in by_syscall {
+        let counts = errnos.by_name().into_iter();
+        named.extend(counts.map(|(errno, count)| format!("{syscall} {errno} {}", units::count(count))));
+    }
+    (!named.is_empty()).then(|| named.join(", "))
 }
 
 pub fn wait_event(key: &RowKey) -> String {

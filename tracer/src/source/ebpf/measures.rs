@@ -18,7 +18,7 @@ use crate::{
         histogram::Bucket,
         latency::Latency,
         measure::{
-            Advice, FileUse, Measure, ReadKind, ReadSettings, Reader, RunQueueWait, SyncTiming,
+            Advice, FileUse, Measure, ReadKind, ReadSettings, Reader, RelationPath, RunQueueWait, SyncTiming,
             WaitCause, Waiter,
         },
         part::Part,
@@ -88,6 +88,10 @@ pub fn of_calls(
         add(Measure::WakeupReceived, &plain);
     }
 
+    if key.file_class == FileClass::LOG && traits.has(SyscallTraits::WRITES) {
+        let (log, bytes) = (RelationPath::server_log(), calls.bytes);
+        add(Measure::File(FileUse::Write, log), &Calls { bytes, ..plain.clone() });
+    }
     if part == Part::WalSync {
         let timing = match detail.during_checkpoint.get() {
             true => SyncTiming::DuringCheckpoint,
@@ -199,7 +203,7 @@ fn add_read(
 ) {
     let kind = ReadKind {
         reader,
-        advised: detail.advised.get(),
+        advised: Advice(detail.advice) == Advice::WILL_NEED,
         adjacent: detail.order == ReadOrder::ADJACENT,
         out_of_order: detail.order == ReadOrder::OUT_OF_ORDER,
     };

@@ -2,7 +2,7 @@
 
 use pgstrace_ebpf::{
     abi::{
-        cell::{Cell, CellKey, CellKind},
+        cell::{Cell, CellKey, CellKind, ProcessDetail},
         config::SyscallTraits,
         event,
         event::{Link, Resolved, RoleKnown},
@@ -25,6 +25,7 @@ use super::{
 use crate::{
     model::{
         calls::Calls,
+ errno::{Errno, Errnos},
         histogram::Bucket,
         measure::Measure,
         part::Part,
@@ -479,7 +480,8 @@ impl Translator {
         // Under -p, a worker's calls for other backends are in no cell.
         let sees_all = self.has_budgets && self.scope.pids.is_none();
         if sees_all && key.kind == CellKind::PROCESS && self.names.is_io_worker(key.role) {
-            let working_ns = if key.detail == 0 { cell.total_ns } else { 0 };
+            let detail: ProcessDetail = bytemuck::must_cast(key.detail);
+let working_ns = if detail.was_waiting.get() { 0 } else { cell.total_ns };
             self.catalog
                 .add_busy_time(process, cell.gap_ns + working_ns);
         }
@@ -490,7 +492,12 @@ impl Translator {
         let counts_bytes =
             traits.has(SyscallTraits::RETURNS_BYTES.with(SyscallTraits::TAKES_LENGTH));
         let fetches = traits.fetches(key.file_class);
+        let mut errnos = Errnos::default();
+        if let Some(number) = key.errno().number() {
+            errnos.add(Errno(number), cell.errors.into());
+        }
         Calls {
+            errnos,
             bytes: counts_bytes.then_some(cell.bytes),
             device_bytes: (fetches && self.has_device_bytes).then_some(cell.device_bytes),
             ..measures::sums(cell)

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::{
         calls::FileClass,
-        measure::{Measure, SyncTiming},
+        measure::{FileUse, Measure, RelationPath, SyncTiming},
         part::Part,
         record::{NonQuery, Owner},
     },
@@ -63,6 +63,15 @@ impl Measures {
             }
         }
         let sums = &mut self.sums;
+        match (call.file_class(), call.kind.action) {
+            (Some(FileClass::Slru), Action::Read) => sums.use_file(owner, FileUse::Read, call),
+            (Some(FileClass::Slru), Action::Write) => sums.use_file(owner, FileUse::Write, call),
+            (Some(FileClass::Log), Action::Write) => {
+                let log = Measure::File(FileUse::Write, RelationPath::server_log());
+                sums.measure_call(owner, log, call, Histogram::Dropped);
+            }
+            _ => {}
+        }
         if part == Part::WalSync {
             sums.measure_call(
                 owner,
@@ -115,7 +124,7 @@ impl Measures {
         state: &mut ProcessState,
         (gap_ns, call_ns): (u64, u64),
     ) {
-        let busy_ns = if charged.call.kind.action == Action::Poll {
+        let busy_ns = if charged.call.kind.action == Action::Poll || charged.part == Part::Lock {
             0
         } else {
             call_ns

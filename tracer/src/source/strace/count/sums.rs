@@ -165,7 +165,10 @@ pub fn row_of(call: &Call) -> RowKey {
 
 fn add(sum: &mut Calls, call: &Call, histogram: Histogram) {
     sum.count += 1;
-    sum.errors += u64::from(call.failed());
+    if let Some(errno) = call.errno() {
+        sum.errors += 1;
+        sum.errnos.add(errno, 1);
+    }
     if let Some(bytes) = call.bytes {
         sum.bytes = Some(sum.amount().saturating_add(bytes));
     }

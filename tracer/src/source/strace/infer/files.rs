@@ -3,7 +3,7 @@
 use std::{cell::Cell, ffi::OsStr, hash::BuildHasher, os::unix::ffi::OsStrExt, path::Path, rc::Rc};
 
 use memchr::memrchr_iter;
-use pgstrace_ebpf::rules::file_class::FileClass as SharedClass;
+use pgstrace_ebpf::rules::file_class::{FileClass as SharedClass, STANDARD_ERROR};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
@@ -89,6 +89,7 @@ impl File {
             FileClass::Temp => SharedClass::TEMP,
             FileClass::Slru => SharedClass::SLRU,
             FileClass::Socket => SharedClass::SOCKET,
+ FileClass::Log => SharedClass::LOG,
             FileClass::Other | FileClass::Unknown => SharedClass::OTHER,
         }
     }
@@ -159,6 +160,8 @@ impl Descriptors {
         look_up: impl FnOnce() -> Option<File>,
     ) -> Rc<File> {
         let file = match (self.0.get(&descriptor.number), descriptor.label) {
+            (Some(known), _) if known.class.get() == FileClass::Log => return known.clone(),
+            _ if descriptor.number == STANDARD_ERROR.unsigned_abs() => File::of_class(FileClass::Log),
             (Some(known), label) if label.is_none_or(|label| *label == *known.label) => {
                 return known.clone();
             }

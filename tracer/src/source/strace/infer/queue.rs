@@ -9,7 +9,7 @@ use super::{
     process::TracedProcess,
 };
 use crate::{
-    model::{
+    model::{errno::Errno, 
         calls::{FileClass, WaitEvent},
         measure::{Advice, ReadSettings},
         part::Part,
@@ -60,6 +60,11 @@ impl Call {
 
     pub fn failed(&self) -> bool {
         self.result.is_some_and(|result| result < 0)
+    }
+
+    pub fn errno(&self) -> Option<Errno> {
+        let number = self.result.filter(|_| self.failed())?.unsigned_abs();
+        Some(Errno(number.try_into().unwrap_or(u16::MAX)))
     }
 
     pub fn file_class(&self) -> Option<FileClass> {
