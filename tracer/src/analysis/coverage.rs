@@ -14,6 +14,8 @@ use crate::{
     },
 };
 
+const BEFORE_FORMAT_7: &str = "the capture is in a format before 7, which does not hold this";
+
 /// A figure, or the reason why it is unknown, to follow "unavailable: ".
 pub type Known<T> = Result<T, String>;
 
@@ -49,6 +51,8 @@ pub enum Need {
     Transactions,
     /// Who waits for whose lock, and checkpoints.
     Samples,
+    /// The number of every error.
+    Errnos,
 }
 
 pub struct Coverage {
@@ -60,6 +64,7 @@ pub struct Coverage {
     pub uses_io_uring: bool,
     lacks_round_trips: bool,
     has_disk_counters: bool,
+ lacks_errnos: bool,
 }
 
 impl Coverage {
@@ -67,6 +72,7 @@ impl Coverage {
         let mut intervals = profile.intervals.iter();
         Self {
             uses_io_uring: profile.uses_io_uring,
+ lacks_errnos: profile.totals().sum().known_errnos().is_none(),
             tablespaces: profile.tablespaces.clone(),
             lacks_round_trips: profile.queries.iter().any(|query| query.replies.is_none()),
             has_disk_counters: profile.header.storage.wal.is_some()
@@ -83,6 +89,7 @@ impl Coverage {
             uses_io_uring: header.server.uses_io_uring(),
             lacks_round_trips: header.server.setting("track_activities") == Some("off"),
             has_disk_counters: false,
+ lacks_errnos: false,
             tablespaces: BTreeMap::new(),
         }
     }
@@ -109,7 +116,7 @@ impl Coverage {
             Need::CpuTime => self
                 .why_not(Need::Scheduler)
                 .or(header.cpus.is_none().then_some(
-                    "the capture is in a format before 7, which does not hold this; trace again",
+                    BEFORE_FORMAT_7,
                 )),
             Need::IoUring => self.why_unusable(Instrument::IoUring),
             Need::WorkerCalls => {
@@ -133,8 +140,12 @@ impl Coverage {
                 }
             }
             Need::Transactions => (!header.follows_transactions)
-                .then_some("the capture is in a format before 7, which does not hold this"),
+                .then_some(BEFORE_FORMAT_7),
             Need::Samples => (header.lacks(Instrument::ServerState)).or(self.why_not(Need::Transactions)),
+            Need::Errnos => (self.lacks_errnos).then_some(match header.scope.imported {
+ true => "a table of strace -c does not say which errors it counts",
+ false => BEFORE_FORMAT_7,
+}),
             Need::Ebpf => header.is_inflated().then_some(NEEDS_EBPF),
             Need::DiskCounters => (!self.has_disk_counters)
                 .then_some("there are no counters of one disk under the WAL"),

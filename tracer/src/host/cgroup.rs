@@ -8,7 +8,7 @@ use std::{
 use procfs::process::{MountInfo, Process};
 
 use super::process::HostPid;
-use crate::model::storage::Direction;
+use crate::model::storage::{Direction, IoUnit};
 
 /// A file with a line for each device, and what precedes the wanted number in such a line.
 struct Field(PathBuf, &'static str);
@@ -19,15 +19,15 @@ impl Field {
     }
 }
 
-pub struct IopsLimit {
+pub struct IoLimit {
     pub per_second: u64,
     /// Those that have this limit, each for itself, as `MAJOR:MINOR`.
     pub devices: Vec<String>,
     counter: Field,
 }
 
-impl IopsLimit {
-    /// The operations on `device` that have counted against the limit.
+impl IoLimit {
+    /// What on `device` has counted against the limit.
     pub fn charged(&self, device: &str) -> Option<u64> {
         let file = fs::read_to_string(&self.counter.0).ok()?;
         // A device may have no figures until its first operation.
@@ -36,18 +36,19 @@ impl IopsLimit {
 }
 
 /// The lowest limit on any of `devices`, which are given as `MAJOR:MINOR`.
-pub fn lowest_iops_limit(
+pub fn lowest_io_limit(
     pid: HostPid,
     devices: &[String],
     direction: Direction,
-) -> Option<IopsLimit> {
-    let limits = limits_and_counters(pid, direction).into_iter();
+ unit: IoUnit,
+) -> Option<IoLimit> {
+    let limits = limits_and_counters(pid, direction, unit).into_iter();
     let limits = limits.filter_map(|(limit, counter)| {
         let per_second = devices.iter().filter_map(|device| limit.of(device)).min()?;
         let limited = devices
             .iter()
             .filter(|device| limit.of(device) == Some(per_second));
-        Some(IopsLimit {
+        Some(IoLimit {
             per_second,
             devices: limited.cloned().collect(),
             counter,
@@ -57,14 +58,20 @@ pub fn lowest_iops_limit(
 }
 
 /// For each group whose limits apply to the process.
-fn limits_and_counters(pid: HostPid, direction: Direction) -> Vec<(Field, Field)> {
-    let (v1_file, v1_counter, v2_limit, v2_counter) = match direction {
-        Direction::Read => ("read_iops_device", "Read ", "riops=", "rios="),
-        Direction::Write => ("write_iops_device", "Write ", "wiops=", "wios="),
+fn limits_and_counters(pid: HostPid, direction: Direction, unit: IoUnit) -> Vec<(Field, Field)> {
+    let (v1_file, v1_counter, v2_limit, v2_counter) = match (direction, unit) {
+        (Direction::Read, IoUnit::Operations) => ("read_iops_device", "Read ", "riops=", "rios="),
+        (Direction::Write, IoUnit::Operations) => ("write_iops_device", "Write ", "wiops=", "wios="),
+        (Direction::Read, IoUnit::Bytes) => ("read_bps_device", "Read ", "rbps=", "rbytes="),
+        (Direction::Write, IoUnit::Bytes) => ("write_bps_device", "Write ", "wbps=", "wbytes="),
+    };
+    let v1_counters = match unit {
+        IoUnit::Operations => "io_serviced",
+        IoUnit::Bytes => "io_service_bytes",
     };
     if let Some((_, group)) = directory(pid, Some("blkio")) {
         let field = |name: &str, key| Field(group.join(format!("blkio.throttle.{name}")), key);
-        return vec![(field(v1_file, ""), field("io_serviced", v1_counter))];
+        return vec![(field(v1_file, ""), field(v1_counters, v1_counter))];
     }
     let Some((top, group)) = directory(pid, None) else {
         return Vec::new();

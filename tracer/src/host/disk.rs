@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::model::storage::{Direction, Layer};
+use crate::model::storage::{Direction, IoUnit, Layer};
 
 /// A whole block device, by its directory in sysfs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,15 +52,18 @@ impl Disk {
         self.0.join("mq").exists()
     }
 
-    /// The requests that it has completed. A disk's writes include cache flushes that carry no data,
+    /// What it has completed. A disk's writes include cache flushes that carry no data,
     /// which a cgroup's limit counts too. md leaves those out.
-    pub fn completed(&self, direction: Direction) -> Option<u64> {
-        let column = match direction {
-            Direction::Read => 0,
-            Direction::Write => 4,
+    pub fn completed(&self, direction: Direction, unit: IoUnit) -> Option<u64> {
+        const SECTOR: u64 = 512;
+        let (column, factor) = match (direction, unit) {
+            (Direction::Read, IoUnit::Operations) => (0, 1),
+            (Direction::Read, IoUnit::Bytes) => (2, SECTOR),
+            (Direction::Write, IoUnit::Operations) => (4, 1),
+            (Direction::Write, IoUnit::Bytes) => (6, SECTOR),
         };
         let stat = self.attribute("stat")?;
-        stat.split_whitespace().nth(column)?.parse().ok()
+        stat.split_whitespace().nth(column)?.parse::<u64>().ok()?.checked_mul(factor)
     }
 
     pub fn attribute(&self, name: &str) -> Option<String> {

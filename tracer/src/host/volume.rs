@@ -11,11 +11,11 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use procfs::process::MountInfo;
 
 use super::{
-    cgroup::{self, IopsLimit},
+    cgroup::{self, IoLimit},
     disk::{Disk, DiskTree},
     process::HostPid,
 };
-use crate::model::storage::{Direction, Stack, Volume};
+use crate::model::storage::{Direction, IoUnit, Stack, Volume};
 
 pub struct Mounted {
     pub volume: Volume,
@@ -25,6 +25,8 @@ pub struct Mounted {
     pub disks: Vec<Disk>,
     pub reads: Meter,
     pub writes: Meter,
+ pub read_bytes: Meter,
+ pub written_bytes: Meter,
 }
 
 impl fmt::Display for Mounted {
@@ -43,6 +45,8 @@ impl fmt::Display for Mounted {
             ("read_ahead_kb", self.volume.read_ahead_kb),
             ("read IOPS limit", self.volume.read_iops_limit),
             ("write IOPS limit", self.volume.write_iops_limit),
+("read bytes limit", self.volume.read_bps_limit),
+("write bytes limit", self.volume.write_bps_limit),
         ];
         for (name, value) in figures {
             value.map_or(Ok(()), |value| write!(out, ", {name} {value}"))?;
@@ -51,19 +55,20 @@ impl fmt::Display for Mounted {
     }
 }
 
-/// Counts operations where a limit on them would apply: at the devices that the cgroup limits, or
+/// Counts operations or bytes where a limit on them would apply: at the devices that the cgroup limits, or
 /// else at the disks. A limit is for one device, so the devices' counts are never added up.
 pub struct Meter {
     direction: Direction,
+ unit: IoUnit,
     devices: Vec<Disk>,
-    limit: Option<IopsLimit>,
+    limit: Option<IoLimit>,
     previous: Vec<Option<u64>>,
 }
 
 impl Meter {
-    fn new(pid: HostPid, tree: &DiskTree, direction: Direction) -> Self {
+    fn new(pid: HostPid, tree: &DiskTree, direction: Direction, unit: IoUnit) -> Self {
         let numbers = Vec::from_iter(tree.devices().filter_map(Disk::number));
-        let limit = cgroup::lowest_iops_limit(pid, &numbers, direction);
+        let limit = cgroup::lowest_io_limit(pid, &numbers, direction, unit);
         let devices = match &limit {
             Some(limit) => {
                 let has_it = |number| limit.devices.contains(&number);
@@ -76,18 +81,19 @@ impl Meter {
         };
         Self {
             direction,
+ unit,
             devices,
             limit,
             previous: Vec::new(),
         }
     }
 
-    /// The operations of the busiest device since the previous call.
+    /// The count of the busiest device since the previous call.
     pub fn rise(&mut self) -> Option<u64> {
         let count = |disk: &Disk| match &self.limit {
             // The counters of md and the device mapper are not of what the limit counts.
             Some(limit) if !disk.has_request_queue() => limit.charged(&disk.number()?),
-            _ => disk.completed(self.direction),
+            _ => disk.completed(self.direction, self.unit),
         };
         let now = self.devices.iter().map(count).collect();
         let before = std::mem::replace(&mut self.previous, now);
@@ -114,8 +120,8 @@ pub fn under(pid: HostPid, directory: &Path) -> Option<Mounted> {
             .and_then(|sysfs| fs::read_to_string(sysfs.join("bdi/read_ahead_kb")).ok()),
         _ => own.or_else(|| devices.first()?.attribute("queue/read_ahead_kb")),
     };
-    let [reads, writes] =
-        [Direction::Read, Direction::Write].map(|direction| Meter::new(pid, &tree, direction));
+    let meters = |unit| [Direction::Read, Direction::Write].map(|direction| Meter::new(pid, &tree, direction, unit));
+    let ([reads, writes], [read_bytes, written_bytes]) = (meters(IoUnit::Operations), meters(IoUnit::Bytes));
     let names = |disks: &[Disk]| disks.iter().map(Disk::name).collect();
     let stack = (tree.devices().count() > 1).then(|| Stack {
         layers: tree.layers.iter().map(Disk::as_layer).collect(),
@@ -130,6 +136,8 @@ pub fn under(pid: HostPid, directory: &Path) -> Option<Mounted> {
         read_iops_limit: reads.limit(),
         write_iops_limit: writes.limit(),
         stack,
+ read_bps_limit: read_bytes.limit(),
+ write_bps_limit: written_bytes.limit(),
     };
     Some(Mounted {
         volume,
@@ -137,6 +145,7 @@ pub fn under(pid: HostPid, directory: &Path) -> Option<Mounted> {
         disks: tree.disks,
         reads,
         writes,
+ read_bytes, written_bytes,
     })
 }
 

@@ -42,9 +42,30 @@ pub struct Volume {
     /// `None` for a filesystem that is directly on one disk, or on none, and before format 7.
     #[serde(default)]
     pub stack: Option<Stack>,
+    /// The cgroup's limits on bytes a second.
+    #[serde(default)]
+    pub read_bps_limit: Option<u64>,
+    #[serde(default)]
+    pub write_bps_limit: Option<u64>,
+}
+
+/// What a limit on I/O counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoUnit {
+    Operations,
+    Bytes,
 }
 
 impl Volume {
+    pub fn limit(&self, direction: Direction, unit: IoUnit) -> Option<u64> {
+        match (direction, unit) {
+            (Direction::Read, IoUnit::Operations) => self.read_iops_limit,
+            (Direction::Write, IoUnit::Operations) => self.write_iops_limit,
+            (Direction::Read, IoUnit::Bytes) => self.read_bps_limit,
+            (Direction::Write, IoUnit::Bytes) => self.write_bps_limit,
+        }
+    }
+
     pub fn layers(&self) -> &[Layer] {
         self.stack.as_ref().map_or(&[], |stack| &stack.layers)
     }
@@ -103,6 +124,11 @@ pub struct DiskOperations {
     pub wal_writes: Option<u64>,
     /// In the order of `Storage::of_relations`.
     pub relation_reads: Vec<Option<u64>>,
+    /// The same in bytes, counted where a limit on bytes applies.
+    #[serde(default)]
+    pub wal_bytes: Option<u64>,
+    #[serde(default)]
+    pub relation_bytes: Vec<Option<u64>>,
 }
 
 /// One interval, as far as rates and heat maps need it.
@@ -124,8 +150,9 @@ impl IntervalTotals {
     #[must_use]
     pub fn then(self, next: Self) -> Self {
         let sum = |one: Option<u64>, other: Option<u64>| Some(one?.saturating_add(other?));
-        let reads = self.disks.relation_reads.into_iter();
-        let reads = reads.zip(next.disks.relation_reads);
+        let sums = |one: Vec<_>, other: Vec<_>| {
+            Vec::from_iter(one.into_iter().zip(other).map(|(one, other)| sum(one, other)))
+        };
         Self {
             duration_ns: self.duration_ns.saturating_add(next.duration_ns),
             wal_syncs: self.wal_syncs.saturating_add(next.wal_syncs),
@@ -137,7 +164,9 @@ impl IntervalTotals {
                 .map(|(first, second)| first.plus(&second)),
             disks: DiskOperations {
                 wal_writes: sum(self.disks.wal_writes, next.disks.wal_writes),
-                relation_reads: reads.map(|(first, second)| sum(first, second)).collect(),
+                relation_reads: sums(self.disks.relation_reads, next.disks.relation_reads),
+ wal_bytes: sum(self.disks.wal_bytes, next.disks.wal_bytes),
+ relation_bytes: sums(self.disks.relation_bytes, next.disks.relation_bytes),
             },
         }
     }

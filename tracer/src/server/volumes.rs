@@ -6,7 +6,7 @@ use super::discovery::Cluster;
 use crate::{
     host::{
         disk::Disk,
-        volume::{self, Meter},
+        volume::{self, Mounted},
     },
     model::storage::{DiskOperations, Storage},
 };
@@ -19,8 +19,8 @@ pub struct Volumes {
     pub wal_disks: Vec<Disk>,
     /// What the WAL's filesystem is on: the same disks, or the top layer above them.
     pub wal_devices: Vec<Disk>,
-    wal_writes: Option<Meter>,
-    relation_reads: Vec<Meter>,
+    wal: Option<Mounted>,
+    relations: Vec<Mounted>,
 }
 
 impl Volumes {
@@ -45,23 +45,26 @@ impl Volumes {
             data: data.as_ref().map(|mount| mount.volume.clone()),
             tablespaces: Vec::from_iter(tablespaces.iter().map(|mount| mount.volume.clone())),
         };
-        let relations = data.into_iter().chain(tablespaces);
         Self {
             storage,
             wal_disks: wal.as_ref().map_or(Vec::new(), |mount| mount.disks.clone()),
             wal_devices: wal
                 .as_ref()
                 .map_or(Vec::new(), |mount| mount.devices.clone()),
-            wal_writes: wal.map(|mount| mount.writes),
-            relation_reads: relations.map(|mount| mount.reads).collect(),
+wal,
+ relations: data.into_iter().chain(tablespaces).collect(),
         }
     }
 
     /// The operations since the previous call.
     pub fn new_operations(&mut self) -> DiskOperations {
+        let relations = self.relations.iter_mut();
+        let (relation_reads, relation_bytes) = relations.map(|mount| (mount.reads.rise(), mount.read_bytes.rise())).unzip();
         DiskOperations {
-            wal_writes: self.wal_writes.as_mut().and_then(Meter::rise),
-            relation_reads: self.relation_reads.iter_mut().map(Meter::rise).collect(),
+            wal_writes: self.wal.as_mut().and_then(|mount| mount.writes.rise()),
+            wal_bytes: self.wal.as_mut().and_then(|mount| mount.written_bytes.rise()),
+            relation_reads,
+            relation_bytes,
         }
     }
 }

@@ -112,7 +112,7 @@ impl Sessions {
         let mut holders = locks.iter().flat_map(|lock| &lock.holders);
         let is_new = |pid: Pid| pid.0 != 0 && !self.host_pids.contains_key(&pid);
         if holders.any(|holder| is_new(holder.pid))
-            && self.postmaster.in_own_namespace() != Some(self.postmaster.0)
+            && self.postmaster.in_own_namespace() != Some(self.postmaster.0.cast_unsigned())
         {
             let children = self.postmaster.children().into_iter();
             self.host_pids = children.filter_map(|child| Some((Pid(child.in_own_namespace()?), child))).collect();
@@ -135,7 +135,7 @@ impl Sessions {
 
     fn read_session(&self, server: &Internals, pid: Pid) -> Option<Session> {
         let host_pid = match self.host_pids.is_empty() {
-            true => HostPid(pid.0),
+            true => HostPid(pid.0.cast_signed()),
             false => *self.host_pids.get(&pid)?,
         };
         let activity = LastActivity::read(server, host_pid, pid.0)?;

@@ -27,7 +27,7 @@ pub struct Case<'a> {
     pub query: &'a QuerySummary,
     /// If `query` is a sum, the queries in it.
     pub queries: &'a [&'a QuerySummary],
-    /// An IOPS ceiling holds reads back, so asking for more at once cannot help.
+    /// A ceiling holds reads back, so asking for more at once cannot help.
     pub reads_are_capped: bool,
 }
 

@@ -12,7 +12,6 @@ pub const RULE: Rule = Rule {
     id: "checkpoint-sync-overlap",
     needs: &[Need::Ebpf],
     find: Find::InCluster(|all| all.summary.wal.iter().filter_map(find).collect()),
-
     ..Rule::DEFAULT
 };
 
@@ -44,8 +43,8 @@ fn find(wal: &Wal) -> Option<Conclusion> {
             units::duration(during.max_ns()?),
             units::duration(usual_ns),
         ),
-        advice: "Try checkpoint_flush_after=256kB if it is off, a higher max_wal_size for fewer \
-                 checkpoints, or a device of its own for the WAL."
+        advice: "Give the WAL a device of its own, or have fewer checkpoints: a higher max_wal_size and \
+                 checkpoint_timeout need a reload, and make recovery after a crash longer."
             .into(),
         evidence: json!({
             "syncs": during.count,

@@ -25,6 +25,10 @@ const LARGE: f64 = 0.3;
 
 const MOSTLY: f64 = 0.6;
 
+/// A good disk syncs in less, so a commit that is this quick is as it should be.
+const SLOW_SYNC_NS: u64 = 1_000_000;
+const SLOW_COMMIT_NS: u64 = 2_000_000;
+
 const FLUSH: [Part; 5] = [
     Part::WalWrite,
     Part::WalSync,
@@ -41,11 +45,12 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     // Evicting a buffer flushes WAL too, and that is no commit's time.
     let in_commits_ns =
         (commits.waited.total_ns()).saturating_sub(case.time_ns(&[Part::SyncReplication]));
-    let flush_ns = case.time_ns(&FLUSH).min(in_commits_ns);
+    let flush_ns = case.net_ns(&FLUSH).min(in_commits_ns);
     let share = case.share(flush_ns)?;
     if commits.waited.count < FEWEST_COMMITS || wal.syncs.count == 0 || share < NOTABLE {
         return None;
     }
+    let is_slow = wal.syncs.mean_ns()? >= SLOW_SYNC_NS || flush_ns / commits.waited.count >= SLOW_COMMIT_NS;
     let noun = case.noun();
     let mut observation = format!(
         "Flushing the WAL for {} commits took {} of this {noun}'s time. A commit waited {} on \
@@ -73,7 +78,7 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     observation.extend(wal_storage::layers_of_operations(case.summary, wal));
     observation += case.strace_caveat();
     Some(Conclusion {
-        severity: Severity::Warning,
+        severity: Severity::warning_if(is_slow),
         observation,
         advice: advice(case, wal),
         evidence: json!({
@@ -99,21 +104,23 @@ fn advice(case: &Case<'_>, wal: &Wal) -> String {
     let part = |part: Part| is_large(ratio(time_ns(&[part]), leading_ns));
     let volume = case.summary.header.storage.wal.as_ref();
     let cause = if let Some(share) = part(Part::CommitDelay) {
-        format!("{share} of a flush is commit_delay's sleep: try commit_delay=0.")
+        format!("{share} of a flush is commit_delay's sleep: try commit_delay=0 (needs a reload).")
     } else if let Some(share) = part(Part::WalSegment) {
-        format!("{share} of a flush is making new WAL segments: try a higher min_wal_size.")
+        format!("{share} of a flush is making new WAL segments: try a higher min_wal_size (needs a reload).")
     } else if let Some(share) = is_large(wal.runnable_share()) {
-        format!("{share} of a sync is waiting for a CPU: try fewer active connections.")
+        format!("{share} of a sync is waiting for a CPU: see in top what uses the CPUs.")
     } else if let Some(share) = wal.share(wal.held_ns).filter(|&share| share >= MOSTLY) {
         wal_storage::when_held(volume, share)
     } else if wal_storage::blames_file_system(volume, wal) {
         "The filesystem adds writes of its own: try the WAL on ext4 or XFS.".into()
+    } else if wal.syncs.mean_ns() < Some(SLOW_SYNC_NS) {
+        "The syncs are quick, so the device is not to blame.".into()
     } else {
         "Try a faster device for the WAL.".into()
     };
     format!(
-        "{cause} Larger transactions need fewer syncs, and synchronous_commit=off skips the wait \
-         if a crash may lose the last commits."
+        "{cause} Larger transactions need fewer syncs. synchronous_commit=off (SET is enough) skips \
+         the wait, but a crash then loses the last commits."
     )
 }
 
@@ -174,6 +181,14 @@ mod tests {
             |commits, sync_ns| committing(commits, &[(Part::WalSync, sync_ns)]).conclusion(&RULE);
         assert_eq!(find(20, 200 * MS).unwrap().evidence["flush_ns"], 200 * MS);
         assert!(find(19, 900 * MS).is_none() && find(20, 199 * MS).is_none());
+    }
+
+    #[test]
+    fn quick_syncs_are_no_warning_and_no_fault_of_the_device() {
+        let find = |commits| committing(commits, &[(Part::WalSync, 500 * MS)]).conclusion(&RULE).unwrap();
+        let [slow, quick] = [500, 501].map(find);
+        assert!(slow.severity == Severity::Warning && slow.advice.contains("faster device"));
+        assert!(quick.severity == Severity::Info && !quick.advice.contains("faster device"));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Case, Conclusion, Find, Rule, SHORTEST_NS, Severity, ranking};
 use crate::{
-    analysis::{coverage::Need, ratio, summary::cpu::QUERY_PROCESSES, total},
+    analysis::{coverage::Need, ratio, summary::{Summary, cpu::QUERY_PROCESSES}, total},
     model::{
         measure::{Measure, Waiter},
         part::Part,
@@ -24,6 +24,12 @@ const NOTABLE: f64 = 0.2;
 
 /// Of the waiting. With this much throttling, the quota is the cause.
 const THROTTLED: f64 = 0.1;
+
+/// Whether a quota stopped the server for long enough to stretch any hand-off.
+pub(super) fn is_throttled(summary: &Summary) -> bool {
+    let throttled_ns = summary.measures.time_ns(Measure::Throttled);
+    summary.duration_ns.and_then(|ns| ratio(throttled_ns, ns)) >= Some(THROTTLED)
+}
 
 fn find(all: &Case<'_>) -> Option<Conclusion> {
     all.outside()?;

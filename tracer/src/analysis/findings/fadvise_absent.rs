@@ -51,7 +51,7 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
             units::duration(time_ns),
         ),
         advice: match case.reads_are_capped {
-            true => format!("Once the IOPS ceiling is raised, try {higher}. {effect}"),
+            true => format!("Once the ceiling is raised, try {higher}. {effect}"),
             false => format!("Try {higher}. {effect}"),
         },
         evidence: json!({

@@ -67,7 +67,7 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             concurrency.set_to(0)
         )
     } else if case.reads_are_capped {
-        format!("A higher {setting} cannot help while reads are at their IOPS ceiling.")
+        format!("A higher {setting} cannot help while reads are at a ceiling.")
     } else if case.is_inflated() {
         "Whether it helps cannot be told under strace, which gives the storage time to keep up."
             .into()
@@ -78,7 +78,11 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             concurrency.set_to(higher)
         )
     } else {
-        format!("It helps: advised blocks are ready in time. Leave {setting} as it is.")
+        format!(
+            "Advised blocks were ready in time, and the calls took {}. One trace cannot show whether that is a gain: time the query on a cold cache, and again with {}.",
+            units::duration(issued.latency.total_ns),
+            concurrency.set_to(0)
+        )
     };
     Some(Conclusion {
         severity: Severity::warning_if(issued.errors > 0),
@@ -145,7 +149,7 @@ mod tests {
                 .unwrap()
                 .advice
         };
-        assert!(advice(50 * US, 100 * BLOCK).starts_with("It helps"));
+        assert!(advice(50 * US, 100 * BLOCK).contains("One trace cannot show"));
         assert!(advice(51 * US, 100 * BLOCK).contains("look further ahead"));
         assert!(advice(US, 0).contains("all was cached"));
     }

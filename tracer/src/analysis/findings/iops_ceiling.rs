@@ -2,97 +2,34 @@
 
 use serde_json::json;
 
-use super::{Conclusion, FEWEST_COMMITS, FEWEST_READS, Find, Finding, Rule, Severity};
+use super::{
+    Case, Conclusion, FETCHING, Find, Rule, Severity,
+    ceiling::{self, Ceiling, Held},
+};
 use crate::{
-    analysis::{
-        coverage::Need,
-        ratio,
-        summary::{Summary, wal::Wal},
-        total,
-    },
-    model::storage::{Direction, IntervalTotals, Volume},
+    analysis::{coverage::Need, ratio, summary::Summary},
+    model::storage::IoUnit,
     units,
 };
 
 pub const RULE: Rule = Rule {
     id: "iops-ceiling",
     needs: &[Need::Ebpf, Need::DiskCounters],
-    find: Find::InCluster(|all| find(all.summary)),
-    leads_to: &[
-        "commit-flush",
-        "storage-reads",
-        "fadvise-absent",
-        "small-reads",
-    ],
+    find: Find::InCluster(|all| on_syncs(all.summary).into_iter().chain(on_reads(all)).collect()),
+    leads_to: &["commit-flush", "storage-reads", "fadvise-absent", "small-reads", "checkpoint-sync-overlap", "wal-segment-creation", "dirty-evictions"],
     ..Rule::DEFAULT
 };
 
-const SHORTEST_INTERVAL_NS: u64 = 500_000_000;
-
-/// An interval can show a ceiling only if this share of it went to waiting for the device.
-const WAITING: f64 = 0.5;
-const NEAR_LIMIT: f64 = 0.8;
-
-const FEWEST_INTERVALS_ON_PLATEAU: usize = 4;
-/// A device's own speed wanders more than this from second to second.
-const FLAT: f64 = 0.01;
-/// Enough where the latencies show a throttle too. It lets ten bursts a second through, and an interval
-/// can catch one more than the next.
-const NEARLY_FLAT: f64 = 0.08;
-/// A throttle lets some syncs through at once and holds the rest, so the mean is far above the
-/// quickest tenth.
-const HELD_IN_BURSTS: u64 = 4;
-
-/// The intervals in which the server mostly waited for a device.
-struct BusyIntervals<'a> {
-    intervals: Vec<&'a IntervalTotals>,
-    /// Operations per second, ascending.
-    rates: Vec<f64>,
-}
-
-#[derive(Clone, Copy)]
-enum Ceiling {
-    Cgroup(u64),
-    Plateau(f64),
-}
-
-fn find(summary: &Summary) -> Vec<Conclusion> {
-    let of_syncs = summary.wal.iter().filter_map(|wal| on_syncs(summary, wal));
-    let mut volumes = summary.header.storage.of_relations().enumerate();
-    let of_reads = volumes.find_map(|(index, volume)| on_reads(summary, index, volume));
-    of_syncs.chain(of_reads).collect()
-}
-
-pub fn caps_reads(finding: &Finding) -> bool {
-    finding.id == RULE.id && finding.conclusion.evidence["operation"] == "read"
-}
-
-fn on_syncs(summary: &Summary, wal: &Wal) -> Option<Conclusion> {
-    let volume = summary.header.storage.wal.as_ref()?;
-    let busy = BusyIntervals::of(
-        summary,
-        |interval| interval.wal_sync_ns,
-        |interval| interval.disks.wal_writes,
-    );
-    let syncs = total(busy.intervals.iter().map(|interval| interval.wal_syncs));
-    if syncs < FEWEST_COMMITS || wal.runnable_share() > Some(0.25) {
-        return None;
-    }
-    // A cgroup holds a request before the device gets it.
-    let is_held = wal.share(wal.held_ns).is_none_or(|held| held >= WAITING);
-    let [quick_ns] = wal.syncs.latency.quantiles([0.1])?;
-    let is_bursty = wal.syncs.mean_ns()? / HELD_IN_BURSTS >= quick_ns;
-    let tolerance = if is_bursty { NEARLY_FLAT } else { FLAT };
-    let ceiling = busy.ceiling(volume.write_iops_limit.filter(|_| is_held), tolerance)?;
-
-    let mut finding = ceiling.finding(volume, &busy, Direction::Write);
+fn on_syncs(summary: &Summary) -> Option<Conclusion> {
+    let held = ceiling::on_syncs(summary).filter(|held| held.unit == IoUnit::Operations)?;
+    let (wal, busy) = (summary.wal.as_ref().ok()?, &held.busy);
+    let mut finding = conclude(&held, wal.syncs.total_ns());
     finding.advice += " Until then, share each sync among more commits: larger transactions, \
-                       more clients, or commit_delay.";
-    finding.stake_ns = wal.syncs.total_ns();
+                       or more clients.";
 
     // Under -p the disk's operations are for more syncs than were traced.
-    let headroom = (ceiling.rate() / busy.rate()?).max(1.0);
-    let syncs_allowed = ratio(syncs, busy.duration_ns())? * 1e9 * headroom;
+    let headroom = (held.ceiling.rate() / busy.rate()?).max(1.0);
+    let syncs_allowed = ratio(busy.wal_syncs(), busy.duration_ns())? * 1e9 * headroom;
     let syncs_allowed = summary.header.scope.pids.is_none().then_some(syncs_allowed);
     let group = wal.commits_per_sync.filter(|&commits| commits > 0.0);
     let tps = syncs_allowed
@@ -116,103 +53,16 @@ fn on_syncs(summary: &Summary, wal: &Wal) -> Option<Conclusion> {
     Some(finding)
 }
 
-fn on_reads(summary: &Summary, index: usize, volume: &Volume) -> Option<Conclusion> {
-    let disk_reads = |interval: &IntervalTotals| *interval.disks.relation_reads.get(index)?;
-    let busy = BusyIntervals::of(summary, |interval| interval.fetch_ns, disk_reads);
-    let reads = summary.measures.reads_where(|_| true);
-    let operations = total(
-        busy.intervals
-            .iter()
-            .filter_map(|interval| disk_reads(interval)),
-    );
-    // The disk's counter includes other programs' reads, and the server's may all be cached.
-    let fetched = summary.measures.sum_where(|_| true).device_bytes?;
-    if reads.count.min(operations) < FEWEST_READS || fetched / operations < 4096 {
-        return None;
-    }
-    let ceiling = busy.ceiling(volume.read_iops_limit, FLAT)?;
-    let mut finding = ceiling.finding(volume, &busy, Direction::Read);
-    finding.advice +=
-        " Until then, more io workers or I/O concurrency cannot help; more memory can.";
-    finding.stake_ns = reads.latency.total_ns;
+fn on_reads(all: &Case<'_>) -> Option<Conclusion> {
+    let held = ceiling::on_reads(all.summary).filter(|held| held.unit == IoUnit::Operations)?;
+    let mut finding = conclude(&held, all.net_ns(&FETCHING));
+    finding.advice += " Until then, more io workers or I/O concurrency cannot help; more memory can.";
     Some(finding)
 }
 
-impl<'a> BusyIntervals<'a> {
-    fn of(
-        summary: &'a Summary,
-        waited_ns: fn(&IntervalTotals) -> u64,
-        operations: impl Fn(&IntervalTotals) -> Option<u64>,
-    ) -> Self {
-        let is_waiting = |interval: &&IntervalTotals| {
-            interval.duration_ns >= SHORTEST_INTERVAL_NS
-                && ratio(waited_ns(interval), interval.duration_ns) >= Some(WAITING)
-        };
-        let intervals: Vec<_> = summary.intervals.iter().filter(is_waiting).collect();
-        let rate = |interval: &&IntervalTotals| {
-            Some(ratio(operations(interval)?, interval.duration_ns)? * 1e9)
-        };
-        let mut rates: Vec<_> = intervals.iter().filter_map(rate).collect();
-        rates.sort_by(f64::total_cmp);
-        Self { intervals, rates }
-    }
-
-    fn duration_ns(&self) -> u64 {
-        total(self.intervals.iter().map(|interval| interval.duration_ns))
-    }
-
-    fn rate(&self) -> Option<f64> {
-        self.level(NEARLY_FLAT)
-    }
-
-    /// The mean of the rates near the median. The first and the last interval are often only partly
-    /// under load, and the median alone is as far off as any one interval.
-    fn level(&self, tolerance: f64) -> Option<f64> {
-        let median = self
-            .rates
-            .get(self.rates.len() / 2)
-            .filter(|&&rate| rate > 0.0)?;
-        let near = self.near(*median, 2.0 * tolerance);
-        Some(near.iter().sum::<f64>() / near.len() as f64)
-    }
-
-    fn near(&self, level: f64, tolerance: f64) -> Vec<f64> {
-        let rates = self.rates.iter().copied();
-        rates
-            .filter(|rate| (rate / level - 1.0).abs() <= tolerance)
-            .collect()
-    }
-
-    fn ceiling(&self, limit: Option<u64>, tolerance: f64) -> Option<Ceiling> {
-        let rate = self.rate()?;
-        if let Some(limit) = limit.filter(|&limit| rate >= limit as f64 * NEAR_LIMIT) {
-            return Some(Ceiling::Cgroup(limit));
-        }
-        let level = self.level(tolerance)?;
-        let on_it = self.near(level, tolerance).len();
-        let is_flat = on_it >= FEWEST_INTERVALS_ON_PLATEAU && on_it * 4 >= self.rates.len() * 3;
-        is_flat.then_some(Ceiling::Plateau(level))
-    }
-}
-
-impl Ceiling {
-    fn rate(self) -> f64 {
-        match self {
-            Self::Cgroup(limit) => limit as f64,
-            Self::Plateau(rate) => rate,
-        }
-    }
-
-    fn finding(
-        self,
-        volume: &Volume,
-        busy: &BusyIntervals<'_>,
-        direction: Direction,
-    ) -> Conclusion {
-        let (held, operation) = match direction {
-            Direction::Read => ("Reads", "read"),
-            Direction::Write => ("WAL syncs", "write"),
-        };
+fn conclude(found: &Held<'_>, stake_ns: u64) -> Conclusion {
+    let Held { volume, direction, ceiling, ref busy, .. } = *found;
+    let (held, operation) = found.names();
         let counted_on = volume.counted_on(direction);
         let mut devices = match counted_on {
             [] => "the device".into(),
@@ -232,10 +82,9 @@ impl Ceiling {
                 format!("the busiest of {devices}"),
             ),
         };
-        let rate = units::number(self.rate().round());
-        let (source, observation, advice) = match self {
-            Self::Cgroup(_) => (
-                "cgroup",
+        let rate = units::number(ceiling.rate().round());
+        let (observation, advice) = match ceiling {
+            Ceiling::Cgroup(_) => (
                 format!(
                     "{held} are held at an IOPS ceiling: the server's cgroup allows {rate} \
                      {operation}s a second on {limited} did {}.",
@@ -243,8 +92,7 @@ impl Ceiling {
                 ),
                 format!("Raise the cgroup's {operation} IOPS limit."),
             ),
-            Self::Plateau(_) => (
-                "plateau",
+            Ceiling::Plateau(_) => (
                 format!(
                     "{held} appear to be held at an IOPS ceiling: {busiest} stayed at {rate} \
                      {operation}s a second for {}, with the server waiting on it.",
@@ -260,24 +108,23 @@ impl Ceiling {
             observation,
             advice,
             evidence: json!({
-                "ops_per_second": self.rate(),
+                "ops_per_second": ceiling.rate(),
                 "measured_ops_per_second": busy.rate(),
                 "operation": operation,
-                "source": source,
+                "source": ceiling.source(),
                 "device": volume.device,
                 "counted_on": counted_on,
             }),
-            stake_ns: 0,
+            stake_ns,
         }
     }
-}
 
 #[cfg(test)]
 mod tests {
     use super::{super::example::*, *};
     use crate::model::{
         measure::{Measure, SyncTiming},
-        storage::DiskOperations,
+        storage::{DiskOperations, IntervalTotals, Volume},
     };
 
     /// An interval for each rate, in which the server waits `waiting_ms` for 20 syncs and for reads.
@@ -289,6 +136,7 @@ mod tests {
             wal_sync_ns: waiting_ms * MS,
             fetch_ns: waiting_ms * MS,
             disks: DiskOperations {
+ wal_bytes: None, relation_bytes: Vec::new(),
                 wal_writes: Some(rate),
                 relation_reads: vec![Some(rate)],
             },

@@ -1,7 +1,13 @@
 //! Conclusions in plain sentences. A finding is one file, with one entry in [`RULES`].
 
 mod advice;
+mod bandwidth_ceiling;
 mod cache_resident;
+mod ceiling;
+mod forced_checkpoints;
+mod lock_wait;
+mod log_writes;
+mod syscall_errors;
 mod case;
 mod checkpoint_sync_overlap;
 mod commit_flush;
@@ -46,8 +52,13 @@ use crate::{aggregate::profile::QueryName, model::part::Part};
 
 /// Of two findings with the same time at stake, the earlier one here comes first.
 pub const RULES: &[&Rule] = &[
+    &syscall_errors::RULE,
     &iops_ceiling::RULE,
+    &bandwidth_ceiling::RULE,
     &cpu_starved::RULE,
+    &lock_wait::RULE,
+    &forced_checkpoints::RULE,
+    &log_writes::RULE,
     &wal_segment_creation::RULE,
     &checkpoint_sync_overlap::RULE,
     &connection_churn::RULE,
@@ -94,6 +105,8 @@ pub struct Rule {
     leads_to: &'static [&'static str],
     /// A key of its evidence. Queries that differ in that do not share a cause.
     apart_by: Option<&'static str>,
+    /// What it rests on is true whatever else the trace lacks.
+    survives_loss: bool,
     /// For strace's traces that lack one of these needs, a weaker rule on counts of syscalls.
     from_counts: Option<(&'static [Need], FromCounts)>,
 }
@@ -107,6 +120,7 @@ impl Rule {
         explains: &[],
         leads_to: &[],
         apart_by: None,
+        survives_loss: false,
         from_counts: None,
     };
 }
@@ -114,11 +128,15 @@ impl Rule {
 enum Find {
     /// Its case is all the queries together.
     InCluster(fn(&Case<'_>) -> Vec<Conclusion>),
+    /// The same, but it says which queries each conclusion is about.
+    Naming(for<'a> fn(&Case<'a>) -> Vec<Named<'a>>),
     InQuery(FindInQuery),
     /// After the others, for a part and the time in it that they left unexplained.
     InRest(fn(&Case<'_>, Part, u64) -> Option<Conclusion>),
 }
 
+/// The queries go with the time that each has at stake, the most first.
+type Named<'a> = (Vec<(&'a QuerySummary, u64)>, Conclusion);
 type FindInQuery = fn(&Case<'_>) -> Option<Conclusion>;
 type FromCounts = fn(&Counts<'_>) -> Option<Conclusion>;
 
@@ -200,8 +218,8 @@ impl Findings {
             reads_are_capped: false,
         };
         if findings.withheld.is_none() {
-            findings.apply_cluster_rules(&all);
-            all.reads_are_capped = findings.found.iter().any(iops_ceiling::caps_reads);
+            findings.apply_cluster_rules(&all, |rule| !rule.survives_loss);
+            all.reads_are_capped = ceiling::on_reads(summary).is_some();
             findings.apply_query_rules(&all, &queries);
             findings.explain_rest(&all);
             findings.apply_query_rules(&all, &background);
@@ -210,6 +228,11 @@ impl Findings {
         let has_counts = !loss.is_of_unknown_size && loss.missed_share() <= MOST_LOST_FROM_COUNTS;
         if summary.header.is_inflated() && has_counts && !summary.quality.mixed {
             findings.apply_rules_on_counts(summary, &queries);
+        }
+        findings.apply_cluster_rules(&all, |rule| rule.survives_loss);
+        if let Some(reason) = findings.withheld.take_if(|_| !findings.found.is_empty()) {
+            let others = RULES.iter().filter(|rule| !rule.survives_loss);
+            (findings.unavailable).extend(others.map(|rule| (rule.id, reason.clone())));
         }
         ranking::rank(&mut findings.found, &all);
         if findings.withheld.is_none() {
@@ -235,15 +258,15 @@ impl Findings {
         });
     }
 
-    fn apply_cluster_rules(&mut self, all: &Case<'_>) {
-        for rule in RULES {
+    fn apply_cluster_rules(&mut self, all: &Case<'_>, is_due: fn(&Rule) -> bool) {
+        for rule in RULES.iter().filter(|rule| is_due(rule)) {
             if let Err(reason) = all.summary.coverage.require(rule.needs) {
                 self.unavailable.insert(rule.id, reason);
             }
-            if let Find::InCluster(find) = rule.find {
-                find(all)
-                    .into_iter()
-                    .for_each(|found| self.add(rule, &[], found));
+            match rule.find {
+                Find::InCluster(find) => (find(all).into_iter()).for_each(|found| self.add(rule, &[], found)),
+                Find::Naming(find) => (find(all).into_iter()).for_each(|(queries, found)| self.add(rule, &queries, found)),
+                Find::InQuery(_) | Find::InRest(_) => {}
             }
         }
     }
@@ -370,7 +393,7 @@ impl Findings {
                 }
             }
         }
-        let not_applied = RULES.iter().filter(|rule| rule.from_counts.is_none());
+        let not_applied = RULES.iter().filter(|rule| rule.from_counts.is_none() && !rule.survives_loss);
         (self.unavailable)
             .extend(not_applied.filter_map(|rule| Some((rule.id, withheld.clone()?))));
         (self.unavailable).retain(|id, _| self.found.iter().all(|finding| finding.id != *id));

@@ -42,15 +42,16 @@ pub fn rank(found: &mut Vec<Finding>, all: &Case<'_>) {
     let stakes = Vec::from_iter(found.iter().map(|finding| stake_ns(finding, found)));
     let mut ranked = Vec::from_iter(found.drain(..).zip(stakes));
     for (finding, stake_ns) in &mut ranked {
-        finding.is_background &= has_clients;
+        let is_failure = finding.rule.survives_loss;
+        finding.is_background &= has_clients && !is_failure;
         let share = ratio(*stake_ns, whole_ns);
-        // A finding with no time at stake is about calls that fail.
         let is_small = *stake_ns > 0 && share.is_some_and(|share| share < WORTH_A_WARNING);
         if finding.is_background || is_small {
             finding.conclusion.severity = Severity::Info;
         }
         match finding.conclusion.severity {
             Severity::Info => *stake_ns = finding.conclusion.stake_ns / INFO_DIVISOR,
+            Severity::Warning if is_failure => *stake_ns = u64::MAX,
             Severity::Warning => {
                 if let Some(share) = share.filter(|share| (0.005..0.95).contains(share)) {
                     let most = units::percent(share);

@@ -12,7 +12,6 @@ pub const RULE: Rule = Rule {
     id: "readahead-amplification",
     needs: &[Need::EveryRead, Need::DeviceBytes],
     find: Find::InQuery(find),
-
     ..Rule::DEFAULT
 };
 
@@ -35,7 +34,7 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         .unwrap_or("Its storage");
     let noun = case.noun();
     Some(Conclusion {
-        severity: Severity::Warning,
+        severity: Severity::warning_if(case.reads_are_capped),
         observation: format!(
             "This {noun} asked for {} and the kernel fetched {}, {} times as much.{}",
             units::bytes(reads.bytes),
@@ -49,6 +48,9 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             Some(0) => {
                 "Read-ahead is off, so look at the filesystem's block or extent size.".into()
             }
+            _ if !case.reads_are_capped => {
+                "A smaller read-ahead would fetch less, but saves time only on storage that is at its limit.".into()
+            }
             _ => format!(
                 "Unless later queries use the rest, try read_ahead_kb={}, and check that \
                  sequential scans stay fast.",
@@ -60,7 +62,10 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             "device_bytes": device_bytes,
             "read_ahead_kb": read_ahead_kb,
         }),
-        stake_ns: case.fetch_ns(),
+        stake_ns: match case.reads_are_capped {
+ true => (case.fetch_ns() as f64 * (1.0 - 1.0 / factor)) as u64,
+ false => 0,
+},
     })
 }
 

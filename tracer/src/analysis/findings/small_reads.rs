@@ -44,9 +44,9 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
         advice: match case.summary.header.server.setting("io_method") {
             // Both settings came with 18.
             Some(_) => {
-                "Try io_combine_limit=128kB, and see that io_max_combine_limit is no lower.".into()
+                "Try io_combine_limit=128kB (SET is enough), and see that io_max_combine_limit is no lower.".into()
             }
-            None => "Try io_combine_limit=128kB.".into(),
+            None => "Try io_combine_limit=128kB (SET is enough).".into(),
         },
         evidence: json!({
             "reads": reads.count,

@@ -4,16 +4,15 @@ use serde_json::json;
 
 use super::{
     Case, Conclusion, FETCHING, Find, Rule,
-    advice::{Context, change},
     fadvise_absent, small_reads, worker_pool_saturated,
 };
 use crate::{
     analysis::{
         coverage::Need,
         ratio,
-        summary::{files, prefetch, reads::Reads},
+        summary::{concurrency::Concurrency, files, prefetch, reads::Reads},
     },
-    model::{measure::BLOCK_BYTES, part::Part},
+    model::{measure::BLOCK_BYTES},
     units,
 };
 
@@ -38,11 +37,9 @@ const FEW_IN_FLIGHT: u16 = 4;
 pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
     let reads = case.reads()?;
     let device_bytes = reads.all.device_bytes?;
-    let handoff_ns = case
-        .query
-        .workers
-        .as_ref()
-        .map_or(0, |workers| workers.handoff_ns);
+    // With too few reads in flight, each one's hand-off is waited for too.
+    let workers = case.query.workers.as_ref().filter(|_| few_in_flight(case).is_none());
+    let handoff_ns = workers.map_or(0, |workers| workers.handoff_ns);
     let read_ns = case.net_ns(&FETCHING).saturating_sub(handoff_ns);
     case.notable_share(read_ns, NOTABLE)?;
     let is_mostly_copying =
@@ -82,16 +79,17 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
     })
 }
 
+/// The setting, if it is what keeps scattered reads from storage from overlapping.
+pub(super) fn few_in_flight<'a>(case: &Case<'a>) -> Option<&'a Concurrency> {
+    let (reads, prefetch) = (case.query.reads.as_ref().ok()?, case.query.prefetch.as_ref().ok()?);
+    let could_overlap = !reads.is_sequential() && !reads.is_cached()? && !prefetch::is_out_of_order(&case.query.measures);
+    (could_overlap && prefetch.concurrency.value? < FEW_IN_FLIGHT).then_some(&prefetch.concurrency)
+}
+
 /// A name for programs, a sentence for the observation, and the advice.
 fn reason(case: &Case<'_>, reads: &Reads) -> (&'static str, String, String) {
     let file = files::of(case.summary, case.query).into_iter().next();
     let volume = file.and_then(|file| case.summary.header.storage.under(&file.path));
-    let concurrency = case
-        .query
-        .prefetch
-        .as_ref()
-        .ok()
-        .map(|prefetch| &prefetch.concurrency);
     let is_direct = (case.summary.header.server.setting("debug_io_direct"))
         .is_some_and(|targets| targets.contains("data"));
     let read_less = "Have the query read less, with a better index or plan, or give the machine enough memory to cache what it reads.";
@@ -119,9 +117,7 @@ fn reason(case: &Case<'_>, reads: &Reads) -> (&'static str, String, String) {
             " They jump about as an index scan's do, which waits for each in turn.".into(),
             format!("No concurrency setting changes that. {read_less}"),
         )
-    } else if let Some(setting) = concurrency.filter(|setting| {
-        !reads.is_sequential() && setting.value.is_some_and(|value| value < FEW_IN_FLIGHT)
-    }) {
+    } else if let Some(setting) = few_in_flight(case) {
         (
             "few_in_flight",
             format!(
@@ -130,7 +126,7 @@ fn reason(case: &Case<'_>, reads: &Reads) -> (&'static str, String, String) {
                 setting.name,
                 setting.value.unwrap_or(0)
             ),
-            format!("Try {}.", change(&setting.set_to(16), Context::Session)),
+            format!("Try {}.", setting.set_to(16)),
         )
     } else {
         ("storage", String::new(), read_less.into())
@@ -143,7 +139,7 @@ mod tests {
         super::{Severity, example::*},
         *,
     };
-    use crate::model::measure::ReadKind;
+    use crate::model::{measure::ReadKind, part::Part};
 
     fn reading(kind: ReadKind, ms: u64, fetched_blocks: u64) -> Example {
         let example = Example::new().second_with(&[(Part::Read, ms * MS)]);

@@ -55,7 +55,7 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         advice: "Look for the standby in pg_stat_replication, and trace it to tell its WAL syncs \
                  from the network. \
                  synchronous_commit=remote_write skips its sync, and local skips the wait, each \
-                 at some risk to the last commits in a failover."
+                 at some risk to the last commits in a failover. SET is enough for either."
             .into(),
         evidence: json!({ "wait_ns": wait_ns, "commits": commits }),
         stake_ns: wait_ns,

@@ -72,9 +72,6 @@ fn find(all: &Case<'_>, part: Part, rest_ns: u64) -> Option<Conclusion> {
                 Some(event) if event.is("Timeout:PgSleep") => {
                     "The statement itself calls pg_sleep."
                 }
-                Some(event) if event.0.starts_with("Lock:") => {
-                    "While it waits, pg_blocking_pids() names the session that holds the lock."
-                }
                 _ => NO_RULE,
             },
         ),
@@ -105,9 +102,7 @@ fn part_of(row: &RowKey) -> Part {
         None if row.syscall.is_among("fadvise64") => Part::Prefetch,
         None if row.file_class == Some(FileClass::Socket) => Part::Client,
         None if is_storage && row.syscall.reads() => Part::Read,
-        None if is_storage
-            && (row.syscall.writes()
-                || row.syscall.is_among("fsync fdatasync sync_file_range")) =>
+        None if is_storage && (row.syscall.writes() || row.syscall.syncs()) =>
         {
             Part::Write
         }

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::{Case, Conclusion, Counts, FEWEST_READS, Find, Rule, Severity, worker_pool_saturated};
+use super::{Case, Conclusion, Counts, FEWEST_READS, Find, Rule, Severity, advice::{self, Context, change}, cpu_starved, storage_reads, worker_pool_saturated};
 use crate::{
     analysis::{coverage::Need, total},
-    model::part::Part,
+    model::{calls::RowKey, part::Part},
     units,
 };
 
@@ -24,12 +24,15 @@ const NOTABLE: f64 = 0.05;
 /// With a CPU free, a woken process runs within tens of microseconds.
 const SHORT_OF_CPU_NS: u64 = 200_000;
 
+/// Sleeps on the queue's lock are named from this fraction of the hand-off's time.
+const CONTENDED_DIVISOR: u64 = 5;
+
 /// Commits wake the WAL writer and senders too, but write as often.
 const WAKEUPS_PER_WRITE: u64 = 10;
 
 /// A hand-off is mostly syscalls, and each one stops twice for strace.
 const UNDER_STRACE: &str = "strace inflates this cost more than any other. To see what \
-    it really is, time the query untraced under io_method=worker, and then under sync or io_uring.";
+    it really is, time the query untraced under io_method=worker, and then under sync.";
 
 fn find(case: &Case<'_>) -> Option<Conclusion> {
     let (reads, workers) = (case.reads()?, case.query.workers.as_ref()?);
@@ -38,6 +41,9 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     if reads.by_workers.count < FEWEST_READS
         || share < NOTABLE && !is_cached
         || worker_pool_saturated::find(case).is_some()
+        || storage_reads::few_in_flight(case).is_some()
+        || case.reads_are_capped
+        || cpu_starved::is_throttled(case.summary)
     {
         return None;
     }
@@ -49,16 +55,23 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         .max();
     // strace holds a woken process for longer than that.
     let wake_ns = wake_ns.filter(|_| !case.is_inflated());
-    let caveat = wake_ns.filter(|&ns| ns >= SHORT_OF_CPU_NS).map(|wake_ns| {
-        format!(
-            " A woken process took {} on average to get a CPU, and on CPUs this busy no method wins all of \
-             that time back.",
-            units::duration(wake_ns)
-        )
-    });
+    let mut remarks = String::new();
+    let slow_wake_ns = wake_ns.filter(|&ns| ns >= SHORT_OF_CPU_NS);
+    remarks.extend(slow_wake_ns.map(|wake_ns| {
+        format!(" The pool is short of CPU: a woken process took {} on average to get a CPU.", units::duration(wake_ns))
+    }));
+    let queue_lock_ns = queue_lock_ns(case);
+    if queue_lock_ns > workers.overhead_ns() / CONTENDED_DIVISOR {
+        remarks += &format!(" The server's processes slept {} on the lock of the workers' queue.", units::duration(queue_lock_ns));
+    }
+    let more_workers = match remarks.is_empty() {
+        true => "More workers would not help.",
+        false => "More workers would make it worse.",
+    };
+    remarks.extend(worker_pool_saturated::on_full_queue(case));
     let noun = case.noun();
     Some(Conclusion {
-        severity: Severity::warning_if(share >= NOTABLE && !case.is_inflated()),
+        severity: Severity::warning_if(share >= NOTABLE && is_cached && !case.is_inflated()),
         observation: format!(
             "Handing {} {}reads to io workers took {}, {} of this {noun}'s time: {} in the calls \
              for {} wake-ups, and {} of waiting with no read under way. The workers' reads took {}.{}",
@@ -70,17 +83,18 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             units::count(wakeups),
             units::duration(workers.handoff_ns),
             units::duration(reads.by_workers.total_ns()),
-            caveat.unwrap_or_default(),
+            remarks,
         ),
         advice: match is_cached {
-            _ if case.is_inflated() => UNDER_STRACE,
-            true => {
-                "More workers would not help. Try io_method=io_uring or io_method=sync, or \
-                     more shared_buffers."
-            }
-            false => "More workers would not remove this cost. Try io_method=io_uring.",
-        }
-        .into(),
+            _ if case.is_inflated() => UNDER_STRACE.into(),
+            true => format!(
+                "{more_workers} If the data is usually cached, try {}, which hands nothing over but overlaps fewer reads from storage. {} {}",
+                change("io_method=sync", Context::Restart),
+                advice::on_io_uring(&case.summary.header.server),
+                advice::on_shared_buffers(reads),
+            ),
+            false => format!("{more_workers} While the reads come from storage, another io_method wins little of this back."),
+        },
         evidence: json!({
             "worker_reads": reads.by_workers.count,
             "backend_reads": reads.by_backend.count,
@@ -92,9 +106,18 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             "queued_ns": workers.queued_ns,
             "handoff_ns": workers.handoff_ns,
             "busy_fraction": workers.busy_fraction,
+ "queue_lock_ns": queue_lock_ns,
+ "short_of_cpu": wake_ns.map(|_| slow_wake_ns.is_some()),
         }),
         stake_ns: workers.overhead_ns(),
     })
+}
+
+/// Its backends' sleeps on that lock, and the io workers', which are no one query's.
+fn queue_lock_ns(case: &Case<'_>) -> u64 {
+    let is_wait = |row: &RowKey| row.wait_event.as_ref().is_some_and(|event| event.is("LWLock:AioWorkerSubmissionQueue"));
+    let all = case.summary.non_query.values().chain([&case.query.rows]);
+    total(all.map(|rows| rows.sum_where(is_wait).latency.total_ns))
 }
 
 fn from_counts(counts: &Counts<'_>) -> Option<Conclusion> {
@@ -138,13 +161,34 @@ mod tests {
     }
 
     #[test]
-    fn it_warns_at_a_twentieth_of_the_time_and_below_that_speaks_only_of_cached_reads() {
+    fn it_takes_a_twentieth_of_the_time_or_cached_reads_and_warns_only_at_both() {
         let severity =
             |reads, ms, fetched| Some(handing_off(reads, ms, fetched).conclusion(&RULE)?.severity);
-        assert_eq!(severity(100, 50, 100 * BLOCK), Some(Severity::Warning));
+        assert_eq!(severity(100, 50, 0), Some(Severity::Warning));
+        assert_eq!(severity(100, 50, 100 * BLOCK), Some(Severity::Info));
         assert_eq!(severity(100, 49, 100 * BLOCK), None);
         assert_eq!(severity(100, 49, 0), Some(Severity::Info));
         assert_eq!(severity(99, 50, 0), None);
+    }
+
+    #[test]
+    fn io_uring_is_offered_only_to_a_server_that_would_start_with_it() {
+        use crate::model::record::IoUringSupport::*;
+        for (support, is_offered) in [(Usable, true), (Blocked("why".into()), false), (Unknown, false)] {
+            let mut example = handing_off(100, 50, 0);
+            example.0.header.server.io_uring = support;
+            let advice = example.conclusion(&RULE).unwrap().advice;
+            assert_eq!(advice.contains("io_method=io_uring"), is_offered, "{advice}");
+        }
+    }
+
+    #[test]
+    fn sleeps_on_the_queues_lock_are_named_above_a_fifth_of_the_hand_off() {
+        let is_named = |ms| {
+            let example = handing_off(100, 50, 0).in_calls("futex LWLock:AioWorkerSubmissionQueue", None, 1, ms * MS);
+            example.conclusion(&RULE).unwrap().advice.contains("make it worse")
+        };
+        assert!(is_named(11) && !is_named(10));
     }
 
     #[test]

@@ -2,10 +2,9 @@
 
 use serde_json::json;
 
-use super::{Case, Conclusion, FEWEST_READS, Find, Rule, Severity};
+use super::{Case, Conclusion, FEWEST_READS, Find, Rule, Severity, advice::{self, Context, change}, cpu_starved};
 use crate::{
-    analysis::{coverage::Need, ratio},
-    model::part::Part,
+    analysis::{coverage::Need, ratio, summary::prefetch, total},
     units,
 };
 
@@ -13,7 +12,7 @@ pub const RULE: Rule = Rule {
     id: "worker-pool-saturated",
     needs: &[Need::DeviceBytes, Need::EveryRoundTrip],
     find: Find::InQuery(find),
-    explains: &[Part::IoWait],
+    explains: &super::FETCHING,
     ..Rule::DEFAULT
 };
 
@@ -22,19 +21,25 @@ const WAITING: f64 = 0.2;
 /// Of the wait.
 const QUEUED: f64 = 0.1;
 
+/// Of the reads.
+const BY_BACKEND: f64 = 0.05;
+
 /// PostgreSQL's own limit.
 const MOST_WORKERS: u64 = 32;
 
 pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
     let (reads, workers) = (case.reads()?, case.query.workers.as_ref()?);
     let (size, busy) = (workers.pool_size?, workers.busy_fraction?);
-    let waiting = case.share(workers.wait_ns)?;
+    let full_queue = on_full_queue(case);
+    let own_ns = full_queue.as_ref().map_or(0, |_| reads.by_backend.total_ns());
+    let waiting = case.share(total([workers.wait_ns, own_ns]))?;
     // Another worker needs a request to take: one of its own, or one stuck behind others'.
     let concurrency = case.query.prefetch.as_ref().ok()?.concurrency.value;
     let has_backlog = concurrency.is_some_and(|reads| u64::from(reads) > size)
         || ratio(workers.queued_ns, workers.wait_ns)? >= QUEUED;
     // Workers that are held by a limit look busy too.
-    let is_saturated = !case.reads_are_capped && busy >= BUSY && waiting >= WAITING && has_backlog;
+    let is_limited = case.reads_are_capped || cpu_starved::is_throttled(case.summary);
+    let is_saturated = !is_limited && busy >= BUSY && waiting >= WAITING && has_backlog;
     if reads.by_workers.count < FEWEST_READS || reads.is_cached()? || !is_saturated {
         return None;
     }
@@ -45,10 +50,10 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
         severity: Severity::Warning,
         observation: format!(
             "The pool of {} was {} busy while this {noun} waited {}{} for its reads from \
-             storage, {} of its time.{}",
+             storage, {} of its time.{}{}",
             units::counted(size, "io worker", "io workers"),
             units::percent(busy),
-            units::duration(workers.wait_ns),
+            units::duration(total([workers.wait_ns, own_ns])),
             if is_parallel {
                 ", summed over its processes,"
             } else {
@@ -60,12 +65,13 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
                 queued =>
                     format!(" Of that wait, {queued} was queued behind other processes' reads."),
             },
+            full_queue.unwrap_or_default(),
         ),
         advice: match size {
-            MOST_WORKERS.. => "The pool cannot grow further: try io_method=io_uring.".into(),
+            MOST_WORKERS.. => format!("The pool cannot grow further. {}", advice::on_io_uring(&case.summary.header.server)),
             _ => format!(
-                "More workers would help, if the storage can take more: try {setting}={}.",
-                (size * 2).clamp(8, MOST_WORKERS)
+                "More workers would help, if the storage can take more: try {}.",
+                change(&format!("{setting}={}", (size * 2).clamp(8, MOST_WORKERS)), Context::Reload)
             ),
         },
         evidence: json!({
@@ -73,9 +79,22 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
             "busy_fraction": busy,
             "backend_wait_ns": workers.wait_ns,
             "queued_ns": workers.queued_ns,
+ "backend_reads": reads.by_backend.count,
             "in_flight_mean": reads.in_flight_mean,
         }),
-        stake_ns: workers.wait_ns,
+        stake_ns: total([workers.wait_ns, own_ns]),
+    })
+}
+
+/// A sentence for a backend that made some of a scan's reads itself. An index scan always does, but
+/// its reads jump about.
+pub(super) fn on_full_queue(case: &Case<'_>) -> Option<String> {
+    let (reads, concurrency) = (case.reads()?, case.query.prefetch.as_ref().ok()?.concurrency.value?);
+    let own = reads.by_backend.count;
+    let backwards = case.query.measures.reads_where(|kind| kind.out_of_order).count;
+    let is_of_scan = concurrency > 0 && !prefetch::is_out_of_order(&case.query.measures) && backwards < own / 10;
+    (is_of_scan && own >= FEWEST_READS && ratio(own, reads.count)? >= BY_BACKEND).then(|| {
+        format!(" Backends made {} of the reads themselves, as they do when the workers' queue is full.", units::count(own))
     })
 }
 
@@ -108,7 +127,7 @@ mod tests {
             find(100, 900, (200, 0), 4, 2)
                 .unwrap()
                 .advice
-                .ends_with("try io_workers=8.")
+                .contains("try io_workers=8 (needs a reload).")
         );
         assert!(find(99, 900, (200, 0), 4, 2).is_none());
         assert!(find(100, 899, (200, 0), 4, 2).is_none());

@@ -91,7 +91,7 @@ impl Concurrency {
             Source::Unchecked {
                 is_default_tablespace: false,
             } => " (with ALTER TABLESPACE, if the tablespace has a value of its own)",
-            _ => "",
+            _ => " (SET is enough)",
         };
         format!("{}={value}{place}", self.name)
     }

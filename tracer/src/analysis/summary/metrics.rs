@@ -1,12 +1,14 @@
 //! The figures of `serve`'s running totals, under the same rules as a report's.
 
-use super::{budget::Budget, commits::Commits, reads::Reads, wal::Wal};
+use std::collections::BTreeMap;
+
+use super::{Summary, budget::Budget, commits::Commits, reads::Reads, wal::Wal};
 use crate::{
     aggregate::{
         counters::Counters,
         top_queries::{ListedQuery, QuerySums},
     },
-    analysis::coverage::{Coverage, Known, Need},
+    analysis::{coverage::{Coverage, Known, Need}, findings::Severity},
     model::record::Header,
 };
 
@@ -60,5 +62,24 @@ impl<'a> Metrics<'a> {
             commits,
             coverage,
         }
+    }
+}
+
+/// The findings of one kind and severity, which outlive the summary that they came from.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FindingMetric {
+    pub id: &'static str,
+    pub severity: Severity,
+    pub stake_ns: u64,
+}
+
+impl FindingMetric {
+    pub fn all(summary: &Summary) -> Vec<Self> {
+        let mut stakes = BTreeMap::<_, u64>::new();
+        for finding in &summary.findings.found {
+            let sum = stakes.entry((finding.id, finding.conclusion.severity)).or_default();
+            *sum = sum.saturating_add(finding.conclusion.stake_ns);
+        }
+        Vec::from_iter(stakes.into_iter().map(|((id, severity), stake_ns)| Self { id, severity, stake_ns }))
     }
 }

@@ -51,8 +51,12 @@ impl Families {
     }
 
     pub fn gauge(&mut self, name: Name, labels: Labels<'_>, value: u64) {
+        self.real_gauge(name, labels, value as f64);
+    }
+
+    pub fn real_gauge(&mut self, name: Name, labels: Labels<'_>, value: f64) {
         let mut gauge = Gauge::default();
-        gauge.set_value(value as f64);
+        gauge.set_value(value);
         self.add(name, MetricType::GAUGE, labels).set_gauge(gauge);
     }
 

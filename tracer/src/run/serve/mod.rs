@@ -1,5 +1,6 @@
 //! Traces for as long as it is left to, and serves the sums to Prometheus.
 
+mod findings;
 mod http;
 
 use std::{
@@ -10,9 +11,11 @@ use std::{
 use anyhow::Result;
 use hyper::body::Bytes;
 
+use self::findings::RecentFindings;
 use super::{ClusterTracer, Signals};
 use crate::{
     aggregate::counters::Counters,
+    analysis::summary::metrics::FindingMetric,
     model::record::Record,
     output::{self, prometheus},
     run,
@@ -30,6 +33,7 @@ pub struct Service {
 /// What the trace's loop shares with the connections.
 struct State {
     counters: Counters,
+ findings: Vec<FindingMetric>,
     is_up: bool,
     shows_text: bool,
     /// Kept until a figure changes, so that many clients cost no more time or memory than one.
@@ -37,11 +41,12 @@ struct State {
 }
 
 impl State {
-    fn update(&mut self, records: Vec<Record>, is_up: bool) {
+    fn update(&mut self, records: Vec<Record>, findings: &[FindingMetric], is_up: bool) {
         if !records.is_empty() || is_up != self.is_up {
             self.page = None;
         }
         self.is_up = is_up;
+        findings.clone_into(&mut self.findings);
         (records.into_iter()).for_each(|record| self.counters.push(record));
     }
 
@@ -50,7 +55,7 @@ impl State {
             return Ok(page.clone());
         }
         self.counters.queries.publish();
-        let text = prometheus::render(&self.counters, self.is_up, self.shows_text)?;
+        let text = prometheus::render(&self.counters, &self.findings, self.is_up, self.shows_text)?;
         Ok(self.page.insert(text.into()).clone())
     }
 }
@@ -67,6 +72,7 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
         })?;
     let state = Arc::new(Mutex::new(State {
         counters: Counters::new(service.most_queries),
+        findings: Vec::new(),
         is_up: true,
         shows_text: service.shows_text,
         page: None,
@@ -81,11 +87,11 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
         "Tracing {title}. Its metrics are at http://{address}/metrics"
     ));
 
-    let mut ticks = run::ticks();
+    let (mut ticks, mut findings) = (run::ticks(), RecentFindings::new());
     loop {
-        let records = tracer.poll()?;
+        let records = findings.poll(&mut tracer)?;
         (state.lock().unwrap_or_else(PoisonError::into_inner))
-            .update(records, tracer.is_server_up());
+            .update(records, &findings.latest, tracer.is_server_up());
         tokio::select! {
             () = signals.next() => return Ok(()),
             _ = ticks.tick() => {}
