@@ -29,6 +29,11 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Stage incidents, and print the first finding of each and the effect of its advice
+    Incidents {
+        /// Only those whose names contain one of these
+        names: Vec<String>,
+    },
     /// Run rustfmt, clippy and `cargo check` on all code, the probes included
     Lint,
     /// Measure speed and memory, on a machine that does nothing else
@@ -75,6 +80,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo => demo(&shell),
         Task::Test { arguments } => test(&shell, &arguments),
+        Task::Incidents { names } => incidents(&shell, names),
         Task::Bench(arguments) => bench::run(&shell, &arguments),
         Task::Fuzz { seconds, targets } => fuzz::run(&shell, seconds, &targets),
         Task::Dist(arguments) => dist::build(&shell, &arguments),
@@ -144,6 +150,14 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     .env("PGSTRACE_TEST_XTASK", std::env::current_exe()?)
     .run()?;
     Ok(())
+}
+
+fn incidents(shell: &Shell, names: Vec<String>) -> Result<()> {
+    // Some of them need a slow disk.
+    system::install_packages(shell, &["nbdkit", "libnbd-bin", "fuse3"])?;
+    // An unoptimised pgstrace would take CPU time from the server.
+    let arguments = ["--release", "--test", "incidents", "--", "--table"].map(String::from);
+    test(shell, &[&arguments[..], &names].concat())
 }
 
 fn lint(shell: &Shell) -> Result<()> {

@@ -2,7 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{errno::ShortErrno, task::{CallDetail, Flag, RoleKey}};
+use super::{
+    errno::ShortErrno,
+    task::{CallDetail, Flag, RoleKey},
+};
 use crate::rules::file_class::FileClass;
 
 /// What a cell counts.

@@ -27,7 +27,9 @@ impl ShortErrno {
         }
         match result.unsigned_abs() as u16 {
             number @ ..=LAST_ORDINARY => Self(number as u8),
-            number @ FIRST_INTERNAL..=574 => Self((number - FIRST_INTERNAL + LAST_ORDINARY + 1) as u8),
+            number @ FIRST_INTERNAL..=574 => {
+                Self((number - FIRST_INTERNAL + LAST_ORDINARY + 1) as u8)
+            }
             _ => Self::UNKNOWN,
         }
     }

@@ -3,8 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{
-    errno::ShortErrno,
     config::{State, StructLayout, SyscallTraits},
+    errno::ShortErrno,
     owner::OwnerKey,
     part::{Part, PartNumber},
 };
@@ -210,6 +210,11 @@ pub struct CallDetail {
     pub during_checkpoint: Flag,
     /// How many asynchronous reads its requester had in progress when it began, itself included.
     pub in_flight: u8,
+}
+
+impl CallDetail {
+    /// Where `errno` is, when the whole is one word.
+    pub const ERRNO_BITS: u64 = 0xff << (8 * core::mem::offset_of!(Self, errno));
 }
 
 /// Where a read lies, compared with those before it.

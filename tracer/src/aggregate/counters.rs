@@ -20,8 +20,8 @@ pub struct Counters {
     /// Of the latest run of the server.
     pub header: Option<Header>,
     pub restarts: u64,
- pub timed_checkpoints: u64,
- pub forced_checkpoints: u64,
+    pub timed_checkpoints: u64,
+    pub forced_checkpoints: u64,
     /// With no file classes.
     pub rows: BTreeMap<RowKey, Calls>,
     /// Those of commits and of the WAL.
@@ -43,7 +43,8 @@ impl Counters {
         Self {
             header: None,
             restarts: 0,
- timed_checkpoints: 0, forced_checkpoints: 0,
+            timed_checkpoints: 0,
+            forced_checkpoints: 0,
             rows: BTreeMap::new(),
             measures: Measures::default(),
             queries: TopQueries::new(most_queries),
@@ -76,7 +77,7 @@ impl Counters {
             Record::Renumbered => self.forget_ids(),
             Record::Interval(interval) => self.add(&interval),
             Record::Checkpoint(checkpoint) if checkpoint.is_forced => self.forced_checkpoints += 1,
- Record::Checkpoint(_) => self.timed_checkpoints += 1,
+            Record::Checkpoint(_) => self.timed_checkpoints += 1,
             Record::Cost(cost) => self.cost = Some(cost),
             _ => {}
         }
@@ -163,7 +164,11 @@ fn add_row(rows: &mut BTreeMap<RowKey, Calls>, key: &RowKey, calls: &Calls) {
 fn is_of_query(measure: &Measure) -> bool {
     matches!(
         measure,
-        Measure::Spent(_) | Measure::RoundTrip | Measure::Read(_) | Measure::RunQueue(_) | Measure::Blocked(_)
+        Measure::Spent(_)
+            | Measure::RoundTrip
+            | Measure::Read(_)
+            | Measure::RunQueue(_)
+            | Measure::Blocked(_)
     )
 }
 

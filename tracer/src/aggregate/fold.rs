@@ -15,13 +15,13 @@ use super::{
 use crate::model::{
     calls::{Calls, RowKey, Rows, add_known, add_to, merge},
     cost::Cost,
- locks::{LockWaits, RelationId},
+    locks::{LockWaits, RelationId},
     measure::{Measure, Measures, ReadSettings, RelationPath},
     quality::{Instrument, Note, Quality, Shortfall, lost_events},
     record::{
-        Checkpoint, Clock, DatabaseOid, Header, NonQuery, Owner, PartialCall, Process, ProcessId, QueryId,
-        Record, Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement, StatementId,
-        keep_slowest,
+        Checkpoint, Clock, DatabaseOid, Header, NonQuery, Owner, PartialCall, Process, ProcessId,
+        QueryId, Record, Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement,
+        StatementId, keep_slowest,
     },
     statistics::IoStatistics,
     storage::{IntervalTotals, Storage},
@@ -52,8 +52,8 @@ pub struct Fold {
     tablespaces: BTreeMap<RelationPath, ReadSettings>,
     statistics: Vec<IoStatistics>,
     lock_waits: LockWaits,
- locked_relations: BTreeMap<RelationId, String>,
- checkpoints: Vec<Checkpoint>,
+    locked_relations: BTreeMap<RelationId, String>,
+    checkpoints: Vec<Checkpoint>,
     costs: Vec<Option<Cost>>,
 }
 
@@ -385,9 +385,9 @@ impl Fold {
             relations: self.relations,
             tablespaces: self.tablespaces,
             statistics: self.statistics,
- lock_waits: self.lock_waits,
- locked_relations: self.locked_relations,
- checkpoints: self.checkpoints,
+            lock_waits: self.lock_waits,
+            locked_relations: self.locked_relations,
+            checkpoints: self.checkpoints,
             uses_io_uring: false,
             cost: (self.costs.into_iter().reduce(|a, b| Some(a?.plus(b?)))).flatten(),
         };

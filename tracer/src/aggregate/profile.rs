@@ -8,12 +8,12 @@ use std::{
 use crate::model::{
     calls::{Calls, RowKey, Rows},
     cost::Cost,
- locks::{LockWaits, RelationId},
+    locks::{LockWaits, RelationId},
     measure::{Measures, ReadSettings, RelationPath},
     quality::Quality,
     record::{
-        Checkpoint, Clock, DatabaseOid, Header, NonQuery, PartialCall, Process, QueryId, Replies, SingleCall,
-        SlowCall, SlowTrip, Statement,
+        Checkpoint, Clock, DatabaseOid, Header, NonQuery, PartialCall, Process, QueryId, Replies,
+        SingleCall, SlowCall, SlowTrip, Statement,
     },
     role::Role,
     statistics::IoStatistics,
@@ -48,9 +48,9 @@ pub struct Profile {
     /// One for each capture.
     pub statistics: Vec<IoStatistics>,
     pub lock_waits: LockWaits,
- /// Empty without `--dsn`.
- pub locked_relations: BTreeMap<RelationId, String>,
- pub checkpoints: Vec<Checkpoint>,
+    /// Empty without `--dsn`.
+    pub locked_relations: BTreeMap<RelationId, String>,
+    pub checkpoints: Vec<Checkpoint>,
     /// Whether the server's settings or its calls show that it reads through io_uring.
     pub uses_io_uring: bool,
     /// `None` for a log, and for a capture in format 3 or earlier.
@@ -122,6 +122,10 @@ impl QueryName {
     /// Whether it is a procedure or a script, which can commit many times in one round trip.
     pub fn may_commit_often(&self) -> bool {
         self.starts_with("call do") || self.text.trim_end_matches([';', ' ']).contains(';')
+    }
+
+    pub fn is_commit(&self) -> bool {
+        self.starts_with("commit end") && !self.may_commit_often()
     }
 
     /// Whether it is the row for time in pipelines, and no statement.

@@ -84,6 +84,7 @@ mod tests {
                 disks: DiskOperations {
                     wal_writes: Some(3),
                     relation_reads: vec![None, Some(5)],
+                    ..DiskOperations::default()
                 },
                 ..Interval::default()
             };

@@ -64,7 +64,7 @@ pub struct Coverage {
     pub uses_io_uring: bool,
     lacks_round_trips: bool,
     has_disk_counters: bool,
- lacks_errnos: bool,
+    lacks_errnos: bool,
 }
 
 impl Coverage {
@@ -72,7 +72,7 @@ impl Coverage {
         let mut intervals = profile.intervals.iter();
         Self {
             uses_io_uring: profile.uses_io_uring,
- lacks_errnos: profile.totals().sum().known_errnos().is_none(),
+            lacks_errnos: profile.totals().sum().known_errnos().is_none(),
             tablespaces: profile.tablespaces.clone(),
             lacks_round_trips: profile.queries.iter().any(|query| query.replies.is_none()),
             has_disk_counters: profile.header.storage.wal.is_some()
@@ -89,7 +89,7 @@ impl Coverage {
             uses_io_uring: header.server.uses_io_uring(),
             lacks_round_trips: header.server.setting("track_activities") == Some("off"),
             has_disk_counters: false,
- lacks_errnos: false,
+            lacks_errnos: false,
             tablespaces: BTreeMap::new(),
         }
     }
@@ -115,9 +115,7 @@ impl Coverage {
             Need::Scheduler => self.why_unusable(Instrument::Scheduler),
             Need::CpuTime => self
                 .why_not(Need::Scheduler)
-                .or(header.cpus.is_none().then_some(
-                    BEFORE_FORMAT_7,
-                )),
+                .or(header.cpus.is_none().then_some(BEFORE_FORMAT_7)),
             Need::IoUring => self.why_unusable(Instrument::IoUring),
             Need::WorkerCalls => {
                 let cannot_follow = header.scope.pids.is_some() && !self.has(Need::Queries);
@@ -139,13 +137,14 @@ impl Coverage {
                     _ => part.needs_wait_events().then_some(without_wait_events),
                 }
             }
-            Need::Transactions => (!header.follows_transactions)
-                .then_some(BEFORE_FORMAT_7),
-            Need::Samples => (header.lacks(Instrument::ServerState)).or(self.why_not(Need::Transactions)),
+            Need::Transactions => (!header.follows_transactions).then_some(BEFORE_FORMAT_7),
+            Need::Samples => {
+                (header.lacks(Instrument::ServerState)).or(self.why_not(Need::Transactions))
+            }
             Need::Errnos => (self.lacks_errnos).then_some(match header.scope.imported {
- true => "a table of strace -c does not say which errors it counts",
- false => BEFORE_FORMAT_7,
-}),
+                true => "a table of strace -c does not say which errors it counts",
+                false => BEFORE_FORMAT_7,
+            }),
             Need::Ebpf => header.is_inflated().then_some(NEEDS_EBPF),
             Need::DiskCounters => (!self.has_disk_counters)
                 .then_some("there are no counters of one disk under the WAL"),

@@ -81,7 +81,7 @@ impl Events {
         ("commits", Self::Commits),
         ("reads", Self::Reads),
         ("io_uring", Self::IoUring),
- ("temp", Self::Temp),
+        ("temp", Self::Temp),
     ];
 }
 
@@ -120,7 +120,7 @@ impl Sample<'_> {
         match events {
             Events::Syscalls(syscalls) => longest(&|row| syscalls.contains(&row.syscall)),
             Events::Reads => longest(&RowKey::reads_relation),
- Events::Temp => longest(&RowKey::writes_temp),
+            Events::Temp => longest(&RowKey::writes_temp),
             Events::IoUring => longest(&|row| row.syscall.0 == "io_uring_enter"),
             Events::Commits => longest(&|row| {
                 let part = row.wait_event.as_ref().and_then(waits::part_of);
@@ -174,7 +174,7 @@ impl Sample<'_> {
                 Calls::default()
             }
             Events::IoUring => query.io_uring_reads.clone()?,
- Events::Temp => query.temp_writes(coverage)?,
+            Events::Temp => query.temp_writes(coverage)?,
         })
     }
 

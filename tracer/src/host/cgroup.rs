@@ -40,7 +40,7 @@ pub fn lowest_io_limit(
     pid: HostPid,
     devices: &[String],
     direction: Direction,
- unit: IoUnit,
+    unit: IoUnit,
 ) -> Option<IoLimit> {
     let limits = limits_and_counters(pid, direction, unit).into_iter();
     let limits = limits.filter_map(|(limit, counter)| {
@@ -61,7 +61,9 @@ pub fn lowest_io_limit(
 fn limits_and_counters(pid: HostPid, direction: Direction, unit: IoUnit) -> Vec<(Field, Field)> {
     let (v1_file, v1_counter, v2_limit, v2_counter) = match (direction, unit) {
         (Direction::Read, IoUnit::Operations) => ("read_iops_device", "Read ", "riops=", "rios="),
-        (Direction::Write, IoUnit::Operations) => ("write_iops_device", "Write ", "wiops=", "wios="),
+        (Direction::Write, IoUnit::Operations) => {
+            ("write_iops_device", "Write ", "wiops=", "wios=")
+        }
         (Direction::Read, IoUnit::Bytes) => ("read_bps_device", "Read ", "rbps=", "rbytes="),
         (Direction::Write, IoUnit::Bytes) => ("write_bps_device", "Write ", "wbps=", "wbytes="),
     };

@@ -63,7 +63,11 @@ impl Disk {
             (Direction::Write, IoUnit::Bytes) => (6, SECTOR),
         };
         let stat = self.attribute("stat")?;
-        stat.split_whitespace().nth(column)?.parse::<u64>().ok()?.checked_mul(factor)
+        stat.split_whitespace()
+            .nth(column)?
+            .parse::<u64>()
+            .ok()?
+            .checked_mul(factor)
     }
 
     pub fn attribute(&self, name: &str) -> Option<String> {

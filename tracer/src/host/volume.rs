@@ -25,8 +25,8 @@ pub struct Mounted {
     pub disks: Vec<Disk>,
     pub reads: Meter,
     pub writes: Meter,
- pub read_bytes: Meter,
- pub written_bytes: Meter,
+    pub read_bytes: Meter,
+    pub written_bytes: Meter,
 }
 
 impl fmt::Display for Mounted {
@@ -45,8 +45,8 @@ impl fmt::Display for Mounted {
             ("read_ahead_kb", self.volume.read_ahead_kb),
             ("read IOPS limit", self.volume.read_iops_limit),
             ("write IOPS limit", self.volume.write_iops_limit),
-("read bytes limit", self.volume.read_bps_limit),
-("write bytes limit", self.volume.write_bps_limit),
+            ("read bytes limit", self.volume.read_bps_limit),
+            ("write bytes limit", self.volume.write_bps_limit),
         ];
         for (name, value) in figures {
             value.map_or(Ok(()), |value| write!(out, ", {name} {value}"))?;
@@ -59,7 +59,7 @@ impl fmt::Display for Mounted {
 /// else at the disks. A limit is for one device, so the devices' counts are never added up.
 pub struct Meter {
     direction: Direction,
- unit: IoUnit,
+    unit: IoUnit,
     devices: Vec<Disk>,
     limit: Option<IoLimit>,
     previous: Vec<Option<u64>>,
@@ -81,7 +81,7 @@ impl Meter {
         };
         Self {
             direction,
- unit,
+            unit,
             devices,
             limit,
             previous: Vec::new(),
@@ -120,8 +120,11 @@ pub fn under(pid: HostPid, directory: &Path) -> Option<Mounted> {
             .and_then(|sysfs| fs::read_to_string(sysfs.join("bdi/read_ahead_kb")).ok()),
         _ => own.or_else(|| devices.first()?.attribute("queue/read_ahead_kb")),
     };
-    let meters = |unit| [Direction::Read, Direction::Write].map(|direction| Meter::new(pid, &tree, direction, unit));
-    let ([reads, writes], [read_bytes, written_bytes]) = (meters(IoUnit::Operations), meters(IoUnit::Bytes));
+    let meters = |unit| {
+        [Direction::Read, Direction::Write].map(|direction| Meter::new(pid, &tree, direction, unit))
+    };
+    let ([reads, writes], [read_bytes, written_bytes]) =
+        (meters(IoUnit::Operations), meters(IoUnit::Bytes));
     let names = |disks: &[Disk]| disks.iter().map(Disk::name).collect();
     let stack = (tree.devices().count() > 1).then(|| Stack {
         layers: tree.layers.iter().map(Disk::as_layer).collect(),
@@ -136,8 +139,8 @@ pub fn under(pid: HostPid, directory: &Path) -> Option<Mounted> {
         read_iops_limit: reads.limit(),
         write_iops_limit: writes.limit(),
         stack,
- read_bps_limit: read_bytes.limit(),
- write_bps_limit: written_bytes.limit(),
+        read_bps_limit: read_bytes.limit(),
+        write_bps_limit: written_bytes.limit(),
     };
     Some(Mounted {
         volume,
@@ -145,7 +148,8 @@ pub fn under(pid: HostPid, directory: &Path) -> Option<Mounted> {
         disks: tree.disks,
         reads,
         writes,
- read_bytes, written_bytes,
+        read_bytes,
+        written_bytes,
     })
 }
 
@@ -191,6 +195,7 @@ mod tests {
         let disks = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let mut meter = Meter {
             direction: Direction::Write,
+            unit: IoUnit::Operations,
             devices: Vec::from_iter(disks.iter().filter_map(|disk| Disk::at(disk.path()))),
             limit: None,
             previous: Vec::new(),

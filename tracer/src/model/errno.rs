@@ -10,7 +10,9 @@ pub struct Errno(pub u16);
 
 impl Errno {
     pub fn name(self) -> &'static str {
-        syscalls::Errno::new(self.0.into()).name().unwrap_or("unknown")
+        syscalls::Errno::new(self.0.into())
+            .name()
+            .unwrap_or("unknown")
     }
 
     /// Whether it is in a list of names separated by spaces.
@@ -35,7 +37,9 @@ impl Errnos {
     }
 
     pub fn add_all(&mut self, other: &Self) {
-        other.iter().for_each(|(errno, count)| self.add(errno, count));
+        other
+            .iter()
+            .for_each(|(errno, count)| self.add(errno, count));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Errno, u64)> {
@@ -43,7 +47,9 @@ impl Errnos {
     }
 
     pub fn total(&self) -> u64 {
-        self.0.values().fold(0, |sum, &count| sum.saturating_add(count))
+        self.0
+            .values()
+            .fold(0, |sum, &count| sum.saturating_add(count))
     }
 
     /// Numbers without a name are summed under one.

@@ -11,6 +11,10 @@ const LONG_TRANSACTION_NS: u64 = 250_000_000;
 
 /// In the order of PostgreSQL's numbers, which begin at 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[expect(
+    clippy::enum_variant_names,
+    reason = "reports spell them as pg_locks does"
+)]
 pub enum LockMode {
     AccessShareLock,
     RowShareLock,
@@ -95,9 +99,16 @@ impl Lock {
             "virtualxid" => format!("virtual transaction {first}/{second}"),
             "object" => format!("object {third} of catalog {second}"),
             "advisory" if fourth == 1 => {
-                format!("advisory key {}", (u64::from(second) << 32 | u64::from(third)).cast_signed())
+                format!(
+                    "advisory key {}",
+                    (u64::from(second) << 32 | u64::from(third)).cast_signed()
+                )
             }
-            "advisory" => format!("advisory key ({},{})", second.cast_signed(), third.cast_signed()),
+            "advisory" => format!(
+                "advisory key ({},{})",
+                second.cast_signed(),
+                third.cast_signed()
+            ),
             kind => format!("{kind} {first}/{second}/{third}/{fourth}"),
         }
     }
@@ -229,16 +240,23 @@ impl LockWaits {
             self.worst = later.worst;
         }
         for blocking in later.blockings {
-            match self.blockings.binary_search_by_key(&blocking.key(), Blocking::key) {
+            match self
+                .blockings
+                .binary_search_by_key(&blocking.key(), Blocking::key)
+            {
                 Ok(place) => {
                     let earlier = &mut self.blockings[place];
                     let sampled_ns = earlier.sampled_ns.saturating_add(blocking.sampled_ns);
-                    *earlier = Blocking { sampled_ns, ..blocking };
+                    *earlier = Blocking {
+                        sampled_ns,
+                        ..blocking
+                    };
                 }
                 Err(place) => self.blockings.insert(place, blocking),
             }
             if self.blockings.len() > Self::MOST_BLOCKINGS {
-                self.blockings.sort_by_key(|blocking| std::cmp::Reverse(blocking.sampled_ns));
+                self.blockings
+                    .sort_by_key(|blocking| std::cmp::Reverse(blocking.sampled_ns));
                 self.blockings.truncate(Self::MOST_BLOCKINGS / 2);
                 self.blockings.sort_by_cached_key(Blocking::key);
             }
@@ -246,7 +264,8 @@ impl LockWaits {
     }
 
     pub fn relations(&self) -> impl Iterator<Item = RelationId> {
-        let summed = (self.blockings.iter()).flat_map(|blocking| [&blocking.lock, &blocking.root_lock]);
+        let summed =
+            (self.blockings.iter()).flat_map(|blocking| [&blocking.lock, &blocking.root_lock]);
         let listed = self.worst.iter().flat_map(|tree| &tree.sessions);
         (summed.chain(listed.flat_map(|entry| &entry.waits_for))).filter_map(Lock::relation)
     }
@@ -259,10 +278,18 @@ mod tests {
     #[test]
     fn conflicts_are_mutual_and_as_many_as_in_the_manual() {
         let modes = LockMode::ALL.map(|(mode, _)| mode);
-        let conflicts = |one: LockMode| modes.iter().filter(|other| other.conflicts_with(one.bit())).count();
+        let conflicts = |one: LockMode| {
+            modes
+                .iter()
+                .filter(|other| other.conflicts_with(one.bit()))
+                .count()
+        };
         assert_eq!(modes.map(conflicts), [1, 2, 4, 5, 5, 6, 7, 8]);
         for (one, other) in modes.iter().flat_map(|one| modes.map(|other| (one, other))) {
-            assert_eq!(one.conflicts_with(other.bit()), other.conflicts_with(one.bit()));
+            assert_eq!(
+                one.conflicts_with(other.bit()),
+                other.conflicts_with(one.bit())
+            );
         }
     }
 
@@ -272,7 +299,10 @@ mod tests {
             let (kind, mode) = ("advisory".into(), LockMode::ExclusiveLock);
             Lock { kind, mode, tag }.object(None)
         };
-        assert_eq!(object(Some([5, u32::MAX, u32::MAX - 1, 1])), "advisory key -2");
+        assert_eq!(
+            object(Some([5, u32::MAX, u32::MAX - 1, 1])),
+            "advisory key -2"
+        );
         assert_eq!(object(Some([5, u32::MAX, 7, 2])), "advisory key (-1,7)");
         assert_eq!(object(None), "an advisory key");
     }

@@ -257,7 +257,11 @@ impl ServerInfo {
         let value = self.setting(name)?;
         let units = [("kB", 10), ("MB", 20), ("GB", 30)].into_iter();
         let mut sizes = units.filter_map(|(unit, power)| {
-            value.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(1 << power)
+            value
+                .strip_suffix(unit)?
+                .parse::<u64>()
+                .ok()?
+                .checked_mul(1 << power)
         });
         sizes.next()
     }

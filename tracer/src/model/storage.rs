@@ -151,7 +151,11 @@ impl IntervalTotals {
     pub fn then(self, next: Self) -> Self {
         let sum = |one: Option<u64>, other: Option<u64>| Some(one?.saturating_add(other?));
         let sums = |one: Vec<_>, other: Vec<_>| {
-            Vec::from_iter(one.into_iter().zip(other).map(|(one, other)| sum(one, other)))
+            Vec::from_iter(
+                one.into_iter()
+                    .zip(other)
+                    .map(|(one, other)| sum(one, other)),
+            )
         };
         Self {
             duration_ns: self.duration_ns.saturating_add(next.duration_ns),
@@ -165,8 +169,8 @@ impl IntervalTotals {
             disks: DiskOperations {
                 wal_writes: sum(self.disks.wal_writes, next.disks.wal_writes),
                 relation_reads: sums(self.disks.relation_reads, next.disks.relation_reads),
- wal_bytes: sum(self.disks.wal_bytes, next.disks.wal_bytes),
- relation_bytes: sums(self.disks.relation_bytes, next.disks.relation_bytes),
+                wal_bytes: sum(self.disks.wal_bytes, next.disks.wal_bytes),
+                relation_bytes: sums(self.disks.relation_bytes, next.disks.relation_bytes),
             },
         }
     }

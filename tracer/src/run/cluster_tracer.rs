@@ -15,7 +15,7 @@ use crate::{
         discovery::Cluster,
         restarts::{RestartWatcher, ServerEvent},
     },
-    source::{sampler::Sampler, Method, Options, Prepared, Tracing},
+    source::{Method, Options, Prepared, Tracing, sampler::Sampler},
     units,
 };
 
@@ -42,7 +42,9 @@ impl PostmasterTrace {
         mut before_start: impl FnMut() -> Result<()>,
     ) -> Result<Self> {
         let watcher = RestartWatcher::new(prepared.cluster());
-        let mut sampler = prepared.server().and_then(|server| Sampler::new(server, &options.scope));
+        let mut sampler = prepared
+            .server()
+            .and_then(|server| Sampler::new(server, &options.scope));
         let tracer = prepared.start(options, || {
             sampler.iter_mut().for_each(Sampler::begin);
             before_start()
@@ -52,16 +54,22 @@ impl PostmasterTrace {
             tracer,
             cost,
             watcher,
- sampler,
+            sampler,
         })
     }
 
     fn poll(&mut self) -> Result<Vec<Record>> {
         let mut records = self.tracer.poll()?;
         self.sampler.iter_mut().for_each(Sampler::poll);
-        if let Some(end) = records.iter().rposition(|record| matches!(record, Record::Interval(_))) {
+        if let Some(end) = records
+            .iter()
+            .rposition(|record| matches!(record, Record::Interval(_)))
+        {
             // What was sampled in an interval goes before that interval's end.
-            records.splice(end..end, self.sampler.iter_mut().flat_map(Sampler::take_records));
+            records.splice(
+                end..end,
+                self.sampler.iter_mut().flat_map(Sampler::take_records),
+            );
             records.push(self.cost.read(&*self.tracer));
         }
         Ok(records)

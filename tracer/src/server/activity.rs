@@ -126,7 +126,9 @@ impl LastActivity {
         let (memory, offsets) = (Memory::of(pid).ok()?, &server.layout.status);
         let entry = memory.pointer(server.globals.status)?;
         let change_count: u32 = memory.read(entry)?;
-        memory.read(entry.plus(offsets.pid)).filter(|&pid: &u32| pid == own_pid)?;
+        memory
+            .read(entry.plus(offsets.pid))
+            .filter(|&pid: &u32| pid == own_pid)?;
         let state = memory.read(entry.plus(offsets.state))?;
         let state = server.layout.states.get(&state).copied();
         let query_id = memory.read(entry.plus(offsets.query_id))?;
@@ -137,10 +139,17 @@ impl LastActivity {
             statement = None;
         }
         // The statement that it finished may have changed the setting.
-        if let Some(statement) = statement.as_mut().filter(|_| state != Some(BackendState::Running)) {
+        if let Some(statement) = statement
+            .as_mut()
+            .filter(|_| state != Some(BackendState::Running))
+        {
             statement.backslash = None;
         }
-        Some(Self { state, transaction_start, statement })
+        Some(Self {
+            state,
+            transaction_start,
+            statement,
+        })
     }
 }
 

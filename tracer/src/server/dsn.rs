@@ -135,7 +135,11 @@ impl DsnSession {
     }
 
     /// Reads the counters again, and names `files` and `locked`. A failure becomes a note, so the trace is kept.
-    pub fn finish(mut self, files: &BTreeSet<RelationPath>, locked: &BTreeSet<RelationId>) -> Vec<Record> {
+    pub fn finish(
+        mut self,
+        files: &BTreeSet<RelationPath>,
+        locked: &BTreeSet<RelationId>,
+    ) -> Vec<Record> {
         let note = Record::note;
         let mut records = vec![
             match self.read_counters().map(|after| after.zip(self.before)) {
@@ -179,10 +183,14 @@ impl DsnSession {
         let locked = Vec::from_iter(locked);
         for ids in locked.chunk_by(|one, other| one.database == other.database) {
             match self.names_by_oid(ids) {
-                Ok(mut names) => records.extend(ids.iter().filter_map(|&&id| {
-                    Some(Record::LockedRelation(id, names.remove(&id.oid)?))
-                })),
-                Err(error) => records.push(note(format!("Locked relations are not named: {error}"))),
+                Ok(mut names) => {
+                    records.extend(ids.iter().filter_map(|&&id| {
+                        Some(Record::LockedRelation(id, names.remove(&id.oid)?))
+                    }))
+                }
+                Err(error) => {
+                    records.push(note(format!("Locked relations are not named: {error}")))
+                }
             }
         }
         records

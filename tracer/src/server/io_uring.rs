@@ -23,8 +23,14 @@ struct Facts {
     open_files: u64,
 }
 
-pub(super) fn support(postmaster: HostPid, variables: &Variables, processes: u32) -> IoUringSupport {
-    facts(postmaster, variables).map_or(IoUringSupport::Unknown, |facts| judge(&facts, processes.into()))
+pub(super) fn support(
+    postmaster: HostPid,
+    variables: &Variables,
+    processes: u32,
+) -> IoUringSupport {
+    facts(postmaster, variables).map_or(IoUringSupport::Unknown, |facts| {
+        judge(&facts, processes.into())
+    })
 }
 
 fn facts(postmaster: HostPid, variables: &Variables) -> Option<Facts> {
@@ -39,7 +45,9 @@ fn facts(postmaster: HostPid, variables: &Variables) -> Option<Facts> {
         // The switch came with Linux 6.6.
         is_disabled: match fs::read_to_string("/proc/sys/kernel/io_uring_disabled") {
             Ok(value) => value.trim() != "0",
-            Err(_) => !fs::read_to_string("/proc/kallsyms").ok()?.contains("io_uring_setup"),
+            Err(_) => !fs::read_to_string("/proc/kallsyms")
+                .ok()?
+                .contains("io_uring_setup"),
         },
         has_seccomp: status.seccomp.is_some_and(|mode| mode != 0),
         locked_bytes: number(limits.max_locked_memory.soft_limit),
@@ -51,12 +59,23 @@ fn judge(facts: &Facts, processes: u64) -> IoUringSupport {
     let obstacles = [
         (!facts.is_built_in, "it is built without liburing"),
         (facts.is_disabled, "this kernel has io_uring disabled"),
-        (facts.has_seccomp, "it runs under a seccomp filter, which in most containers forbids io_uring"),
-        (facts.locked_bytes < processes * RING_BYTES, "its memlock limit is too low for a ring in each process"),
-        (facts.open_files < processes + OTHER_FILES, "its limit on open files is too low for a ring in each process"),
+        (
+            facts.has_seccomp,
+            "it runs under a seccomp filter, which in most containers forbids io_uring",
+        ),
+        (
+            facts.locked_bytes < processes * RING_BYTES,
+            "its memlock limit is too low for a ring in each process",
+        ),
+        (
+            facts.open_files < processes + OTHER_FILES,
+            "its limit on open files is too low for a ring in each process",
+        ),
     ];
     let found = obstacles.into_iter().find(|&(holds, _)| holds);
-    found.map_or(IoUringSupport::Usable, |(_, reason)| IoUringSupport::Blocked(reason.into()))
+    found.map_or(IoUringSupport::Usable, |(_, reason)| {
+        IoUringSupport::Blocked(reason.into())
+    })
 }
 
 #[cfg(test)]
@@ -74,13 +93,46 @@ mod tests {
         };
         assert_eq!(judge(&FINE, 512), IoUringSupport::Usable);
         for (facts, word) in [
-            (Facts { is_built_in: false, ..FINE }, "liburing"),
-            (Facts { is_disabled: true, ..FINE }, "disabled"),
-            (Facts { has_seccomp: true, ..FINE }, "seccomp"),
-            (Facts { locked_bytes: (8 << 20) - 1, ..FINE }, "memlock"),
-            (Facts { open_files: 611, ..FINE }, "open files"),
+            (
+                Facts {
+                    is_built_in: false,
+                    ..FINE
+                },
+                "liburing",
+            ),
+            (
+                Facts {
+                    is_disabled: true,
+                    ..FINE
+                },
+                "disabled",
+            ),
+            (
+                Facts {
+                    has_seccomp: true,
+                    ..FINE
+                },
+                "seccomp",
+            ),
+            (
+                Facts {
+                    locked_bytes: (8 << 20) - 1,
+                    ..FINE
+                },
+                "memlock",
+            ),
+            (
+                Facts {
+                    open_files: 611,
+                    ..FINE
+                },
+                "open files",
+            ),
         ] {
-            assert!(matches!(judge(&facts, 512), IoUringSupport::Blocked(why) if why.contains(word)), "{word}");
+            assert!(
+                matches!(judge(&facts, 512), IoUringSupport::Blocked(why) if why.contains(word)),
+                "{word}"
+            );
         }
     }
 }

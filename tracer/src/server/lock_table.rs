@@ -48,7 +48,12 @@ impl ContendedLock {
     #[cfg(test)]
     pub fn example(holders: Vec<Holder>, queue: Vec<Waiter>) -> Self {
         let (kind, tag) = ("relation".into(), [0; 4]);
-        Self { kind, tag, holders, queue }
+        Self {
+            kind,
+            tag,
+            holders,
+            queue,
+        }
     }
 
     pub fn asked_for(&self, mode: LockMode, keeps_literals: bool) -> Lock {
@@ -62,15 +67,21 @@ impl ContendedLock {
     /// Those that hold it in a mode that conflicts with the waiter's at this place in the queue.
     pub fn blocking_holders(&self, place: usize) -> impl Iterator<Item = Pid> {
         let waiter = self.queue[place];
-        let conflicting = (self.holders.iter()).filter(move |holder| waiter.mode.conflicts_with(holder.modes));
-        conflicting.map(|holder| holder.pid).filter(move |&pid| pid != waiter.pid)
+        let conflicting =
+            (self.holders.iter()).filter(move |holder| waiter.mode.conflicts_with(holder.modes));
+        conflicting
+            .map(|holder| holder.pid)
+            .filter(move |&pid| pid != waiter.pid)
     }
 
     /// Those that are ahead of that waiter, and want a mode that conflicts with its own.
     pub fn blocking_waiters(&self, place: usize) -> impl Iterator<Item = Pid> {
         let waiter = self.queue[place];
-        let conflicting = (self.queue[..place].iter()).filter(move |ahead| waiter.mode.conflicts_with(ahead.mode.bit()));
-        conflicting.map(|ahead| ahead.pid).filter(move |&pid| pid != waiter.pid)
+        let conflicting = (self.queue[..place].iter())
+            .filter(move |ahead| waiter.mode.conflicts_with(ahead.mode.bit()));
+        conflicting
+            .map(|ahead| ahead.pid)
+            .filter(move |&pid| pid != waiter.pid)
     }
 }
 
@@ -86,16 +97,25 @@ struct Processes<'a> {
 pub fn contended_locks(server: &Internals, memory: &Memory) -> Option<Vec<ContendedLock>> {
     let offsets = server.layout.locks;
     let header = memory.pointer(server.globals.processes?)?;
-    let count = memory.read::<u32>(header.plus(offsets.header_count))?.min(server.slots);
+    let count = memory
+        .read::<u32>(header.plus(offsets.header_count))?
+        .min(server.slots);
     let first = memory.pointer(header)?;
     let bytes = memory.bytes(first, count as usize * offsets.size as usize)?;
-    let processes = Processes { memory, offsets, first, bytes };
+    let processes = Processes {
+        memory,
+        offsets,
+        first,
+        bytes,
+    };
 
     let each = (0..u64::from(count)).map(|index| first.plus(index * u64::from(offsets.size)));
     let mut locks = BTreeMap::new();
     for lock in each.filter_map(|process| processes.member::<u64>(process, offsets.wait_lock)) {
         if lock != 0 {
-            locks.entry(lock).or_insert_with(|| processes.lock(server, Address(lock)));
+            locks
+                .entry(lock)
+                .or_insert_with(|| processes.lock(server, Address(lock)));
         }
     }
     Some(locks.into_values().flatten().collect())
@@ -114,20 +134,33 @@ impl Processes<'_> {
         let offsets = &self.offsets;
         let [first, second, third, last]: [u32; 4] = self.memory.read(lock)?;
         let [fourth_low, fourth_high, kind, _] = last.to_ne_bytes();
-        let holders = self.list(lock.plus(offsets.lock_holders), offsets.holder_link, |holder| {
-            let modes = self.memory.read(holder.plus(offsets.holder_modes))?;
-            let pid = self.leader_in(holder, lock)?;
-            Some(Holder { pid, modes })
-        })?;
-        let queue = self.list(lock.plus(offsets.lock_queue), offsets.queue_link, |process| {
-            let holder = Address(self.member(process, offsets.wait_holder)?);
-            let mode = LockMode::numbered(self.member(process, offsets.wait_mode)?)?;
-            let pid = self.leader_in(holder, lock)?;
-            Some(Waiter { pid, mode })
-        })?;
+        let holders = self.list(
+            lock.plus(offsets.lock_holders),
+            offsets.holder_link,
+            |holder| {
+                let modes = self.memory.read(holder.plus(offsets.holder_modes))?;
+                let pid = self.leader_in(holder, lock)?;
+                Some(Holder { pid, modes })
+            },
+        )?;
+        let queue = self.list(
+            lock.plus(offsets.lock_queue),
+            offsets.queue_link,
+            |process| {
+                let holder = Address(self.member(process, offsets.wait_holder)?);
+                let mode = LockMode::numbered(self.member(process, offsets.wait_mode)?)?;
+                let pid = self.leader_in(holder, lock)?;
+                Some(Waiter { pid, mode })
+            },
+        )?;
         Some(ContendedLock {
             kind: server.layout.lock_type(kind),
-            tag: [first, second, third, u16::from_ne_bytes([fourth_low, fourth_high]).into()],
+            tag: [
+                first,
+                second,
+                third,
+                u16::from_ne_bytes([fourth_low, fourth_high]).into(),
+            ],
             holders,
             queue,
         })
@@ -136,13 +169,21 @@ impl Processes<'_> {
     /// `None` unless `holder` is a `PROCLOCK` of this lock.
     fn leader_in(&self, holder: Address, lock: Address) -> Option<Pid> {
         self.memory.pointer(holder).filter(|&own| own == lock)?;
-        let leader = self.memory.pointer(holder.plus(self.offsets.holder_leader))?;
+        let leader = self
+            .memory
+            .pointer(holder.plus(self.offsets.holder_leader))?;
         let pid = self.member(leader, self.offsets.pid);
-        pid.or_else(|| self.memory.read(leader.plus(self.offsets.pid))).map(Pid)
+        pid.or_else(|| self.memory.read(leader.plus(self.offsets.pid)))
+            .map(Pid)
     }
 
     /// Reads each struct of a circular list, whose nodes are at `link` in those structs.
-    fn list<T>(&self, head: Address, link: u32, read: impl Fn(Address) -> Option<T>) -> Option<Vec<T>> {
+    fn list<T>(
+        &self,
+        head: Address,
+        link: u32,
+        read: impl Fn(Address) -> Option<T>,
+    ) -> Option<Vec<T>> {
         let most = self.bytes.len() / self.offsets.size as usize + SPARE_ENTRIES;
         let (mut entries, mut node) = (Vec::new(), head);
         while entries.len() < most {

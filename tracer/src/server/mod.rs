@@ -109,16 +109,17 @@ impl Server {
         ensure!(validate::is_up(pid), NotUp);
         let (version, major) = version.unzip();
         let backends = variables.value::<u32>("MaxBackends");
-        let slots = backends.map_or(LIKELY_BACKENDS, |count| count.min(MOST_BACKENDS)) + AUXILIARY_SLOTS;
+        let slots =
+            backends.map_or(LIKELY_BACKENDS, |count| count.min(MOST_BACKENDS)) + AUXILIARY_SLOTS;
         let mut server = Self {
             info: ServerInfo {
                 version: version.or_else(|| cluster.major_on_disk()),
                 data_directory: Some(cluster.data_directory.display().to_string()),
                 port: cluster.port,
                 settings: settings::read(&variables),
- io_uring: io_uring::support(pid, &variables, slots),
+                io_uring: io_uring::support(pid, &variables, slots),
             },
-slots,
+            slots,
             internals: Err(String::new()),
             cluster,
         };

@@ -71,7 +71,7 @@ pub(super) fn read(variables: &Variables) -> Vec<(String, String)> {
             Kind::Boolean => "on".into(),
             Kind::Blocks => size(u64::from(number()?) * BLOCK_KB),
             Kind::Kilobytes => size(number()?.into()),
- Kind::Megabytes => size(u64::from(number()?) << 10),
+            Kind::Megabytes => size(u64::from(number()?) << 10),
             Kind::Choice(names) => (*names.get(number()? as usize)?).into(),
         })
     };

@@ -51,18 +51,23 @@ impl Volumes {
             wal_devices: wal
                 .as_ref()
                 .map_or(Vec::new(), |mount| mount.devices.clone()),
-wal,
- relations: data.into_iter().chain(tablespaces).collect(),
+            wal,
+            relations: data.into_iter().chain(tablespaces).collect(),
         }
     }
 
     /// The operations since the previous call.
     pub fn new_operations(&mut self) -> DiskOperations {
         let relations = self.relations.iter_mut();
-        let (relation_reads, relation_bytes) = relations.map(|mount| (mount.reads.rise(), mount.read_bytes.rise())).unzip();
+        let (relation_reads, relation_bytes) = relations
+            .map(|mount| (mount.reads.rise(), mount.read_bytes.rise()))
+            .unzip();
         DiskOperations {
             wal_writes: self.wal.as_mut().and_then(|mount| mount.writes.rise()),
-            wal_bytes: self.wal.as_mut().and_then(|mount| mount.written_bytes.rise()),
+            wal_bytes: self
+                .wal
+                .as_mut()
+                .and_then(|mount| mount.written_bytes.rise()),
             relation_reads,
             relation_bytes,
         }

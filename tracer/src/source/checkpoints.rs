@@ -30,7 +30,11 @@ impl Checkpoints {
         let Some((start, timeout_s)) = self.checkpointer.as_ref().and_then(read) else {
             // A crash starts a new checkpointer.
             self.checkpointer = find_checkpointer(server, postmaster);
-            self.latest_start = self.checkpointer.as_ref().and_then(read).map(|(start, _)| start);
+            self.latest_start = self
+                .checkpointer
+                .as_ref()
+                .and_then(read)
+                .map(|(start, _)| start);
             return None;
         };
         // The time is zeroed just before it is set, so only a later one counts.
@@ -47,6 +51,10 @@ fn find_checkpointer(server: &Internals, postmaster: HostPid) -> Option<Memory> 
     let mut children = postmaster.children();
     // It is among the first to be started.
     children.sort_unstable();
-    let mut memories = children.into_iter().filter_map(|child| Memory::of(child).ok());
-    memories.find(|memory| activity::role(server, memory).is_some_and(|role| role.0 == Role::CHECKPOINTER))
+    let mut memories = children
+        .into_iter()
+        .filter_map(|child| Memory::of(child).ok());
+    memories.find(|memory| {
+        activity::role(server, memory).is_some_and(|role| role.0 == Role::CHECKPOINTER)
+    })
 }

@@ -8,7 +8,9 @@ use super::blocking::{self, Chain, Wait};
 use crate::{
     host::{clock, process::HostPid},
     model::{
-        locks::{Blocking, LastStatement, Lock, LockTree, LockWaits, Session, SessionState, TreeEntry},
+        locks::{
+            Blocking, LastStatement, Lock, LockTree, LockWaits, Session, SessionState, TreeEntry,
+        },
         record::{Pid, Scope},
     },
     pg::{layout::BackendState, sql::shorten},
@@ -32,17 +34,28 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn new(postmaster: HostPid, scope: Scope) -> Self {
-        Self { postmaster, scope, host_pids: HashMap::new(), read: HashMap::new() }
+        Self {
+            postmaster,
+            scope,
+            host_pids: HashMap::new(),
+            read: HashMap::new(),
+        }
     }
 
     /// `stands_for_ns` is the time since the sample before.
-    pub fn waits_in(&mut self, server: &Internals, locks: &[ContendedLock], stands_for_ns: u64) -> LockWaits {
+    pub fn waits_in(
+        &mut self,
+        server: &Internals,
+        locks: &[ContendedLock],
+        stands_for_ns: u64,
+    ) -> LockWaits {
         self.read.clear();
         let waits = blocking::waits(locks);
         self.find_host_pids(locks);
         let mut chains = blocking::chains(&waits, |root| {
             let root = self.get(server, root);
-            root.transaction_age_ns.unwrap_or(if root.is_long_holder() { u64::MAX } else { 0 })
+            root.transaction_age_ns
+                .unwrap_or(if root.is_long_holder() { u64::MAX } else { 0 })
         });
         self.keep_chosen(&mut chains);
         let mut blockings = Vec::new();
@@ -62,7 +75,10 @@ impl Sessions {
     }
 
     fn is_chosen(&self, pid: Pid) -> bool {
-        self.scope.pids.as_ref().is_none_or(|pids| pids.contains(&pid))
+        self.scope
+            .pids
+            .as_ref()
+            .is_none_or(|pids| pids.contains(&pid))
     }
 
     /// Under `-p`, keeps only the chosen waiters and those between them and their roots.
@@ -82,8 +98,16 @@ impl Sessions {
         (wait.lock).asked_for(wait.lock.queue[wait.place].mode, self.scope.raw_text)
     }
 
-    fn tree(&mut self, server: &Internals, waits: &BTreeMap<Pid, Wait<'_>>, chains: &BTreeMap<Pid, Chain>) -> LockTree {
-        let (mut behind, mut sizes) = (BTreeMap::<Pid, Vec<Pid>>::new(), BTreeMap::<Pid, u64>::new());
+    fn tree(
+        &mut self,
+        server: &Internals,
+        waits: &BTreeMap<Pid, Wait<'_>>,
+        chains: &BTreeMap<Pid, Chain>,
+    ) -> LockTree {
+        let (mut behind, mut sizes) = (
+            BTreeMap::<Pid, Vec<Pid>>::new(),
+            BTreeMap::<Pid, u64>::new(),
+        );
         for (&waiter, chain) in chains {
             behind.entry(chain.next).or_default().push(waiter);
             *sizes.entry(chain.root).or_default() += 1;
@@ -104,7 +128,11 @@ impl Sessions {
             let waiters = behind.remove(&pid).unwrap_or_default().into_iter();
             pending.extend(waiters.rev().map(|waiter| (waiter, depth + 1)));
         }
-        LockTree { unix_ns: clock::unix_ns(), sessions, waiting: chains.len() as u64 }
+        LockTree {
+            unix_ns: clock::unix_ns(),
+            sessions,
+            waiting: chains.len() as u64,
+        }
     }
 
     /// For a server in a container, lists its processes again if one in `locks` is new.
@@ -115,7 +143,9 @@ impl Sessions {
             && self.postmaster.in_own_namespace() != Some(self.postmaster.0.cast_unsigned())
         {
             let children = self.postmaster.children().into_iter();
-            self.host_pids = children.filter_map(|child| Some((Pid(child.in_own_namespace()?), child))).collect();
+            self.host_pids = children
+                .filter_map(|child| Some((Pid(child.in_own_namespace()?), child)))
+                .collect();
         }
     }
 
@@ -125,7 +155,11 @@ impl Sessions {
         }
         let session = self.read_session(server, pid).unwrap_or(Session {
             pid,
-            state: if pid.0 == 0 { SessionState::Prepared } else { SessionState::Unknown },
+            state: if pid.0 == 0 {
+                SessionState::Prepared
+            } else {
+                SessionState::Unknown
+            },
             transaction_age_ns: None,
             statement: None,
         });
@@ -140,13 +174,20 @@ impl Sessions {
         };
         let activity = LastActivity::read(server, host_pid, pid.0)?;
         // Another backend's text must stay out of a capture that is not about it.
-        let statement = activity.statement.filter(|_| self.is_chosen(pid)).map(|raw| {
-            let statement = raw.into_statement(self.scope.raw_text);
-            let (text_key, query_id) = (statement.text_key(), statement.query_id);
-            let mut text = statement.raw_text.unwrap_or(statement.text);
-            shorten(&mut text, LONGEST_TEXT);
-            LastStatement { text, text_key, query_id }
-        });
+        let statement = activity
+            .statement
+            .filter(|_| self.is_chosen(pid))
+            .map(|raw| {
+                let statement = raw.into_statement(self.scope.raw_text);
+                let (text_key, query_id) = (statement.text_key(), statement.query_id);
+                let mut text = statement.raw_text.unwrap_or(statement.text);
+                shorten(&mut text, LONGEST_TEXT);
+                LastStatement {
+                    text,
+                    text_key,
+                    query_id,
+                }
+            });
         let started = Some(activity.transaction_start).filter(|&started| started != 0);
         Some(Session {
             pid,
@@ -156,7 +197,8 @@ impl Sessions {
                 Some(BackendState::Idle) => SessionState::Idle,
                 Some(BackendState::Untracked) | None => SessionState::Unknown,
             },
-            transaction_age_ns: started.map(|started| clock::unix_ns().saturating_sub(unix_ns(started))),
+            transaction_age_ns: started
+                .map(|started| clock::unix_ns().saturating_sub(unix_ns(started))),
             statement,
         })
     }

@@ -65,7 +65,9 @@ impl Sampler {
         let passed = std::mem::replace(&mut self.sampled, Instant::now()).elapsed();
         let checkpoint = self.checkpoints.poll(&self.server, self.postmaster);
         self.records.extend(checkpoint.map(Record::Checkpoint));
-        if let Some(locks @ [_, ..]) = lock_table::contended_locks(&self.server, &self.memory).as_deref() {
+        if let Some(locks @ [_, ..]) =
+            lock_table::contended_locks(&self.server, &self.memory).as_deref()
+        {
             let stands_for_ns = passed.as_nanos() as u64;
             (self.waits).add(self.sessions.waits_in(&self.server, locks, stands_for_ns));
         }
@@ -74,7 +76,8 @@ impl Sampler {
 
     pub fn take_records(&mut self) -> Vec<Record> {
         if self.waits.worst.is_some() {
-            self.records.push(Record::LockWaits(std::mem::take(&mut self.waits)));
+            self.records
+                .push(Record::LockWaits(std::mem::take(&mut self.waits)));
         }
         std::mem::take(&mut self.records)
     }

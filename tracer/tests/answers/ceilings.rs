@@ -4,11 +4,11 @@ use std::process::Command;
 
 use crate::{
     INSERT, SCAN, run_alone, server_for_inserts,
-    support::{IopsCap, Server, Trace, Volume, assert_near, assert_null, number, succeed},
+    support::{IoCap, Server, Trace, Volume, assert_near, assert_null, number, succeed},
     trace_session,
 };
 
-fn server_with_wal_on(volume: &Volume, cap: &IopsCap) -> Server {
+fn server_with_wal_on(volume: &Volume, cap: &IoCap) -> Server {
     let mut server = server_for_inserts();
     Volume::relocate(&mut server, "pg_wal", &volume.path());
     server.restart(&[]);
@@ -20,7 +20,7 @@ fn server_with_wal_on(volume: &Volume, cap: &IopsCap) -> Server {
 fn a_cgroups_write_limit_is_named_with_the_tps_that_it_allows() {
     let _alone = run_alone();
     let volume = Volume::ext4();
-    let cap = IopsCap::on(&volume);
+    let cap = IoCap::on(&volume);
     let server = server_with_wal_on(&volume, &cap);
 
     // A limit that is never reached is no ceiling.
@@ -66,7 +66,7 @@ fn a_cgroups_write_limit_is_named_with_the_tps_that_it_allows() {
 fn a_limit_that_cannot_be_read_shows_as_a_plateau() {
     let _alone = run_alone();
     let volume = Volume::ext4();
-    let cap = IopsCap::on(&volume);
+    let cap = IoCap::on(&volume);
     let server = server_with_wal_on(&volume, &cap);
     let trace_without_cgroups = |load: &[&str]| {
         let hide = "mount -t tmpfs tmpfs /sys/fs/cgroup && exec \"$0\" \"$@\"";
@@ -93,7 +93,7 @@ fn a_limit_that_cannot_be_read_shows_as_a_plateau() {
 fn a_tablespaces_read_limit_is_not_taken_for_too_little_concurrency() {
     let _alone = run_alone();
     let volume = Volume::ext4();
-    let cap = IopsCap::on(&volume);
+    let cap = IoCap::on(&volume);
     let mut server = Server::with_tables(&["a"]);
     let place = volume.path().join("space");
     let mut mkdir = Command::new("mkdir");
@@ -124,7 +124,7 @@ fn a_tablespaces_read_limit_is_not_taken_for_too_little_concurrency() {
 fn syncs_that_a_checkpoint_slows_are_pointed_out() {
     let _alone = run_alone();
     let volume = Volume::ext4();
-    let cap = IopsCap::on(&volume);
+    let cap = IoCap::on(&volume);
     let mut server = server_for_inserts();
     server.run(&["create table wide with (fillfactor = 10) as select generate_series(1, 8000) id"]);
     Volume::relocate(&mut server, "pg_wal", &volume.path());

@@ -8,6 +8,9 @@ mod ceilings;
 mod commands;
 mod commits;
 mod connection;
+mod cpus;
+mod errors;
+mod locks;
 mod prefetch;
 mod restraint;
 #[path = "../support/mod.rs"]

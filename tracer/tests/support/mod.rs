@@ -3,6 +3,7 @@
 // Each test program uses a part of it.
 #![allow(dead_code, unused_imports)]
 
+mod cgroup;
 mod report;
 pub mod secrets;
 mod server;
@@ -19,13 +20,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use cgroup::{CpuCap, IoCap};
 pub use report::{Report, Rows};
 use serde_json::Value;
 pub use server::{Server, Session, debians, installation, of_major};
 pub use service::{Samples, Service, request};
 pub use terminal::Terminal;
 pub use trace::Trace;
-pub use volume::{IopsCap, Volume};
+pub use volume::Volume;
 pub use wire::{Message, Wire};
 
 pub const PGSTRACE: &str = env!("CARGO_BIN_EXE_pgstrace");

@@ -1,4 +1,4 @@
-//! A filesystem on a loop device of the test's own, and a cgroup that caps it.
+//! A filesystem on a loop device of the test's own.
 
 use std::{
     fs,
@@ -9,7 +9,15 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Server, succeed};
+use super::{Background, Server, succeed, wait_until};
+
+/// With a journal, and without lazy initialisation, whose writes would be counted.
+const EXT4: [&str; 4] = [
+    "mkfs.ext4",
+    "-q",
+    "-b4096",
+    "-Elazy_itable_init=0,lazy_journal_init=0",
+];
 
 /// Declare it before the server that uses it, so that it is dropped after.
 pub struct Volume {
@@ -17,11 +25,22 @@ pub struct Volume {
     /// Such as `loop3`.
     pub name: String,
     read_ahead_kb: String,
+    /// What serves a slow volume's image.
+    nbdfuse: Option<Background>,
 }
 
 impl Volume {
     /// The image is on tmpfs, so that the machine's disk adds no noise.
     pub fn new(mkfs: &[&str]) -> Self {
+        Self::with_delays(mkfs, &[])
+    }
+
+    /// An ext4 volume whose reads or writes take longer, by nbdkit's delays such as `rdelay=1ms`.
+    pub fn slow(delays: &[&str]) -> Self {
+        Self::with_delays(&EXT4, delays)
+    }
+
+    fn with_delays(mkfs: &[&str], delays: &[&str]) -> Self {
         let directory = TempDir::with_prefix_in("pgstrace-", "/var/tmp").unwrap();
         let path = directory.path();
         succeed(
@@ -34,9 +53,22 @@ impl Volume {
             .set_len(512 << 20)
             .unwrap();
         fs::create_dir(path.join("mount")).unwrap();
+        let nbdfuse = (!delays.is_empty()).then(|| {
+            let mut nbdfuse = Command::new("nbdfuse");
+            nbdfuse
+                .current_dir(path)
+                .args(["-P", "ready", "image", "--command", "nbdkit", "-s"]);
+            nbdfuse
+                .args(["--filter=delay", "memory", "512M"])
+                .args(delays);
+            let child = Background(nbdfuse.spawn().unwrap());
+            wait_until("nbdfuse is ready", || path.join("ready").exists());
+            child
+        });
         let device = succeed(
             Command::new("losetup")
                 .args(["-f", "--show"])
+                .args(nbdfuse.as_ref().map(|_| "--direct-io=on"))
                 .arg(path.join("image")),
         );
         let device = device.trim();
@@ -44,6 +76,7 @@ impl Volume {
             name: device.trim_start_matches("/dev/").into(),
             directory,
             read_ahead_kb: String::new(),
+            nbdfuse,
         };
         volume.read_ahead_kb = volume.attribute("queue/read_ahead_kb");
         succeed(Command::new(mkfs[0]).args(&mkfs[1..]).arg(device));
@@ -52,14 +85,8 @@ impl Volume {
         volume
     }
 
-    /// With a journal, and without lazy initialisation, whose writes would be counted.
     pub fn ext4() -> Self {
-        Self::new(&[
-            "mkfs.ext4",
-            "-q",
-            "-b4096",
-            "-Elazy_itable_init=0,lazy_journal_init=0",
-        ])
+        Self::new(&EXT4)
     }
 
     pub fn path(&self) -> PathBuf {
@@ -71,7 +98,7 @@ impl Volume {
         self.directory.path()
     }
 
-    fn attribute(&self, name: &str) -> String {
+    pub(super) fn attribute(&self, name: &str) -> String {
         let text = fs::read_to_string(format!("/sys/block/{}/{name}", self.name));
         text.unwrap().trim().into()
     }
@@ -115,86 +142,5 @@ impl Drop for Volume {
             .arg("-l")
             .arg(self.directory.path())
             .status();
-    }
-}
-
-/// A cgroup, v1 or v2, that limits IOPS. Declare it before the server, to be dropped after.
-pub struct IopsCap {
-    group: PathBuf,
-    is_unified: bool,
-    device: String,
-}
-
-impl IopsCap {
-    pub fn on(volume: &Volume) -> Self {
-        let old = Path::new("/sys/fs/cgroup/blkio");
-        let is_unified = !old.exists();
-        let root = if is_unified {
-            old.parent().unwrap()
-        } else {
-            old
-        };
-        let group = root.join(format!("pgstrace-test-{}", std::process::id()));
-        fs::create_dir(&group).unwrap();
-        let has_io = !is_unified || group.join("io.max").exists();
-        let cap = Self {
-            group,
-            is_unified,
-            device: volume.attribute("dev"),
-        };
-        assert!(has_io, "write +io to /sys/fs/cgroup/cgroup.subtree_control");
-        cap
-    }
-
-    pub fn admit(&self, server: &Server) {
-        let postmaster = server.postmaster_pid().unwrap();
-        fs::write(self.group.join("cgroup.procs"), postmaster.to_string()).unwrap();
-        let children = format!("/proc/{postmaster}/task/{postmaster}/children");
-        for pid in fs::read_to_string(children).unwrap().split_whitespace() {
-            // It may have exited.
-            let _ = fs::write(self.group.join("cgroup.procs"), pid);
-        }
-    }
-
-    /// `operation` is `read` or `write`.
-    pub fn limit(&self, operation: &str, iops: u32) {
-        let device = &self.device;
-        let (file, line) = match self.is_unified {
-            true => (
-                "io.max".into(),
-                format!("{device} {}iops={iops}", &operation[..1]),
-            ),
-            false => (
-                format!("blkio.throttle.{operation}_iops_device"),
-                format!("{device} {iops}"),
-            ),
-        };
-        fs::write(self.group.join(file), line).unwrap();
-    }
-
-    /// The writes to the device, by the cgroup's own counter.
-    pub fn writes(&self) -> f64 {
-        let (file, key) = match self.is_unified {
-            true => ("io.stat", "wios="),
-            false => ("blkio.throttle.io_serviced", "Write "),
-        };
-        let text = fs::read_to_string(self.group.join(file)).unwrap();
-        let mut lines = text
-            .lines()
-            .filter(|line| line.split(' ').next() == Some(&self.device));
-        let found = lines.find_map(|line| line.split_once(key)?.1.split(' ').next());
-        found.map_or(0.0, |count| count.parse().unwrap())
-    }
-}
-
-impl Drop for IopsCap {
-    fn drop(&mut self) {
-        // The last of a server's processes leave it a moment after the postmaster.
-        for _ in 0..500 {
-            if fs::remove_dir(&self.group).is_ok() {
-                break;
-            }
-            std::thread::sleep(std::time::Duration::from_millis(10));
-        }
     }
 }

@@ -4,11 +4,12 @@ use aya_ebpf::{macros::map, maps::RingBuf};
 use pgstrace_ebpf::{
     abi::{
         cell::{Cell, CellKey, CellKind, ProcessDetail},
- errno::ShortErrno, part::Part,
         config::{Server, SyscallTraits},
         counter::Counter,
+        errno::ShortErrno,
         event::{SingleCall, SlowCall},
-        task::{CallDetail, Flag, Task, TaskKind},
+        part::Part,
+        task::{Flag, Task, TaskKind, TaskNumber},
     },
     rules::bucket,
 };
@@ -20,7 +21,7 @@ use crate::{
     failures::count,
     files, reads,
     settings::{self, setting},
-    wakeup,
+    tasks, wakeup,
 };
 
 #[map]
@@ -29,11 +30,22 @@ static SLOW_CALLS: RingBuf = RingBuf::with_byte_size(1, 0);
 #[map]
 static SINGLE_CALLS: RingBuf = RingBuf::with_byte_size(1, 0);
 
+/// Not inlined, as its cell and keys would then count against the stack of every other function
+/// that the return program calls.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn record_call(task: u32, result: i64) -> u64 {
+    if let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), settings::server()) {
+        task.call.detail.errno = ShortErrno::of_result(result);
+        record(task, server, result);
+    }
+    opaque(0)
+}
+
 #[inline(always)]
-pub fn record(task: &Task, server: &Server, result: i64) {
+fn record(task: &Task, server: &Server, result: i64) {
     let (call, duration_ns) = (&task.call, task.call_ns());
-    let errno = ShortErrno::of_result(result);
-    let failed = errno != ShortErrno::NONE;
+    let failed = call.detail.errno != ShortErrno::NONE;
     let cell = Cell {
         count: 1,
         errors: failed.into(),
@@ -50,7 +62,7 @@ pub fn record(task: &Task, server: &Server, result: i64) {
     };
 
     let key = CellKey {
-        detail: bytemuck::must_cast(CallDetail { errno, ..call.detail }),
+        detail: bytemuck::must_cast(call.detail),
         wait_event: call.wait_event,
         role: task.role,
         syscall: call.syscall,
@@ -63,8 +75,10 @@ pub fn record(task: &Task, server: &Server, result: i64) {
     if call.owner.starting_task().is_none() {
         let key = CellKey {
             detail: bytemuck::must_cast(ProcessDetail {
-                was_waiting: Flag::new(call.waits_for_work(&server.layout) || call.detail.part == Part::Lock),
-                errno,
+                was_waiting: Flag::new(
+                    call.waits_for_work(&server.layout) || call.detail.part == Part::Lock,
+                ),
+                errno: call.detail.errno,
                 padding: [0; _],
             }),
             role: task.role,

@@ -10,6 +10,7 @@ use pgstrace_ebpf::abi::{
     cell::{Cell, CellKey, CellKind, CpuCell},
     config::Server,
     owner::OwnerKey,
+    task::CallDetail,
 };
 
 use crate::{asm::increment, settings::setting};
@@ -116,7 +117,8 @@ fn add_to_shared(mut key: CellKey, addend: &Cell) -> Option<()> {
             } else if key.kind == CellKind::PROCESS {
                 key.owner_or_task = 0;
             } else if OwnerKey(key.owner_or_task).is_dynamic() {
-                (key.owner_or_task, key.detail) = (OwnerKey::OVERFLOW.0, 0);
+                (key.owner_or_task, key.detail) =
+                    (OwnerKey::OVERFLOW.0, key.detail & CallDetail::ERRNO_BITS);
             }
             found = cells.get_ptr_mut(&key);
         }

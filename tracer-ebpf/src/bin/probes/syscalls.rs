@@ -223,7 +223,7 @@ fn leave(task: &mut Task, arguments: Arguments, result: i64) -> Option<()> {
             task.call.fd = result as i32;
             files::describe(task);
         }
-        calls::record(task, server, result);
+        calls::record_call(task.number.0, result);
     }
     task.call.started_ns = 0;
     Some(())

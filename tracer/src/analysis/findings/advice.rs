@@ -1,6 +1,9 @@
 //! Advice that several rules give, and how a setting is changed.
 
-use crate::{analysis::summary::reads::Reads, model::record::{IoUringSupport, ServerInfo}};
+use crate::{
+    analysis::summary::reads::Reads,
+    model::record::{IoUringSupport, ServerInfo},
+};
 
 /// What it takes for a new value to apply.
 #[derive(Clone, Copy)]
@@ -31,8 +34,13 @@ pub fn on_shared_buffers(reads: &Reads) -> String {
 /// A server that cannot set up io_uring does not start with it.
 pub fn on_io_uring(server: &ServerInfo) -> String {
     match &server.io_uring {
-        IoUringSupport::Usable => format!("This server can also take {}.", change("io_method=io_uring", Context::Restart)),
-        IoUringSupport::Blocked(reason) => format!("It might not start with io_uring, as {reason}."),
+        IoUringSupport::Usable => format!(
+            "This server can also take {}.",
+            change("io_method=io_uring", Context::Restart)
+        ),
+        IoUringSupport::Blocked(reason) => {
+            format!("It might not start with io_uring, as {reason}.")
+        }
         IoUringSupport::Unknown => "Whether it would start with io_uring is unknown.".into(),
     }
 }

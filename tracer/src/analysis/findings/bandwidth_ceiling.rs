@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     analysis::coverage::Need,
-    model::{part::Part, storage::{Direction, IoUnit}},
+    model::{
+        part::Part,
+        storage::{Direction, IoUnit},
+    },
     units,
 };
 
@@ -22,7 +25,12 @@ pub const RULE: Rule = Rule {
 };
 
 fn find(all: &Case<'_>) -> Vec<Conclusion> {
-    let found = [ceiling::on_reads(all.summary), ceiling::on_syncs(all.summary)].into_iter().flatten();
+    let found = [
+        ceiling::on_reads(all.summary),
+        ceiling::on_syncs(all.summary),
+    ]
+    .into_iter()
+    .flatten();
     let in_bytes = found.filter(|held| held.unit == IoUnit::Bytes);
     in_bytes.map(|held| conclude(all, &held)).collect()
 }
@@ -51,9 +59,17 @@ fn conclude(all: &Case<'_>, held: &Held<'_>) -> Conclusion {
         ),
     };
     let (stake_ns, meanwhile) = match held.direction {
-        Direction::Read => (all.net_ns(&FETCHING), "more io workers or I/O concurrency cannot help; reading less can"),
+        Direction::Read => (
+            all.net_ns(&FETCHING),
+            "more io workers or I/O concurrency cannot help; reading less can",
+        ),
         Direction::Write => (
-            all.net_ns(&[Part::WalWrite, Part::WalSync, Part::WalWait, Part::WalSegment]),
+            all.net_ns(&[
+                Part::WalWrite,
+                Part::WalSync,
+                Part::WalWait,
+                Part::WalSegment,
+            ]),
             "larger transactions cannot help; writing less WAL can",
         ),
     };
@@ -85,14 +101,27 @@ mod tests {
             relation_bytes: vec![Some(bytes)],
             ..DiskOperations::default()
         };
-        let interval = IntervalTotals { duration_ns: SECOND, fetch_ns: SECOND, disks, ..IntervalTotals::default() };
+        let interval = IntervalTotals {
+            duration_ns: SECOND,
+            fetch_ns: SECOND,
+            disks,
+            ..IntervalTotals::default()
+        };
         (example.0.intervals, example.0.header.storage.data) = (vec![interval; 4], Some(volume));
-        Vec::from_iter(example.ids().into_iter().filter(|id| id.ends_with("ceiling")))
+        Vec::from_iter(
+            example
+                .ids()
+                .into_iter()
+                .filter(|id| id.ends_with("ceiling")),
+        )
     }
 
     #[test]
     fn a_limit_on_bytes_takes_four_fifths_of_it_and_explains_a_plateau_of_operations() {
-        let limited = || Volume { read_bps_limit: Some(1_000_000), ..volume() };
+        let limited = || Volume {
+            read_bps_limit: Some(1_000_000),
+            ..volume()
+        };
         assert_eq!(ceilings(100, 800_000, limited()), ["bandwidth-ceiling"]);
         assert_eq!(ceilings(100, 799_999, limited()), ["iops-ceiling"]);
     }

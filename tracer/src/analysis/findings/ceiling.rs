@@ -49,12 +49,19 @@ pub struct Held<'a> {
 }
 
 pub fn on_syncs(summary: &Summary) -> Option<Held<'_>> {
-    let (wal, volume) = (summary.wal.as_ref().ok()?, summary.header.storage.wal.as_ref()?);
+    let (wal, volume) = (
+        summary.wal.as_ref().ok()?,
+        summary.header.storage.wal.as_ref()?,
+    );
     let waited_ns = |interval: &IntervalTotals| interval.wal_sync_ns;
     let operations = BusyIntervals::of(summary, waited_ns, |interval| interval.disks.wal_writes);
     let bytes = BusyIntervals::of(summary, waited_ns, |interval| interval.disks.wal_bytes);
     // A limit on bytes makes each sync long, so a few are enough to show it.
-    let fewest = if volume.write_bps_limit.is_some() { 2 } else { FEWEST_COMMITS };
+    let fewest = if volume.write_bps_limit.is_some() {
+        2
+    } else {
+        FEWEST_COMMITS
+    };
     if operations.wal_syncs() < fewest || wal.runnable_share() > Some(0.25) {
         return None;
     }
@@ -63,7 +70,13 @@ pub fn on_syncs(summary: &Summary) -> Option<Held<'_>> {
     let [quick_ns] = wal.syncs.latency.quantiles([0.1])?;
     let is_bursty = wal.syncs.mean_ns()? / HELD_IN_BURSTS >= quick_ns;
     let tolerance = if is_bursty { NEARLY_FLAT } else { FLAT };
-    choose(volume, Direction::Write, [operations, bytes], is_held, tolerance)
+    choose(
+        volume,
+        Direction::Write,
+        [operations, bytes],
+        is_held,
+        tolerance,
+    )
 }
 
 pub fn on_reads(summary: &Summary) -> Option<Held<'_>> {
@@ -76,7 +89,11 @@ pub fn on_reads(summary: &Summary) -> Option<Held<'_>> {
         let reads = summary.measures.reads_where(|_| true);
         let count = total(operations.intervals.iter().copied().filter_map(disk_reads));
         // Under a limit on bytes, a few large operations can fill a second.
-        let fewest = if volume.read_bps_limit.is_some() { 1 } else { FEWEST_READS };
+        let fewest = if volume.read_bps_limit.is_some() {
+            1
+        } else {
+            FEWEST_READS
+        };
         // The disk's counter includes other programs' reads, and the server's may all be cached.
         let fetched = summary.measures.sum_where(|_| true).device_bytes?;
         if reads.count < FEWEST_READS || count < fewest || fetched / count < 4096 {
@@ -95,13 +112,27 @@ fn choose<'a>(
     may_be_limited: bool,
     tolerance: f64,
 ) -> Option<Held<'a>> {
-    let is_large = (bytes.rate().zip(operations.rate())).is_some_and(|(bytes, operations)| bytes / operations >= LARGE_OPERATION);
-    let found = [(IoUnit::Operations, operations), (IoUnit::Bytes, bytes)].into_iter().filter_map(|(unit, busy)| {
-        let limit = volume.limit(direction, unit).filter(|_| may_be_limited);
-        let ceiling = busy.ceiling(limit, tolerance)?;
-        Some(Held { volume, direction, unit, ceiling, busy })
-    });
-    found.max_by_key(|held| (matches!(held.ceiling, Ceiling::Cgroup(_)), (held.unit == IoUnit::Bytes) == is_large))
+    let is_large = (bytes.rate().zip(operations.rate()))
+        .is_some_and(|(bytes, operations)| bytes / operations >= LARGE_OPERATION);
+    let found = [(IoUnit::Operations, operations), (IoUnit::Bytes, bytes)]
+        .into_iter()
+        .filter_map(|(unit, busy)| {
+            let limit = volume.limit(direction, unit).filter(|_| may_be_limited);
+            let ceiling = busy.ceiling(limit, tolerance)?;
+            Some(Held {
+                volume,
+                direction,
+                unit,
+                ceiling,
+                busy,
+            })
+        });
+    found.max_by_key(|held| {
+        (
+            matches!(held.ceiling, Ceiling::Cgroup(_)),
+            (held.unit == IoUnit::Bytes) == is_large,
+        )
+    })
 }
 
 impl<'a> BusyIntervals<'a> {
@@ -115,9 +146,8 @@ impl<'a> BusyIntervals<'a> {
                 && ratio(waited_ns(interval), interval.duration_ns) >= Some(WAITING)
         };
         let intervals: Vec<_> = summary.intervals.iter().filter(is_waiting).collect();
-        let rate = |interval: &&IntervalTotals| {
-            Some(ratio(count(interval)?, interval.duration_ns)? * 1e9)
-        };
+        let rate =
+            |interval: &&IntervalTotals| Some(ratio(count(interval)?, interval.duration_ns)? * 1e9);
         let mut rates: Vec<_> = intervals.iter().filter_map(rate).collect();
         rates.sort_by(f64::total_cmp);
         Self { intervals, rates }

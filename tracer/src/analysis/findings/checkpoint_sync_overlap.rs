@@ -2,16 +2,14 @@
 
 use serde_json::json;
 
-use super::{Conclusion, FEWEST_COMMITS, Find, Rule, Severity};
-use crate::{
-    analysis::{coverage::Need, summary::wal::Wal},
-    units,
-};
+use super::{Case, Conclusion, FEWEST_COMMITS, Find, Rule, Severity};
+use crate::{analysis::coverage::Need, model::part::Part, units};
 
 pub const RULE: Rule = Rule {
     id: "checkpoint-sync-overlap",
     needs: &[Need::Ebpf],
-    find: Find::InCluster(|all| all.summary.wal.iter().filter_map(find).collect()),
+    find: Find::InCluster(|all| find(all).into_iter().collect()),
+    leads_to: &["commit-flush"],
     ..Rule::DEFAULT
 };
 
@@ -20,7 +18,8 @@ const FEWEST_OVERLAPS: u64 = 6;
 const TIMES_SLOWER: u64 = 3;
 const NOTABLE_NS: u64 = 20_000_000;
 
-fn find(wal: &Wal) -> Option<Conclusion> {
+fn find(all: &Case<'_>) -> Option<Conclusion> {
+    let wal = all.summary.wal.as_ref().ok()?;
     let (during, outside) = (
         wal.during_checkpoint.as_ref()?,
         wal.outside_checkpoint.as_ref()?,
@@ -33,6 +32,8 @@ fn find(wal: &Wal) -> Option<Conclusion> {
     if !is_enough || slow_ns / TIMES_SLOWER < usual_ns || extra_ns < NOTABLE_NS {
         return None;
     }
+    // Other commits wait for a slow sync too.
+    let others_ns = all.net_ns(&[Part::WalWait]) as f64 * wal.share(Some(extra_ns))?;
     Some(Conclusion {
         severity: Severity::Warning,
         observation: format!(
@@ -52,7 +53,7 @@ fn find(wal: &Wal) -> Option<Conclusion> {
             "max_ns": during.max_ns(),
             "other_mean_ns": usual_ns,
         }),
-        stake_ns: extra_ns,
+        stake_ns: extra_ns.saturating_add(others_ns as u64),
     })
 }
 

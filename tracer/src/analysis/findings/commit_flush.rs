@@ -50,7 +50,8 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     if commits.waited.count < FEWEST_COMMITS || wal.syncs.count == 0 || share < NOTABLE {
         return None;
     }
-    let is_slow = wal.syncs.mean_ns()? >= SLOW_SYNC_NS || flush_ns / commits.waited.count >= SLOW_COMMIT_NS;
+    let is_slow =
+        wal.syncs.mean_ns()? >= SLOW_SYNC_NS || flush_ns / commits.waited.count >= SLOW_COMMIT_NS;
     let noun = case.noun();
     let mut observation = format!(
         "Flushing the WAL for {} commits took {} of this {noun}'s time. A commit waited {} on \
@@ -106,7 +107,9 @@ fn advice(case: &Case<'_>, wal: &Wal) -> String {
     let cause = if let Some(share) = part(Part::CommitDelay) {
         format!("{share} of a flush is commit_delay's sleep: try commit_delay=0 (needs a reload).")
     } else if let Some(share) = part(Part::WalSegment) {
-        format!("{share} of a flush is making new WAL segments: try a higher min_wal_size (needs a reload).")
+        format!(
+            "{share} of a flush is making new WAL segments: try a higher min_wal_size (needs a reload)."
+        )
     } else if let Some(share) = is_large(wal.runnable_share()) {
         format!("{share} of a sync is waiting for a CPU: see in top what uses the CPUs.")
     } else if let Some(share) = wal.share(wal.held_ns).filter(|&share| share >= MOSTLY) {
@@ -185,7 +188,11 @@ mod tests {
 
     #[test]
     fn quick_syncs_are_no_warning_and_no_fault_of_the_device() {
-        let find = |commits| committing(commits, &[(Part::WalSync, 500 * MS)]).conclusion(&RULE).unwrap();
+        let find = |commits| {
+            committing(commits, &[(Part::WalSync, 500 * MS)])
+                .conclusion(&RULE)
+                .unwrap()
+        };
         let [slow, quick] = [500, 501].map(find);
         assert!(slow.severity == Severity::Warning && slow.advice.contains("faster device"));
         assert!(quick.severity == Severity::Info && !quick.advice.contains("faster device"));

@@ -18,6 +18,9 @@ const NOTABLE: f64 = 0.25;
 /// Every query computes, so only this much in one round trip is a warning.
 const SLOW_NS: u64 = 100_000_000;
 
+/// A plain `COMMIT` computes for microseconds.
+const SLOW_COMMIT_NS: u64 = 5_000_000;
+
 fn find(case: &Case<'_>) -> Option<Conclusion> {
     let cpu_ns = case.outside()?.cpu;
     case.notable_share(cpu_ns, NOTABLE)?;
@@ -27,11 +30,13 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         observation += &format!(", {} in each round trip", units::duration(each_ns));
     }
     observation += ". That time was spent on a CPU, outside any syscall.";
+    let is_commit = case.query.name.is_commit();
     Some(Conclusion {
-        severity: case.warning_from(SLOW_NS, cpu_ns),
+        severity: case.warning_from(if is_commit { SLOW_COMMIT_NS } else { SLOW_NS }, cpu_ns),
         observation,
         advice: match each_ns {
-            SLOW_NS.. => "No I/O setting can help. Look in EXPLAIN (ANALYZE, BUFFERS) for a step that handles more rows than it needs, or for a slow function.",
+            SLOW_COMMIT_NS.. if is_commit => "Look in pg_trigger for a row with tginitdeferred, and make its work cheaper. SET CONSTRAINTS ALL IMMEDIATE lets EXPLAIN ANALYZE time it.",
+            SLOW_NS.. => "No I/O setting shortens this. Look in EXPLAIN (ANALYZE, BUFFERS) for a step that handles more rows than it needs, or for a slow function.",
             _ => "That is how a quick query spends its time. Only fewer or cheaper statements would save any.",
         }
         .into(),
@@ -46,6 +51,21 @@ mod tests {
         super::{Severity, example::*},
         *,
     };
+
+    #[test]
+    fn a_commit_is_warned_of_at_5_ms() {
+        let severity = |trips| {
+            Example::new()
+                .query("commit")
+                .second_with(&[])
+                .trips(trips)
+                .severity(&RULE)
+        };
+        assert_eq!(
+            [severity(200), severity(201)],
+            [Severity::Warning, Severity::Info].map(Some)
+        );
+    }
 
     #[test]
     fn it_takes_a_quarter_of_the_time_on_a_cpu_and_warns_at_100_ms_a_trip() {

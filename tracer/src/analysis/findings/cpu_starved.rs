@@ -4,7 +4,12 @@ use serde_json::json;
 
 use super::{Case, Conclusion, Find, Rule, SHORTEST_NS, Severity, ranking};
 use crate::{
-    analysis::{coverage::Need, ratio, summary::{Summary, cpu::QUERY_PROCESSES}, total},
+    analysis::{
+        coverage::Need,
+        ratio,
+        summary::{Summary, cpu::QUERY_PROCESSES},
+        total,
+    },
     model::{
         measure::{Measure, Waiter},
         part::Part,

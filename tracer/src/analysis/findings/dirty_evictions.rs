@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    Case, Conclusion, FEWEST_READS, Find, Rule, Severity,
+    Case, Conclusion, FETCHING, FEWEST_READS, Find, Rule, Severity,
     advice::{Context, change},
 };
 use crate::{
@@ -18,6 +18,7 @@ pub const RULE: Rule = Rule {
     find: Find::InQuery(find),
     explains: &[Part::Write, Part::WalWrite, Part::WalSync, Part::WalWait],
     leads_to: &["cache-resident"],
+    costs_cpu: true,
     ..Rule::DEFAULT
 };
 
@@ -58,6 +59,18 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
         );
     }
     observation += ".";
+    // With more shared buffers, the blocks would not have to be read again either.
+    let is_reread = !uses_ring
+        && case
+            .reads()
+            .is_some_and(|reads| reads.is_cached() == Some(true));
+    let reread_ns = if is_reread { case.net_ns(&FETCHING) } else { 0 };
+    if is_reread {
+        observation += &format!(
+            " Reading blocks back from the page cache took {} more.",
+            units::duration(reread_ns)
+        );
+    }
     observation += case.strace_caveat();
     let now = case
         .summary
@@ -76,7 +89,7 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
             ),
         },
         evidence: json!({ "writes": writes.calls, "write_ns": write_ns, "wal_flush_ns": flush_ns }),
-        stake_ns: time_ns,
+        stake_ns: total([time_ns, reread_ns]),
     })
 }
 

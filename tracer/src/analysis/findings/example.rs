@@ -90,7 +90,8 @@ pub fn volume() -> Volume {
         read_iops_limit: None,
         write_iops_limit: None,
         stack: None,
- read_bps_limit: None, write_bps_limit: None,
+        read_bps_limit: None,
+        write_bps_limit: None,
     }
 }
 

@@ -18,6 +18,7 @@ pub const RULE: Rule = Rule {
     find: Find::InQuery(find),
     explains: &[Part::Other],
     leads_to: &["cpu-bound"],
+    costs_cpu: true,
     ..Rule::DEFAULT
 };
 

@@ -15,8 +15,21 @@ use crate::{
 pub const RULE: Rule = Rule {
     id: "iops-ceiling",
     needs: &[Need::Ebpf, Need::DiskCounters],
-    find: Find::InCluster(|all| on_syncs(all.summary).into_iter().chain(on_reads(all)).collect()),
-    leads_to: &["commit-flush", "storage-reads", "fadvise-absent", "small-reads", "checkpoint-sync-overlap", "wal-segment-creation", "dirty-evictions"],
+    find: Find::InCluster(|all| {
+        on_syncs(all.summary)
+            .into_iter()
+            .chain(on_reads(all))
+            .collect()
+    }),
+    leads_to: &[
+        "commit-flush",
+        "storage-reads",
+        "fadvise-absent",
+        "small-reads",
+        "checkpoint-sync-overlap",
+        "wal-segment-creation",
+        "dirty-evictions",
+    ],
     ..Rule::DEFAULT
 };
 
@@ -56,68 +69,75 @@ fn on_syncs(summary: &Summary) -> Option<Conclusion> {
 fn on_reads(all: &Case<'_>) -> Option<Conclusion> {
     let held = ceiling::on_reads(all.summary).filter(|held| held.unit == IoUnit::Operations)?;
     let mut finding = conclude(&held, all.net_ns(&FETCHING));
-    finding.advice += " Until then, more io workers or I/O concurrency cannot help; more memory can.";
+    finding.advice +=
+        " Until then, more io workers or I/O concurrency cannot help; more memory can.";
     Some(finding)
 }
 
 fn conclude(found: &Held<'_>, stake_ns: u64) -> Conclusion {
-    let Held { volume, direction, ceiling, ref busy, .. } = *found;
+    let Held {
+        volume,
+        direction,
+        ceiling,
+        ref busy,
+        ..
+    } = *found;
     let (held, operation) = found.names();
-        let counted_on = volume.counted_on(direction);
-        let mut devices = match counted_on {
-            [] => "the device".into(),
-            names => names.join(", "),
-        };
-        if let Some(top) = volume
-            .device
-            .as_ref()
-            .filter(|top| !counted_on.contains(top))
-        {
-            devices += &format!(" (under {top})");
-        }
-        let (limited, busiest) = match counted_on.len() {
-            ..=1 => (format!("{devices}, which"), devices),
-            _ => (
-                format!("each of {devices}, and the busiest"),
-                format!("the busiest of {devices}"),
-            ),
-        };
-        let rate = units::number(ceiling.rate().round());
-        let (observation, advice) = match ceiling {
-            Ceiling::Cgroup(_) => (
-                format!(
-                    "{held} are held at an IOPS ceiling: the server's cgroup allows {rate} \
-                     {operation}s a second on {limited} did {}.",
-                    units::or_none(busy.rate().map(f64::round), units::number)
-                ),
-                format!("Raise the cgroup's {operation} IOPS limit."),
-            ),
-            Ceiling::Plateau(_) => (
-                format!(
-                    "{held} appear to be held at an IOPS ceiling: {busiest} stayed at {rate} \
-                     {operation}s a second for {}, with the server waiting on it.",
-                    units::duration(busy.duration_ns())
-                ),
-                "No cgroup limit that could be read explains it, so check the volume's \
-                 provisioned IOPS."
-                    .into(),
-            ),
-        };
-        Conclusion {
-            severity: Severity::Warning,
-            observation,
-            advice,
-            evidence: json!({
-                "ops_per_second": ceiling.rate(),
-                "measured_ops_per_second": busy.rate(),
-                "operation": operation,
-                "source": ceiling.source(),
-                "device": volume.device,
-                "counted_on": counted_on,
-            }),
-            stake_ns,
-        }
+    let counted_on = volume.counted_on(direction);
+    let mut devices = match counted_on {
+        [] => "the device".into(),
+        names => names.join(", "),
+    };
+    if let Some(top) = volume
+        .device
+        .as_ref()
+        .filter(|top| !counted_on.contains(top))
+    {
+        devices += &format!(" (under {top})");
     }
+    let (limited, busiest) = match counted_on.len() {
+        ..=1 => (format!("{devices}, which"), devices),
+        _ => (
+            format!("each of {devices}, and the busiest"),
+            format!("the busiest of {devices}"),
+        ),
+    };
+    let rate = units::number(ceiling.rate().round());
+    let (observation, advice) = match ceiling {
+        Ceiling::Cgroup(_) => (
+            format!(
+                "{held} are held at an IOPS ceiling: the server's cgroup allows {rate} \
+                     {operation}s a second on {limited} did {}.",
+                units::or_none(busy.rate().map(f64::round), units::number)
+            ),
+            format!("Raise the cgroup's {operation} IOPS limit."),
+        ),
+        Ceiling::Plateau(_) => (
+            format!(
+                "{held} appear to be held at an IOPS ceiling: {busiest} stayed at {rate} \
+                     {operation}s a second for {}, with the server waiting on it.",
+                units::duration(busy.duration_ns())
+            ),
+            "No cgroup limit that could be read explains it, so check the volume's \
+                 provisioned IOPS."
+                .into(),
+        ),
+    };
+    Conclusion {
+        severity: Severity::Warning,
+        observation,
+        advice,
+        evidence: json!({
+            "ops_per_second": ceiling.rate(),
+            "measured_ops_per_second": busy.rate(),
+            "operation": operation,
+            "source": ceiling.source(),
+            "device": volume.device,
+            "counted_on": counted_on,
+        }),
+        stake_ns,
+    }
+}
 
 #[cfg(test)]
 mod tests {
@@ -136,7 +156,8 @@ mod tests {
             wal_sync_ns: waiting_ms * MS,
             fetch_ns: waiting_ms * MS,
             disks: DiskOperations {
- wal_bytes: None, relation_bytes: Vec::new(),
+                wal_bytes: None,
+                relation_bytes: Vec::new(),
                 wal_writes: Some(rate),
                 relation_reads: vec![Some(rate)],
             },

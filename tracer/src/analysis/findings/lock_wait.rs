@@ -40,9 +40,21 @@ fn lock_type(row: &RowKey) -> Option<&str> {
 fn find<'a>(all: &Case<'a>) -> Vec<Named<'a>> {
     let waited = |query: &'a QuerySummary| {
         let case = all.about(query, &[]);
-        (query, case.net_of(Part::Lock, case.spent(|row| lock_type(row).is_some()).time_ns))
+        (
+            query,
+            case.net_of(
+                Part::Lock,
+                case.spent(|row| lock_type(row).is_some()).time_ns,
+            ),
+        )
     };
-    let mut victims = Vec::from_iter(all.queries.iter().copied().map(waited).filter(|&(_, ns)| ns > 0));
+    let mut victims = Vec::from_iter(
+        all.queries
+            .iter()
+            .copied()
+            .map(waited)
+            .filter(|&(_, ns)| ns > 0),
+    );
     victims.sort_by_key(|&(_, ns)| Reverse(ns));
     let wait_ns = total(victims.iter().map(|&(_, ns)| ns));
     if wait_ns < LONG_NS && all.notable_share(wait_ns, NOTABLE).is_none() {
@@ -50,18 +62,32 @@ fn find<'a>(all: &Case<'a>) -> Vec<Named<'a>> {
     }
     let mut by_holder: BTreeMap<_, Vec<&Blocking>> = BTreeMap::new();
     for blocking in &all.summary.lock_waits.blockings {
-        let is_judged = victims.iter().any(|(query, _)| is_of(&blocking.waiter, query));
-        if is_judged || !all.summary.queries.iter().any(|query| is_of(&blocking.waiter, query)) {
-            by_holder.entry(blocking.long_holder()).or_default().push(blocking);
+        let is_judged = victims
+            .iter()
+            .any(|(query, _)| is_of(&blocking.waiter, query));
+        if is_judged
+            || !all
+                .summary
+                .queries
+                .iter()
+                .any(|query| is_of(&blocking.waiter, query))
+        {
+            by_holder
+                .entry(blocking.long_holder())
+                .or_default()
+                .push(blocking);
         }
     }
     let sampled_ns = |group: &[&Blocking]| total(group.iter().map(|blocking| blocking.sampled_ns));
     let all_sampled_ns = total(by_holder.values().map(|group| sampled_ns(group)));
     let found = by_holder.values().filter_map(|group| {
-        let share = ratio(sampled_ns(group), all_sampled_ns).filter(|&share| share >= SMALL_BLOCKER)?;
+        let share =
+            ratio(sampled_ns(group), all_sampled_ns).filter(|&share| share >= SMALL_BLOCKER)?;
         let longest = group.iter().max_by_key(|blocking| blocking.sampled_ns)?;
         let time_ns = (wait_ns as f64 * share) as u64;
-        let is_behind = |(query, _): &(&QuerySummary, u64)| group.iter().any(|blocking| is_of(&blocking.waiter, query));
+        let is_behind = |(query, _): &(&QuerySummary, u64)| {
+            group.iter().any(|blocking| is_of(&blocking.waiter, query))
+        };
         let mut behind = Vec::from_iter(victims.iter().copied().filter(is_behind));
         if behind.is_empty() {
             behind.clone_from(&victims);
@@ -71,10 +97,16 @@ fn find<'a>(all: &Case<'a>) -> Vec<Named<'a>> {
     let mut found = Vec::from_iter(found);
     if found.is_empty() {
         // Many blockers took turns, or no sample caught a wait.
-        let longest = by_holder.values().flatten().max_by_key(|blocking| blocking.sampled_ns);
+        let longest = by_holder
+            .values()
+            .flatten()
+            .max_by_key(|blocking| blocking.sampled_ns);
         let mut conclusion = conclude(all, longest.copied(), wait_ns);
         if by_holder.len() > 1 {
-            conclusion.observation += &format!(" That is one of {} blockers, which took turns.", by_holder.len());
+            conclusion.observation += &format!(
+                " That is one of {} blockers, which took turns.",
+                by_holder.len()
+            );
         }
         found.push((victims, conclusion));
     }
@@ -83,7 +115,10 @@ fn find<'a>(all: &Case<'a>) -> Vec<Named<'a>> {
 
 fn is_of(waiter: &Option<LastStatement>, query: &QuerySummary) -> bool {
     waiter.as_ref().is_some_and(|waiter| {
-        waiter.text_key == query.name.text_key || waiter.query_id.is_some_and(|id| query.name.query_ids.contains(&id))
+        waiter.text_key == query.name.text_key
+            || waiter
+                .query_id
+                .is_some_and(|id| query.name.query_ids.contains(&id))
     })
 }
 
@@ -100,12 +135,16 @@ fn conclude(all: &Case<'_>, blocking: Option<&Blocking>, wait_ns: u64) -> Conclu
             observation += &format!(
                 " Most of that was for a lock of type {}. Who held it is unknown: {}.",
                 kind.unwrap_or(units::NONE),
-                why.unwrap_or("no sample of the lock tables caught a wait with a holder at its end")
+                why.unwrap_or(
+                    "no sample of the lock tables caught a wait with a holder at its end"
+                )
             );
             "While it waits, pg_blocking_pids() names the session that holds the lock.".into()
         }
     };
-    let (root, lock) = blocking.map(|blocking| (&blocking.root, &blocking.root_lock)).unzip();
+    let (root, lock) = blocking
+        .map(|blocking| (&blocking.root, &blocking.root_lock))
+        .unzip();
     Conclusion {
         severity: Severity::Warning,
         observation,
@@ -125,29 +164,46 @@ fn conclude(all: &Case<'_>, blocking: Option<&Blocking>, wait_ns: u64) -> Conclu
 }
 
 fn describe(all: &Case<'_>, blocking: &Blocking) -> String {
-    let Blocking { root, root_lock, .. } = blocking;
+    let Blocking {
+        root, root_lock, ..
+    } = blocking;
     let object = all.summary.locked_object(root_lock);
     let wanted = match root_lock.is_for_row() {
-        true => format!("a row that it has changed or locked ({:?} on {object})", root_lock.mode),
+        true => format!(
+            "a row that it has changed or locked ({:?} on {object})",
+            root_lock.mode
+        ),
         false => format!("{:?} on {object}, which its lock forbids", root_lock.mode),
     };
     let queue = match blocking.lock == *root_lock {
         true => format!("They want {wanted}."),
-        false => format!("The first in the queue wants {wanted}, and the rest wait behind that one."),
+        false => {
+            format!("The first in the queue wants {wanted}, and the rest wait behind that one.")
+        }
     };
     let who = match root.state {
         SessionState::Prepared => "The blocker is a prepared transaction.".into(),
         _ if root.is_long_holder() => format!("The blocker is {}.", name(root)),
-        _ => format!("Short transactions block each other. One blocker was {}.", name(root)),
+        _ => format!(
+            "Short transactions block each other. One blocker was {}.",
+            name(root)
+        ),
     };
     format!(" {who} {queue}")
 }
 
 fn name(root: &Session) -> String {
     let mut text = format!("pid {} ({})", root.pid.0, root.state);
-    text.extend(root.transaction_age_ns.map(|age_ns| format!(", whose transaction was {} old", units::duration(age_ns))));
+    text.extend(
+        root.transaction_age_ns
+            .map(|age_ns| format!(", whose transaction was {} old", units::duration(age_ns))),
+    );
     if let Some(statement) = &root.statement {
-        let verb = if root.state == SessionState::Active { "running" } else { "after" };
+        let verb = if root.state == SessionState::Active {
+            "running"
+        } else {
+            "after"
+        };
         let words = Vec::from_iter(statement.text.split_ascii_whitespace());
         text += &format!(", {verb} \"{}\"", words.join(" "));
     }
@@ -219,8 +275,21 @@ mod tests {
     #[test]
     fn samples_divide_the_measured_time_among_the_blockers() {
         let stakes = |other_ms| {
-            let found = behind(behind(waiting(1000), 1, 900, 100 - other_ms), 2, 900, other_ms).summary().findings.found;
-            Vec::from_iter(found.iter().map(|finding| (finding.conclusion.evidence["blocker_pid"].clone(), finding.conclusion.stake_ns / MS)))
+            let found = behind(
+                behind(waiting(1000), 1, 900, 100 - other_ms),
+                2,
+                900,
+                other_ms,
+            )
+            .summary()
+            .findings
+            .found;
+            Vec::from_iter(found.iter().map(|finding| {
+                (
+                    finding.conclusion.evidence["blocker_pid"].clone(),
+                    finding.conclusion.stake_ns / MS,
+                )
+            }))
         };
         assert_eq!(stakes(10), [(1.into(), 900), (2.into(), 100)]);
         assert_eq!(stakes(9), [(1.into(), 910)]);
@@ -228,7 +297,14 @@ mod tests {
 
     #[test]
     fn only_a_long_transaction_is_to_be_ended() {
-        let advice = |age_ms| behind(waiting(900), 5, age_ms, 900).conclusion(&RULE).unwrap().advice;
-        assert!(advice(250).contains("pg_terminate_backend(5)") && advice(249).starts_with("Spread"));
+        let advice = |age_ms| {
+            behind(waiting(900), 5, age_ms, 900)
+                .conclusion(&RULE)
+                .unwrap()
+                .advice
+        };
+        assert!(
+            advice(250).contains("pg_terminate_backend(5)") && advice(249).starts_with("Spread")
+        );
     }
 }

@@ -18,6 +18,7 @@ pub const RULE: Rule = Rule {
     find: Find::InQuery(find),
     explains: &[Part::Other],
     leads_to: &["cpu-bound"],
+    costs_cpu: true,
     ..Rule::DEFAULT
 };
 
@@ -34,12 +35,17 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     let each_ns = time_ns / writes.calls;
     let log_less = format!(
         "Log less: see {}, and the application's RAISE statements.",
-        change("log_statement, log_min_duration_statement and log_duration", Context::Reload)
+        change(
+            "log_statement, log_min_duration_statement and log_duration",
+            Context::Reload
+        )
     );
     let (why, advice) = match each_ns {
         BLOCKED_NS.. if !case.is_inflated() => (
             " Whatever takes the log does not keep up, so backends wait for it.",
-            format!("Look at what reads the server's standard error, such as the logging collector's disk or the container's log driver. {log_less}"),
+            format!(
+                "Look at what reads the server's standard error, such as the logging collector's disk or the container's log driver. {log_less}"
+            ),
         ),
         _ => ("", log_less),
     };
@@ -65,7 +71,9 @@ mod tests {
 
     fn logging(calls: u64, ms: u64) -> Option<Conclusion> {
         let example = Example::new().second_with(&[(Part::Other, ms * MS)]);
-        example.in_calls("write", Some(FileClass::Log), calls, ms * MS).conclusion(&RULE)
+        example
+            .in_calls("write", Some(FileClass::Log), calls, ms * MS)
+            .conclusion(&RULE)
     }
 
     #[test]

@@ -7,8 +7,11 @@ use super::{
     advice::{Context, change},
 };
 use crate::{
-    analysis::coverage::Need,
-    model::{calls::WaitEvent, part::Part},
+    analysis::{coverage::Need, summary::files},
+    model::{
+        calls::{FileClass, RowKey, WaitEvent},
+        part::Part,
+    },
     pg::waits,
     units,
 };
@@ -17,16 +20,25 @@ pub const RULE: Rule = Rule {
     id: "lwlock-contention",
     needs: &[Need::ServerState, Need::EveryRoundTrip],
     find: Find::InQuery(find),
-    explains: &[Part::Lock, Part::Read, Part::Write],
+    explains: &[Part::Lock, Part::Read, Part::Write, Part::Other],
+    leads_to: &["cpu-bound"],
     apart_by: Some("wait_event"),
+    costs_cpu: true,
     ..Rule::DEFAULT
 };
 
 const NOTABLE: f64 = 0.1;
 
-/// How the names of locks begin, what each protects, what to do, and a setting that sizes it.
+/// How a lock's name begins, what it protects, what to do, and a setting that sizes that.
+type Known = (
+    &'static str,
+    &'static str,
+    &'static str,
+    Option<&'static str>,
+);
+
 #[rustfmt::skip]
-const LOCKS: [(&str, &str, &str, Option<&str>); 11] = [
+const LOCKS: [Known; 11] = [
     ("subtrans", "the cache of subtransactions", "Keep transactions under 64 savepoints or exception blocks, and end the oldest open transaction.", Some("subtransaction_buffers")),
     ("multixact", "the cache of shared row locks", "Look for rows that many transactions lock at once, often through a foreign key.", Some("multixact_member_buffers and multixact_offset_buffers")),
     ("xact", "the cache of transactions' outcomes", "Vacuum the tables whose old rows are being read.", Some("transaction_buffers")),
@@ -41,57 +53,111 @@ const LOCKS: [(&str, &str, &str, Option<&str>); 11] = [
 ];
 
 fn find(case: &Case<'_>) -> Option<Conclusion> {
-    let (event, waits) =
-        case.longest(|row| row.wait_event.as_ref().filter(|event| is_about(event)))?;
-    let is_lock = event.0.starts_with("LWLock:");
-    let wait_ns = case.net_of(if is_lock { Part::Lock } else { Part::Read }, waits.time_ns);
-    case.notable_share(wait_ns, NOTABLE)?;
-    let name = event.0.split_once(':')?.1.to_lowercase();
-    let known = LOCKS.iter().find(|(start, ..)| name.starts_with(start));
-    let (size, calls) = (
-        case.size(wait_ns),
-        units::counted(waits.calls, "call", "calls"),
-    );
-    let protects = known.map_or(String::new(), |lock| {
-        format!(" That lock protects {}.", lock.1)
-    });
-    let mut advice = match known {
-        Some(lock) => lock.2.to_owned(),
-        None if is_lock => {
-            "PostgreSQL's manual says under \"wait events\" what this lock protects.".into()
-        }
-        None => "SELECT * FROM pg_stat_slru shows which cache misses: a growing blks_read.".into(),
-    };
-    let has_slru_sizes = case.summary.header.server.major() >= Some(17);
-    if let Some(setting) = known
-        .and_then(|lock| lock.3)
-        .filter(|&name| has_slru_sizes || name == "wal_buffers")
-    {
-        advice += &format!(
-            " Or try {}.",
-            change(&format!("more {setting}"), Context::Restart)
-        );
-    }
-    Some(Conclusion {
-        severity: Severity::warning_if(waits.calls >= FEWEST_READS && !case.is_inflated()),
-        observation: match is_lock {
-            true => format!("Waiting for {} took {size}, in {calls}.{protects}", event.0),
-            false => format!(
-                "Misses in an SLRU, one of the small caches about transactions, took {size}, in {calls} under {}.",
-                event.0
-            ),
-        },
-        advice,
-        evidence: json!({ "wait_ns": wait_ns, "wait_event": event.0, "calls": waits.calls }),
-        stake_ns: wait_ns,
-    })
+    let both = [on_lock(case), on_slru_files(case)].into_iter().flatten();
+    both.max_by_key(|found| found.stake_ns)
 }
 
-/// Waits for a WAL flush or for a read use such locks too, but have parts of their own.
-fn is_about(event: &WaitEvent) -> bool {
-    event.0.starts_with("LWLock:") && waits::part_of(event) == Some(Part::Lock)
-        || event.is("IO:SlruRead")
-        || event.is("IO:SlruWrite")
+fn on_lock(case: &Case<'_>) -> Option<Conclusion> {
+    // Waits for a WAL flush or for a read use such locks too, but have parts of their own.
+    let is_about = |event: &&WaitEvent| {
+        event.0.starts_with("LWLock:") && waits::part_of(event) == Some(Part::Lock)
+    };
+    let (event, waits) = case.longest(|row| row.wait_event.as_ref().filter(is_about))?;
+    let wait_ns = case.net_of(Part::Lock, waits.time_ns);
+    case.notable_share(wait_ns, NOTABLE)?;
+    let known = known(event.0.split_once(':')?.1);
+    let observation = format!(
+        "Waiting for {} took {}, in {}.{}",
+        event.0,
+        case.size(wait_ns),
+        units::counted(waits.calls, "call", "calls"),
+        known.map_or(String::new(), |lock| format!(
+            " That lock protects {}.",
+            lock.1
+        ))
+    );
+    let advice = known.map_or(
+        "PostgreSQL's manual says under \"wait events\" what this lock protects.".into(),
+        |lock| advice(case, lock),
+    );
+    Some(conclude(
+        case,
+        event,
+        (waits.calls, wait_ns),
+        observation,
+        advice,
+    ))
+}
+
+/// Each miss opens a file, reads a block and closes the file.
+fn on_slru_files(case: &Case<'_>) -> Option<Conclusion> {
+    let is_slru = |row: &RowKey| row.file_class == Some(FileClass::Slru);
+    let (event, misses) = case.longest(|row| row.wait_event.as_ref().filter(|_| is_slru(row)))?;
+    let wait_ns = case.net_of(Part::Other, case.spent(is_slru).time_ns);
+    case.notable_share(wait_ns, NOTABLE)?;
+    let files = files::of(case.summary, case.query);
+    let directory = files.iter().find_map(|file| {
+        let mut parts = file.path.split('/').filter(|&part| part != "pg_tblspc");
+        parts.find(|part| part.starts_with("pg_"))
+    });
+    let known = directory.and_then(|name| known(name.trim_start_matches("pg_")));
+    let observation = format!(
+        "Misses in {} took {}: {} under {}, each with its file opened and closed.",
+        match (known, directory) {
+            (Some(slru), Some(directory)) => format!("{} ({directory})", slru.1),
+            _ => format!(
+                "an SLRU ({})",
+                directory.unwrap_or("one of the small caches about transactions")
+            ),
+        },
+        case.size(wait_ns),
+        units::counted(misses.calls, "call", "calls"),
+        event.0,
+    );
+    let advice = known.map_or(
+        "SELECT * FROM pg_stat_slru shows which cache misses: a growing blks_read.".into(),
+        |slru| advice(case, slru),
+    );
+    Some(conclude(
+        case,
+        event,
+        (misses.calls, wait_ns),
+        observation,
+        advice,
+    ))
+}
+
+fn known(name: &str) -> Option<&'static Known> {
+    LOCKS
+        .iter()
+        .find(|(start, ..)| name.to_lowercase().starts_with(start))
+}
+
+fn advice(case: &Case<'_>, &(_, _, advice, setting): &Known) -> String {
+    let has_slru_sizes = case.summary.header.server.major() >= Some(17);
+    match setting.filter(|&name| has_slru_sizes || name == "wal_buffers") {
+        Some(setting) => format!(
+            "{advice} Or try {}.",
+            change(&format!("more {setting}"), Context::Restart)
+        ),
+        None => advice.into(),
+    }
+}
+
+fn conclude(
+    case: &Case<'_>,
+    event: &WaitEvent,
+    (calls, wait_ns): (u64, u64),
+    observation: String,
+    advice: String,
+) -> Conclusion {
+    Conclusion {
+        severity: Severity::warning_if(calls >= FEWEST_READS && !case.is_inflated()),
+        observation,
+        advice,
+        evidence: json!({ "wait_ns": wait_ns, "wait_event": event.0, "calls": calls }),
+        stake_ns: wait_ns,
+    }
 }
 
 #[cfg(test)]
@@ -114,6 +180,23 @@ mod tests {
             waiting("futex LWLock:WALWrite", 100, 900).severity(&RULE),
             None
         );
+    }
+
+    #[test]
+    fn an_slru_that_misses_is_named_by_its_files_and_charged_with_opening_them() {
+        use crate::model::measure::{FileUse, Measure, RelationPath};
+        let example = Example::new().second_with(&[(Part::Read, 40 * MS), (Part::Other, 60 * MS)]);
+        let found = example
+            .in_calls("pread64 IO:SlruRead", Some(FileClass::Slru), 100, 40 * MS)
+            .in_calls("openat", Some(FileClass::Slru), 100, 60 * MS)
+            .time(
+                Measure::File(FileUse::Read, RelationPath("pg_subtrans/0001".into())),
+                MS,
+            )
+            .conclusion(&RULE)
+            .unwrap();
+        assert_eq!(found.stake_ns, 100 * MS);
+        assert!(found.observation.contains("subtransactions (pg_subtrans)"));
     }
 
     #[test]

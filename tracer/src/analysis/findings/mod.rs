@@ -3,12 +3,8 @@
 mod advice;
 mod bandwidth_ceiling;
 mod cache_resident;
-mod ceiling;
-mod forced_checkpoints;
-mod lock_wait;
-mod log_writes;
-mod syscall_errors;
 mod case;
+mod ceiling;
 mod checkpoint_sync_overlap;
 mod commit_flush;
 mod connection_churn;
@@ -21,7 +17,10 @@ pub mod example;
 mod fadvise_absent;
 mod fadvise_issued;
 mod file_churn;
+mod forced_checkpoints;
 mod iops_ceiling;
+mod lock_wait;
+mod log_writes;
 mod lwlock_contention;
 mod ranking;
 mod readahead_amplification;
@@ -29,6 +28,7 @@ mod slow_client;
 mod small_reads;
 mod storage_reads;
 mod sync_replication_wait;
+mod syscall_errors;
 mod temp_spill;
 mod time_elsewhere;
 mod verdict;
@@ -105,6 +105,8 @@ pub struct Rule {
     leads_to: &'static [&'static str],
     /// A key of its evidence. Queries that differ in that do not share a cause.
     apart_by: Option<&'static str>,
+    /// Its cause also takes CPU time, which cannot be told from the query's own.
+    costs_cpu: bool,
     /// What it rests on is true whatever else the trace lacks.
     survives_loss: bool,
     /// For strace's traces that lack one of these needs, a weaker rule on counts of syscalls.
@@ -120,6 +122,7 @@ impl Rule {
         explains: &[],
         leads_to: &[],
         apart_by: None,
+        costs_cpu: false,
         survives_loss: false,
         from_counts: None,
     };
@@ -264,8 +267,11 @@ impl Findings {
                 self.unavailable.insert(rule.id, reason);
             }
             match rule.find {
-                Find::InCluster(find) => (find(all).into_iter()).for_each(|found| self.add(rule, &[], found)),
-                Find::Naming(find) => (find(all).into_iter()).for_each(|(queries, found)| self.add(rule, &queries, found)),
+                Find::InCluster(find) => {
+                    (find(all).into_iter()).for_each(|found| self.add(rule, &[], found))
+                }
+                Find::Naming(find) => (find(all).into_iter())
+                    .for_each(|(queries, found)| self.add(rule, &queries, found)),
                 Find::InQuery(_) | Find::InRest(_) => {}
             }
         }
@@ -393,7 +399,9 @@ impl Findings {
                 }
             }
         }
-        let not_applied = RULES.iter().filter(|rule| rule.from_counts.is_none() && !rule.survives_loss);
+        let not_applied = RULES
+            .iter()
+            .filter(|rule| rule.from_counts.is_none() && !rule.survives_loss);
         (self.unavailable)
             .extend(not_applied.filter_map(|rule| Some((rule.id, withheld.clone()?))));
         (self.unavailable).retain(|id, _| self.found.iter().all(|finding| finding.id != *id));

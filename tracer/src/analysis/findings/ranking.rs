@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::{Case, Finding, RULES, Severity};
+use super::{Case, Finding, RULES, Severity, cpu_bound};
 use crate::{
+    aggregate::profile::QueryName,
     analysis::{ratio, total},
     model::{
         measure::{Measure, RunQueueWait, Waiter},
@@ -17,6 +18,10 @@ const WORTH_A_WARNING: f64 = 0.02;
 
 /// Time that is spent as it should be counts for less than time that is lost.
 const INFO_DIVISOR: u64 = 4;
+
+/// A cause ranks above its effect only with this fraction of the effect's time. What it adds to
+/// computing cannot be measured, so there any time will do.
+const CAUSE_DIVISOR: u64 = 4;
 
 /// All that clients waited for: their queries, their connections, and a CPU to take a query up.
 pub fn whole_ns(all: &Case<'_>) -> u64 {
@@ -39,9 +44,12 @@ pub fn unreceived_ns(all: &Case<'_>) -> u64 {
 pub fn rank(found: &mut Vec<Finding>, all: &Case<'_>) {
     let whole_ns = whole_ns(all);
     let has_clients = all.queries.iter().any(|query| !query.is_background());
-    let stakes = Vec::from_iter(found.iter().map(|finding| stake_ns(finding, found)));
+    let (stakes, gains): (Vec<_>, Vec<_>) = found
+        .iter()
+        .map(|finding| stake_and_gain_ns(finding, found))
+        .unzip();
     let mut ranked = Vec::from_iter(found.drain(..).zip(stakes));
-    for (finding, stake_ns) in &mut ranked {
+    for ((finding, stake_ns), gain_ns) in ranked.iter_mut().zip(gains) {
         let is_failure = finding.rule.survives_loss;
         finding.is_background &= has_clients && !is_failure;
         let share = ratio(*stake_ns, whole_ns);
@@ -52,13 +60,7 @@ pub fn rank(found: &mut Vec<Finding>, all: &Case<'_>) {
         match finding.conclusion.severity {
             Severity::Info => *stake_ns = finding.conclusion.stake_ns / INFO_DIVISOR,
             Severity::Warning if is_failure => *stake_ns = u64::MAX,
-            Severity::Warning => {
-                if let Some(share) = share.filter(|share| (0.005..0.95).contains(share)) {
-                    let most = units::percent(share);
-                    finding.conclusion.advice +=
-                        &format!(" That saves at most {most} of the traced time.");
-                }
-            }
+            Severity::Warning => bound_gain(finding, ratio(gain_ns, whole_ns)),
         }
         name_work_in_commit(finding);
     }
@@ -69,41 +71,63 @@ pub fn rank(found: &mut Vec<Finding>, all: &Case<'_>) {
     found.extend(ranked.into_iter().map(|(finding, _)| finding));
 }
 
-/// Its own, or that of a finding which it leads to, for the same queries.
-fn stake_ns(cause: &Finding, found: &[Finding]) -> u64 {
+fn bound_gain(finding: &mut Finding, share: Option<f64>) {
+    if let Some(share) = share.filter(|share| (0.005..0.95).contains(share)) {
+        let more = if finding.rule.costs_cpu {
+            ", and some computing"
+        } else {
+            ""
+        };
+        let most = units::percent(share);
+        finding.conclusion.advice +=
+            &format!(" That saves at most {most} of the traced time{more}.");
+    }
+}
+
+/// Each is its own time, or that of a finding which it leads to, for the same queries. The gain
+/// leaves computing out, since most of that would remain.
+fn stake_and_gain_ns(cause: &Finding, found: &[Finding]) -> (u64, u64) {
     let is_effect = |other: &&Finding| {
         cause.conclusion.severity == Severity::Warning
             && cause.rule.leads_to.contains(&other.id)
+            && (other.id == cpu_bound::RULE.id
+                || cause.conclusion.stake_ns >= other.conclusion.stake_ns / CAUSE_DIVISOR)
             && (cause.queries.is_empty()
                 || cause
                     .queries
                     .iter()
                     .any(|(name, _)| Some(&**name) == other.query()))
     };
-    let effects = found
-        .iter()
-        .filter(is_effect)
-        .map(|effect| effect.conclusion.stake_ns);
-    effects.fold(cause.conclusion.stake_ns, u64::max)
+    let effects = found.iter().filter(is_effect);
+    let own_ns = cause.conclusion.stake_ns;
+    effects.fold((own_ns, own_ns), |(stake_ns, gain_ns), effect| {
+        let effect_ns = effect.conclusion.stake_ns;
+        let saved_ns = if effect.id == cpu_bound::RULE.id {
+            0
+        } else {
+            effect_ns
+        };
+        (stake_ns.max(effect_ns), gain_ns.max(saved_ns))
+    })
 }
 
 /// A `COMMIT` that computes or reads is running work that its transaction left for the end.
 fn name_work_in_commit(finding: &mut Finding) {
     let is_work = |part: &Part| matches!(part.group(), PartGroup::Computing | PartGroup::Reads);
-    if finding
-        .query()
-        .is_some_and(|name| name.starts_with("commit end") && !name.may_commit_often())
+    if finding.query().is_some_and(QueryName::is_commit)
         && finding.rule.explains.iter().any(is_work)
     {
-        finding.conclusion.observation += " This is work inside COMMIT, not its flush: look for a \
-            deferred trigger or constraint, or a cursor WITH HOLD.";
+        finding.conclusion.observation.insert_str(0, "This is work inside COMMIT, not its flush: a deferred trigger or constraint, or a cursor WITH HOLD. ");
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::{super::example::*, *};
-    use crate::model::calls::FileClass;
+    use crate::model::{
+        calls::FileClass,
+        measure::{CommitKind, SyncTiming},
+    };
 
     fn sending(example: Example, ms: u64) -> Example {
         let wait = "epoll_wait Client:ClientWrite";
@@ -146,6 +170,25 @@ mod tests {
         let spilling = Example::new().second_with(&[(Part::Write, 100 * MS)]);
         let spilling = spilling.in_calls("pwrite64", Some(FileClass::Temp), 1000, 100 * MS);
         assert_eq!(spilling.ids(), ["temp-spill", "cpu-bound"]);
+    }
+
+    #[test]
+    fn a_cause_of_less_than_a_quarter_of_the_effect_does_not() {
+        let first = |segments_ms| {
+            let syncs = timed(100, 8 * MS);
+            let example = Example::new().second_with(&[
+                (Part::WalSegment, segments_ms * MS),
+                (Part::WalSync, (800 - segments_ms) * MS),
+            ]);
+            (example.in_calls("fsync IO:WalInitSync", None, 2, MS))
+                .measure(Measure::Commit(CommitKind::Leader), syncs.clone())
+                .measure(Measure::WalSync(SyncTiming::Alone), syncs)
+                .ids()[0]
+        };
+        assert_eq!(
+            [first(200), first(199)],
+            ["wal-segment-creation", "commit-flush"]
+        );
     }
 
     #[test]

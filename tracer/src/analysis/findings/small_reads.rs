@@ -13,6 +13,7 @@ pub const RULE: Rule = Rule {
     needs: &[Need::EveryRead, Need::ServerState],
     find: Find::InQuery(find),
     explains: &super::FETCHING,
+    costs_cpu: true,
     ..Rule::DEFAULT
 };
 

@@ -3,8 +3,7 @@
 use serde_json::json;
 
 use super::{
-    Case, Conclusion, FETCHING, Find, Rule,
-    fadvise_absent, small_reads, worker_pool_saturated,
+    Case, Conclusion, FETCHING, Find, Rule, fadvise_absent, small_reads, worker_pool_saturated,
 };
 use crate::{
     analysis::{
@@ -12,7 +11,7 @@ use crate::{
         ratio,
         summary::{concurrency::Concurrency, files, prefetch, reads::Reads},
     },
-    model::{measure::BLOCK_BYTES},
+    model::measure::BLOCK_BYTES,
     units,
 };
 
@@ -38,7 +37,11 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
     let reads = case.reads()?;
     let device_bytes = reads.all.device_bytes?;
     // With too few reads in flight, each one's hand-off is waited for too.
-    let workers = case.query.workers.as_ref().filter(|_| few_in_flight(case).is_none());
+    let workers = case
+        .query
+        .workers
+        .as_ref()
+        .filter(|_| few_in_flight(case).is_none());
     let handoff_ns = workers.map_or(0, |workers| workers.handoff_ns);
     let read_ns = case.net_ns(&FETCHING).saturating_sub(handoff_ns);
     case.notable_share(read_ns, NOTABLE)?;
@@ -81,8 +84,13 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
 
 /// The setting, if it is what keeps scattered reads from storage from overlapping.
 pub(super) fn few_in_flight<'a>(case: &Case<'a>) -> Option<&'a Concurrency> {
-    let (reads, prefetch) = (case.query.reads.as_ref().ok()?, case.query.prefetch.as_ref().ok()?);
-    let could_overlap = !reads.is_sequential() && !reads.is_cached()? && !prefetch::is_out_of_order(&case.query.measures);
+    let (reads, prefetch) = (
+        case.query.reads.as_ref().ok()?,
+        case.query.prefetch.as_ref().ok()?,
+    );
+    let could_overlap = !reads.is_sequential()
+        && !reads.is_cached()?
+        && !prefetch::is_out_of_order(&case.query.measures);
     (could_overlap && prefetch.concurrency.value? < FEW_IN_FLIGHT).then_some(&prefetch.concurrency)
 }
 

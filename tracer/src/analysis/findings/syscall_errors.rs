@@ -42,10 +42,18 @@ fn find<'a>(all: &Case<'a>) -> Vec<Named<'a>> {
     let outside = summary.non_query.values().map(|rows| (None, rows));
     let owners = {
         // Autovacuum's failures count too, but those of queries that `--query` left out do not.
-        let is_judged = |query: &&QuerySummary| query.is_background() || all.queries.iter().any(|own| std::ptr::eq(*own, *query));
+        let is_judged = |query: &&QuerySummary| {
+            query.is_background() || all.queries.iter().any(|own| std::ptr::eq(*own, *query))
+        };
         let has_failures = |query: &&QuerySummary| failures(&query.rows).next().is_some();
-        let failing = summary.queries.iter().filter(has_failures).filter(is_judged);
-        failing.map(|query| (Some(query), &query.rows)).chain(outside)
+        let failing = summary
+            .queries
+            .iter()
+            .filter(has_failures)
+            .filter(is_judged);
+        failing
+            .map(|query| (Some(query), &query.rows))
+            .chain(outside)
     };
     let mut by_errno: BTreeMap<Errno, (Vec<_>, BTreeMap<&RowKey, u64>)> = BTreeMap::new();
     for (query, rows) in owners {
@@ -53,24 +61,40 @@ fn find<'a>(all: &Case<'a>) -> Vec<Named<'a>> {
         for (row, errno, count) in failures(rows) {
             let sum = by_errno.entry(errno).or_default().1.entry(row).or_default();
             *sum = total([*sum, count]);
-            counts.entry(errno).and_modify(|sum| *sum = total([*sum, count])).or_insert(count);
+            counts
+                .entry(errno)
+                .and_modify(|sum| *sum = total([*sum, count]))
+                .or_insert(count);
         }
         for (errno, count) in counts {
-            by_errno.entry(errno).or_default().0.extend(query.map(|query| (query, count)));
+            by_errno
+                .entry(errno)
+                .or_default()
+                .0
+                .extend(query.map(|query| (query, count)));
         }
     }
-    let found = by_errno.into_iter().filter_map(|(errno, (mut queries, rows))| {
-        queries.sort_by_key(|&(_, count)| Reverse(count));
-        // A failure has no time at stake.
-        let queries = queries.into_iter().map(|(query, _)| (query, 0));
-        Some((queries.collect(), conclude(errno, &rows)?))
-    });
+    let found = by_errno
+        .into_iter()
+        .filter_map(|(errno, (mut queries, rows))| {
+            queries.sort_by_key(|&(_, count)| Reverse(count));
+            // A failure has no time at stake.
+            let queries = queries.into_iter().map(|(query, _)| (query, 0));
+            Some((queries.collect(), conclude(errno, &rows)?))
+        });
     found.collect()
 }
 
 fn failures(rows: &Rows) -> impl Iterator<Item = (&RowKey, Errno, u64)> {
-    let each = (rows.0.iter()).flat_map(|(row, calls)| calls.errnos.iter().map(move |(errno, count)| (row, errno, count)));
-    each.filter(|&(row, errno, _)| ERRORS.iter().any(|known| errno.is_among(known.0)) && !is_expected(row, errno))
+    let each = (rows.0.iter()).flat_map(|(row, calls)| {
+        calls
+            .errnos
+            .iter()
+            .map(move |(errno, count)| (row, errno, count))
+    });
+    each.filter(|&(row, errno, _)| {
+        ERRORS.iter().any(|known| errno.is_among(known.0)) && !is_expected(row, errno)
+    })
 }
 
 /// At its start the server counts the files that it may open, and asks for huge pages.
@@ -85,7 +109,10 @@ fn conclude(errno: Errno, rows: &BTreeMap<&RowKey, u64>) -> Option<Conclusion> {
     let &(_, meaning, mut advice) = ERRORS.iter().find(|known| errno.is_among(known.0))?;
     let (row, _) = rows.iter().max_by_key(|&(_, count)| count)?;
     let count = total(rows.values().copied());
-    let is_shared_memory = row.wait_event.as_ref().is_some_and(|event| event.0.to_lowercase().starts_with("io:dsm"));
+    let is_shared_memory = row
+        .wait_event
+        .as_ref()
+        .is_some_and(|event| event.0.to_lowercase().starts_with("io:dsm"));
     let place = match row.file_class {
         _ if is_shared_memory => " on dynamic shared memory",
         Some(FileClass::Relation) => " on a table's or an index's file",
@@ -104,7 +131,11 @@ fn conclude(errno: Errno, rows: &BTreeMap<&RowKey, u64>) -> Option<Conclusion> {
         observation: format!(
             "{} failed with {errno}: {meaning}. {} {}{place}.",
             units::counted(count, "call", "calls"),
-            if rows.len() == 1 { "The call was" } else { "Most often it was" },
+            if rows.len() == 1 {
+                "The call was"
+            } else {
+                "Most often it was"
+            },
             row.syscall.0,
         ),
         advice: advice.into(),

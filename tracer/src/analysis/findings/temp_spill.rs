@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     analysis::coverage::Need,
-    model::{calls::{FileClass, RowKey}, part::Part},
+    model::{
+        calls::{FileClass, RowKey},
+        part::Part,
+    },
     units,
 };
 
@@ -18,6 +21,7 @@ pub const RULE: Rule = Rule {
     find: Find::InQuery(find),
     explains: &[Part::Read, Part::Write, Part::Other],
     leads_to: &["cpu-bound", "cache-resident", "worker-handoff"],
+    costs_cpu: true,
     ..Rule::DEFAULT
 };
 
@@ -33,8 +37,8 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     let time_ns = case.net_of(Part::Write, calls.time_ns);
     case.share(time_ns).filter(|&share| share >= NOTABLE)?;
     let each = written / case.query.round_trips().unwrap_or(0).max(1);
-    // Rows take more room in memory than in a file.
-    let megabytes = (each.saturating_mul(3) >> 20).max(8).next_power_of_two();
+    // Rows take up to five times as much room in memory as in a file.
+    let megabytes = (each.saturating_mul(5) >> 20).max(8).next_power_of_two();
     let setting = match case.query.name.starts_with("create reindex alter cluster")
         && case.query.name.text.to_lowercase().contains("index")
     {

@@ -72,6 +72,9 @@ fn find(all: &Case<'_>, part: Part, rest_ns: u64) -> Option<Conclusion> {
                 Some(event) if event.is("Timeout:PgSleep") => {
                     "The statement itself calls pg_sleep."
                 }
+                Some(event) if event.0.starts_with("IPC:Checkpoint") => {
+                    "The statement waits for a checkpoint that it has asked for."
+                }
                 _ => NO_RULE,
             },
         ),
@@ -102,10 +105,7 @@ fn part_of(row: &RowKey) -> Part {
         None if row.syscall.is_among("fadvise64") => Part::Prefetch,
         None if row.file_class == Some(FileClass::Socket) => Part::Client,
         None if is_storage && row.syscall.reads() => Part::Read,
-        None if is_storage && (row.syscall.writes() || row.syscall.syncs()) =>
-        {
-            Part::Write
-        }
+        None if is_storage && (row.syscall.writes() || row.syscall.syncs()) => Part::Write,
         None => Part::Other,
     }
 }

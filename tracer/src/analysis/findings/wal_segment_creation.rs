@@ -17,6 +17,7 @@ pub const RULE: Rule = Rule {
     needs: &[Need::ServerState],
     find: Find::InCluster(|all| find(all).into_iter().collect()),
     explains: &[Part::WalSegment, Part::WalWait],
+    leads_to: &["commit-flush"],
     ..Rule::DEFAULT
 };
 

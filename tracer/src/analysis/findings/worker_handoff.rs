@@ -2,7 +2,11 @@
 
 use serde_json::json;
 
-use super::{Case, Conclusion, Counts, FEWEST_READS, Find, Rule, Severity, advice::{self, Context, change}, cpu_starved, storage_reads, worker_pool_saturated};
+use super::{
+    Case, Conclusion, Counts, FEWEST_READS, Find, Rule, Severity,
+    advice::{self, Context, change},
+    cpu_starved, storage_reads, worker_pool_saturated,
+};
 use crate::{
     analysis::{coverage::Need, total},
     model::{calls::RowKey, part::Part},
@@ -16,6 +20,7 @@ pub const RULE: Rule = Rule {
     from_counts: Some((&[Need::EveryRead], from_counts)),
     explains: &[Part::IoWait, Part::Wakeup],
     leads_to: &["cache-resident"],
+    costs_cpu: true,
     ..Rule::DEFAULT
 };
 
@@ -58,20 +63,28 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     let mut remarks = String::new();
     let slow_wake_ns = wake_ns.filter(|&ns| ns >= SHORT_OF_CPU_NS);
     remarks.extend(slow_wake_ns.map(|wake_ns| {
-        format!(" The pool is short of CPU: a woken process took {} on average to get a CPU.", units::duration(wake_ns))
+        format!(
+            " The pool is short of CPU: a woken process took {} on average to get a CPU.",
+            units::duration(wake_ns)
+        )
     }));
     let queue_lock_ns = queue_lock_ns(case);
     if queue_lock_ns > workers.overhead_ns() / CONTENDED_DIVISOR {
-        remarks += &format!(" The server's processes slept {} on the lock of the workers' queue.", units::duration(queue_lock_ns));
+        remarks += &format!(
+            " The server's processes slept {} on the lock of the workers' queue.",
+            units::duration(queue_lock_ns)
+        );
     }
     let more_workers = match remarks.is_empty() {
         true => "More workers would not help.",
         false => "More workers would make it worse.",
     };
     remarks.extend(worker_pool_saturated::on_full_queue(case));
+    // In a COMMIT, the cause is that anything is read at all.
+    let is_cause = is_cached && !case.query.name.is_commit() && !case.is_inflated();
     let noun = case.noun();
     Some(Conclusion {
-        severity: Severity::warning_if(share >= NOTABLE && is_cached && !case.is_inflated()),
+        severity: Severity::warning_if(share >= NOTABLE && is_cause),
         observation: format!(
             "Handing {} {}reads to io workers took {}, {} of this {noun}'s time: {} in the calls \
              for {} wake-ups, and {} of waiting with no read under way. The workers' reads took {}.{}",
@@ -93,29 +106,35 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
                 advice::on_io_uring(&case.summary.header.server),
                 advice::on_shared_buffers(reads),
             ),
-            false => format!("{more_workers} While the reads come from storage, another io_method wins little of this back."),
+            false => format!(
+                "{more_workers} While the reads come from storage, another io_method wins little of this back."
+            ),
         },
         evidence: json!({
-            "worker_reads": reads.by_workers.count,
-            "backend_reads": reads.by_backend.count,
-            "wakeups": wakeups,
-            "wakeup_calls_ns": workers.wakeup_calls_ns,
-            "backend_wait_ns": workers.wait_ns,
-            "worker_read_ns": reads.by_workers.total_ns(),
-            "own_read_ns": workers.own_read_ns,
-            "queued_ns": workers.queued_ns,
-            "handoff_ns": workers.handoff_ns,
-            "busy_fraction": workers.busy_fraction,
- "queue_lock_ns": queue_lock_ns,
- "short_of_cpu": wake_ns.map(|_| slow_wake_ns.is_some()),
-        }),
+                   "worker_reads": reads.by_workers.count,
+                   "backend_reads": reads.by_backend.count,
+                   "wakeups": wakeups,
+                   "wakeup_calls_ns": workers.wakeup_calls_ns,
+                   "backend_wait_ns": workers.wait_ns,
+                   "worker_read_ns": reads.by_workers.total_ns(),
+                   "own_read_ns": workers.own_read_ns,
+                   "queued_ns": workers.queued_ns,
+                   "handoff_ns": workers.handoff_ns,
+                   "busy_fraction": workers.busy_fraction,
+        "queue_lock_ns": queue_lock_ns,
+        "short_of_cpu": wake_ns.map(|_| slow_wake_ns.is_some()),
+               }),
         stake_ns: workers.overhead_ns(),
     })
 }
 
 /// Its backends' sleeps on that lock, and the io workers', which are no one query's.
 fn queue_lock_ns(case: &Case<'_>) -> u64 {
-    let is_wait = |row: &RowKey| row.wait_event.as_ref().is_some_and(|event| event.is("LWLock:AioWorkerSubmissionQueue"));
+    let is_wait = |row: &RowKey| {
+        row.wait_event
+            .as_ref()
+            .is_some_and(|event| event.is("LWLock:AioWorkerSubmissionQueue"))
+    };
     let all = case.summary.non_query.values().chain([&case.query.rows]);
     total(all.map(|rows| rows.sum_where(is_wait).latency.total_ns))
 }
@@ -174,19 +193,36 @@ mod tests {
     #[test]
     fn io_uring_is_offered_only_to_a_server_that_would_start_with_it() {
         use crate::model::record::IoUringSupport::*;
-        for (support, is_offered) in [(Usable, true), (Blocked("why".into()), false), (Unknown, false)] {
+        for (support, is_offered) in [
+            (Usable, true),
+            (Blocked("why".into()), false),
+            (Unknown, false),
+        ] {
             let mut example = handing_off(100, 50, 0);
             example.0.header.server.io_uring = support;
             let advice = example.conclusion(&RULE).unwrap().advice;
-            assert_eq!(advice.contains("io_method=io_uring"), is_offered, "{advice}");
+            assert_eq!(
+                advice.contains("io_method=io_uring"),
+                is_offered,
+                "{advice}"
+            );
         }
     }
 
     #[test]
     fn sleeps_on_the_queues_lock_are_named_above_a_fifth_of_the_hand_off() {
         let is_named = |ms| {
-            let example = handing_off(100, 50, 0).in_calls("futex LWLock:AioWorkerSubmissionQueue", None, 1, ms * MS);
-            example.conclusion(&RULE).unwrap().advice.contains("make it worse")
+            let example = handing_off(100, 50, 0).in_calls(
+                "futex LWLock:AioWorkerSubmissionQueue",
+                None,
+                1,
+                ms * MS,
+            );
+            example
+                .conclusion(&RULE)
+                .unwrap()
+                .advice
+                .contains("make it worse")
         };
         assert!(is_named(11) && !is_named(10));
     }

@@ -2,7 +2,11 @@
 
 use serde_json::json;
 
-use super::{Case, Conclusion, FEWEST_READS, Find, Rule, Severity, advice::{self, Context, change}, cpu_starved};
+use super::{
+    Case, Conclusion, FEWEST_READS, Find, Rule, Severity,
+    advice::{self, Context, change},
+    cpu_starved,
+};
 use crate::{
     analysis::{coverage::Need, ratio, summary::prefetch, total},
     units,
@@ -31,7 +35,9 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
     let (reads, workers) = (case.reads()?, case.query.workers.as_ref()?);
     let (size, busy) = (workers.pool_size?, workers.busy_fraction?);
     let full_queue = on_full_queue(case);
-    let own_ns = full_queue.as_ref().map_or(0, |_| reads.by_backend.total_ns());
+    let own_ns = full_queue
+        .as_ref()
+        .map_or(0, |_| reads.by_backend.total_ns());
     let waiting = case.share(total([workers.wait_ns, own_ns]))?;
     // Another worker needs a request to take: one of its own, or one stuck behind others'.
     let concurrency = case.query.prefetch.as_ref().ok()?.concurrency.value;
@@ -68,20 +74,26 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
             full_queue.unwrap_or_default(),
         ),
         advice: match size {
-            MOST_WORKERS.. => format!("The pool cannot grow further. {}", advice::on_io_uring(&case.summary.header.server)),
+            MOST_WORKERS.. => format!(
+                "The pool cannot grow further. {}",
+                advice::on_io_uring(&case.summary.header.server)
+            ),
             _ => format!(
                 "More workers would help, if the storage can take more: try {}.",
-                change(&format!("{setting}={}", (size * 2).clamp(8, MOST_WORKERS)), Context::Reload)
+                change(
+                    &format!("{setting}={}", (size * 2).clamp(8, MOST_WORKERS)),
+                    Context::Reload
+                )
             ),
         },
         evidence: json!({
-            "workers": size,
-            "busy_fraction": busy,
-            "backend_wait_ns": workers.wait_ns,
-            "queued_ns": workers.queued_ns,
- "backend_reads": reads.by_backend.count,
-            "in_flight_mean": reads.in_flight_mean,
-        }),
+                   "workers": size,
+                   "busy_fraction": busy,
+                   "backend_wait_ns": workers.wait_ns,
+                   "queued_ns": workers.queued_ns,
+        "backend_reads": reads.by_backend.count,
+                   "in_flight_mean": reads.in_flight_mean,
+               }),
         stake_ns: total([workers.wait_ns, own_ns]),
     })
 }
@@ -89,10 +101,18 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
 /// A sentence for a backend that made some of a scan's reads itself. An index scan always does, but
 /// its reads jump about.
 pub(super) fn on_full_queue(case: &Case<'_>) -> Option<String> {
-    let (reads, concurrency) = (case.reads()?, case.query.prefetch.as_ref().ok()?.concurrency.value?);
+    let (reads, concurrency) = (
+        case.reads()?,
+        case.query.prefetch.as_ref().ok()?.concurrency.value?,
+    );
     let own = reads.by_backend.count;
-    let backwards = case.query.measures.reads_where(|kind| kind.out_of_order).count;
-    let is_of_scan = concurrency > 0 && !prefetch::is_out_of_order(&case.query.measures) && backwards < own / 10;
+    let backwards = case
+        .query
+        .measures
+        .reads_where(|kind| kind.out_of_order)
+        .count;
+    let is_of_scan =
+        concurrency > 0 && !prefetch::is_out_of_order(&case.query.measures) && backwards < own / 10;
     (is_of_scan && own >= FEWEST_READS && ratio(own, reads.count)? >= BY_BACKEND).then(|| {
         format!(" Backends made {} of the reads themselves, as they do when the workers' queue is full.", units::count(own))
     })

@@ -19,6 +19,9 @@ impl Checkpoints {
     pub fn of(coverage: &Coverage, all: &[Checkpoint]) -> Known<Self> {
         coverage.require(&[Need::Samples])?;
         let forced = all.iter().filter(|checkpoint| checkpoint.is_forced).count() as u64;
-        Ok(Self { timed: all.len() as u64 - forced, forced })
+        Ok(Self {
+            timed: all.len() as u64 - forced,
+            forced,
+        })
     }
 }

@@ -8,7 +8,10 @@ use crate::{
         counters::Counters,
         top_queries::{ListedQuery, QuerySums},
     },
-    analysis::{coverage::{Coverage, Known, Need}, findings::Severity},
+    analysis::{
+        coverage::{Coverage, Known, Need},
+        findings::Severity,
+    },
     model::record::Header,
 };
 
@@ -77,9 +80,15 @@ impl FindingMetric {
     pub fn all(summary: &Summary) -> Vec<Self> {
         let mut stakes = BTreeMap::<_, u64>::new();
         for finding in &summary.findings.found {
-            let sum = stakes.entry((finding.id, finding.conclusion.severity)).or_default();
+            let sum = stakes
+                .entry((finding.id, finding.conclusion.severity))
+                .or_default();
             *sum = sum.saturating_add(finding.conclusion.stake_ns);
         }
-        Vec::from_iter(stakes.into_iter().map(|((id, severity), stake_ns)| Self { id, severity, stake_ns }))
+        Vec::from_iter(stakes.into_iter().map(|((id, severity), stake_ns)| Self {
+            id,
+            severity,
+            stake_ns,
+        }))
     }
 }

@@ -42,7 +42,7 @@ use crate::{
     model::{
         calls::{RowKey, Rows},
         cost::Cost,
- locks::{Lock, LockWaits, RelationId},
+        locks::{Lock, LockWaits, RelationId},
         measure::{Measures, RelationPath},
         quality::Quality,
         record::{Header, NonQuery, PartialCall, SingleCall, SlowCall},
@@ -64,9 +64,9 @@ pub struct Summary {
     pub wal: Known<Wal>,
     pub commits_by_role: Known<Vec<RoleCommits>>,
     pub pg_stat_io: Vec<Comparison>,
- pub checkpoints: Known<Checkpoints>,
- pub lock_waits: LockWaits,
- locked_relations: BTreeMap<RelationId, String>,
+    pub checkpoints: Known<Checkpoints>,
+    pub lock_waits: LockWaits,
+    locked_relations: BTreeMap<RelationId, String>,
     /// Of all queries and of the calls outside them, together.
     pub(super) measures: Measures,
     pub notes: Vec<String>,
@@ -107,8 +107,8 @@ impl Summary {
             wal: Wal::of(&coverage, &profile.measures, synced_commits),
             commits_by_role: RoleCommits::all(&coverage, &profile.measures, by_clients_often),
             checkpoints: Checkpoints::of(&coverage, &profile.checkpoints),
- lock_waits: profile.lock_waits,
- locked_relations: profile.locked_relations,
+            lock_waits: profile.lock_waits,
+            locked_relations: profile.locked_relations,
             outside_commits: profile.outside_commits,
             processes: processes.collect(),
             header: profile.header,
@@ -164,7 +164,9 @@ impl Summary {
 
     /// What the lock is on, by name where `--dsn` gave one.
     pub fn locked_object(&self, lock: &Lock) -> String {
-        let name = lock.relation().and_then(|id| self.locked_relations.get(&id));
+        let name = lock
+            .relation()
+            .and_then(|id| self.locked_relations.get(&id));
         lock.object(name.map(String::as_str))
     }
 

@@ -183,7 +183,10 @@ impl QuerySummary {
 
     pub fn temp_writes(&self, coverage: &Coverage) -> Known<Calls> {
         let may_hide_some = |key: &RowKey| {
-            key.syscall.is_among("pwrite64 pwritev") && key.file_class.is_none_or(|class| class == FileClass::Unknown)
+            key.syscall.is_among("pwrite64 pwritev")
+                && key
+                    .file_class
+                    .is_none_or(|class| class == FileClass::Unknown)
         };
         let is_traced = |name: &str| coverage.header.scope.includes(&Syscall(name.into()));
         if !is_traced("pwrite64") {

@@ -16,14 +16,14 @@ use crate::{
     analysis::{
         findings::{Finding, Severity},
         summary::{
-            Summary, checkpoints::Checkpoints, commits::RoleCommits, pg_stat_io::Comparison, process::ProcessSummary,
-            wal::Wal,
+            Summary, checkpoints::Checkpoints, commits::RoleCommits, pg_stat_io::Comparison,
+            process::ProcessSummary, wal::Wal,
         },
     },
     model::{
         calls::{Calls, FileClass, RowKey, Rows},
         cost::Cost,
- errno::Errnos,
+        errno::Errnos,
         quality::Instrument,
         record::{NonQuery, PartialCall, Pid, QueryId, SlowCall, Source},
     },
@@ -57,8 +57,8 @@ pub struct Document<'a> {
     findings_withheld: Option<String>,
     findings_unavailable: &'a BTreeMap<&'static str, String>,
     wal: Option<&'a Wal>,
- checkpoints: Option<Checkpoints>,
- lock_tree: Option<Value>,
+    checkpoints: Option<Checkpoints>,
+    lock_tree: Option<Value>,
     commits_by_role: Option<&'a [RoleCommits]>,
     pg_stat_io: Option<&'a [Comparison]>,
 }
@@ -216,8 +216,8 @@ pub fn document(summary: &Summary) -> Document<'_> {
         findings_withheld: findings.withheld.as_deref().map(escape::line),
         findings_unavailable: &findings.unavailable,
         wal: summary.wal.as_ref().ok(),
- checkpoints: summary.checkpoints.clone().ok(),
- lock_tree: locks::tree(summary),
+        checkpoints: summary.checkpoints.clone().ok(),
+        lock_tree: locks::tree(summary),
         commits_by_role: summary.commits_by_role.as_deref().ok(),
         pg_stat_io: Some(&summary.pg_stat_io[..]).filter(|counters| !counters.is_empty()),
     }
@@ -234,7 +234,7 @@ fn row(key: &RowKey, calls: &Calls) -> Row {
         labels: row_labels(key),
         count: calls.count,
         errors: calls.errors,
- errnos: calls.known_errnos().map(Errnos::by_name),
+        errnos: calls.known_errnos().map(Errnos::by_name),
         bytes: calls.bytes,
         device_bytes: calls.device_bytes,
         total_ns: calls.latency.total(),

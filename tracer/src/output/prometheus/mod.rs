@@ -25,7 +25,12 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const LONGEST_TEXT: usize = 300;
 
 /// `is_up` says that the server is running, and is traced.
-pub fn render(counters: &Counters, findings: &[FindingMetric], is_up: bool, shows_text: bool) -> Result<String> {
+pub fn render(
+    counters: &Counters,
+    findings: &[FindingMetric],
+    is_up: bool,
+    shows_text: bool,
+) -> Result<String> {
     let mut out = Families::default();
     out.gauge("up", &[], is_up.into());
     if let Some(header) = &counters.header {
@@ -39,7 +44,10 @@ pub fn render(counters: &Counters, findings: &[FindingMetric], is_up: bool, show
             wal(&mut out, known);
         }
         if metrics.coverage.has(Need::Samples) {
-            for (kind, count) in [("timed", counters.timed_checkpoints), ("forced", counters.forced_checkpoints)] {
+            for (kind, count) in [
+                ("timed", counters.timed_checkpoints),
+                ("forced", counters.forced_checkpoints),
+            ] {
                 out.count("checkpoints_total", &[("kind", kind)], count);
             }
         }
@@ -105,7 +113,11 @@ fn syscalls(out: &mut Families, counters: &Counters, coverage: &Coverage) {
         out.count("syscalls_total", &labels, calls.count);
         out.count("syscall_errors_total", &labels, calls.errors);
         for (errno, count) in calls.errnos.by_name() {
-            out.count("syscall_errnos_total", &[labels[0], labels[1], labels[2], ("errno", errno)], count);
+            out.count(
+                "syscall_errnos_total",
+                &[labels[0], labels[1], labels[2], ("errno", errno)],
+                count,
+            );
         }
         out.count("syscall_bytes_total", &labels, calls.bytes);
         out.count("syscall_device_bytes_total", &labels, device_bytes);
@@ -188,10 +200,18 @@ fn query(out: &mut Families, figures: &QueryMetrics<'_>, shows_text: bool) {
         }
         for (state, _, time_ns) in budget.outside_ns.iter().flat_map(|outside| outside.named()) {
             let labels = [labels[0], labels[1], ("state", state)];
-            out.counter("query_outside_seconds_total", &labels, Some(seconds(time_ns)));
+            out.counter(
+                "query_outside_seconds_total",
+                &labels,
+                Some(seconds(time_ns)),
+            );
         }
         let run_queue_ns = budget.run_queue_ns.as_ref().map(Parts::total_ns);
-        out.counter("query_run_queue_seconds_total", &labels, run_queue_ns.map(seconds));
+        out.counter(
+            "query_run_queue_seconds_total",
+            &labels,
+            run_queue_ns.map(seconds),
+        );
     }
     if let Some(query) = figures.query.filter(|_| shows_text) {
         let text: String = query.text.chars().take(LONGEST_TEXT).collect();

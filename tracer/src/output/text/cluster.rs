@@ -28,7 +28,10 @@ pub fn write(page: &mut Page, summary: &Summary) {
         && timed + forced > 0
     {
         page.heading("CHECKPOINTS");
-        page.fact("Begun", &format!("{timed} timed, and {forced} forced by the amount of WAL or by a command"));
+        page.fact(
+            "Begun",
+            &format!("{timed} timed, and {forced} forced by the amount of WAL or by a command"),
+        );
     }
     write_pool(page, summary);
     if !summary.pg_stat_io.is_empty() {

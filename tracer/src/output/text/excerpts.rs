@@ -1,11 +1,11 @@
 //! Parts of the report that stand alone, for a screen that shows one at a time.
 
-pub use super::{locks::write as locks, rows::write_by_role as rows};
 use super::{
     cluster, commits, findings, histogram, overview,
     page::{BOLD, PLAIN, Page, WARNING},
     queries,
 };
+pub use super::{locks::write as locks, rows::write_by_role as rows};
 use crate::{
     analysis::{
         coverage::Need,

@@ -18,9 +18,18 @@ pub fn write(page: &mut Page, summary: &Summary) {
         units::time_of_day(tree.unix_ns),
         units::count(tree.waiting)
     ));
-    let text_of = |entry: &TreeEntry| entry.session.statement.as_ref().map(|statement| statement.text_key);
+    let text_of = |entry: &TreeEntry| {
+        entry
+            .session
+            .statement
+            .as_ref()
+            .map(|statement| statement.text_key)
+    };
     let are_alike = |one: &TreeEntry, other: &TreeEntry| {
-        one.depth == other.depth && one.waits_for == other.waits_for && text_of(one) == text_of(other) && one.depth > 0
+        one.depth == other.depth
+            && one.waits_for == other.waits_for
+            && text_of(one) == text_of(other)
+            && one.depth > 0
     };
     for group in tree.sessions.chunk_by(are_alike) {
         let indent = "  ".repeat(group[0].depth.min(DEEPEST) as usize + 1);
@@ -44,13 +53,23 @@ fn write_entry(page: &mut Page, summary: &Summary, indent: &str, entry: &TreeEnt
     match &entry.waits_for {
         Some(lock) => {
             let object = summary.locked_object(lock);
-            page.line(PLAIN, &format!("{indent}pid {pid} waits for {:?} on {object}", lock.mode));
+            page.line(
+                PLAIN,
+                &format!("{indent}pid {pid} waits for {:?} on {object}", lock.mode),
+            );
         }
         None if pid == 0 => page.line(BOLD, &format!("{indent}a prepared transaction")),
         None => {
             let age = (session.transaction_age_ns)
                 .map(|age_ns| format!("; its transaction is {} old", units::duration(age_ns)));
-            page.line(BOLD, &format!("{indent}pid {pid}, {}{}", session.state, age.unwrap_or_default()));
+            page.line(
+                BOLD,
+                &format!(
+                    "{indent}pid {pid}, {}{}",
+                    session.state,
+                    age.unwrap_or_default()
+                ),
+            );
         }
     }
     if let Some(statement) = &session.statement {

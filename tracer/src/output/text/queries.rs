@@ -172,8 +172,15 @@ pub fn write_detail(page: &mut Page, summary: &Summary, query: &QuerySummary, ra
     if summary.coverage.has(Need::Measures) {
         budget::write(page, summary, query);
         reads::write(page, summary, query);
-        if let Some(bytes) = query.temp_writes(&summary.coverage).ok().and_then(|writes| writes.bytes) {
-            page.fact("Spilled", &format!("{} to temporary files", units::bytes(bytes)));
+        if let Some(bytes) = query
+            .temp_writes(&summary.coverage)
+            .ok()
+            .and_then(|writes| writes.bytes)
+        {
+            page.fact(
+                "Spilled",
+                &format!("{} to temporary files", units::bytes(bytes)),
+            );
         }
         if let Ok(commits) = &query.commits {
             commits::write(page, commits);

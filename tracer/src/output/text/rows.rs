@@ -7,7 +7,7 @@ use crate::{
     model::{
         calls::{Calls, RowKey, Rows},
         errno::Errnos,
- role::Role,
+        role::Role,
     },
     units,
 };
@@ -75,12 +75,17 @@ pub fn write_by_role(page: &mut Page, rows: &Rows) {
 pub fn errors(rows: &Rows) -> Option<String> {
     let mut by_syscall: BTreeMap<_, Errnos> = BTreeMap::new();
     for (key, calls) in &rows.0 {
-        by_syscall.entry(&key.syscall.0).or_default().add_all(&calls.errnos);
+        by_syscall
+            .entry(&key.syscall.0)
+            .or_default()
+            .add_all(&calls.errnos);
     }
     let mut named = Vec::new();
     for (syscall, errnos) in by_syscall {
         let counts = errnos.by_name().into_iter();
-        named.extend(counts.map(|(errno, count)| format!("{syscall} {errno} {}", units::count(count))));
+        named.extend(
+            counts.map(|(errno, count)| format!("{syscall} {errno} {}", units::count(count))),
+        );
     }
     (!named.is_empty()).then(|| named.join(", "))
 }

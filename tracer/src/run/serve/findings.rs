@@ -26,7 +26,11 @@ pub struct RecentFindings {
 
 impl RecentFindings {
     pub fn new() -> Self {
-        Self { window: Window::default(), due: Instant::now(), latest: Vec::new() }
+        Self {
+            window: Window::default(),
+            due: Instant::now(),
+            latest: Vec::new(),
+        }
     }
 
     /// Polls the tracer, and returns its records.
@@ -34,15 +38,22 @@ impl RecentFindings {
         let mut records = tracer.poll()?;
         let began = Instant::now();
         let mut ongoing = None;
-        if began >= self.due && records.iter().any(|record| matches!(record, Record::Interval(_))) {
+        if began >= self.due
+            && records
+                .iter()
+                .any(|record| matches!(record, Record::Interval(_)))
+        {
             let (definitions, calls) = tracer.ongoing()?;
             records.extend(definitions);
             ongoing = Some(calls);
         }
-        records.iter().for_each(|record| self.window.push(record.clone()));
+        records
+            .iter()
+            .for_each(|record| self.window.push(record.clone()));
         if let Some(ongoing) = ongoing {
             let mut fold = Fold::default();
-            (self.window.last(LONGEST_NS, ongoing).into_iter()).try_for_each(|record| fold.push(record))?;
+            (self.window.last(LONGEST_NS, ongoing).into_iter())
+                .try_for_each(|record| fold.push(record))?;
             self.latest = FindingMetric::all(&Summary::of(fold.finish()?, Default::default()));
             self.due = began + (began.elapsed() * PAUSE).min(LONGEST_PAUSE);
         }

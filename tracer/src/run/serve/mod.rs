@@ -33,7 +33,7 @@ pub struct Service {
 /// What the trace's loop shares with the connections.
 struct State {
     counters: Counters,
- findings: Vec<FindingMetric>,
+    findings: Vec<FindingMetric>,
     is_up: bool,
     shows_text: bool,
     /// Kept until a figure changes, so that many clients cost no more time or memory than one.
@@ -90,8 +90,11 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
     let (mut ticks, mut findings) = (run::ticks(), RecentFindings::new());
     loop {
         let records = findings.poll(&mut tracer)?;
-        (state.lock().unwrap_or_else(PoisonError::into_inner))
-            .update(records, &findings.latest, tracer.is_server_up());
+        (state.lock().unwrap_or_else(PoisonError::into_inner)).update(
+            records,
+            &findings.latest,
+            tracer.is_server_up(),
+        );
         tokio::select! {
             () = signals.next() => return Ok(()),
             _ = ticks.tick() => {}

@@ -89,7 +89,7 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
     recorder.push(tracer.finish()?)?;
     let mut last_records = dsn.map_or(Vec::new(), |session| {
         let locked = recorder.fold.lock_waits().relations().collect();
-session.finish(&recorder.relation_files, &locked)
+        session.finish(&recorder.relation_files, &locked)
     });
     let was_running = match child {
         Some(child) => child.stop().await,

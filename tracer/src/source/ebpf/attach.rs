@@ -13,7 +13,10 @@ use pgstrace_ebpf::{
         task::{Caller, Flag, RoleKey, Slot, Task, TaskId, TaskKind, stamp},
     },
     mix,
-    rules::{file_class::{FileClass, STANDARD_ERROR}, part::CallFacts},
+    rules::{
+        file_class::{FileClass, STANDARD_ERROR},
+        part::CallFacts,
+    },
 };
 
 use super::{Options, config::event_part, names::RawRow, probes::Probes, translate::Translator};
@@ -191,10 +194,12 @@ impl Attacher<'_> {
         let file = file
             .ok()
             .filter(|_| traits_of(&syscall).has(SyscallTraits::TAKES_FD));
-        let file_class = file.map_or(FileClass::NONE, |path| match blocked.first_argument.try_into() {
- Ok(STANDARD_ERROR) => FileClass::LOG,
- _ => class_of_path(&path),
-});
+        let file_class = file.map_or(FileClass::NONE, |path| {
+            match blocked.first_argument.try_into() {
+                Ok(STANDARD_ERROR) => FileClass::LOG,
+                _ => class_of_path(&path),
+            }
+        });
         let row = self.translator.names.row(RawRow {
             role: task.role,
             syscall: blocked.number,

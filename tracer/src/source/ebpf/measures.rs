@@ -18,8 +18,8 @@ use crate::{
         histogram::Bucket,
         latency::Latency,
         measure::{
-            Advice, FileUse, Measure, ReadKind, ReadSettings, Reader, RelationPath, RunQueueWait, SyncTiming,
-            WaitCause, Waiter,
+            Advice, FileUse, Measure, ReadKind, ReadSettings, Reader, RelationPath, RunQueueWait,
+            SyncTiming, WaitCause, Waiter,
         },
         part::Part,
     },
@@ -90,7 +90,13 @@ pub fn of_calls(
 
     if key.file_class == FileClass::LOG && traits.has(SyscallTraits::WRITES) {
         let (log, bytes) = (RelationPath::server_log(), calls.bytes);
-        add(Measure::File(FileUse::Write, log), &Calls { bytes, ..plain.clone() });
+        add(
+            Measure::File(FileUse::Write, log),
+            &Calls {
+                bytes,
+                ..plain.clone()
+            },
+        );
     }
     if part == Part::WalSync {
         let timing = match detail.during_checkpoint.get() {

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     model::{
         calls::Calls,
- errno::{Errno, Errnos},
+        errno::{Errno, Errnos},
         histogram::Bucket,
         measure::Measure,
         part::Part,
@@ -481,7 +481,11 @@ impl Translator {
         let sees_all = self.has_budgets && self.scope.pids.is_none();
         if sees_all && key.kind == CellKind::PROCESS && self.names.is_io_worker(key.role) {
             let detail: ProcessDetail = bytemuck::must_cast(key.detail);
-let working_ns = if detail.was_waiting.get() { 0 } else { cell.total_ns };
+            let working_ns = if detail.was_waiting.get() {
+                0
+            } else {
+                cell.total_ns
+            };
             self.catalog
                 .add_busy_time(process, cell.gap_ns + working_ns);
         }

@@ -89,7 +89,7 @@ impl File {
             FileClass::Temp => SharedClass::TEMP,
             FileClass::Slru => SharedClass::SLRU,
             FileClass::Socket => SharedClass::SOCKET,
- FileClass::Log => SharedClass::LOG,
+            FileClass::Log => SharedClass::LOG,
             FileClass::Other | FileClass::Unknown => SharedClass::OTHER,
         }
     }
@@ -161,7 +161,9 @@ impl Descriptors {
     ) -> Rc<File> {
         let file = match (self.0.get(&descriptor.number), descriptor.label) {
             (Some(known), _) if known.class.get() == FileClass::Log => return known.clone(),
-            _ if descriptor.number == STANDARD_ERROR.unsigned_abs() => File::of_class(FileClass::Log),
+            _ if descriptor.number == STANDARD_ERROR.unsigned_abs() => {
+                File::of_class(FileClass::Log)
+            }
             (Some(known), label) if label.is_none_or(|label| *label == *known.label) => {
                 return known.clone();
             }

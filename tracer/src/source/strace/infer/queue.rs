@@ -9,8 +9,9 @@ use super::{
     process::TracedProcess,
 };
 use crate::{
-    model::{errno::Errno, 
+    model::{
         calls::{FileClass, WaitEvent},
+        errno::Errno,
         measure::{Advice, ReadSettings},
         part::Part,
         record::{Owner, Replies},

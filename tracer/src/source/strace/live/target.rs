@@ -33,7 +33,7 @@ impl Target {
                 version: cluster.major_on_disk(),
                 data_directory: Some(cluster.data_directory.display().to_string()),
                 port: cluster.port,
-                settings: Vec::new(),
+                ..ServerInfo::default()
             },
             |server| server.info.clone(),
         );

@@ -1,0 +1,149 @@
+//! Who blocks whom, against `pg_blocking_pids()`.
+
+use std::{collections::BTreeSet, thread};
+
+use serde_json::Value;
+
+use crate::{
+    run_alone,
+    support::{Report, Server, Service, Session, Trace, installation, of_major},
+};
+
+/// Has each of `waiters` block in turn, and runs `observe` while they all wait.
+fn pile_up<T>(
+    server: &Server,
+    holder: &mut Session,
+    waiters: &[(&str, &str)],
+    observe: impl FnOnce(&[u32]) -> T,
+) -> T {
+    thread::scope(|scope| {
+        let (mut observer, mut pids) = (server.connect(), Vec::new());
+        for &(sql, event) in waiters {
+            let mut waiter = server.connect();
+            pids.push(waiter.pid);
+            scope.spawn(move || waiter.column(sql));
+            observer.wait_for_wait_event(*pids.last().unwrap(), event);
+        }
+        let observed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| observe(&pids)));
+        holder.column("rollback");
+        observed.unwrap()
+    })
+}
+
+/// The trace begins after every statement has.
+fn trace_and_compare(server: &Server, arguments: &[&str], waiters: &[u32]) -> (Report, String) {
+    let mut trace = Trace::start(server, &[&["-d", "1500ms"], arguments].concat());
+    let report = trace.wait();
+    let sessions = report["lock_tree"]["sessions"].as_array().unwrap();
+    assert_eq!(report["lock_tree"]["waiting"], waiters.len());
+    for pid in waiters {
+        let theirs = server
+            .connect()
+            .column(&format!("select unnest(pg_blocking_pids({pid}))"));
+        let entry = sessions.iter().find(|entry| entry["pid"] == *pid).unwrap();
+        let ours = entry["blocked_by"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(Value::to_string);
+        assert_eq!(BTreeSet::from_iter(ours), BTreeSet::from_iter(theirs));
+    }
+    (report, trace.text(&[]))
+}
+
+fn server_with_holder(mut server: Server, holding: &str) -> (Server, Session) {
+    server.restart(&["max_prepared_transactions=1"]);
+    server.run(&["create table accounts as select 1 as id, 'x' as owner"]);
+    let mut holder = server.connect();
+    holder.column("begin");
+    holder.column(holding);
+    (server, holder)
+}
+
+const UPDATE: &str = "update accounts set owner = 'SECRET'";
+const PILE_UP: [(&str, &str); 3] = [
+    (UPDATE, "transactionid"),
+    (UPDATE, "tuple"),
+    (UPDATE, "tuple"),
+];
+
+#[test]
+fn a_pile_up_on_a_row_names_the_idle_holder_in_every_version() {
+    let _alone = run_alone();
+    for installation in (14..18).map(of_major).chain([installation()]) {
+        let (server, mut holder) = server_with_holder(Server::on(&installation, &[]), UPDATE);
+        let (report, text) = pile_up(&server, &mut holder, &PILE_UP, |pids| {
+            trace_and_compare(&server, &[], pids)
+        });
+        let evidence = report.evidence("lock-wait");
+        assert_eq!(report.finding_ids(), ["lock-wait"]);
+        assert_eq!(evidence["blocker_pid"], holder.pid);
+        assert_eq!(evidence["blocker_state"], "idle in transaction");
+        assert_eq!(evidence["blocker_query"], "update accounts set owner = $1");
+        assert_eq!(evidence["lock"], "transactionid");
+        assert!(evidence["blocker_transaction_age_ns"].as_u64() > Some(1_000_000_000));
+        assert!(text.contains("WHO BLOCKS WHOM") && !report.to_string().contains("SECRET"));
+    }
+}
+
+#[test]
+fn readers_behind_an_alter_name_the_holder_and_the_table_from_both_sources() {
+    let _alone = run_alone();
+    let waiters = [
+        ("alter table accounts alter id set default 0", "relation"),
+        ("table accounts", "relation"),
+    ];
+    for source in ["ebpf", "strace"] {
+        let (server, mut holder) =
+            server_with_holder(Server::new(&[]), "select count(*) from accounts");
+        let dsn = format!("--dsn=host={} user=postgres", server.home().display());
+        let (report, _) = pile_up(&server, &mut holder, &waiters, |pids| {
+            trace_and_compare(&server, &["--source", source, &dsn], pids)
+        });
+        let evidence = report.evidence("lock-wait");
+        assert_eq!(evidence["blocker_pid"], holder.pid, "{source}");
+        assert_eq!(
+            [&evidence["lock_mode"], &evidence["lock_object"]],
+            ["AccessExclusiveLock", "public.accounts"]
+        );
+    }
+}
+
+#[test]
+fn under_p_the_blocker_is_named_without_its_text() {
+    let _alone = run_alone();
+    let (server, mut holder) = server_with_holder(Server::new(&[]), "delete from accounts");
+    let (report, _) = pile_up(&server, &mut holder, &PILE_UP, |pids| {
+        trace_and_compare(&server, &["-p", &pids[1].to_string()], &pids[..2])
+    });
+    assert_eq!(report.evidence("lock-wait")["blocker_pid"], holder.pid);
+    assert!(!report.to_string().contains("delete"));
+}
+
+#[test]
+fn a_prepared_transaction_is_named_as_such() {
+    let _alone = run_alone();
+    let (server, mut holder) = server_with_holder(Server::new(&[]), UPDATE);
+    holder.column("prepare transaction 'left'");
+    let (report, _) = pile_up(&server, &mut holder, &PILE_UP[..1], |pids| {
+        let traced = trace_and_compare(&server, &[], pids);
+        server.run(&["rollback prepared 'left'"]);
+        traced
+    });
+    assert!(report.summary("lock-wait").contains("pg_prepared_xacts"));
+}
+
+#[test]
+fn serve_shows_a_wait_that_is_still_going_on() {
+    let _alone = run_alone();
+    let (server, mut holder) = server_with_holder(Server::new(&[]), UPDATE);
+    let mut service = Service::start(&server, &[]);
+    pile_up(&server, &mut holder, &PILE_UP, |_| {
+        crate::support::wait_until("the finding shows", || {
+            service
+                .scrape()
+                .sum("finding_seconds", &["lock-wait", "warning"])
+                > Some(1.0)
+        });
+    });
+}
