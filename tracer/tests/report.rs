@@ -233,7 +233,7 @@ fn json_has_the_promised_keys_and_null_for_what_was_not_measured() {
     assert_eq!(ns.as_u64().unwrap() / 100_000_000, 11);
     let row = json!({
         "syscall": "epoll_wait", "role": "client backend", "wait_event": "Timeout:PgSleep",
-        "file_class": "other", "count": 1, "errors": 0, "bytes": null, "device_bytes": null, "summary_ns": null,
+        "file_class": "other", "count": 1, "errors": 0, "errnos": {}, "bytes": null, "device_bytes": null, "summary_ns": null,
         "total_ns": ns, "p50_ns": ns, "p99_ns": ns, "max_ns": ns, "histogram": [[1_207_959_552, 1]]
     });
     assert_eq!(sleep["syscalls"][0], row);

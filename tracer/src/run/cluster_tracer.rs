@@ -43,7 +43,7 @@ impl PostmasterTrace {
     ) -> Result<Self> {
         let watcher = RestartWatcher::new(prepared.cluster());
         let mut sampler = prepared
-            .server()
+            .readable_server()
             .and_then(|server| Sampler::new(server, &options.scope));
         let tracer = prepared.start(options, || {
             sampler.iter_mut().for_each(Sampler::begin);

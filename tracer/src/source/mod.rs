@@ -126,6 +126,12 @@ impl Prepared {
         }
     }
 
+    /// The server, if the trace may read its memory.
+    pub fn readable_server(&self) -> Option<&Server> {
+        let is_unread = matches!(self, Self::Strace(target) if !target.reads_memory());
+        self.server().filter(|_| !is_unread)
+    }
+
     pub fn info(&self) -> &ServerInfo {
         match self {
             Self::Ebpf { server, .. } => &server.info,

@@ -215,7 +215,11 @@ fn a_wal_without_a_device_says_so() {
         "device_writes device_ops_per_sync at_device_ns held_ns",
     );
     assert!(trace.text(&[]).contains("unavailable: the WAL is on tmpfs"));
-    assert!(trace.text(&[]).contains("Could not look for iops-ceiling"));
+    assert!(
+        trace
+            .text(&[])
+            .contains("Could not look for bandwidth-ceiling, iops-ceiling")
+    );
     assert_eq!(trace.check(&["findings.iops-ceiling == 0"]), 3);
 }
 

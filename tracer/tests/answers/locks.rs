@@ -121,6 +121,20 @@ fn under_p_the_blocker_is_named_without_its_text() {
 }
 
 #[test]
+fn protocol_only_reads_no_lock_table() {
+    let _alone = run_alone();
+    let (server, mut holder) = server_with_holder(Server::new(&[]), UPDATE);
+    let report = pile_up(&server, &mut holder, &PILE_UP, |_| {
+        Trace::start(
+            &server,
+            &["-d", "1s", "--source", "strace", "--protocol-only"],
+        )
+        .wait()
+    });
+    assert!(report["lock_tree"].is_null() && !report.to_string().contains("accounts"));
+}
+
+#[test]
 fn a_prepared_transaction_is_named_as_such() {
     let _alone = run_alone();
     let (server, mut holder) = server_with_holder(Server::new(&[]), UPDATE);

@@ -225,10 +225,15 @@ fn a_saved_capture_of_two_streams_opens_whole() {
     let saved = report(pgstrace().arg("report").arg(sample("../format-3.pgstrace")));
     let fresh = report(import(sample("worker-bitmap.y.log")).arg(sample("worker-bitmap.c.txt")));
     assert_eq!(saved["quality"]["complete"], true);
-    assert_eq!(
-        (&saved["totals"], &saved["processes"]),
-        (&fresh["totals"], &fresh["processes"])
-    );
+    // Format 3 counts errors, but does not say which.
+    let without_errnos = |report: &Report| {
+        let processes = report.list("processes").iter();
+        let of_processes = processes.flat_map(|process| process["syscalls"].as_array().unwrap());
+        let mut rows = Vec::from_iter(report.list("totals").iter().chain(of_processes).cloned());
+        rows.iter_mut().for_each(|row| row["errnos"] = Value::Null);
+        rows
+    };
+    assert_eq!(without_errnos(&saved), without_errnos(&fresh));
     assert_eq!(saved.rows("explain").relation_reads().count(), 88);
 }
 

@@ -202,7 +202,7 @@ fn checkpoint_stalls(stage: &mut Stage) {
     stage.restart(&["checkpoint_flush_after=0", "full_page_writes=off"]);
     let (checkpoints, mut session) = (stage.either(5, 1), stage.server.connect());
     // It dirties blocks that are not adjacent, so that the writes cannot be merged.
-    let update = "update a set id = id where id % 8 = 0";
+    let update = "select count(*) from (select from a where id % 8 = 0 for update) locked";
     session.column(update);
     stage.measure(|server| {
         thread::scope(|scope| {

@@ -3,16 +3,13 @@
 use serde_json::json;
 
 use super::{
-    Case, Conclusion, FETCHING, Find, Rule, Severity,
+    Case, Conclusion, FETCHING, Find, Rule, Severity, WRITING_WAL,
     ceiling::{self, Ceiling, Held},
     iops_ceiling,
 };
 use crate::{
     analysis::coverage::Need,
-    model::{
-        part::Part,
-        storage::{Direction, IoUnit},
-    },
+    model::storage::{Direction, IoUnit},
     units,
 };
 
@@ -64,12 +61,7 @@ fn conclude(all: &Case<'_>, held: &Held<'_>) -> Conclusion {
             "more io workers or I/O concurrency cannot help; reading less can",
         ),
         Direction::Write => (
-            all.net_ns(&[
-                Part::WalWrite,
-                Part::WalSync,
-                Part::WalWait,
-                Part::WalSegment,
-            ]),
+            all.net_ns(&WRITING_WAL),
             "larger transactions cannot help; writing less WAL can",
         ),
     };

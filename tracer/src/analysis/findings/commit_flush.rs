@@ -190,11 +190,13 @@ mod tests {
     fn quick_syncs_are_no_warning_and_no_fault_of_the_device() {
         let find = |commits| {
             committing(commits, &[(Part::WalSync, 500 * MS)])
+                .time(Measure::SyncAtDevice, 500 * MS)
                 .conclusion(&RULE)
                 .unwrap()
         };
         let [slow, quick] = [500, 501].map(find);
-        assert!(slow.severity == Severity::Warning && slow.advice.contains("faster device"));
+        assert_eq!(slow.severity, Severity::Warning);
+        assert!(slow.advice.contains("faster device"), "{}", slow.advice);
         assert!(quick.severity == Severity::Info && !quick.advice.contains("faster device"));
     }
 

@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use super::{
-    Case, Conclusion, FETCHING, Find, Rule, Severity,
+    Case, Conclusion, FETCHING, Find, Rule, Severity, WRITING_WAL,
     ceiling::{self, Ceiling, Held},
 };
 use crate::{
-    analysis::{coverage::Need, ratio, summary::Summary},
+    analysis::{coverage::Need, ratio},
     model::storage::IoUnit,
     units,
 };
@@ -15,12 +15,7 @@ use crate::{
 pub const RULE: Rule = Rule {
     id: "iops-ceiling",
     needs: &[Need::Ebpf, Need::DiskCounters],
-    find: Find::InCluster(|all| {
-        on_syncs(all.summary)
-            .into_iter()
-            .chain(on_reads(all))
-            .collect()
-    }),
+    find: Find::InCluster(|all| on_syncs(all).into_iter().chain(on_reads(all)).collect()),
     leads_to: &[
         "commit-flush",
         "storage-reads",
@@ -33,10 +28,11 @@ pub const RULE: Rule = Rule {
     ..Rule::DEFAULT
 };
 
-fn on_syncs(summary: &Summary) -> Option<Conclusion> {
+fn on_syncs(all: &Case<'_>) -> Option<Conclusion> {
+    let summary = all.summary;
     let held = ceiling::on_syncs(summary).filter(|held| held.unit == IoUnit::Operations)?;
     let (wal, busy) = (summary.wal.as_ref().ok()?, &held.busy);
-    let mut finding = conclude(&held, wal.syncs.total_ns());
+    let mut finding = conclude(&held, all.net_ns(&WRITING_WAL).max(wal.syncs.total_ns()));
     finding.advice += " Until then, share each sync among more commits: larger transactions, \
                        or more clients.";
 

@@ -30,6 +30,9 @@ pub const RULE: Rule = Rule {
 const NOTABLE: f64 = 0.1;
 const LONG_NS: u64 = 1_000_000_000;
 
+/// A younger transaction is not worth the work that ending it would lose.
+const WORTH_ENDING_NS: u64 = 1_000_000_000;
+
 /// Less of the waiting than this gets no finding of its own.
 const SMALL_BLOCKER: f64 = 0.1;
 
@@ -92,6 +95,9 @@ fn find<'a>(all: &Case<'a>) -> Vec<Named<'a>> {
         if behind.is_empty() {
             behind.clone_from(&victims);
         }
+        // A query may also have waited behind other blockers.
+        let kept = ratio(time_ns, total(behind.iter().map(|&(_, ns)| ns)))?.min(1.0);
+        (behind.iter_mut()).for_each(|(_, ns)| *ns = (*ns as f64 * kept) as u64);
         (time_ns >= SHORTEST_NS).then(|| (behind, conclude(all, Some(longest), time_ns)))
     });
     let mut found = Vec::from_iter(found);
@@ -212,20 +218,27 @@ fn name(root: &Session) -> String {
 
 fn advice(blocking: &Blocking) -> String {
     let (root, pid) = (&blocking.root, blocking.root.pid.0);
+    let is_autovacuum = (root.statement.iter()).any(|last| last.text.starts_with("autovacuum"));
+    let is_young = root
+        .transaction_age_ns
+        .is_some_and(|age_ns| age_ns < WORTH_ENDING_NS);
     let mut advice = match root.state {
+        _ if is_autovacuum => "Let it finish. Autovacuum gives way after deadlock_timeout, unless it is preventing wraparound: then it starts again if it is cancelled.".into(),
         SessionState::Prepared => "Find it in pg_prepared_xacts, and have its transaction manager commit it or roll it back.".into(),
         _ if !root.is_long_holder() && blocking.root_lock.is_for_row() => {
             "Spread the changes over more rows, or make them last in their transactions. More connections only lengthen the queue.".into()
         }
         _ if !root.is_long_holder() => "Hold that lock for less time, or from fewer sessions at once.".into(),
+        SessionState::IdleInTransaction if is_young => "Have its application commit sooner, and do its other work outside the transaction.".into(),
+        _ if is_young => "Make that transaction shorter, or take the lock later in it.".into(),
         SessionState::IdleInTransaction => format!(
-            "Have its application commit or roll back. If it is still there, pg_terminate_backend({pid}) frees the others, and loses its uncommitted work. idle_in_transaction_session_timeout prevents a repeat."
+            "Have its application commit or roll back. If pg_stat_activity still shows it so, pg_terminate_backend({pid}) frees the others, and loses its uncommitted work. idle_in_transaction_session_timeout prevents a repeat."
         ),
         SessionState::Idle => format!(
-            "Have its application release the lock. If it is still there, pg_terminate_backend({pid}) does too, and ends its session."
+            "Have its application release the lock. If pg_stat_activity still shows it so, pg_terminate_backend({pid}) does too, and ends its session."
         ),
         _ => format!(
-            "Let it finish, or make that transaction shorter. If it is still running, pg_cancel_backend({pid}) fails its statement, and its uncommitted work is lost."
+            "Let it finish, or make that transaction shorter. If pg_stat_activity still shows it so, pg_cancel_backend({pid}) fails its statement, and its uncommitted work is lost."
         ),
     };
     if blocking.lock != blocking.root_lock && blocking.root_lock.kind == "relation" {
@@ -285,6 +298,7 @@ mod tests {
             .findings
             .found;
             Vec::from_iter(found.iter().map(|finding| {
+                assert_eq!(finding.queries[0].1 / MS, finding.conclusion.stake_ns / MS);
                 (
                     finding.conclusion.evidence["blocker_pid"].clone(),
                     finding.conclusion.stake_ns / MS,
@@ -303,8 +317,21 @@ mod tests {
                 .unwrap()
                 .advice
         };
-        assert!(
-            advice(250).contains("pg_terminate_backend(5)") && advice(249).starts_with("Spread")
-        );
+        assert!(advice(249).starts_with("Spread") && advice(250).contains("commit sooner"));
+        assert!(!advice(999).contains("pg_") && advice(1000).contains("pg_terminate_backend(5)"));
+    }
+
+    #[test]
+    fn autovacuum_is_not_to_be_cancelled() {
+        let mut example = behind(waiting(900), 5, 60_000, 900);
+        let root = &mut example.0.lock_waits.blockings[0].root;
+        root.state = SessionState::Active;
+        root.statement = Some(LastStatement {
+            text: "autovacuum: VACUUM public.t (to prevent wraparound)".into(),
+            text_key: 1,
+            query_id: None,
+        });
+        let advice = example.conclusion(&RULE).unwrap().advice;
+        assert!(advice.starts_with("Let it finish") && !advice.contains("pg_cancel"));
     }
 }

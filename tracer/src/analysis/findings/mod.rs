@@ -83,6 +83,14 @@ pub const RULES: &[&Rule] = &[
 
 const FETCHING: [Part; 4] = [Part::Read, Part::Prefetch, Part::IoSubmit, Part::IoWait];
 
+/// Those who wait for another's write of the WAL are held as long as it is.
+const WRITING_WAL: [Part; 4] = [
+    Part::WalWrite,
+    Part::WalSync,
+    Part::WalWait,
+    Part::WalSegment,
+];
+
 /// Fewer than these prove nothing.
 const FEWEST_READS: u64 = 100;
 const FEWEST_COMMITS: u64 = 20;
@@ -438,7 +446,7 @@ mod tests {
     fn every_rule_has_its_row_in_the_manual() {
         for Rule { id, .. } in RULES {
             let manual = include_str!("../../../../docs/findings.md");
-            assert!(manual.contains(&format!("`{id}`")), "{id}");
+            assert!(manual.contains(&format!("\n| `{id}` |")), "{id}");
         }
     }
 

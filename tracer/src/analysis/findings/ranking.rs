@@ -42,7 +42,15 @@ pub fn unreceived_ns(all: &Case<'_>) -> u64 {
 }
 
 pub fn rank(found: &mut Vec<Finding>, all: &Case<'_>) {
-    let whole_ns = whole_ns(all);
+    let of_clients = all
+        .summary
+        .queries
+        .iter()
+        .filter(|query| !query.is_background());
+    let (whole_ns, whole) = match all.queries.len() < of_clients.count() {
+        true => (all.time_ns(&Part::ALL), "the selected queries' time"),
+        false => (whole_ns(all), "the traced time"),
+    };
     let has_clients = all.queries.iter().any(|query| !query.is_background());
     let (stakes, gains): (Vec<_>, Vec<_>) = found
         .iter()
@@ -60,7 +68,7 @@ pub fn rank(found: &mut Vec<Finding>, all: &Case<'_>) {
         match finding.conclusion.severity {
             Severity::Info => *stake_ns = finding.conclusion.stake_ns / INFO_DIVISOR,
             Severity::Warning if is_failure => *stake_ns = u64::MAX,
-            Severity::Warning => bound_gain(finding, ratio(gain_ns, whole_ns)),
+            Severity::Warning => bound_gain(finding, ratio(gain_ns, whole_ns), whole),
         }
         name_work_in_commit(finding);
     }
@@ -71,7 +79,7 @@ pub fn rank(found: &mut Vec<Finding>, all: &Case<'_>) {
     found.extend(ranked.into_iter().map(|(finding, _)| finding));
 }
 
-fn bound_gain(finding: &mut Finding, share: Option<f64>) {
+fn bound_gain(finding: &mut Finding, share: Option<f64>, whole: &str) {
     if let Some(share) = share.filter(|share| (0.005..0.95).contains(share)) {
         let more = if finding.rule.costs_cpu {
             ", and some computing"
@@ -79,8 +87,7 @@ fn bound_gain(finding: &mut Finding, share: Option<f64>) {
             ""
         };
         let most = units::percent(share);
-        finding.conclusion.advice +=
-            &format!(" That saves at most {most} of the traced time{more}.");
+        finding.conclusion.advice += &format!(" That saves at most {most} of {whole}{more}.");
     }
 }
 

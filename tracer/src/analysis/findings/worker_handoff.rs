@@ -8,8 +8,12 @@ use super::{
     cpu_starved, storage_reads, worker_pool_saturated,
 };
 use crate::{
-    analysis::{coverage::Need, total},
-    model::{calls::RowKey, part::Part},
+    analysis::{coverage::Need, ratio, total},
+    model::{
+        calls::{RowKey, Rows},
+        measure::{Measures, Reader},
+        part::Part,
+    },
     units,
 };
 
@@ -111,32 +115,42 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             ),
         },
         evidence: json!({
-                   "worker_reads": reads.by_workers.count,
-                   "backend_reads": reads.by_backend.count,
-                   "wakeups": wakeups,
-                   "wakeup_calls_ns": workers.wakeup_calls_ns,
-                   "backend_wait_ns": workers.wait_ns,
-                   "worker_read_ns": reads.by_workers.total_ns(),
-                   "own_read_ns": workers.own_read_ns,
-                   "queued_ns": workers.queued_ns,
-                   "handoff_ns": workers.handoff_ns,
-                   "busy_fraction": workers.busy_fraction,
-        "queue_lock_ns": queue_lock_ns,
-        "short_of_cpu": wake_ns.map(|_| slow_wake_ns.is_some()),
-               }),
+            "worker_reads": reads.by_workers.count,
+            "backend_reads": reads.by_backend.count,
+            "wakeups": wakeups,
+            "wakeup_calls_ns": workers.wakeup_calls_ns,
+            "backend_wait_ns": workers.wait_ns,
+            "worker_read_ns": reads.by_workers.total_ns(),
+            "own_read_ns": workers.own_read_ns,
+            "queued_ns": workers.queued_ns,
+            "handoff_ns": workers.handoff_ns,
+            "busy_fraction": workers.busy_fraction,
+            "queue_lock_ns": queue_lock_ns,
+            "short_of_cpu": wake_ns.map(|_| slow_wake_ns.is_some()),
+        }),
         stake_ns: workers.overhead_ns(),
     })
 }
 
-/// Its backends' sleeps on that lock, and the io workers', which are no one query's.
+/// Its backends' sleeps on that lock, and of the io workers' the share that it has of their reads.
 fn queue_lock_ns(case: &Case<'_>) -> u64 {
     let is_wait = |row: &RowKey| {
         row.wait_event
             .as_ref()
             .is_some_and(|event| event.is("LWLock:AioWorkerSubmissionQueue"))
     };
-    let all = case.summary.non_query.values().chain([&case.query.rows]);
-    total(all.map(|rows| rows.sum_where(is_wait).latency.total_ns))
+    let slept_ns = |rows: &Rows| rows.sum_where(is_wait).latency.total_ns;
+    let reads = |measures: &Measures| {
+        measures
+            .reads_where(|kind| kind.reader == Reader::Worker)
+            .count
+    };
+    let share = ratio(reads(&case.query.measures), reads(&case.summary.measures));
+    let workers_ns = total(case.summary.non_query.values().map(slept_ns));
+    total([
+        slept_ns(&case.query.rows),
+        (workers_ns as f64 * share.unwrap_or(0.0)) as u64,
+    ])
 }
 
 fn from_counts(counts: &Counts<'_>) -> Option<Conclusion> {

@@ -212,7 +212,7 @@ impl QuerySummary {
         match key {
             SortKey::Wall => match &self.budget {
                 Ok(budget) => Some(budget.wall_ns),
-                Err(_) => self.backend_and_workers_ns()[0],
+                Err(_) => Some(total(in_flight_ns.chain(self.backend_and_workers_ns()[0]))),
             },
             SortKey::Time => Some(total(in_flight_ns.chain([calls.latency.total_ns]))),
             SortKey::Calls => Some(calls.count),

@@ -31,6 +31,7 @@ fn capture(Side { label, summary }: &Side) -> Value {
         "complete": summary.quality.is_complete(),
         "notes": summary.notes.iter().map(|note| escape::lines(note)).collect::<Vec<_>>(),
         "findings": findings.found.iter().map(super::finding).collect::<Vec<_>>(),
+        "findings_verdict": findings.verdict,
         "findings_loss": findings.loss,
         "findings_withheld": findings.withheld.as_deref().map(escape::line),
         "findings_unavailable": findings.unavailable,

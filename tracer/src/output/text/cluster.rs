@@ -134,8 +134,17 @@ pub fn write_wal(page: &mut Page, summary: &Summary, wal: &Wal) {
 
 /// Such as `ext4 on md0 (md raid1), over sda, sdb; md0 is limited to 100 writes a second`.
 fn storage(volume: &Volume) -> String {
-    let (name, limit) = (&volume.file_system, volume.write_iops_limit);
-    let limit = limit.map(|limit| format!("limited to {limit} writes a second"));
+    let name = &volume.file_system;
+    let writes = volume
+        .write_iops_limit
+        .map(|limit| format!("{limit} writes"));
+    let limits = Vec::from_iter(
+        writes
+            .into_iter()
+            .chain(volume.write_bps_limit.map(units::bytes)),
+    );
+    let limit =
+        (!limits.is_empty()).then(|| format!("limited to {} a second", limits.join(" and ")));
     let Some(stack) = &volume.stack else {
         let device = volume.device.iter().map(|device| format!(" on {device}"));
         let details = device.chain(limit.map(|limit| format!(", {limit}")));

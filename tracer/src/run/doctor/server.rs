@@ -103,7 +103,7 @@ fn missing_measurements(header: &Header) -> impl Iterator<Item = Diagnosis> {
     let optional = [
         (Instrument::DeviceBytes, "bytes from storage"),
         (Instrument::BlockLayer, "device operations in WAL syncs"),
-        (Instrument::Scheduler, "waits for a CPU in WAL syncs"),
+        (Instrument::Scheduler, "waits for a CPU"),
         (Instrument::IoUring, "reads through io_uring"),
     ];
     optional.into_iter().filter_map(|(instrument, what)| {

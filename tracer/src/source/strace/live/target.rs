@@ -59,6 +59,10 @@ impl Target {
         }
     }
 
+    pub fn reads_memory(&self) -> bool {
+        self.memory.is_ok()
+    }
+
     /// The processes to attach to. The postmaster comes first, so that few new children are missed.
     pub(super) fn processes(&self, options: &Options) -> Vec<HostPid> {
         let postmaster = self.cluster.postmaster;
