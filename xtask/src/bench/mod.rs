@@ -52,6 +52,9 @@ pub struct Arguments {
     /// Measure this program, in place of a new release build
     #[arg(long)]
     program: Option<std::path::PathBuf>,
+    /// For throughput and probes: compare with this other build of pgstrace, in turns
+    #[arg(long)]
+    baseline: Option<std::path::PathBuf>,
 }
 
 pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {

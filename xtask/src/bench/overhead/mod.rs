@@ -35,9 +35,13 @@ fn chosen<'a>(all: &'a [Workload], it: &'a Arguments) -> impl Iterator<Item = &'
 
 pub fn throughput(shell: &Shell, program: &Path, arguments: &Arguments) -> Result<()> {
     crate::system::install_packages(shell, &["bpftrace", "linux-perf"])?;
-    let mut bench = Bench::new(shell, program)?;
+    let mut bench = Bench::new(shell, program, arguments.baseline.clone())?;
     println!("Throughput, traced / untraced, with the half-width of its 95% confidence interval\n");
-    let names = Tracer::ALL.map(Tracer::name);
+    let compared = match arguments.baseline {
+        Some(_) => &[Tracer::Pgstrace, Tracer::Baseline][..],
+        None => &Tracer::ALL,
+    };
+    let names = Vec::from_iter(compared.iter().map(|tracer| tracer.name()));
     println!("| workload | untraced per second | {} |", names.join(" | "));
     println!("|---|---|{}", "---|".repeat(names.len()));
     for workload in chosen(&workloads::all(), arguments) {
@@ -47,7 +51,7 @@ pub fn throughput(shell: &Shell, program: &Path, arguments: &Arguments) -> Resul
         let mut traced = Vec::new();
         let rounds = arguments.rounds * workload.weight;
         for round in 0..rounds {
-            let mut tracers = Tracer::ALL.to_vec();
+            let mut tracers = compared.to_vec();
             tracers.retain(|tracer| {
                 !tracer.is_heavy() || round * HEAVY_SLICES % rounds < HEAVY_SLICES
             });
@@ -64,7 +68,7 @@ pub fn throughput(shell: &Shell, program: &Path, arguments: &Arguments) -> Resul
         }
         let work = load.stop()?;
         let rates: Vec<_> = untraced.iter().map(|slice| work.rate(slice)).collect();
-        let estimates = Tracer::ALL.map(|tracer| {
+        let estimates = compared.iter().map(|&tracer| {
             let own = traced
                 .iter()
                 .zip(rates.windows(2))
@@ -73,6 +77,7 @@ pub fn throughput(shell: &Shell, program: &Path, arguments: &Arguments) -> Resul
                 own.map(|((_, slice), sides)| (work.rate(slice), sides[0].midpoint(sides[1])));
             Estimate::of_ratio(&pairs.collect::<Vec<_>>()).to_string()
         });
+        let estimates = Vec::from_iter(estimates);
         let (name, rate) = (workload.name, median(rates));
         println!("| {name} | {rate:.0} | {} |", estimates.join(" | "));
     }
@@ -81,20 +86,21 @@ pub fn throughput(shell: &Shell, program: &Path, arguments: &Arguments) -> Resul
 
 pub fn probes(shell: &Shell, program: &Path, arguments: &Arguments) -> Result<()> {
     const ROUNDS: usize = 5;
-    const TRACERS: [Tracer; 3] = [Tracer::EmptyHooks, Tracer::Pgstrace, Tracer::PgstraceFive];
-    let mut bench = Bench::new(shell, program)?;
+    let other = (arguments.baseline.as_ref()).map_or(Tracer::PgstraceFive, |_| Tracer::Baseline);
+    let tracers = [Tracer::EmptyHooks, Tracer::Pgstrace, other];
+    let mut bench = Bench::new(shell, program, arguments.baseline.clone())?;
     println!("Nanoseconds in BPF programs for each syscall on the machine, entry plus exit.");
     println!("Empty hooks show the kernel's own timing, which is taken off in brackets.\n");
-    println!("| workload | {} |", TRACERS.map(Tracer::name).join(" | "));
+    println!("| workload | {} |", tracers.map(Tracer::name).join(" | "));
     println!("|---|---|---|---|");
     let _statistics = enable_stats(Stats::RunTime)?;
     let all = [workloads::of_one_statement(), workloads::all()].concat();
     for workload in chosen(&all, arguments) {
         let load = workload.start(&mut bench.cluster)?;
         sleep(WARM_UP);
-        let mut times = TRACERS.map(|_| Vec::new());
+        let mut times = tracers.map(|_| Vec::new());
         for _ in 0..ROUNDS {
-            for (tracer, times) in TRACERS.into_iter().zip(&mut times) {
+            for (tracer, times) in tracers.into_iter().zip(&mut times) {
                 let attached = bench.attach(tracer)?;
                 let before = kernel::runs(attached.pid())?;
                 sleep(UNTRACED);

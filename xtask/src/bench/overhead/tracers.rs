@@ -34,6 +34,8 @@ pub enum Tracer {
     EmptyHooks,
     Pgstrace,
     PgstraceFive,
+    /// Another build of pgstrace.
+    Baseline,
     Strace,
     Perf,
     Bpftrace,
@@ -56,6 +58,7 @@ impl Tracer {
             Self::EmptyHooks => "empty hooks",
             Self::Pgstrace => "pgstrace",
             Self::PgstraceFive => "pgstrace -e",
+            Self::Baseline => "baseline",
             Self::Strace => "strace",
             Self::Perf => "perf trace",
             Self::Bpftrace => "bpftrace",
@@ -70,6 +73,7 @@ impl Tracer {
 pub struct Bench {
     pub cluster: Cluster,
     program: PathBuf,
+    baseline: Option<PathBuf>,
     object: PathBuf,
     btf: Btf,
 }
@@ -83,12 +87,13 @@ pub enum Attached {
 }
 
 impl Bench {
-    pub fn new(shell: &Shell, program: &Path) -> Result<Self> {
+    pub fn new(shell: &Shell, program: &Path, baseline: Option<PathBuf>) -> Result<Self> {
         let cluster = pgbench_cluster(shell)?;
         cluster.sql(&SCATTERED_TABLE)?;
         Ok(Self {
             cluster,
             program: program.into(),
+            baseline,
             object: shell.current_dir().join(crate::probes::COMMITTED),
             btf: Btf::from_sys_fs()?,
         })
@@ -105,6 +110,10 @@ impl Bench {
             Tracer::EmptyHooks => Attached::EmptyHooks(self.empty_hooks()?),
             Tracer::Pgstrace => Attached::Pgstrace(pgstrace(&[])?),
             Tracer::PgstraceFive => Attached::Pgstrace(pgstrace(&["-e", FIVE_SYSCALLS])?),
+            Tracer::Baseline => {
+                let program = self.baseline.as_ref().context("no --baseline")?;
+                Attached::Pgstrace(Running::pgstrace(program, &self.cluster, &[])?)
+            }
             Tracer::Strace => Attached::Other(self.strace()?, "total"),
             Tracer::Perf => Attached::Other(self.perf()?, "syscall"),
             Tracer::Bpftrace => Attached::Other(self.bpftrace()?, "@latency["),
