@@ -21,6 +21,11 @@ groups:
         for: 15m
         annotations:
           summary: "Over a tenth of the calls on {{ $labels.instance }} have no query. Run pgstrace doctor, or raise --max-queries."
+      - alert: PostgresSessionsStuck
+        expr: max without (wait_event) (pgstrace_oldest_call_seconds{wait_event!~"Timeout:.*|Client:.*"}) > 30
+        for: 1m
+        annotations:
+          summary: "A session on {{ $labels.instance }} has been in one call for {{ $value | humanizeDuration }}. pgstrace trace -d 5s says what holds it."
       - alert: PostgresWalSyncsSlow
         expr: histogram_quantile(0.99, rate(pgstrace_wal_sync_duration_seconds_bucket[5m])) > 0.05
         for: 10m

@@ -2,9 +2,12 @@
 
 use super::{
     quantity::{Events, Metric, Quantity, Sample},
-    total,
+    ratio, total,
 };
 use crate::model::calls::Calls;
+
+/// Of the time. A busy server always has a few calls under way when a trace ends.
+const NEGLIGIBLE: f64 = 0.01;
 
 /// Both ends are possible.
 #[derive(Clone, Copy)]
@@ -50,6 +53,26 @@ impl Bounds {
                     high: (value + more) / (1.0 + more),
                 }
             }
+        }
+    }
+
+    /// The most that a time can be with the events that an edge of the trace cut, as far as those
+    /// were seen. `None` if they are too short to matter.
+    pub fn with_unfinished(sample: Sample<'_>, quantity: &Quantity) -> Option<f64> {
+        let Quantity::Of(events, metric) = quantity else {
+            return None;
+        };
+        let (cut, seen) = (sample.cut(events)?, sample.calls(events).ok()?);
+        let all_ns = total([cut.total_ns, seen.latency.total_ns]);
+        // They count by their time, since a stuck session fails to make all its later calls too.
+        let share = ratio(cut.total_ns, all_ns)?;
+        match *metric {
+            Metric::Total if share > NEGLIGIBLE => Some(all_ns as f64),
+            Metric::Mean if share > NEGLIGIBLE => ratio(all_ns, seen.count),
+            Metric::Percentile(percent) if share > 1.0 - f64::from(percent) / 100.0 => {
+                Some(cut.max_ns as f64)
+            }
+            _ => None,
         }
     }
 

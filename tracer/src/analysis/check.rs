@@ -81,10 +81,10 @@ pub fn judge(profile: Profile, selection: &Selection, assertions: &[Assertion]) 
         roleless,
     };
     let outcome = |assertion: &Assertion| match &assertion.term {
-        Term::Quantity(quantity) => decide(
-            assertion,
-            &judge.allow_for_pipelines(quantity, judge.observe(quantity)),
-        ),
+        Term::Quantity(quantity) => {
+            let observed = judge.allow_for_pipelines(quantity, judge.observe(quantity));
+            decide(assertion, &judge.allow_for_unfinished(quantity, observed))
+        }
         Term::Findings(id) => decide(assertion, &judge.count_findings(id)),
     };
     assertions.iter().map(outcome).collect()
@@ -111,7 +111,7 @@ impl Judge<'_> {
         let is_max = matches!(quantity, Quantity::Of(_, Metric::Max));
         let value = self.sample.value(quantity);
         if let Quantity::Of(events, Metric::Max) = quantity
-            && let Some(cut_ns) = self.sample.longest_cut_ns(events).map(|ns| ns as f64)
+            && let Some(cut_ns) = self.sample.cut(events).map(|seen| seen.max_ns as f64)
             && !value.as_ref().is_ok_and(|&ns| ns >= cut_ns)
         {
             return Observed::Within(
@@ -161,6 +161,28 @@ impl Judge<'_> {
         Observed::Within(Bounds { low, high }, doubt)
     }
 
+    /// What has not finished is in no histogram, so a server that is stuck would look quick.
+    fn allow_for_unfinished(&self, quantity: &Quantity, observed: Observed) -> Observed {
+        let Some(most) = Bounds::with_unfinished(self.sample, quantity) else {
+            return observed;
+        };
+        let doubt = "some were still under way when the trace began or ended";
+        let (Bounds { low, high }, doubt) = match observed {
+            Observed::Exactly(low) if low < most => (Bounds { low, high: low }, doubt.into()),
+            Observed::Within(bounds, other) if bounds.high < most => {
+                (bounds, format!("{other}, and {doubt}"))
+            }
+            _ => return observed,
+        };
+        Observed::Within(
+            Bounds {
+                low,
+                high: high.max(most),
+            },
+            doubt,
+        )
+    }
+
     /// Why a quantity may be too low, by an amount that has no bound.
     fn doubt(&self, quantity: &Quantity) -> Option<&str> {
         let summary = self.sample.summary;
@@ -178,7 +200,7 @@ impl Judge<'_> {
             }
         }
         let rests_on_call_in_flight = match quantity {
-            Quantity::Of(events, Metric::Max) => self.sample.longest_cut_ns(events).is_some(),
+            Quantity::Of(events, Metric::Max) => self.sample.cut(events).is_some(),
             Quantity::Of(..) => false,
             _ => (summary.partial_calls.iter())
                 .any(|call| matches!(call.owner, NamedOwner::Query(_))),
@@ -275,6 +297,28 @@ mod tests {
         assert_eq!(
             verdicts(lose, ["fdatasync.count > 1012", "fdatasync.p50 > 1ms"]),
             [Fail; 2]
+        );
+    }
+
+    #[test]
+    fn what_is_stuck_at_the_end_leaves_open_the_times_that_it_outweighs() {
+        let stuck = |ms| {
+            move |example: Example| {
+                (example.measure(Measure::RoundTrip, timed(5000, 200 * US)))
+                    .time(Measure::UnfinishedTrip, ms * MS)
+            }
+        };
+        let texts = [
+            "round_trips.p99 < 5ms",
+            "round_trips.p90 < 5ms",
+            "round_trips.p99 < 1min",
+            "round_trips.mean < 1ms",
+        ];
+        assert_eq!(verdicts(stuck(9), texts), [Pass; 4]);
+        assert_eq!(verdicts(stuck(50), texts), [Unknown, Pass, Pass, Pass]);
+        assert_eq!(
+            verdicts(stuck(9000), texts),
+            [Unknown, Unknown, Pass, Unknown]
         );
     }
 

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::{
         calls::{Calls, RowKey},
-        latency::Timed,
+        latency::{Latency, Timed},
         measure::Measure,
         part::Part,
         role::Role,
@@ -106,33 +106,33 @@ pub struct Sample<'a> {
 }
 
 impl Sample<'_> {
-    /// The longest that was seen of the events that an edge of the trace cut.
-    pub fn longest_cut_ns(&self, events: &Events) -> Option<u64> {
-        let calls = self
-            .summary
-            .partial_calls
-            .iter()
-            .map(|partial| &partial.call);
-        let longest = |wanted: &dyn Fn(&RowKey) -> bool| {
-            let calls = calls.filter(|call| !call.is_idle() && wanted(&call.row));
-            calls.map(|call| call.observed_ns).max()
+    /// What was seen of the events that an edge of the trace cut. `None` if there were none.
+    pub fn cut(&self, events: &Events) -> Option<Latency> {
+        let of_calls = |wanted: &dyn Fn(&RowKey) -> bool| {
+            let calls = self
+                .summary
+                .partial_calls
+                .iter()
+                .map(|partial| &partial.call);
+            let mut seen = None::<Latency>;
+            for call in calls.filter(|call| !call.is_idle() && wanted(&call.row)) {
+                seen.get_or_insert_default().record_in_sum(call.observed_ns);
+            }
+            seen
         };
         match events {
-            Events::Syscalls(syscalls) => longest(&|row| syscalls.contains(&row.syscall)),
-            Events::Reads => longest(&RowKey::reads_relation),
-            Events::Temp => longest(&RowKey::writes_temp),
-            Events::IoUring => longest(&|row| row.syscall.0 == "io_uring_enter"),
-            Events::Commits => longest(&|row| {
+            Events::Syscalls(syscalls) => of_calls(&|row| syscalls.contains(&row.syscall)),
+            Events::Reads => of_calls(&RowKey::reads_relation),
+            Events::Temp => of_calls(&RowKey::writes_temp),
+            Events::IoUring => of_calls(&|row| row.syscall.0 == "io_uring_enter"),
+            Events::Commits => of_calls(&|row| {
                 let part = row.wait_event.as_ref().and_then(waits::part_of);
                 row.role.0 == Role::CLIENT_BACKEND && part.is_some_and(Part::makes_durable)
             }),
             Events::RoundTrips => {
                 let cut = [Measure::EarlyTrip, Measure::UnfinishedTrip];
-                let cut = self
-                    .query
-                    .measures
-                    .sum_where(|measure| cut.contains(measure));
-                Some(cut.latency.max_ns).filter(|&ns| ns > 0)
+                let cut = (self.query.measures).sum_where(|measure| cut.contains(measure));
+                Some(cut.latency).filter(|seen| seen.max_ns > 0)
             }
         }
     }

@@ -121,6 +121,19 @@ fn under_p_the_blocker_is_named_without_its_text() {
 }
 
 #[test]
+fn check_does_not_pass_while_sessions_are_stuck() {
+    let _alone = run_alone();
+    let (server, mut holder) = server_with_holder(Server::new(&[]), UPDATE);
+    let status = pile_up(&server, &mut holder, &PILE_UP, |_| {
+        let mut trace = Trace::start(&server, &["-d", "2s"]);
+        server.run(&["select 1"; 20]);
+        trace.wait();
+        trace.check(&["round_trips.p99 < 1s"])
+    });
+    assert_eq!(status, 3);
+}
+
+#[test]
 fn protocol_only_reads_no_lock_table() {
     let _alone = run_alone();
     let (server, mut holder) = server_with_holder(Server::new(&[]), UPDATE);
@@ -158,6 +171,12 @@ fn serve_shows_a_wait_that_is_still_going_on() {
                 .scrape()
                 .sum("finding_seconds", &["lock-wait", "warning"])
                 > Some(1.0)
+        });
+        crate::support::wait_until("the gauges show the waiters", || {
+            let page = service.scrape();
+            page.sum("sessions_in_call", &["Lock:transactionid"]) == Some(1.0)
+                && page.sum("sessions_in_call", &["Lock:tuple"]) == Some(2.0)
+                && page.sum("oldest_call_seconds", &["Lock:tuple"]) > Some(0.5)
         });
     });
 }

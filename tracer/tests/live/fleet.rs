@@ -97,7 +97,7 @@ fn prometheus_scrapes_it_and_every_panel_and_alert_has_data() {
                 .replace(" == ", " == bool "),
         );
     }
-    assert_eq!(queries.len(), 19 + 5);
+    assert_eq!(queries.len(), 21 + 6);
     let (mut session, mut sent) = (server.connect(), 1);
     wait_until("every query returns data", || {
         session.column("insert into a select max(id) from a where k between 1 and 300");

@@ -12,7 +12,7 @@ use crate::{
         coverage::{Coverage, Known, Need},
         findings::Severity,
     },
-    model::record::Header,
+    model::{ongoing::Ongoing, record::Header, role::Role},
 };
 
 pub struct Metrics<'a> {
@@ -65,6 +65,37 @@ impl<'a> Metrics<'a> {
             commits,
             coverage,
         }
+    }
+}
+
+/// What `serve` shows besides its running totals.
+#[derive(Clone, Default, PartialEq)]
+pub struct Recent {
+    pub findings: Vec<FindingMetric>,
+    /// By wait event, which is empty for calls without one.
+    pub in_calls: BTreeMap<String, SessionsInCall>,
+}
+
+/// Sessions whose call has not returned, and so is in no counter yet.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct SessionsInCall {
+    pub count: u64,
+    pub oldest_ns: u64,
+}
+
+impl SessionsInCall {
+    pub fn by_wait_event(all: &[Ongoing]) -> BTreeMap<String, Self> {
+        // One entry is always there, so that none in a call differs from not measured.
+        let mut found = BTreeMap::from([(String::new(), Self::default())]);
+        for Ongoing { call, .. } in all {
+            if call.row.role.0 == Role::CLIENT_BACKEND && !call.row.syscall.is_none() {
+                let event = call.row.wait_event.as_ref().map_or("", |event| &event.0);
+                let sessions = found.entry(event.into()).or_default();
+                sessions.count += 1;
+                sessions.oldest_ns = sessions.oldest_ns.max(call.observed_ns);
+            }
+        }
+        found
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
         summary::{
             budget::Parts,
             commits::Commits,
-            metrics::{FindingMetric, Metrics, QueryMetrics},
+            metrics::{Metrics, QueryMetrics, Recent},
             wal::Wal,
         },
     },
@@ -27,7 +27,7 @@ const LONGEST_TEXT: usize = 300;
 /// `is_up` says that the server is running, and is traced.
 pub fn render(
     counters: &Counters,
-    findings: &[FindingMetric],
+    recent: &Recent,
     is_up: bool,
     shows_text: bool,
 ) -> Result<String> {
@@ -51,7 +51,12 @@ pub fn render(
                 out.count("checkpoints_total", &[("kind", kind)], count);
             }
         }
-        for finding in findings {
+        for (event, sessions) in recent.in_calls.iter().filter(|_| is_up) {
+            let labels = [("wait_event", event.as_str())];
+            out.gauge("sessions_in_call", &labels, sessions.count);
+            out.real_gauge("oldest_call_seconds", &labels, seconds(sessions.oldest_ns));
+        }
+        for finding in &recent.findings {
             let labels = [("id", finding.id), ("severity", &key(finding.severity))];
             out.real_gauge("finding_seconds", &labels, seconds(finding.stake_ns));
         }
@@ -291,7 +296,7 @@ mod tests {
             ..Interval::default()
         }));
         counters.queries.publish();
-        render(&counters, &[], true, true).unwrap()
+        render(&counters, &Recent::default(), true, true).unwrap()
     }
 
     #[test]

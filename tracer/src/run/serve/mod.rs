@@ -1,7 +1,7 @@
 //! Traces for as long as it is left to, and serves the sums to Prometheus.
 
-mod findings;
 mod http;
+mod recent;
 
 use std::{
     net::TcpListener,
@@ -11,11 +11,11 @@ use std::{
 use anyhow::Result;
 use hyper::body::Bytes;
 
-use self::findings::RecentFindings;
+use self::recent::RecentWatcher;
 use super::{ClusterTracer, Signals};
 use crate::{
     aggregate::counters::Counters,
-    analysis::summary::metrics::FindingMetric,
+    analysis::summary::metrics::Recent,
     model::record::Record,
     output::{self, prometheus},
     run,
@@ -33,7 +33,7 @@ pub struct Service {
 /// What the trace's loop shares with the connections.
 struct State {
     counters: Counters,
-    findings: Vec<FindingMetric>,
+    recent: Recent,
     is_up: bool,
     shows_text: bool,
     /// Kept until a figure changes, so that many clients cost no more time or memory than one.
@@ -41,12 +41,12 @@ struct State {
 }
 
 impl State {
-    fn update(&mut self, records: Vec<Record>, findings: &[FindingMetric], is_up: bool) {
+    fn update(&mut self, records: Vec<Record>, recent: &Recent, is_up: bool) {
         if !records.is_empty() || is_up != self.is_up {
             self.page = None;
         }
         self.is_up = is_up;
-        findings.clone_into(&mut self.findings);
+        self.recent.clone_from(recent);
         (records.into_iter()).for_each(|record| self.counters.push(record));
     }
 
@@ -55,7 +55,7 @@ impl State {
             return Ok(page.clone());
         }
         self.counters.queries.publish();
-        let text = prometheus::render(&self.counters, &self.findings, self.is_up, self.shows_text)?;
+        let text = prometheus::render(&self.counters, &self.recent, self.is_up, self.shows_text)?;
         Ok(self.page.insert(text.into()).clone())
     }
 }
@@ -72,7 +72,7 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
         })?;
     let state = Arc::new(Mutex::new(State {
         counters: Counters::new(service.most_queries),
-        findings: Vec::new(),
+        recent: Recent::default(),
         is_up: true,
         shows_text: service.shows_text,
         page: None,
@@ -87,12 +87,12 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
         "Tracing {title}. Its metrics are at http://{address}/metrics"
     ));
 
-    let (mut ticks, mut findings) = (run::ticks(), RecentFindings::new());
+    let (mut ticks, mut recent) = (run::ticks(), RecentWatcher::new());
     loop {
-        let records = findings.poll(&mut tracer)?;
+        let records = recent.poll(&mut tracer)?;
         (state.lock().unwrap_or_else(PoisonError::into_inner)).update(
             records,
-            &findings.latest,
+            &recent.latest,
             tracer.is_server_up(),
         );
         tokio::select! {

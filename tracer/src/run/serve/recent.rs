@@ -1,4 +1,4 @@
-//! Keeps the findings of the last minute up to date.
+//! Keeps up to date the findings of the last minute, and the calls that have not returned.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,10 @@ use crate::{
         fold::Fold,
         window::{LONGEST_NS, Window},
     },
-    analysis::summary::{Summary, metrics::FindingMetric},
+    analysis::summary::{
+        Summary,
+        metrics::{FindingMetric, Recent, SessionsInCall},
+    },
     model::record::Record,
     run::ClusterTracer,
 };
@@ -18,18 +21,18 @@ use crate::{
 const PAUSE: u32 = 200;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-pub struct RecentFindings {
+pub struct RecentWatcher {
     window: Window,
     due: Instant,
-    pub latest: Vec<FindingMetric>,
+    pub latest: Recent,
 }
 
-impl RecentFindings {
+impl RecentWatcher {
     pub fn new() -> Self {
         Self {
             window: Window::default(),
             due: Instant::now(),
-            latest: Vec::new(),
+            latest: Recent::default(),
         }
     }
 
@@ -38,14 +41,14 @@ impl RecentFindings {
         let mut records = tracer.poll()?;
         let began = Instant::now();
         let mut ongoing = None;
-        if began >= self.due
-            && records
-                .iter()
-                .any(|record| matches!(record, Record::Interval(_)))
+        if records
+            .iter()
+            .any(|record| matches!(record, Record::Interval(_)))
         {
             let (definitions, calls) = tracer.ongoing()?;
             records.extend(definitions);
-            ongoing = Some(calls);
+            self.latest.in_calls = SessionsInCall::by_wait_event(&calls);
+            ongoing = Some(calls).filter(|_| began >= self.due);
         }
         records
             .iter()
@@ -54,7 +57,8 @@ impl RecentFindings {
             let mut fold = Fold::default();
             (self.window.last(LONGEST_NS, ongoing).into_iter())
                 .try_for_each(|record| fold.push(record))?;
-            self.latest = FindingMetric::all(&Summary::of(fold.finish()?, Default::default()));
+            self.latest.findings =
+                FindingMetric::all(&Summary::of(fold.finish()?, Default::default()));
             self.due = began + (began.elapsed() * PAUSE).min(LONGEST_PAUSE);
         }
         Ok(records)
