@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{DatabaseOid, Pid, QueryId};
 
-/// A transaction this old is a cause by itself. Younger ones are taken to take turns.
-const LONG_TRANSACTION_NS: u64 = 250_000_000;
+/// A session that holds its locks this long is a cause by itself. Others are taken to take turns.
+const LONG_HOLD_NS: u64 = 250_000_000;
 
 /// In the order of PostgreSQL's numbers, which begin at 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -154,15 +154,14 @@ pub struct Session {
     pub transaction_age_ns: Option<u64>,
     /// `None` if it could not be read, or if `-p` chose other backends.
     pub statement: Option<LastStatement>,
+    /// The time since its transaction began, or outside one its last statement. If it has been seen
+    /// waiting for a lock since, the time since then: a place in a queue is not its fault.
+    pub holding_ns: Option<u64>,
 }
 
 impl Session {
-    /// Whether it keeps its locks for long. An idle session can hold advisory locks.
     pub fn is_long_holder(&self) -> bool {
-        match self.transaction_age_ns {
-            Some(age_ns) => age_ns >= LONG_TRANSACTION_NS,
-            None => matches!(self.state, SessionState::Idle | SessionState::Prepared),
-        }
+        self.state == SessionState::Prepared || self.holding_ns >= Some(LONG_HOLD_NS)
     }
 }
 

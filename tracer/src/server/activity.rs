@@ -117,6 +117,7 @@ pub struct LastActivity {
     pub state: Option<BackendState>,
     /// 0 outside a transaction.
     pub transaction_start: u64,
+    pub statement_start: u64,
     pub statement: Option<RawStatement>,
 }
 
@@ -133,6 +134,7 @@ impl LastActivity {
         let state = server.layout.states.get(&state).copied();
         let query_id = memory.read(entry.plus(offsets.query_id))?;
         let transaction_start = memory.read(entry.plus(offsets.transaction_start()))?;
+        let statement_start = memory.read(entry.plus(offsets.activity_start))?;
         let mut statement = statement(server, &memory, entry, (state, query_id));
         // See `status` for why changed text is dropped.
         if memory.read(entry) != Some(change_count) || !change_count.is_multiple_of(2) {
@@ -148,6 +150,7 @@ impl LastActivity {
         Some(Self {
             state,
             transaction_start,
+            statement_start,
             statement,
         })
     }

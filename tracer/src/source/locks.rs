@@ -22,6 +22,9 @@ const MOST_IN_A_TREE: usize = 50;
 const MOST_BLOCKERS_LISTED: usize = 100;
 const LONGEST_TEXT: usize = 300;
 
+/// After this long, a session counts as a long holder whether or not it has waited.
+const REMEMBERED_NS: u64 = 2_000_000_000;
+
 /// Reads sessions by the pids that the server knows them by.
 pub struct Sessions {
     postmaster: HostPid,
@@ -30,6 +33,8 @@ pub struct Sessions {
     host_pids: HashMap<Pid, HostPid>,
     /// What this sample has read.
     read: HashMap<Pid, Session>,
+    /// When each session was last seen waiting, for as long as `REMEMBERED_NS`.
+    waited_at: HashMap<Pid, u64>,
 }
 
 impl Sessions {
@@ -39,6 +44,7 @@ impl Sessions {
             scope,
             host_pids: HashMap::new(),
             read: HashMap::new(),
+            waited_at: HashMap::new(),
         }
     }
 
@@ -52,10 +58,18 @@ impl Sessions {
         self.read.clear();
         let waits = blocking::waits(locks);
         self.find_host_pids(locks);
-        let mut chains = blocking::chains(&waits, |root| {
-            let root = self.get(server, root);
-            root.transaction_age_ns
-                .unwrap_or(if root.is_long_holder() { u64::MAX } else { 0 })
+        let now_ns = clock::unix_ns();
+        (self.waited_at).retain(|_, at_ns| now_ns.saturating_sub(*at_ns) < REMEMBERED_NS);
+        self.waited_at
+            .extend(waits.keys().map(|&pid| (pid, now_ns)));
+        let mut chains = blocking::chains(&waits, |root| match self.get(server, root) {
+            root if root.state == SessionState::Prepared => u64::MAX,
+            root => root.holding_ns.unwrap_or(0),
+        });
+        // An idle session holds only advisory locks, so it has committed since the tables were read.
+        chains.retain(|_, chain| {
+            self.get(server, chain.root).state != SessionState::Idle
+                || self.asked_for(waits[&chain.last]).kind == "advisory"
         });
         self.keep_chosen(&mut chains);
         let mut blockings = Vec::new();
@@ -162,6 +176,7 @@ impl Sessions {
             },
             transaction_age_ns: None,
             statement: None,
+            holding_ns: None,
         });
         self.read.insert(pid, session.clone());
         session
@@ -188,7 +203,10 @@ impl Sessions {
                     query_id,
                 }
             });
-        let started = Some(activity.transaction_start).filter(|&started| started != 0);
+        let known = |time: u64| (time != 0).then(|| unix_ns(time));
+        let (began_ns, now_ns) = (known(activity.transaction_start), clock::unix_ns());
+        let held_since_ns = (began_ns.or(known(activity.statement_start)))
+            .map(|since_ns| since_ns.max(self.waited_at.get(&pid).copied().unwrap_or(0)));
         Some(Session {
             pid,
             state: match activity.state {
@@ -197,8 +215,8 @@ impl Sessions {
                 Some(BackendState::Idle) => SessionState::Idle,
                 Some(BackendState::Untracked) | None => SessionState::Unknown,
             },
-            transaction_age_ns: started
-                .map(|started| clock::unix_ns().saturating_sub(unix_ns(started))),
+            transaction_age_ns: began_ns.map(|began_ns| now_ns.saturating_sub(began_ns)),
+            holding_ns: held_since_ns.map(|since_ns| now_ns.saturating_sub(since_ns)),
             statement,
         })
     }

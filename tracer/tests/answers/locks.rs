@@ -134,6 +134,27 @@ fn check_does_not_pass_while_sessions_are_stuck() {
 }
 
 #[test]
+fn sessions_that_take_turns_are_not_blamed_for_their_time_in_the_queue() {
+    let _alone = run_alone();
+    let (server, mut holder) = server_with_holder(Server::new(&[]), "select");
+    holder.column("rollback");
+    for script in [
+        format!("{UPDATE};"),
+        format!("begin;\n{UPDATE};\n\\sleep 30 ms\ncommit;"),
+    ] {
+        let mut trace = Trace::start(&server, &[]);
+        server.pgbench(&script, &["-c16", "-T2"]);
+        let report = trace.finish();
+        assert!(report.summary("lock-wait").contains("Short transactions"));
+        assert!(
+            !report["findings"]
+                .to_string()
+                .contains("pg_terminate_backend")
+        );
+    }
+}
+
+#[test]
 fn protocol_only_reads_no_lock_table() {
     let _alone = run_alone();
     let (server, mut holder) = server_with_holder(Server::new(&[]), UPDATE);

@@ -19,6 +19,9 @@ pub const ALL: &[Incident] = &[
         stage.measure_sql(&[BURN])
     })
     .in_ci(),
+    Incident::new("look-ups without an index", "cpu-bound", no_index).advises("without an index"),
+    Incident::new("a throttled VACUUM", "time-elsewhere", throttled_vacuum)
+        .advises("vacuum_cost_delay"),
     Incident::new(
         "a deferred trigger in COMMIT",
         "cpu-bound",
@@ -59,6 +62,24 @@ pub const ALL: &[Incident] = &[
 
 const BURN: &str =
     "select count(*) from generate_series(1, 3000) a, generate_series(1, 4000) b where a + b > 0";
+
+fn no_index(stage: &mut Stage) {
+    stage.create(&[
+        "create table users as select id, id as k from generate_series(1, 400000) id",
+        "create index on users (id)",
+    ]);
+    let script = format!(
+        "\\set n random(1, 400000)\nselect * from users where {} = :n;",
+        stage.either("k", "id")
+    );
+    stage.measure_pgbench(&script, &["-c2", "-t60"]);
+}
+
+fn throttled_vacuum(stage: &mut Stage) {
+    stage.create_table(20_000);
+    let delay = stage.either("set vacuum_cost_delay = 20", "set vacuum_cost_delay = 0");
+    stage.measure_sql(&[delay, "vacuum (disable_page_skipping) a"]);
+}
 
 fn deferred_trigger(stage: &mut Stage) {
     stage.create_table(40_000);

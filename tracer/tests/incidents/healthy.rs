@@ -30,6 +30,17 @@ pub const ALL: &[Incident] = &[
             &["-T2"],
         );
     }),
+    Incident::healthy("pg_dump", |stage| {
+        succeed(stage.server.client("pgbench").args(["-iq", "-s5"]));
+        stage.measure(|server| {
+            drop(succeed(
+                server
+                    .client("pg_dump")
+                    .arg("--file=/dev/null")
+                    .arg("--no-sync"),
+            ))
+        });
+    }),
 ];
 
 fn pgbench(stage: &mut Stage, arguments: &str) {

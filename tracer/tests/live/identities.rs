@@ -132,7 +132,7 @@ fn settings_are_spelled_as_the_server_spells_them() {
     let report = Trace::of(&server, &[], || {});
     let mut session = server.connect();
     let settings = report["server"]["settings"].as_object().unwrap();
-    assert_eq!(settings.len(), if server.major() >= 19 { 16 } else { 15 });
+    assert_eq!(settings.len(), if server.major() >= 19 { 21 } else { 20 });
     for (name, value) in settings
         .iter()
         .filter(|(name, _)| *name != "debug_io_direct")

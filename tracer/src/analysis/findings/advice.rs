@@ -1,9 +1,13 @@
 //! Advice that several rules give, and how a setting is changed.
 
+use super::Case;
 use crate::{
     analysis::summary::reads::Reads,
     model::record::{IoUringSupport, ServerInfo},
 };
+
+/// Of a query's time.
+const WORTH_A_RESTART: f64 = 0.2;
 
 /// What it takes for a new value to apply.
 #[derive(Clone, Copy)]
@@ -23,11 +27,14 @@ pub fn change(setting: &str, context: Context) -> String {
     format!("{setting} ({how})")
 }
 
-/// For reads that the page cache served.
-pub fn on_shared_buffers(reads: &Reads) -> String {
+/// For reads that the page cache served. Nothing if they take too little to be worth a restart.
+pub fn on_shared_buffers(case: &Case<'_>, reads: &Reads) -> String {
+    // Parallel workers take turns in a file, so a sequential scan's reads may not look like one.
+    let is_parallel = (case.query.budget.as_ref()).is_ok_and(|budget| budget.is_parallel());
     match reads.is_sequential() {
-        true => "A sequential scan of a large table reuses a small ring of buffers, so a larger cache would not keep the table.".into(),
-        false => format!("{} would spare the copying.", change("More shared_buffers", Context::Restart)),
+        true => " A sequential scan of a large table reuses a small ring of buffers, so a larger cache would not keep the table.".into(),
+        false if is_parallel || case.share(case.fetch_ns()) < Some(WORTH_A_RESTART) => String::new(),
+        false => format!(" {} would spare the copying.", change("More shared_buffers", Context::Restart)),
     }
 }
 

@@ -38,8 +38,8 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             },
         ),
         advice: format!(
-            "No I/O setting can save it a wait for storage, so test those on a cold cache. {}",
-            advice::on_shared_buffers(reads)
+            "It did not wait for storage. To compare I/O settings, trace it on a cold cache.{}",
+            advice::on_shared_buffers(case, reads)
         ),
         evidence: json!({
             "requested_bytes": reads.bytes,

@@ -141,9 +141,18 @@ impl<'a> Case<'a> {
     /// As in "1.20s (40% of this query's time)".
     pub fn size(&self, time_ns: u64) -> String {
         let share = units::or_none(self.share(time_ns), units::percent);
+        let is_sum = self
+            .summary
+            .duration_ns
+            .is_some_and(|ns| (1..time_ns).contains(&ns));
         format!(
-            "{} ({share} of this {}'s time)",
+            "{}{} ({share} of this {}'s time)",
             units::duration(time_ns),
+            if is_sum {
+                " over all its processes"
+            } else {
+                ""
+            },
             self.noun()
         )
     }

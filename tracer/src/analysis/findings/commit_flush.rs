@@ -68,6 +68,9 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             .map(|each| format!(", with {} device operations", units::number(each))),
     );
     observation += ".";
+    if case.time_ns(&[Part::SyncReplication]) > 0 {
+        observation += " A commit's wait includes that for the standby.";
+    }
     observation.extend(wal.commits_per_sync.map(|commits| match commits {
         ..0.95 => format!(
             " The cluster made {} syncs for each commit.",

@@ -18,6 +18,15 @@ const NOTABLE: f64 = 0.25;
 /// Every query computes, so only this much in one round trip is a warning.
 const SLOW_NS: u64 = 100_000_000;
 
+/// Or this much, in a query that keeps a whole CPU busy.
+const HEAVY_NS: u64 = 10_000_000;
+
+/// A look-up by an index computes for far less.
+const WORTH_EXPLAINING_NS: u64 = 2_000_000;
+
+/// These have no plan to improve, unless they hold a query.
+const UTILITIES: &str = "copy vacuum autovacuum analyze analyse reindex cluster create alter drop";
+
 /// A plain `COMMIT` computes for microseconds.
 const SLOW_COMMIT_NS: u64 = 5_000_000;
 
@@ -31,12 +40,22 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     }
     observation += ". That time was spent on a CPU, outside any syscall.";
     let is_commit = case.query.name.is_commit();
+    let is_utility = case.query.name.starts_with(UTILITIES)
+        && !case.query.name.text.to_lowercase().contains("select");
+    let fills_a_cpu = (case.summary.duration_ns).is_some_and(|ns| (1..=cpu_ns).contains(&ns));
+    let slow_ns = match fills_a_cpu {
+        _ if is_commit => SLOW_COMMIT_NS,
+        _ if is_utility => u64::MAX,
+        true => HEAVY_NS,
+        false => SLOW_NS,
+    };
     Some(Conclusion {
-        severity: case.warning_from(if is_commit { SLOW_COMMIT_NS } else { SLOW_NS }, cpu_ns),
+        severity: case.warning_from(slow_ns, cpu_ns),
         observation,
         advice: match each_ns {
             SLOW_COMMIT_NS.. if is_commit => "Look in pg_trigger for a row with tginitdeferred, and make its work cheaper. SET CONSTRAINTS ALL IMMEDIATE lets EXPLAIN ANALYZE time it.",
-            SLOW_NS.. => "No I/O setting shortens this. Look in EXPLAIN (ANALYZE, BUFFERS) for a step that handles more rows than it needs, or for a slow function.",
+            _ if is_utility => "That is this command's own work, and no I/O setting shortens it. Indexes, constraints and triggers add to it.",
+            WORTH_EXPLAINING_NS.. => "No I/O setting shortens this. Look in EXPLAIN (ANALYZE, BUFFERS) for a step that handles more rows than it needs, as without an index, or for a slow function or a long planning time.",
             _ => "That is how a quick query spends its time. Only fewer or cheaper statements would save any.",
         }
         .into(),
@@ -64,6 +83,25 @@ mod tests {
         assert_eq!(
             [severity(200), severity(201)],
             [Severity::Warning, Severity::Info].map(Some)
+        );
+    }
+
+    #[test]
+    fn a_query_that_fills_a_cpu_is_warned_of_at_10_ms_and_a_dump_never() {
+        let severity = |text, trips, trace_ms| {
+            let mut example = Example::new().query(text).second_with(&[]).trips(trips);
+            example.0.duration_ns = trace_ms * MS;
+            example.severity(&RULE).unwrap()
+        };
+        assert_eq!(severity("select", 100, 1000), Severity::Warning);
+        assert_eq!(
+            [severity("select", 101, 1000), severity("select", 100, 1001)],
+            [Severity::Info; 2]
+        );
+        assert_eq!(severity("COPY t TO stdout", 1, 1000), Severity::Info);
+        assert_eq!(
+            severity("copy (select f()) to stdout", 1, 1000),
+            Severity::Warning
         );
     }
 

@@ -30,6 +30,10 @@ const NOTABLE: f64 = 0.2;
 /// Of the waiting. With this much throttling, the quota is the cause.
 const THROTTLED: f64 = 0.1;
 
+/// A parallel query with one process more than there are CPUs waits for up to a third of its time,
+/// and is still quicker than without workers.
+const NOTABLE_IN_PARALLEL: f64 = 0.4;
+
 /// Whether a quota stopped the server for long enough to stretch any hand-off.
 pub(super) fn is_throttled(summary: &Summary) -> bool {
     let throttled_ns = summary.measures.time_ns(Measure::Throttled);
@@ -81,14 +85,26 @@ fn find(all: &Case<'_>) -> Option<Conclusion> {
             "See in top what uses the CPUs. If it is another program, move or limit that. If it is the server, make its top queries cheaper or add CPUs.",
         ),
     };
+    let in_parallel_ns =
+        measures.run_queue_ns(|wait| wait.is_long && wait.waiter == Waiter::ParallelWorker);
+    let is_parallel = throttling.is_none() && in_parallel_ns >= waited_ns / 3;
+    let notifies = (all.queries.iter())
+        .any(|query| query.name.starts_with("notify") || query.name.text.contains("pg_notify"));
+    let more = if is_parallel {
+        " Parallel workers take part in the wait: if they crowd other queries out, lower max_parallel_workers_per_gather (SET is enough)."
+    } else if notifies && ranking::unreceived_ns(all) >= waited_ns / 2 {
+        " Most of the wait was between queries, and a NOTIFY wakes the listening sessions: send fewer, or have fewer listen."
+    } else {
+        ""
+    };
     Some(Conclusion {
-        severity: Severity::Warning,
+        severity: Severity::warning_if(!is_parallel || share >= NOTABLE_IN_PARALLEL),
         observation: format!(
             "Waiting for a CPU took {} ({} of the traced time). {proof}",
             units::duration(waited_ns),
             units::percent(share)
         ),
-        advice: advice.into(),
+        advice: format!("{advice}{more}"),
         evidence: json!({
             "run_queue_ns": waited_ns,
             "throttled_ns": throttled_ns,
@@ -112,6 +128,25 @@ mod tests {
         assert_eq!(waiting(true, 200).severity(&RULE), Some(Severity::Warning));
         assert_eq!(waiting(true, 199).severity(&RULE), None);
         assert_eq!(waiting(false, 900).severity(&RULE), None);
+    }
+
+    #[test]
+    fn parallel_workers_may_wait_for_two_fifths_of_the_time() {
+        let severity = |ms| {
+            let wait = crate::model::measure::RunQueueWait {
+                waiter: Waiter::ParallelWorker,
+                part: Part::OutsideSyscalls,
+                is_long: true,
+            };
+            (Example::new().time(Measure::Parallel(Part::OutsideSyscalls), SECOND / 2))
+                .time(Measure::Spent(Part::OutsideSyscalls), SECOND / 2)
+                .time(Measure::RunQueue(wait), ms * MS)
+                .severity(&RULE)
+        };
+        assert_eq!(
+            [400, 399].map(severity),
+            [Severity::Warning, Severity::Info].map(Some)
+        );
     }
 
     #[test]

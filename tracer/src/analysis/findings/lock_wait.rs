@@ -179,10 +179,13 @@ fn describe(all: &Case<'_>, blocking: &Blocking) -> String {
             "a row that it has changed or locked ({:?} on {object})",
             root_lock.mode
         ),
+        false if root_lock.kind == "virtualxid" => {
+            format!("its transaction to end ({:?} on {object})", root_lock.mode)
+        }
         false => format!("{:?} on {object}, which its lock forbids", root_lock.mode),
     };
     let queue = match blocking.lock == *root_lock {
-        true => format!("They want {wanted}."),
+        true => format!("Whoever waits for it wants {wanted}."),
         false => {
             format!("The first in the queue wants {wanted}, and the rest wait behind that one.")
         }
@@ -219,17 +222,19 @@ fn name(root: &Session) -> String {
 fn advice(blocking: &Blocking) -> String {
     let (root, pid) = (&blocking.root, blocking.root.pid.0);
     let is_autovacuum = (root.statement.iter()).any(|last| last.text.starts_with("autovacuum"));
-    let is_young = root
-        .transaction_age_ns
-        .is_some_and(|age_ns| age_ns < WORTH_ENDING_NS);
+    let is_young = root.holding_ns.is_some_and(|ns| ns < WORTH_ENDING_NS);
     let mut advice = match root.state {
         _ if is_autovacuum => "Let it finish. Autovacuum gives way after deadlock_timeout, unless it is preventing wraparound: then it starts again if it is cancelled.".into(),
         SessionState::Prepared => "Find it in pg_prepared_xacts, and have its transaction manager commit it or roll it back.".into(),
+        SessionState::IdleInTransaction if !root.is_long_holder() && blocking.root_lock.is_for_row() => {
+            "It held the lock while it waited for its client, so have the application do its other work outside the transaction. Spread the changes over more rows, or make them last in their transactions.".into()
+        }
         _ if !root.is_long_holder() && blocking.root_lock.is_for_row() => {
             "Spread the changes over more rows, or make them last in their transactions. More connections only lengthen the queue.".into()
         }
         _ if !root.is_long_holder() => "Hold that lock for less time, or from fewer sessions at once.".into(),
         SessionState::IdleInTransaction if is_young => "Have its application commit sooner, and do its other work outside the transaction.".into(),
+        SessionState::Idle if is_young => "Have its application release the lock sooner.".into(),
         _ if is_young => "Make that transaction shorter, or take the lock later in it.".into(),
         SessionState::IdleInTransaction => format!(
             "Have its application commit or roll back. If pg_stat_activity still shows it so, pg_terminate_backend({pid}) frees the others, and loses its uncommitted work. idle_in_transaction_session_timeout prevents a repeat."
@@ -243,6 +248,18 @@ fn advice(blocking: &Blocking) -> String {
     };
     if blocking.lock != blocking.root_lock && blocking.root_lock.kind == "relation" {
         advice += " Give DDL a lock_timeout, so that others do not queue behind it for long.";
+    }
+    let mut text = (root.statement.iter()).map(|last| last.text.to_lowercase());
+    let builds_index = |text: String| {
+        let mut words = text
+            .split_ascii_whitespace()
+            .filter(|&word| word != "unique");
+        words.next() == Some("create")
+            && words.next() == Some("index")
+            && words.next() != Some("concurrently")
+    };
+    if text.any(builds_index) {
+        advice += " CREATE INDEX CONCURRENTLY lets writes go on.";
     }
     advice
 }
@@ -269,6 +286,7 @@ mod tests {
                 pid: Pid(pid),
                 state: SessionState::IdleInTransaction,
                 transaction_age_ns: Some(age_ms * MS),
+                holding_ns: Some(age_ms * MS),
                 statement: None,
             },
             root_lock: lock.clone(),
@@ -317,7 +335,7 @@ mod tests {
                 .unwrap()
                 .advice
         };
-        assert!(advice(249).starts_with("Spread") && advice(250).contains("commit sooner"));
+        assert!(advice(249).contains("Spread") && advice(250).contains("commit sooner"));
         assert!(!advice(999).contains("pg_") && advice(1000).contains("pg_terminate_backend(5)"));
     }
 

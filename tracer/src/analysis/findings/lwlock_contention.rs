@@ -80,13 +80,14 @@ fn on_lock(case: &Case<'_>) -> Option<Conclusion> {
         "PostgreSQL's manual says under \"wait events\" what this lock protects.".into(),
         |lock| advice(case, lock),
     );
-    Some(conclude(
-        case,
-        event,
-        (waits.calls, wait_ns),
-        observation,
-        advice,
-    ))
+    let mut found = conclude(case, event, (waits.calls, wait_ns), observation, advice);
+    let queued =
+        case.spent(|row| (row.wait_event.iter()).any(|event| event.0.starts_with("Lock:")));
+    if event.is("LWLock:LockManager") && queued.time_ns >= wait_ns / 2 {
+        found.severity = Severity::Info;
+        found.advice = "Sessions take this lock to join and leave the queue for a row or a table, so shorten that queue first.".into();
+    }
+    Some(found)
 }
 
 /// Each miss opens a file, reads a block and closes the file.
@@ -163,6 +164,20 @@ fn conclude(
 #[cfg(test)]
 mod tests {
     use super::{super::example::*, *};
+
+    #[test]
+    fn the_lock_manager_is_not_blamed_behind_a_queue_for_a_row() {
+        let severity = |row_ms: u64| {
+            (Example::new().second_with(&[(Part::Lock, (400 + row_ms) * MS)]))
+                .in_calls("futex LWLock:LockManager", None, 100, 400 * MS)
+                .in_calls("epoll_wait Lock:tuple", None, 1, row_ms * MS)
+                .severity(&RULE)
+        };
+        assert_eq!(
+            [199, 200].map(severity),
+            [Severity::Warning, Severity::Info].map(Some)
+        );
+    }
 
     fn waiting(call: &str, calls: u64, ms: u64) -> Example {
         (Example::new().second_with(&[(Part::Lock, ms * MS)])).in_calls(call, None, calls, ms * MS)

@@ -11,7 +11,7 @@ use crate::{
         ratio,
         summary::{concurrency::Concurrency, files, prefetch, reads::Reads},
     },
-    model::measure::BLOCK_BYTES,
+    model::{measure::BLOCK_BYTES, part::Part},
     units,
 };
 
@@ -44,7 +44,7 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
         .filter(|_| few_in_flight(case).is_none());
     let handoff_ns = workers.map_or(0, |workers| workers.handoff_ns);
     let read_ns = case.net_ns(&FETCHING).saturating_sub(handoff_ns);
-    case.notable_share(read_ns, NOTABLE)?;
+    case.share(read_ns).filter(|&share| share >= NOTABLE)?;
     let is_mostly_copying =
         reads.device_ratio()? < 0.5 && read_ns / (reads.bytes / BLOCK_BYTES).max(1) < COPYING_NS;
     let sharper = [
@@ -63,8 +63,13 @@ pub(super) fn find(case: &Case<'_>) -> Option<Conclusion> {
     Some(Conclusion {
         severity: case.warning_from(SLOW_NS, read_ns),
         observation: format!(
-            "Reading from storage took {}. It supplied {} for {} reads, which took {} each on average{depth}.{why}",
+            "Reading from storage took {}{}. It supplied {} for {} reads, which took {} each on average{depth}.{why}",
             case.size(read_ns),
+            if case.time_ns(&[Part::Prefetch]) > read_ns / 10 {
+                ", with the calls to fadvise"
+            } else {
+                ""
+            },
             units::bytes(device_bytes),
             units::count(reads.count),
             units::or_none(reads.all.mean_ns(), units::duration),
@@ -147,7 +152,7 @@ mod tests {
         super::{Severity, example::*},
         *,
     };
-    use crate::model::{measure::ReadKind, part::Part};
+    use crate::model::measure::ReadKind;
 
     fn reading(kind: ReadKind, ms: u64, fetched_blocks: u64) -> Example {
         let example = Example::new().second_with(&[(Part::Read, ms * MS)]);

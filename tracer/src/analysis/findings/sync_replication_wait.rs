@@ -52,11 +52,13 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
             },
             case.strace_caveat(),
         ),
-        advice: "Look for the standby in pg_stat_replication, and trace it to tell its WAL syncs \
+        advice: match is_usual {
+            true => "Look for the standby in pg_stat_replication, and trace it to tell its WAL syncs \
                  from the network. \
                  synchronous_commit=remote_write skips its sync, and local skips the wait, each \
-                 at some risk to the last commits in a failover. SET is enough for either."
-            .into(),
+                 at some risk to the last commits in a failover. SET is enough for either.",
+            false => "Look in pg_stat_replication for a standby whose sync_state is sync or quorum, and bring it back if it is gone. An empty synchronous_standby_names (needs a reload) frees the sessions, but their commits are then on this server alone.",
+        }.into(),
         evidence: json!({ "wait_ns": wait_ns, "commits": commits }),
         stake_ns: wait_ns,
     })

@@ -30,6 +30,9 @@ const NOTABLE: f64 = 0.03;
 const FEWEST_BYTES: u64 = 1 << 20;
 const SLOW_NS: u64 = 1_000_000;
 
+/// A sort in more memory than this can be slower than one that spills to the page cache.
+const MOST_MEGABYTES: u64 = 512;
+
 fn find(case: &Case<'_>) -> Option<Conclusion> {
     let writes = case.query.rows.sum_where(RowKey::writes_temp);
     let written = writes.bytes.filter(|&bytes| bytes >= FEWEST_BYTES)?;
@@ -46,8 +49,8 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         false => "work_mem",
     };
     let advice = match megabytes {
-        ..=1024 => format!(
-            "Try {}, for this statement only: each sort or hash in each process may take that much memory.",
+        ..=MOST_MEGABYTES => format!(
+            "Try {}, for this statement only: each sort or hash in each process may take that much memory. A hash gains more than a sort, so compare.",
             change(&format!("{setting}={megabytes}MB"), Context::Session)
         ),
         _ => format!(

@@ -61,11 +61,10 @@ fn find(all: &Case<'_>, part: Part, rest_ns: u64) -> Option<Conclusion> {
         ),
         Some(((syscall, _), spent)) => (
             format!(
-                "The part \"{}\" took {size}. Its longest row is {}{}, with {} in {}.",
+                "The part \"{}\" took {size}. Its longest row is {}{}, with {}.",
                 part.label(),
                 syscall.0,
                 event.map_or(String::new(), |event| format!(" under {}", event.0)),
-                units::duration(spent.time_ns),
                 units::counted(spent.calls, "call", "calls"),
             ),
             match event {
@@ -74,6 +73,12 @@ fn find(all: &Case<'_>, part: Part, rest_ns: u64) -> Option<Conclusion> {
                 }
                 Some(event) if event.0.starts_with("IPC:Checkpoint") => {
                     "The statement waits for a checkpoint that it has asked for."
+                }
+                Some(event) if event.is("Timeout:VacuumDelay") => {
+                    "Vacuum is pausing, to leave I/O for queries. A lower vacuum_cost_delay or a higher vacuum_cost_limit (SET is enough) shortens the pauses. Autovacuum has settings of its own."
+                }
+                None if part == Part::Client => {
+                    "That is the cost of each round trip's reply. Only fewer round trips or smaller results would save any."
                 }
                 _ => NO_RULE,
             },

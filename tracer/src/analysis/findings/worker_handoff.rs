@@ -104,11 +104,12 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         ),
         advice: match is_cached {
             _ if case.is_inflated() => UNDER_STRACE.into(),
+            _ if share < NOTABLE => "That is too little to be worth a change.".into(),
             true => format!(
-                "{more_workers} If the data is usually cached, try {}, which hands nothing over but overlaps fewer reads from storage. {} {}",
+                "{more_workers} If the data is usually cached, try {}, which hands nothing over but overlaps fewer reads from storage. {}{}",
                 change("io_method=sync", Context::Restart),
                 advice::on_io_uring(&case.summary.header.server),
-                advice::on_shared_buffers(reads),
+                advice::on_shared_buffers(case, reads),
             ),
             false => format!(
                 "{more_workers} While the reads come from storage, another io_method wins little of this back."
