@@ -2,8 +2,12 @@
 
 use serde_json::json;
 
-use super::{Case, Conclusion, Find, Rule};
-use crate::{analysis::coverage::Need, model::part::Part, units};
+use super::{Case, Conclusion, FETCHING, Find, Rule};
+use crate::{
+    analysis::{coverage::Need, total},
+    model::part::Part,
+    units,
+};
 
 pub const RULE: Rule = Rule {
     id: "cpu-bound",
@@ -32,14 +36,26 @@ const SLOW_COMMIT_NS: u64 = 5_000_000;
 
 fn find(case: &Case<'_>) -> Option<Conclusion> {
     let cpu_ns = case.outside()?.cpu;
-    case.notable_share(cpu_ns, NOTABLE)?;
+    let is_commit = case.query.name.is_commit();
+    // A plain `COMMIT` reads nothing, so its cached reads are part of the work that was deferred.
+    let reading_ns = match case.reads().and_then(|reads| reads.is_cached()) {
+        Some(true) if is_commit => total([case.net_ns(&FETCHING), case.net_ns(&[Part::Wakeup])]),
+        _ => 0,
+    };
+    let work_ns = total([cpu_ns, reading_ns]);
+    case.notable_share(work_ns, NOTABLE)?;
     let each_ns = case.per_trip_ns(cpu_ns);
     let mut observation = format!("Computing took {}", case.size(cpu_ns));
     if each_ns < cpu_ns {
         observation += &format!(", {} in each round trip", units::duration(each_ns));
     }
     observation += ". That time was spent on a CPU, outside any syscall.";
-    let is_commit = case.query.name.is_commit();
+    if reading_ns > 0 {
+        observation += &format!(
+            " Reading cached blocks took {} more.",
+            units::duration(reading_ns)
+        );
+    }
     let is_utility = case.query.name.starts_with(UTILITIES)
         && !case.query.name.text.to_lowercase().contains("select");
     let fills_a_cpu = (case.summary.duration_ns).is_some_and(|ns| (1..=cpu_ns).contains(&ns));
@@ -50,9 +66,9 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         false => SLOW_NS,
     };
     Some(Conclusion {
-        severity: case.warning_from(slow_ns, cpu_ns),
+        severity: case.warning_from(slow_ns, work_ns),
         observation,
-        advice: match each_ns {
+        advice: match case.per_trip_ns(work_ns) {
             SLOW_COMMIT_NS.. if is_commit => "Look in pg_trigger for a row with tginitdeferred, and make its work cheaper. SET CONSTRAINTS ALL IMMEDIATE lets EXPLAIN ANALYZE time it.",
             _ if is_utility => "That is this command's own work, and no I/O setting shortens it. Indexes, constraints and triggers add to it.",
             WORTH_EXPLAINING_NS.. => "No I/O setting shortens this. Look in EXPLAIN (ANALYZE, BUFFERS) for a step that handles more rows than it needs, as without an index, or for a slow function or a long planning time.",
@@ -60,7 +76,7 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         }
         .into(),
         evidence: json!({ "cpu_ns": cpu_ns }),
-        stake_ns: cpu_ns,
+        stake_ns: work_ns,
     })
 }
 
@@ -84,6 +100,17 @@ mod tests {
             [severity(200), severity(201)],
             [Severity::Warning, Severity::Info].map(Some)
         );
+    }
+
+    #[test]
+    fn a_commit_that_mostly_waits_for_io_workers_is_put_down_to_its_deferred_work() {
+        let example = Example::new()
+            .query("commit")
+            .reads(BY_WORKER, 1000)
+            .fetched(0);
+        let example = example.second_with(&[(Part::IoWait, 600 * MS), (Part::Wakeup, 300 * MS)]);
+        let first = &example.summary().findings.found[0];
+        assert!(first.id == RULE.id && first.conclusion.advice.contains("pg_trigger"));
     }
 
     #[test]

@@ -104,6 +104,7 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
         ),
         advice: match is_cached {
             _ if case.is_inflated() => UNDER_STRACE.into(),
+            _ if case.query.name.is_commit() => "Have that work read less.".into(),
             _ if share < NOTABLE => "That is too little to be worth a change.".into(),
             true => format!(
                 "{more_workers} If the data is usually cached, try {}, which hands nothing over but overlaps fewer reads from storage. {}{}",
