@@ -33,8 +33,10 @@ pub struct Sessions {
     host_pids: HashMap<Pid, HostPid>,
     /// What this sample has read.
     read: HashMap<Pid, Session>,
-    /// When each session was last seen waiting, for as long as `REMEMBERED_NS`.
+    /// The latest time at which each session may have been waiting, for as long as `REMEMBERED_NS`.
     waited_at: HashMap<Pid, u64>,
+    /// Those that waited in the sample before, and so perhaps until just now.
+    last_waiters: Vec<Pid>,
 }
 
 impl Sessions {
@@ -45,6 +47,7 @@ impl Sessions {
             host_pids: HashMap::new(),
             read: HashMap::new(),
             waited_at: HashMap::new(),
+            last_waiters: Vec::new(),
         }
     }
 
@@ -60,6 +63,11 @@ impl Sessions {
         self.find_host_pids(locks);
         let now_ns = clock::unix_ns();
         (self.waited_at).retain(|_, at_ns| now_ns.saturating_sub(*at_ns) < REMEMBERED_NS);
+        for pid in std::mem::replace(&mut self.last_waiters, waits.keys().copied().collect()) {
+            self.waited_at
+                .entry(pid)
+                .and_modify(|at_ns| *at_ns = now_ns);
+        }
         self.waited_at
             .extend(waits.keys().map(|&pid| (pid, now_ns)));
         let mut chains = blocking::chains(&waits, |root| match self.get(server, root) {

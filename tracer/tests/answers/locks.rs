@@ -136,7 +136,7 @@ fn check_does_not_pass_while_sessions_are_stuck() {
 #[test]
 fn sessions_that_take_turns_are_not_blamed_for_their_time_in_the_queue() {
     let _alone = run_alone();
-    let (server, mut holder) = server_with_holder(Server::new(&[]), "select");
+    let (server, mut holder) = server_with_holder(Server::new(&[]), "select 1");
     holder.column("rollback");
     for script in [
         format!("{UPDATE};"),
