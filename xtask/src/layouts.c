@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "access/xlog.h"
+#include "executor/instrument.h"
 #include "libpq/libpq-be.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
@@ -30,6 +31,11 @@ _Static_assert(offsetof(PgBackendStatus, st_procpid) == 4, "st_procpid moved");
 _Static_assert(offsetof(PgBackendStatus, st_xact_start_timestamp) + 8 ==
 			   offsetof(PgBackendStatus, st_activity_start_timestamp), "st_xact_start_timestamp moved");
 /* Nor for these. */
+_Static_assert(offsetof(PgBackendStatus, st_appname) + 8 == offsetof(PgBackendStatus, st_activity_raw),
+			   "st_appname moved");
+_Static_assert(offsetof(Port, remote_host) == 288 &&
+			   offsetof(Port, user_name) == offsetof(Port, database_name) + 8, "Port changed");
+_Static_assert(offsetof(WalUsage, wal_bytes) == 16, "wal_bytes moved");
 _Static_assert(offsetof(LOCK, tag) == 0 && sizeof(LOCKTAG) == 16 &&
 			   offsetof(LOCKTAG, locktag_type) == 14, "LOCKTAG changed");
 _Static_assert(offsetof(PROCLOCK, tag.myLock) == 0 && offsetof(PROCLOCK, tag.myProc) == 8,

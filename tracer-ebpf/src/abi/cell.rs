@@ -24,6 +24,20 @@ impl CellKind {
     pub const PREPARES: Self = Self(4);
     /// A measure. Its `MeasureId` stands in the place of the syscall.
     pub const MEASURE: Self = Self(5);
+    /// Transactions that ended in the owner. The detail is a `TransactionDetail`. The cell has WAL
+    /// in `bytes`, idle time in `gap_ns`, commits' waits in `device_bytes` and round trips in `errors`.
+    pub const TRANSACTIONS: Self = Self(6);
+    /// One call that began in an earlier interval, or whose gap did. It is in a `CALLS` cell too.
+    /// The cell has its start in `device_bytes`, and its pid in `bytes`.
+    pub const LONG_CALL: Self = Self(7);
+    /// The same for a measure's time within one call or gap, whose length is in `gap_ns`.
+    pub const LONG_MEASURE: Self = Self(8);
+
+    /// Whether the totals of calls and round trips are exact without such cells.
+    #[inline(always)]
+    pub const fn is_dispensable(self) -> bool {
+        self.0 >= Self::MEASURE.0
+    }
 }
 
 #[repr(C, align(8))]
@@ -109,6 +123,9 @@ impl CpuCell {
         self.key.kind != CellKind::zeroed()
     }
 }
+
+/// A shorter call or gap counts wholly in the interval in which it ends.
+pub const LONG_NS: u64 = 50_000_000;
 
 /// The wait event of a call during which the server's could not be read.
 pub const WAIT_EVENT_UNREADABLE: u32 = u32::MAX;

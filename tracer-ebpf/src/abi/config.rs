@@ -197,6 +197,8 @@ pub struct Server {
     pub side: u64,
     /// When recording began.
     pub started_ns: u64,
+    /// When the tables were last swapped, or 0.
+    pub interval_started_ns: u64,
     /// The wall clock minus the probes' clock.
     pub unix_offset_ns: u64,
     /// The server's PID namespace. Tasks go by their ids in it, as in `pg_stat_activity`.
@@ -223,6 +225,10 @@ pub struct Globals {
     pub query_string: u64,
     pub error_context: u64,
     pub exiting: u64,
+    /// `InterruptHoldoffCount`.
+    pub interrupt_holdoffs: u64,
+    /// `pgWalUsage.wal_bytes`.
+    pub wal_bytes: u64,
     pub standard_strings: u64,
     /// `namespace_search_path`.
     pub search_path: u64,
@@ -266,6 +272,8 @@ pub struct StructLayout {
     pub activity_size: u32,
     pub port_socket: u32,
     pub port_database: u32,
+    pub port_user: u32,
+    pub port_host: u32,
     pub bgworker_type: u32,
     pub type_client: u32,
     pub type_bgworker: u32,
@@ -278,6 +286,8 @@ pub struct StructLayout {
     /// How much of a status entry it takes to hold the members above.
     pub status_needed: u32,
     pub status_transaction_start: u32,
+    pub status_application: u32,
+    pub padding: u32,
     /// Non-zero if the status entry has a plan id.
     pub reports_plans: u32,
     /// `BackendState` values, by number.

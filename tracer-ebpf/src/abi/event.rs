@@ -3,11 +3,14 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{
-    owner::OwnerKey,
+    owner::{ClientNumber, OwnerKey},
     part::Part,
     task::{Call, Flag, RoleKey, TaskId},
 };
-use crate::rules::file_class::{FileClass, FileId};
+use crate::rules::{
+    file_class::{FileClass, FileId},
+    transaction::Statements,
+};
 
 /// How much of a statement is hashed and sent. It bounds the time spent in a probe.
 pub const TEXT_LIMIT: usize = 64 * 1024;
@@ -43,6 +46,8 @@ impl EventKind {
     pub const WOKE: Self = Self(6);
     pub const FILE: Self = Self(7);
     pub const SLOW_TRIP: Self = Self(8);
+    pub const CLIENT: Self = Self(9);
+    pub const TRANSACTION_SHAPE: Self = Self(10);
 }
 
 /// Sent when a statement key is first seen. The statement's text follows, ended by a NUL.
@@ -64,6 +69,31 @@ pub struct Statement {
     /// Autovacuum describes its work in a text that is not SQL.
     pub is_sql: Flag,
     pub database: [u8; NAME_SIZE],
+    /// Who ran it first.
+    pub client: ClientNumber,
+    pub padding: u32,
+}
+
+/// Says what a number stands for from now on. A name that could not be read is empty.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Client {
+    pub kind: EventKind,
+    /// Its key in the probes' table of numbers.
+    pub hash: u64,
+    pub number: ClientNumber,
+    pub padding: u32,
+    pub application: [u8; NAME_SIZE],
+    pub user: [u8; NAME_SIZE],
+    pub host: [u8; NAME_SIZE],
+}
+
+/// Sent when a transaction first ends after these statements.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct TransactionShape {
+    pub kind: EventKind,
+    pub statements: Statements,
 }
 
 /// Says that `key` stands for the statement `text_key` with this query id, which may be 0. A later

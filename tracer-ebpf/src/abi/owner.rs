@@ -14,6 +14,26 @@ const STATEMENT: u64 = 1 << 63;
 const PENDING: u64 = 1 << 62;
 const STARTING: u64 = 1 << 61;
 
+/// A statement's key has its hash in this many bits, and a `ClientNumber` above them.
+const HASH_BITS: u32 = 52;
+const HASH: u64 = (1 << HASH_BITS) - 1;
+
+/// Stands for an application's name, a user and a host, once an event has said which.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct ClientNumber(pub u32);
+
+impl ClientNumber {
+    /// The key does not say, so its statement does.
+    pub const UNSET: Self = Self(0);
+    /// The process has no client.
+    pub const NONE: Self = Self(1);
+    /// No number was free.
+    pub const OTHER: Self = Self(2);
+    /// Those that the probes hand out.
+    pub const ASSIGNED: core::ops::Range<u32> = 3..1 << (63 - HASH_BITS);
+}
+
 impl OwnerKey {
     /// Not known yet.
     pub const NONE: Self = Self(0);
@@ -31,7 +51,33 @@ impl OwnerKey {
 
     #[inline(always)]
     pub const fn statement(hash: u64) -> Self {
-        Self(hash | STATEMENT)
+        Self(hash & HASH | STATEMENT)
+    }
+
+    #[inline(always)]
+    pub const fn is_statement(self) -> bool {
+        self.0 & STATEMENT != 0
+    }
+
+    /// The same statement, run for this client. Any other key stays as it is.
+    #[inline(always)]
+    pub const fn for_client(self, client: ClientNumber) -> Self {
+        match self.is_statement() {
+            true => Self(self.0 & HASH | (client.0 as u64) << HASH_BITS | STATEMENT),
+            false => self,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn without_client(self) -> Self {
+        self.for_client(ClientNumber::UNSET)
+    }
+
+    pub const fn client(self) -> ClientNumber {
+        match self.is_statement() {
+            true => ClientNumber(((self.0 & !STATEMENT) >> HASH_BITS) as u32),
+            false => ClientNumber::UNSET,
+        }
     }
 
     /// A token for a statement that an io worker serves before its backend has published a key.

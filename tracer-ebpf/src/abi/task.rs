@@ -5,7 +5,8 @@ use bytemuck::{Pod, Zeroable};
 use super::{
     config::{State, StructLayout, SyscallTraits},
     errno::ShortErrno,
-    owner::OwnerKey,
+    event::NAME_SIZE,
+    owner::{ClientNumber, OwnerKey},
     part::{Part, PartNumber},
 };
 use crate::rules::{
@@ -15,6 +16,7 @@ use crate::rules::{
     requests::Requests,
     scheduling::Scheduling,
     stopwatch::Stopwatch,
+    transaction::Transaction,
 };
 
 /// A thread id with a serial number, so that a reused id is a different task.
@@ -140,6 +142,8 @@ pub struct Task {
     pub io_uring_owner: OwnerKey,
     /// Where its last read of a relation was.
     pub last_read: u64,
+    pub client: Client,
+    pub transaction: Transaction,
     /// What recently used descriptors refer to.
     pub files: [u64; FILE_CACHE_SLOTS],
 }
@@ -150,6 +154,18 @@ impl Task {
     pub const fn call_ns(&self) -> u64 {
         self.returned_ns.saturating_sub(self.call.started_ns)
     }
+}
+
+/// Whom a session works for.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Client {
+    pub number: ClientNumber,
+    pub padding: u32,
+    /// The address of the status entry's copy of `application_name`.
+    pub name_address: u64,
+    /// What was there when `number` was found.
+    pub name: [u64; NAME_SIZE / 8],
 }
 
 /// The call that a task is in.

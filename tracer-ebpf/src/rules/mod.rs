@@ -15,4 +15,5 @@ pub mod scanner;
 pub mod scheduling;
 pub mod shape;
 pub mod stopwatch;
+pub mod transaction;
 pub mod unmapped;

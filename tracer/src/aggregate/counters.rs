@@ -2,15 +2,19 @@
 //!
 //! A `Profile` will not do for that: it regroups queries as it learns their ids.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::top_queries::{QueryNumber, TopQueries};
+use super::{
+    applications::Applications,
+    top_queries::{QueryNumber, TopQueries},
+};
 use crate::model::{
     calls::{Calls, RowKey},
+    client::Client,
     cost::Cost,
     measure::{Measure, Measures},
     quality::{Quality, Shortfall},
-    record::{Header, Interval, NonQuery, Owner, Record, Series},
+    record::{Header, Interval, NonQuery, Owner, Record, Series, StatementId},
 };
 
 /// Extensions name roles and wait events freely. Past this many rows, new ones lose both.
@@ -27,12 +31,15 @@ pub struct Counters {
     /// Those of commits and of the WAL.
     pub measures: Measures,
     pub queries: TopQueries,
+    pub applications: Applications,
     pub quality: Quality,
     unattributed_calls: u64,
     overflow_calls: u64,
     earlier_cost: Option<Cost>,
     cost: Option<Cost>,
     statements: Vec<QueryNumber>,
+    /// Of each statement.
+    clients: Vec<Option<Arc<Client>>>,
     series: Vec<Series>,
     /// Of the latest interval, since its stream began.
     end_ns: u64,
@@ -48,6 +55,8 @@ impl Counters {
             rows: BTreeMap::new(),
             measures: Measures::default(),
             queries: TopQueries::new(most_queries),
+            applications: Applications::default(),
+            clients: Vec::new(),
             quality: Quality::default(),
             overflow_calls: 0,
             unattributed_calls: 0,
@@ -72,7 +81,10 @@ impl Counters {
                 self.end_ns = 0;
                 self.forget_ids();
             }
-            Record::Statement(statement) => self.statements.push(self.queries.number(statement)),
+            Record::Statement(statement) => {
+                self.clients.push(statement.client.clone());
+                self.statements.push(self.queries.number(statement));
+            }
             Record::Series(series) => self.series.push(series),
             Record::Renumbered => self.forget_ids(),
             Record::Interval(interval) => self.add(&interval),
@@ -85,6 +97,7 @@ impl Counters {
 
     fn forget_ids(&mut self) {
         self.series.clear();
+        self.clients.clear();
         (self.statements.drain(..)).for_each(|query| self.queries.release(query));
     }
 
@@ -100,6 +113,7 @@ impl Counters {
             Owner::NonQuery(NonQuery::Overflow) => Some(None),
             Owner::NonQuery(_) => None,
         };
+        let client_of = |id: &StatementId| self.clients.get(id.0 as usize)?.as_deref();
         // A query's syscalls are within its wall time, and are not to be added to it.
         let weights = each().filter_map(|(series, calls)| match series {
             Series::Measure(owner, Measure::Spent(_)) => {
@@ -129,6 +143,12 @@ impl Counters {
                     if is_of_wal(measure) {
                         self.measures.add(measure.clone(), calls);
                     }
+                    if let (Owner::Statement(id), Measure::Spent(_) | Measure::Commit(_)) =
+                        (owner, measure)
+                        && let Some(sums) = self.applications.sums(client_of(id))
+                    {
+                        sums.measures.add(measure.clone(), calls);
+                    }
                     if let Some(query) = query_of(owner).filter(|_| is_of_query(measure)) {
                         self.queries
                             .sums(query)
@@ -142,6 +162,9 @@ impl Counters {
         for (id, replies) in &interval.replies {
             let query = statements.get(id.0 as usize).copied();
             self.queries.sums(query).round_trips += replies.round_trips;
+            if let Some(sums) = self.applications.sums(client_of(id)) {
+                sums.round_trips += replies.round_trips;
+            }
         }
         for &(shortfall, count) in &interval.shortfalls {
             self.quality.count(shortfall, count);

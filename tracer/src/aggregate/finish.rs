@@ -5,17 +5,21 @@ use std::collections::HashSet;
 use super::profile::{Profile, Query};
 use crate::model::{
     calls::Rows,
+    client::ClientFilter,
     measure::Measure,
     part::Part,
     quality::Instrument,
     record::{Replies, Scope, Source, Statement},
 };
 
-pub fn finish(profile: &mut Profile, statements: &[(Statement, Replies)]) {
+pub fn finish(profile: &mut Profile, statements: &[(Statement, Replies)], filter: &ClientFilter) {
     let totals = profile.totals();
     profile.uses_io_uring = profile.header.server.uses_io_uring()
         || totals.0.keys().any(|key| key.syscall.0 == "io_uring_enter");
-    drop_empty_queries(profile, statements);
+    drop_empty_queries(profile, statements, filter);
+    if profile.range_offset_ns.is_some() {
+        drop_what_is_outside_range(profile);
+    }
     if lacks_replies(&profile.header.scope, &totals) {
         profile
             .queries
@@ -52,9 +56,28 @@ fn forget_device_bytes(profile: &mut Profile) {
     }
 }
 
+fn drop_what_is_outside_range(profile: &mut Profile) {
+    profile
+        .processes
+        .retain(|process| !process.calls.is_empty());
+    // A capture lists a round trip only if it was among the slowest so far. Of a range's own
+    // slowest, only the first can be known to be there.
+    for query in &mut profile.queries {
+        let slowest_ns = query.measures.get(Measure::RoundTrip).latency.max_ns;
+        query
+            .slowest_trips
+            .retain(|trip| trip.duration_ns == slowest_ns);
+    }
+}
+
 /// A query with no calls is kept, to show that it was running. It is dropped if its calls were
-/// counted under its query id instead, or may have been lost.
-fn drop_empty_queries(profile: &mut Profile, statements: &[(Statement, Replies)]) {
+/// counted under its query id instead, may have been lost, or were made at another time or for
+/// another client.
+fn drop_empty_queries(
+    profile: &mut Profile,
+    statements: &[(Statement, Replies)],
+    filter: &ClientFilter,
+) {
     let uncounted = profile.partial_calls_by_query();
     let has_calls = |query: &Query| {
         !query.rows.0.is_empty()
@@ -64,12 +87,21 @@ fn drop_empty_queries(profile: &mut Profile, statements: &[(Statement, Replies)]
             || uncounted.contains_key(&query.name)
             // In a pipeline, a statement can run without making a call of its own.
             || query.measures.time_ns(Measure::Spent(Part::OutsideSyscalls)) > 0
+            || query.name.is_of_other_clients()
     };
     let with_ids = statements
         .iter()
         .filter(|(statement, _)| statement.query_id.is_some());
     let texts_with_ids: HashSet<_> = with_ids.map(|(statement, _)| &statement.text).collect();
-    let complete = profile.quality.is_complete();
+    let complete =
+        profile.quality.is_complete() && profile.range_offset_ns.is_none() && !filter.narrows();
+    // A transaction that began before the trace names the statement that it ran last.
+    let early = profile
+        .transactions
+        .iter()
+        .filter(|sums| sums.began_before_trace);
+    let named = early.flat_map(|sums| sums.earlier.iter().flatten().chain([&sums.last]).flatten());
+    let only_named: HashSet<_> = named.collect();
     // strace defines each text that it reads, and may then charge a better one, or none.
     let defines_unused = profile.header.source == Source::Strace;
     profile.queries.retain(|query| {
@@ -77,6 +109,6 @@ fn drop_empty_queries(profile: &mut Profile, statements: &[(Statement, Replies)]
             return has_calls(query);
         }
         let superseded = query.name.query_id.is_none() && texts_with_ids.contains(&query.name.text);
-        !superseded && complete || has_calls(query)
+        !superseded && complete && !only_named.contains(&query.name) || has_calls(query)
     });
 }

@@ -1,5 +1,7 @@
 //! Sums records: into a profile, a sliding window, or counters.
 
+pub mod applications;
+mod clients;
 pub mod counters;
 mod finish;
 pub mod fold;
@@ -9,6 +11,7 @@ pub mod profile;
 #[cfg(any(test, feature = "benchmark"))]
 pub mod prolong;
 mod pruning;
+mod range;
 pub mod recorder;
 mod series_table;
 mod sums;
@@ -20,13 +23,29 @@ use std::path::Path;
 use anyhow::Result;
 
 use self::{fold::Fold, profile::Profile};
-use crate::capture;
+use crate::{
+    capture,
+    model::{client::ClientFilter, time_range::TimeRange},
+};
 
 /// The sum of one or more captures.
 pub fn read(paths: &[impl AsRef<Path>]) -> Result<Profile> {
+    read_part(paths, TimeRange::default(), &ClientFilter::default())
+}
+
+/// The same for a range of time, and with other clients' queries set apart.
+pub fn read_part(
+    paths: &[impl AsRef<Path>],
+    range: TimeRange,
+    filter: &ClientFilter,
+) -> Result<Profile> {
     let mut fold = Fold::default();
-    for path in paths {
-        capture::read(path.as_ref(), |record| fold.push(record))?;
+    if range.narrows() {
+        range::read(paths, range, &mut fold)?;
+    } else {
+        for path in paths {
+            capture::read(path.as_ref(), |record| fold.push(record))?;
+        }
     }
-    fold.finish()
+    fold.finish_for(filter)
 }

@@ -3,13 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
+    sync::Arc,
 };
 
 use crate::model::{
     calls::{Calls, RowKey, Rows},
+    client::Client,
     cost::Cost,
     locks::{LockWaits, RelationId},
     measure::{Measures, ReadSettings, RelationPath},
+    part::Part,
     quality::Quality,
     record::{
         Checkpoint, Clock, DatabaseOid, Header, NonQuery, PartialCall, Process, QueryId, Replies,
@@ -19,6 +22,7 @@ use crate::model::{
     statistics::IoStatistics,
     storage::IntervalTotals,
     syscall::Syscall,
+    transaction::Ending,
 };
 
 #[derive(Clone, Debug)]
@@ -41,7 +45,14 @@ pub struct Profile {
     pub unplaced_measures: Measures,
     /// The commits among them that are no query's.
     pub outside_commits: Measures,
+    /// The reads and writes of files that are no query's.
+    pub outside_files: Measures,
+    pub transactions: Vec<TransactionSums>,
     pub intervals: Vec<IntervalTotals>,
+    /// The queries that intervals name, by `text_key`.
+    pub names_by_text: HashMap<u64, Rc<QueryName>>,
+    /// For a range of a capture, how long after the capture's start it begins.
+    pub range_offset_ns: Option<u64>,
     /// The names of tables and indexes. These three are empty without `--dsn`.
     pub relations: BTreeMap<RelationPath, String>,
     pub tablespaces: BTreeMap<RelationPath, ReadSettings>,
@@ -133,6 +144,10 @@ impl QueryName {
         self.text == Statement::PIPELINES
     }
 
+    pub fn is_of_other_clients(&self) -> bool {
+        self.text == Statement::OTHER_CLIENTS && self.database_oid.is_none()
+    }
+
     pub fn shown_text(&self) -> &str {
         self.raw_text.as_ref().unwrap_or(&self.text)
     }
@@ -147,6 +162,39 @@ pub struct Query {
     pub measures: Measures,
     /// Slowest first.
     pub slowest_trips: Vec<SlowTrip>,
+    /// A client can have several entries.
+    pub clients: Vec<ClientSums>,
+    /// In a range, the time in `rows` that long calls spent before the range began.
+    pub before_range_ns: Vec<(RowKey, u64)>,
+}
+
+/// What one client had a query do.
+#[derive(Clone, Debug)]
+pub struct ClientSums {
+    pub client: Option<Arc<Client>>,
+    pub parts_ns: Vec<(Part, u64)>,
+    pub round_trips: u64,
+    pub calls: u64,
+    pub commits: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+/// One client's transactions of one shape.
+#[derive(Clone, Debug)]
+pub struct TransactionSums {
+    /// As in `TransactionShape`, with `None` for statements that are not known.
+    pub earlier: Option<Vec<Option<Rc<QueryName>>>>,
+    pub last: Option<Rc<QueryName>>,
+    pub client: Option<Arc<Client>>,
+    pub ending: Ending,
+    pub began_before_trace: bool,
+    /// Its amount is their WAL.
+    pub wall: Calls,
+    /// `None` if each was one round trip.
+    pub round_trips: Option<u64>,
+    pub idle_ns: u64,
+    pub commit_wait_ns: u64,
 }
 
 impl Query {
@@ -157,6 +205,8 @@ impl Query {
             rows: Rows::default(),
             measures: Measures::default(),
             slowest_trips: Vec::new(),
+            clients: Vec::new(),
+            before_range_ns: Vec::new(),
         }
     }
 }

@@ -27,7 +27,7 @@ pub(crate) fn repeat_intervals(
     capture::read_from(std::fs::File::open(short)?, "it", |record| {
         match record {
             Record::Interval(interval) => intervals.push(interval),
-            Record::End | Record::Sums(_) => {}
+            Record::End | Record::Sums(_) | Record::LongTimes(..) => {}
             other => append(other)?,
         }
         Ok(())

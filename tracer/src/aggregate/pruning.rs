@@ -60,6 +60,12 @@ impl<'a> Pruner<'a> {
             Record::SingleCalls(calls) => {
                 (calls.iter_mut()).for_each(|call| self.use_series(&mut call.series.0));
             }
+            Record::LongTimes(_, times) => {
+                for time in times {
+                    self.use_series(&mut time.measure.0);
+                    (time.call.iter_mut()).for_each(|(row, _)| self.use_series(&mut row.0));
+                }
+            }
             Record::SlowTrip(trip) => self.use_statement(&mut trip.statement),
             Record::Slow(call) => self.use_owner(&mut call.owner),
             Record::Partial(call) => self.use_owner(&mut call.owner),

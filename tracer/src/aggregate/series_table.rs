@@ -2,10 +2,13 @@
 
 use std::{collections::HashSet, hash::Hash, rc::Rc};
 
+use rustc_hash::FxHashMap;
+
 use crate::model::{
     calls::RowKey,
     measure::Measure,
-    record::{Owner, ProcessId, Series, SeriesId},
+    part::Part,
+    record::{Owner, ProcessId, Series, SeriesId, StatementId},
     syscall::Syscall,
 };
 
@@ -20,6 +23,8 @@ pub enum Entry {
 #[derive(Default)]
 pub struct SeriesTable {
     entries: Vec<Entry>,
+    /// Of each statement, by the id that `entries` have for it.
+    pub text_keys: FxHashMap<StatementId, u64>,
     rows: HashSet<Rc<RowKey>>,
     syscalls: HashSet<Rc<Syscall>>,
     measures: HashSet<Rc<Measure>>,
@@ -39,6 +44,20 @@ impl SeriesTable {
 
     pub fn get(&self, id: SeriesId) -> Option<&Entry> {
         self.entries.get(id.0 as usize)
+    }
+
+    /// For a part of a query's wall time, the part and the query's `text_key`.
+    pub fn query_time(&self, id: SeriesId) -> Option<(Part, Option<u64>)> {
+        let Entry::Measure(owner, measure) = self.get(id)? else {
+            return None;
+        };
+        match (owner, &**measure) {
+            (Owner::Statement(id), Measure::Spent(part)) => {
+                Some((*part, self.text_keys.get(id).copied()))
+            }
+            (_, Measure::Spent(part)) if owner.is_query() => Some((*part, None)),
+            _ => None,
+        }
     }
 
     pub fn into_entries(self) -> impl Iterator<Item = Entry> {

@@ -1,11 +1,14 @@
 //! Adds intervals to a stream's running total.
 
 use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
 
 use super::series_table::{Entry, SeriesTable};
 use crate::model::{
+    activity::{Activity, signed},
     calls::Calls,
     heat::Heat,
+    long_time::LongTime,
     record::{Interval, SeriesId},
     storage::IntervalTotals,
     sums::Sums,
@@ -24,6 +27,8 @@ impl Sums {
         };
         self.duration_ns = interval.end_ns;
         let (mut syscalls, mut heat) = (0u64, Heat::default());
+        let (mut activity, mut queries_ns) =
+            (Activity::default(), FxHashMap::<u64, u64>::default());
         for (id, calls) in &interval.calls {
             self.of(*id)?.add(calls);
             match series.get(*id) {
@@ -34,11 +39,27 @@ impl Sums {
                 Some(Entry::Measure(_, measure)) => {
                     totals.add(measure, calls);
                     heat.add_measure(measure, calls);
+                    if let Some((part, query)) = series.query_time(*id) {
+                        activity.change(part, None, signed(calls.latency.total_ns));
+                        if let Some(time_ns) =
+                            query.map(|query| queries_ns.entry(query).or_default())
+                        {
+                            *time_ns = time_ns.saturating_add(calls.latency.total_ns);
+                        }
+                    }
                 }
                 _ => {}
             }
         }
-        totals.heat = Some(heat);
+        let round_trips = interval
+            .replies
+            .iter()
+            .map(|(_, replies)| replies.round_trips);
+        activity.round_trips = round_trips.fold(0, u64::saturating_add);
+        activity.queries_ns.extend(queries_ns);
+        activity.keep_heaviest();
+        activity.queries_ns.shrink_to_fit();
+        (totals.heat, totals.activity) = (Some(heat), Some(activity));
         if self.intervals.len() >= MOST_INTERVALS {
             let pairs = self.intervals.chunks(2);
             self.intervals = pairs
@@ -55,6 +76,46 @@ impl Sums {
             *sum = sum.saturating_add(count);
         }
         Ok(syscalls)
+    }
+
+    /// Moves a long time to the intervals in which it was spent. `is_counted` says that the latest
+    /// interval has all of it. If not, an interval beyond the end of a range has.
+    pub(super) fn spread(
+        &mut self,
+        time: &LongTime,
+        is_counted: bool,
+        series: &SeriesTable,
+    ) -> Result<()> {
+        let counted_ns = if is_counted { time.time_ns } else { 0 };
+        let until_end_ns = if is_counted {
+            time.time_ns
+        } else {
+            time.before(self.duration_ns)
+        };
+        let total_ns = &mut self.of(time.measure)?.latency.total_ns;
+        *total_ns =
+            (total_ns.saturating_add(until_end_ns - time.before(0))).saturating_sub(counted_ns);
+
+        let Some((part, query)) = series.query_time(time.measure) else {
+            return Ok(());
+        };
+        let (mut edge_ns, mut left_ns, mut held_ns) = (self.duration_ns, until_end_ns, counted_ns);
+        for interval in self.intervals.iter_mut().rev() {
+            edge_ns = edge_ns.saturating_sub(interval.duration_ns);
+            let own_ns = left_ns.saturating_sub(time.before(edge_ns));
+            if let Some(activity) = &mut interval.activity {
+                activity.change(
+                    part,
+                    query,
+                    signed(own_ns) - signed(std::mem::take(&mut held_ns)),
+                );
+            }
+            left_ns -= own_ns;
+            if left_ns == 0 {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub fn transfer(&mut self, from: SeriesId, to: SeriesId) -> Result<()> {

@@ -90,6 +90,9 @@ impl Window {
         let closed = match &record {
             // A window shows one id of a query.
             Record::QueryId(..) => return,
+            Record::LongTimes(..) => {
+                return (self.steps.back_mut()).map_or((), |step| step.records.push(record));
+            }
             Record::Header(_) => {
                 self.end_ns = 0;
                 None
@@ -148,6 +151,12 @@ impl Window {
                     shift_ns = 0;
                 }
                 Record::Interval(interval) => interval.end_ns -= shift_ns,
+                Record::LongTimes(counted_ns, times) => {
+                    *counted_ns -= shift_ns;
+                    times
+                        .iter_mut()
+                        .for_each(|time| time.start_ns -= shift_ns.cast_signed());
+                }
                 Record::SlowTrip(trip) => trip.start_ns -= shift_ns.cast_signed(),
                 Record::Slow(call) => call.start_ns -= shift_ns.cast_signed(),
                 _ => {}
@@ -155,8 +164,7 @@ impl Window {
             pruner.push(record);
         }
         (in_flight.iter_mut()).for_each(|ongoing| pruner.use_owner(&mut ongoing.call.owner));
-        let length_ns = self.steps.range(first..).map(|step| step.duration_ns).sum();
-        ongoing::add(&mut pruner.copy, in_flight, length_ns);
+        ongoing::add(&mut pruner.copy, in_flight);
         all.extend(pruner.copy.into_iter().chain([Record::End]));
         all
     }

@@ -52,13 +52,16 @@ pub fn judge(profile: Profile, selection: &Selection, assertions: &[Assertion]) 
         ..selection.clone()
     };
     let mut summary = Summary::of(profile, by_query);
-    if selection.query.is_some() && summary.queries.is_empty() {
-        let reason = summary.coverage.why_not(Need::Queries);
-        let unknown = Observed::Unknown(
-            reason
-                .unwrap_or("no query in the capture matches --query")
-                .into(),
-        );
+    if selection.narrows_queries() && summary.queries.is_empty() {
+        let reason =
+            summary
+                .coverage
+                .why_not(Need::Queries)
+                .unwrap_or(match selection.clients.narrows() {
+                    true => "no query in the capture matches --application, --user and --query",
+                    false => "no query in the capture matches --query",
+                });
+        let unknown = Observed::Unknown(reason.into());
         return Vec::from_iter(
             assertions
                 .iter()
@@ -68,6 +71,7 @@ pub fn judge(profile: Profile, selection: &Selection, assertions: &[Assertion]) 
     let mut all = QuerySummary::of_all(&summary);
     let by_role = Selection {
         query: None,
+        clients: Default::default(),
         ..selection.clone()
     };
     by_role.apply(&mut summary);
@@ -77,7 +81,7 @@ pub fn judge(profile: Profile, selection: &Selection, assertions: &[Assertion]) 
             summary: &summary,
             query: &all,
         },
-        by_query: selection.query.is_some(),
+        by_query: selection.narrows_queries(),
         roleless,
     };
     let outcome = |assertion: &Assertion| match &assertion.term {

@@ -49,6 +49,10 @@ pub enum Need {
     DiskCounters,
     /// Commits by role and without an xid, and the unplaced time in pipelines.
     Transactions,
+    /// Each statement's application, user and host.
+    Clients,
+    /// Which round trips make up each transaction.
+    TransactionShapes,
     /// Who waits for whose lock, and checkpoints.
     Samples,
     /// The number of every error.
@@ -138,6 +142,15 @@ impl Coverage {
                 }
             }
             Need::Transactions => (!header.follows_transactions).then_some(BEFORE_FORMAT_7),
+            Need::Clients => (self.why_not(Need::Transactions)).or(self.why_not(Need::Queries)),
+            Need::TransactionShapes => [
+                Need::Clients,
+                Need::Ebpf,
+                Need::Measures,
+                Need::EveryRoundTrip,
+            ]
+            .into_iter()
+            .find_map(|need| self.why_not(need)),
             Need::Samples => {
                 (header.lacks(Instrument::ServerState)).or(self.why_not(Need::Transactions))
             }

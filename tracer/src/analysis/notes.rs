@@ -38,6 +38,13 @@ pub fn about(summary: &Summary) -> Vec<String> {
                 .into(),
         );
     }
+    if summary.range_offset_ns.is_some() && !summary.coverage.has(Need::Transactions) {
+        notes.push(
+            "The capture is in a format before 7, so a long wait counts wholly in the range in which \
+             it ended."
+                .into(),
+        );
+    }
     if let Some(chosen) = &summary.header.scope.syscalls {
         let totals = summary.totals();
         let was_made = |syscall: &Syscall| totals.0.keys().any(|key| key.syscall == *syscall);

@@ -1,4 +1,4 @@
-//! Narrows a summary to a query or a role, and ranks its queries.
+//! Narrows a summary to a query, a client or a role, and ranks its queries.
 
 use std::{
     cmp::Reverse,
@@ -8,10 +8,13 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use super::{findings::Findings, summary::Summary};
+use super::{
+    findings::Findings,
+    summary::{Summary, groups::GroupBy, transactions::Step},
+};
 use crate::{
     aggregate::profile::{NamedOwner, QueryName},
-    model::{calls::Rows, record::QueryId, role::Role},
+    model::{calls::Rows, client::ClientFilter, record::QueryId, role::Role},
     pg::{
         layout::Layout,
         sql::{self, Backslash},
@@ -41,6 +44,9 @@ pub enum SortKey {
 pub struct Selection {
     pub query: Option<String>,
     pub role: Option<String>,
+    /// The profile must have been made with the same filter.
+    pub clients: ClientFilter,
+    pub by: Option<GroupBy>,
     pub sort: SortKey,
     /// How many queries to show. Each format has a default of its own.
     pub top: Option<usize>,
@@ -64,13 +70,23 @@ impl Selection {
     }
 
     pub fn narrows(&self) -> bool {
-        self.query.is_some() || self.role.is_some()
+        self.narrows_queries() || self.role.is_some()
+    }
+
+    pub fn narrows_queries(&self) -> bool {
+        self.query.is_some() || self.clients.narrows()
     }
 
     pub(super) fn apply(self, summary: &mut Summary) {
-        let had_queries = summary.queries.len();
-        let mut note = None;
-        let matching = self.query.as_ref().map(|typed| matching(summary, typed));
+        let names = summary.queries.iter().map(|query| &query.name);
+        let names = HashSet::from_iter(names.filter(|name| !name.is_of_other_clients()).cloned());
+        let had_queries = names.len();
+        let mut note =
+            (names.is_empty() && self.clients.narrows()).then(|| self.no_such_client(summary));
+        let matching = match &self.query {
+            Some(typed) => Some(matching(names, typed)),
+            None => self.clients.narrows().then_some(names),
+        };
         // Findings rest on all of a query's calls, and on those outside queries.
         let judged = summary.queries.iter().filter(|query| {
             matching
@@ -84,7 +100,8 @@ impl Selection {
             let seen = list(&summary.totals().0.into_keys().map(|key| key.role).collect());
             self.narrow_to_role(summary);
             let is_empty = summary.totals().0.is_empty();
-            note = is_empty.then(|| format!("No call was made by {typed:?}. Seen: {seen}."));
+            note =
+                note.or(is_empty.then(|| format!("No call was made by {typed:?}. Seen: {seen}.")));
         }
         if let Some(names) = &matching {
             narrow_to_queries(summary, names);
@@ -105,6 +122,22 @@ impl Selection {
         });
         summary.notes.extend(note);
         summary.selection = self;
+    }
+
+    fn no_such_client(&self, summary: &Summary) -> String {
+        const MOST_NAMED: usize = 10;
+        let sums = summary.queries.iter().flat_map(|query| &query.clients);
+        let seen = BTreeSet::from_iter(sums.filter_map(|sums| {
+            let client = sums.client.as_ref()?;
+            Some(format!(
+                "{:?} as {:?}",
+                client.application.as_ref()?,
+                client.user.as_ref()?
+            ))
+        }));
+        let seen = Vec::from_iter(seen.into_iter().take(MOST_NAMED)).join(", ");
+        let seen = if seen.is_empty() { "none" } else { &seen };
+        format!("No query matches --application and --user, which take whole names. Seen: {seen}.")
     }
 
     fn keeps_role(&self, role: &Role) -> bool {
@@ -128,11 +161,11 @@ impl Selection {
     }
 }
 
-fn matching(summary: &Summary, typed: &str) -> HashSet<Rc<QueryName>> {
+fn matching(all: HashSet<Rc<QueryName>>, typed: &str) -> HashSet<Rc<QueryName>> {
     // A statement pasted with its literals should find its normalised self.
     let normalised = sql::normalise(typed.as_bytes(), Backslash::Ordinary, true);
     let id = typed.trim().parse().ok().map(QueryId);
-    let names = || summary.queries.iter().map(|query| &query.name);
+    let names = || all.iter();
     let id = id.filter(|&id| names().any(|name| name.query_ids.contains(&id)));
     let (typed, normalised) = (typed.to_lowercase(), without_numbers(&normalised));
     let matches = |name: &QueryName| match id {
@@ -157,6 +190,18 @@ fn narrow_to_queries(summary: &mut Summary, kept: &HashSet<Rc<QueryName>>) {
     summary.events.retain(|event| is_kept(&event.owner));
     summary.non_query.clear();
     summary.outside_commits.0.clear();
+    summary.outside_files.0.clear();
+    if let Ok(all) = &mut summary.transactions {
+        let texts: HashSet<_> = kept.iter().map(|name| name.text.as_str()).collect();
+        all.retain(|sum| {
+            let steps = &sum.shape.statements;
+            let is_of_others = sum.shape.queries().any(|name| name.is_of_other_clients());
+            !is_of_others
+                && steps
+                    .iter()
+                    .any(|step| *step != Step::Unlisted && texts.contains(step.text()))
+        });
+    }
     // A process's sums are not kept by query.
     summary.processes.clear();
 }

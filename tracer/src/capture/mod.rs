@@ -1,6 +1,8 @@
 //! Capture files: a magic number, a format version, then checksummed records.
 //! `docs/capture-format.md` describes them.
 
+mod frames;
+pub mod index;
 mod read;
 mod seek;
 mod write;

@@ -33,7 +33,7 @@ pub fn is_capture(path: &Path) -> bool {
             .is_ok_and(|start| start == MAGIC)
 }
 
-fn unreadable(shown: &str, error: &io::Error) -> anyhow::Error {
+pub(super) fn unreadable(shown: &str, error: &io::Error) -> anyhow::Error {
     let advice = match error.kind() {
         io::ErrorKind::PermissionDenied => "a capture is private: use sudo, or chown it",
         _ => "give a file that `pgstrace trace -o FILE` wrote",

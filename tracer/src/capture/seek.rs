@@ -2,74 +2,18 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Read},
+    io::{BufReader, Read},
     ops::Range,
-    os::unix::fs::FileExt,
 };
 
-use super::{LARGEST_RECORD, MAGIC};
-
-/// The first bytes of these records in MessagePack, by which they are recognised without decoding.
-const INTERVAL: &[u8] = b"\x81\xa8Interval";
-const SUMS: &[u8] = b"\x81\xa4Sums";
-const END: &[u8] = b"\xa3End";
-
-const FRAME_HEAD: u64 = 8;
-
-/// Reads a file, skipping some ranges of it.
-pub struct SkippingReader {
-    file: File,
-    position: u64,
-    /// The ranges still to skip, in reverse order so that the next can be popped.
-    gaps: Vec<Range<u64>>,
-}
+use super::frames::{self, Frame};
 
 /// A pipe, or a capture with no running total, is read in full.
 pub fn open(file: File) -> Box<dyn Read> {
     let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
-    let mut gaps = if is_regular {
-        skippable_ranges(&file)
-    } else {
-        Vec::new()
-    };
-    if gaps.is_empty() {
-        return Box::new(BufReader::new(file));
-    }
-    gaps.reverse();
-    let position = 0;
-    Box::new(BufReader::new(SkippingReader {
-        file,
-        position,
-        gaps,
-    }))
-}
-
-struct Frame {
-    range: Range<u64>,
-    checksum: u32,
-    body_start: [u8; INTERVAL.len()],
-}
-
-impl Frame {
-    fn at(file: &File, at: u64) -> Option<Self> {
-        let mut bytes = [0; FRAME_HEAD as usize + INTERVAL.len()];
-        let read = file.read_at(&mut bytes, at).ok()?;
-        let (length, rest) = bytes.split_first_chunk().filter(|_| read >= 8)?;
-        let (checksum, start) = rest.split_first_chunk()?;
-        let length = Some(u32::from_le_bytes(*length))
-            .filter(|length| (1..=LARGEST_RECORD).contains(length))?;
-        Some(Self {
-            range: at..at + FRAME_HEAD + u64::from(length),
-            checksum: u32::from_le_bytes(*checksum),
-            body_start: start.try_into().ok()?,
-        })
-    }
-
-    fn is_intact(&self, file: &File) -> bool {
-        let body = self.range.start + FRAME_HEAD..self.range.end;
-        let mut bytes = vec![0; (body.end - body.start) as usize];
-        file.read_exact_at(&mut bytes, body.start).is_ok()
-            && crc32fast::hash(&bytes) == self.checksum
+    match is_regular.then(|| skippable_ranges(&file)) {
+        Some(gaps) if !gaps.is_empty() => Box::new(frames::read_without(file, gaps)),
+        _ => Box::new(BufReader::new(file)),
     }
 }
 
@@ -78,39 +22,20 @@ impl Frame {
 fn skippable_ranges(file: &File) -> Vec<Range<u64>> {
     let (mut gaps, mut skippable) = (Vec::new(), Vec::new());
     let mut close_stream = |skippable: &mut Vec<Frame>| {
-        let is_usable = |frame: &Frame| frame.body_start.starts_with(SUMS) && frame.is_intact(file);
+        let is_usable = |frame: &Frame| frame.name() == b"Sums" && frame.body(file).is_some();
         skippable.truncate(skippable.iter().rposition(is_usable).unwrap_or(0));
         gaps.extend(skippable.drain(..).map(|frame| frame.range));
     };
-    let mut at = MAGIC.len() as u64 + 4;
-    while let Some(frame) = Frame::at(file, at) {
-        at = frame.range.end;
-        if frame.body_start.starts_with(INTERVAL) || frame.body_start.starts_with(SUMS) {
-            skippable.push(frame);
-        } else if !frame.is_intact(file) {
-            break;
-        } else if frame.body_start.starts_with(END) {
-            close_stream(&mut skippable);
+    for frame in Frame::all(file) {
+        match frame.name() {
+            b"Interval" | b"LongTimes" | b"Sums" => skippable.push(frame),
+            _ if frame.body(file).is_none() => break,
+            b"End" => close_stream(&mut skippable),
+            _ => {}
         }
     }
     close_stream(&mut skippable);
     gaps
-}
-
-impl Read for SkippingReader {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        while let Some(gap) = self.gaps.pop_if(|gap| gap.start == self.position) {
-            self.position = gap.end;
-        }
-        let until_gap = self
-            .gaps
-            .last()
-            .map_or(u64::MAX, |gap| gap.start - self.position);
-        let most = until_gap.min(into.len() as u64) as usize;
-        let read = self.file.read_at(&mut into[..most], self.position)?;
-        self.position += read as u64;
-        Ok(read)
-    }
 }
 
 #[cfg(test)]
@@ -149,17 +74,9 @@ mod tests {
 
     fn without_sums(path: &Path) -> Profile {
         let (file, bytes) = (File::open(path).unwrap(), std::fs::read(path).unwrap());
-        let (mut kept, mut at) = (bytes[..16].to_vec(), 16);
-        while let Some(frame) = Frame::at(&file, at) {
-            at = frame.range.end;
-            if !frame.body_start.starts_with(SUMS) {
-                kept.extend(
-                    bytes
-                        .iter()
-                        .take(at as usize)
-                        .skip(frame.range.start as usize),
-                );
-            }
+        let mut kept = bytes[..16].to_vec();
+        for frame in Frame::all(&file).filter(|frame| frame.name() != b"Sums") {
+            kept.extend(&bytes[frame.range.start as usize..frame.range.end as usize]);
         }
         let mut fold = Fold::default();
         crate::capture::read_from(&kept[..], "long", |record| fold.push(record)).unwrap();

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
+use super::filters::{ClientFlags, RangeFlags};
 use crate::{
     aggregate,
     analysis::{
@@ -42,15 +43,24 @@ pub struct Arguments {
     /// Count only this role's calls, such as "io worker"
     #[arg(long)]
     role: Option<String>,
+    #[command(flatten)]
+    clients: ClientFlags,
+    #[command(flatten)]
+    range: RangeFlags,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let profile = aggregate::read(&[&arguments.capture])?;
     let selection = Selection {
         query: arguments.query.clone(),
         role: arguments.role.clone(),
+        clients: arguments.clients.filter(),
         ..Selection::default()
     };
+    let profile = aggregate::read_part(
+        &[&arguments.capture],
+        arguments.range.range(),
+        &selection.clients,
+    )?;
     selection.check_role(|| profile.roles())?;
     let (totals, architecture) = (profile.totals(), profile.header.architecture);
     let partial = profile

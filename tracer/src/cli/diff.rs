@@ -2,8 +2,9 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use super::filters::{ClientFlags, RangeFlags};
 use crate::{
     aggregate,
     analysis::{
@@ -27,17 +28,27 @@ pub struct Arguments {
     /// Show the N queries that changed most [default: 5 in text, 20 in HTML, and all in JSON]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     top: Option<u32>,
+    #[command(flatten)]
+    clients: ClientFlags,
+    #[command(flatten)]
+    range: RangeFlags,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let selection = Selection {
         query: arguments.query.clone(),
+        clients: arguments.clients.filter(),
         ..Selection::default()
     };
     let sides = arguments.captures.iter().map(|path| {
+        let profile = aggregate::read_part(&[path], arguments.range.range(), &selection.clients);
+        let profile = match arguments.range.range().narrows() {
+            true => profile.with_context(|| path.display().to_string())?,
+            false => profile?,
+        };
         Ok(Side {
             label: path.display().to_string(),
-            summary: Summary::of(aggregate::read(&[path])?, selection.clone()),
+            summary: Summary::of(profile, selection.clone()),
         })
     });
     let diff = Diff::of(sides.collect::<Result<_>>()?);

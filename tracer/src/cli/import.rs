@@ -153,7 +153,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             "--role names pid {pid}, which the log does not have; import with --format json to see those that it has"
         );
     }
-    let profile = fold.finish()?;
+    let profile = fold.finish_for(&view.selection().clients)?;
     view.selection().check_role(|| profile.roles())?;
     capture.iter_mut().try_for_each(CaptureFile::publish)?;
     view.print(profile)?;

@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod diff;
 mod doctor;
+mod filters;
 mod import;
 mod limits;
 mod reference;

@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 
-use super::view::View;
+use super::{filters::RangeFlags, view::View};
 use crate::{aggregate, output};
 
 #[derive(clap::Args)]
@@ -16,11 +16,17 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "format")]
     events: bool,
     #[command(flatten)]
+    range: RangeFlags,
+    #[command(flatten)]
     view: View,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let profile = aggregate::read(&arguments.captures)?;
+    let profile = aggregate::read_part(
+        &arguments.captures,
+        arguments.range.range(),
+        &arguments.view.selection().clients,
+    )?;
     arguments.view.selection().check_role(|| profile.roles())?;
     match arguments.events {
         true => output::print_events(&arguments.view.summary(profile))?,

@@ -33,6 +33,10 @@ pub struct Arguments {
     /// Expose those queries' text, without literals or comments
     #[arg(long)]
     query_text: bool,
+    /// Add series with an application label, for the first N applications [default: 20 if given]
+    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "20")]
+    #[arg(value_parser = value_parser!(u32).range(1..=1_000))]
+    applications: Option<u32>,
     #[command(flatten)]
     limits: LimitFlags,
 }
@@ -54,6 +58,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         prepared: method.prepare(discovery::choose(directory, &pids)?.cluster)?,
         listener,
         most_queries: arguments.top as usize,
+        most_applications: arguments.applications.unwrap_or(0) as usize,
         shows_text: arguments.query_text,
     };
     block_on(async |signals| serve::serve(service, signals).await)?;

@@ -150,6 +150,7 @@ fn plan(arguments: &Arguments) -> Result<Plan> {
             ..Options::default()
         },
         dsn,
+        clients: arguments.view.selection().clients,
         duration: arguments.duration,
         workload,
         capture: arguments.output.as_ref().map(create).transpose()?,

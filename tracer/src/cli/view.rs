@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 
+use super::filters::ClientFlags;
 use crate::{
     aggregate::profile::Profile,
     analysis::{
         selection::{Selection, SortKey},
-        summary::Summary,
+        summary::{Summary, groups::GroupBy},
     },
     output::{self, Format},
 };
@@ -30,6 +31,11 @@ pub struct Layout {
     /// Show only the query with this id, or those that contain this text
     #[arg(long, value_name = "TEXT_OR_ID", allow_hyphen_values = true)]
     pub query: Option<String>,
+    #[command(flatten)]
+    pub clients: ClientFlags,
+    /// Sum the work by this, in place of each query's details
+    #[arg(long, value_name = "WHAT", value_enum)]
+    pub by: Option<GroupBy>,
     /// What ranks the queries [default: wall, but time in JSON]
     #[arg(long, value_name = "KEY", value_enum)]
     pub sort: Option<SortKey>,
@@ -43,6 +49,8 @@ impl View {
         Selection {
             query: self.layout.query.clone(),
             role: self.role.clone(),
+            clients: self.layout.clients.filter(),
+            by: self.layout.by,
             sort: self.layout.sort.unwrap_or(match self.layout.format {
                 Format::Json => SortKey::Time,
                 _ => SortKey::Wall,

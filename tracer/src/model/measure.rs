@@ -7,7 +7,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{calls::Calls, part::Part, role::Role};
+use super::{
+    calls::Calls,
+    part::Part,
+    role::Role,
+    transaction::{TransactionShape, TransactionTime},
+};
 
 /// PostgreSQL's default, which every server is taken to have.
 pub const BLOCK_BYTES: u64 = 8192;
@@ -76,6 +81,8 @@ pub enum Measure {
     Throttled,
     /// Backends' wall time in opening and closing their connections.
     Connecting,
+    /// Transactions whose last statement is the owner.
+    Transaction(Box<TransactionShape>, TransactionTime),
 }
 
 /// Time in which a process was ready to run, but had no CPU.

@@ -1,12 +1,15 @@
 //! The plain data that a trace is made of.
 
+pub mod activity;
 pub mod calls;
+pub mod client;
 pub mod cost;
 pub mod errno;
 pub mod heat;
 pub mod histogram;
 pub mod latency;
 pub mod locks;
+pub mod long_time;
 pub mod measure;
 pub mod ongoing;
 pub mod part;
@@ -18,3 +21,5 @@ pub mod statistics;
 pub mod storage;
 pub mod sums;
 pub mod syscall;
+pub mod time_range;
+pub mod transaction;

@@ -3,13 +3,17 @@
 //! Captures encode these types by position (see `docs/capture-format.md`), so a released field
 //! never moves, and a new one goes last with `#[serde(default)]`.
 
+use std::sync::Arc;
+
 use pgstrace_ebpf::{abi::event::SLOWEST_TRIPS, rules::shape::Shape};
 use serde::{Deserialize, Serialize};
 
 use super::{
     calls::{Calls, FileClass, RowKey},
+    client::Client,
     cost::Cost,
     locks::{LockWaits, RelationId},
+    long_time::LongTime,
     measure::{Measure, ReadSettings, RelationPath},
     part::Part,
     quality::{Instrument, Note, Shortfall},
@@ -60,6 +64,8 @@ pub enum Record {
     /// The name of a relation that a lock was on.
     LockedRelation(RelationId, String),
     Checkpoint(Checkpoint),
+    /// Follows the interval that ends at this time, and says which of its time was spent before it.
+    LongTimes(u64, Vec<LongTime>),
     /// Retires every statement and series, so that their ids begin at 0 again. Processes stay. Only
     /// `serve` and `top` retire statements, and no capture holds this record.
     #[serde(skip)]
@@ -148,8 +154,8 @@ pub struct Header {
     /// `None` for a log, before format 5, and for a sum of different ones.
     #[serde(default)]
     pub architecture: Option<Architecture>,
-    /// Whether it has commits by role and without an xid, and the unplaced time in pipelines. False
-    /// before format 7.
+    /// Whether it has clients, long times, commits by role and without an xid, and the unplaced time
+    /// in pipelines. False before format 7.
     #[serde(default)]
     pub follows_transactions: bool,
     /// `None` where waits for a CPU were not measured, as before format 7.
@@ -336,6 +342,9 @@ pub struct Statement {
     /// Only where it decides whether two query ids are folded.
     #[serde(default)]
     pub search_path: Option<SearchPath>,
+    /// `None` for a background process. Each client of a statement has a definition of its own.
+    #[serde(default)]
+    pub client: Option<Arc<Client>>,
 }
 
 impl Statement {
@@ -385,6 +394,8 @@ impl SearchPath {
 impl Statement {
     /// The text of the row for time that cannot be placed on one statement.
     pub const PIPELINES: &str = "[pipelines: time that no one statement can be charged with]";
+    /// The text of the query that holds what `--application` and `--user` leave out.
+    pub const OTHER_CLIENTS: &str = "[other clients]";
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{calls::Calls, heat::Heat, measure::Measure};
+use super::{activity::Activity, calls::Calls, heat::Heat, measure::Measure};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Storage {
@@ -143,6 +143,11 @@ pub struct IntervalTotals {
     /// `None` where the sums of an earlier format stand for the interval.
     #[serde(default)]
     pub heat: Option<Heat>,
+    #[serde(default)]
+    pub activity: Option<Activity>,
+    /// Since the first stream began. It is set only in a profile.
+    #[serde(skip)]
+    pub start_ns: i64,
 }
 
 impl IntervalTotals {
@@ -166,6 +171,8 @@ impl IntervalTotals {
                 .heat
                 .zip(next.heat)
                 .map(|(first, second)| first.plus(&second)),
+            activity: (self.activity.zip(next.activity)).map(|(first, second)| first.plus(&second)),
+            start_ns: self.start_ns,
             disks: DiskOperations {
                 wal_writes: sum(self.disks.wal_writes, next.disks.wal_writes),
                 relation_reads: sums(self.disks.relation_reads, next.disks.relation_reads),

@@ -47,6 +47,10 @@ impl StatusOffsets {
         self.activity_start - 8
     }
 
+    pub fn application(&self) -> u32 {
+        self.activity - 8
+    }
+
     /// From 18 on, a plan id follows the query id.
     pub fn has_plan_id(&self) -> bool {
         self.size >= self.query_id + 16
@@ -107,6 +111,13 @@ struct WaitClass {
 pub type EventNames = BTreeMap<u32, String>;
 
 impl Layout {
+    /// The offset of `remote_host` in `Port`.
+    pub const PORT_HOST: u32 = 288;
+
+    pub fn port_user(&self) -> u32 {
+        self.port_database + 8
+    }
+
     pub fn of(major: u32) -> Option<Self> {
         let (_, json) = TABLES.iter().find(|table| table.0 == major)?;
         serde_json::from_str(json).ok()

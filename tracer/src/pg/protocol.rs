@@ -49,9 +49,11 @@ pub enum Request<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StartupPacket<'a> {
-    /// `database` is `None` if it is not visible.
+    /// A name is `None` if it is not visible.
     Startup {
         database: Option<&'a [u8]>,
+        user: Option<&'a [u8]>,
+        application: Option<&'a [u8]>,
         replication: bool,
     },
     /// SSLRequest, GSSENCRequest or CancelRequest.
@@ -132,6 +134,11 @@ pub fn startup_packet(visible: &[u8], size: usize) -> Option<StartupPacket<'_>> 
     let database = value(b"database").or(value(b"user").filter(|_| visible.len() == size));
     (code >> 16 == 3).then(|| StartupPacket::Startup {
         database: database.and_then(Text::whole),
+        user: value(b"user").and_then(Text::whole),
+        application: match value(b"application_name") {
+            Some(name) => name.whole(),
+            None => (visible.len() == size).then_some(b""),
+        },
         replication: value(b"replication")
             .is_some_and(|setting| !matches!(setting.bytes, b"false" | b"off" | b"no" | b"0")),
     })

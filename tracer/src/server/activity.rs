@@ -1,6 +1,6 @@
 //! What one of the server's processes is doing now, read from its memory.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use pgstrace_ebpf::{
     abi::event::{NAME_SIZE, TEXT_LIMIT, WORKER_TYPE_SIZE},
@@ -14,11 +14,12 @@ use crate::{
         process::HostPid,
     },
     model::{
+        client::Client,
         record::{DatabaseOid, QueryId, SearchPath, Statement},
         role::Role,
     },
     pg::{
-        layout::BackendState,
+        layout::{BackendState, Layout},
         sql,
         sql::{Backslash, Normalised},
         title::Titles,
@@ -64,6 +65,7 @@ pub struct RawStatement {
     pub search_path: Option<SearchPath>,
     pub cut: bool,
     pub untracked: bool,
+    pub client: Option<Arc<Client>>,
 }
 
 impl RawStatement {
@@ -79,6 +81,7 @@ impl RawStatement {
             raw_text: keep_raw_text.then(|| sql::decode(&self.text)),
             cut: self.cut,
             untracked: self.untracked,
+            client: self.client,
             ..Statement::default()
         };
         if !self.is_sql {
@@ -225,6 +228,17 @@ fn status(server: &Internals, memory: &Memory) -> Option<Status> {
     Some(status)
 }
 
+/// From the names in a process's memory, of which a background process has at most the first.
+pub fn client([application, user, host]: [&[u8]; 3]) -> Option<Arc<Client>> {
+    let known = |name: &[u8]| (!name.is_empty()).then(|| sql::decode(name));
+    let client = || Client {
+        application: Some(sql::decode(application)),
+        user: known(user),
+        host: known(host),
+    };
+    (!application.is_empty() || !user.is_empty()).then(|| Arc::new(client()))
+}
+
 pub(super) fn statement(
     server: &Internals,
     memory: &Memory,
@@ -242,11 +256,15 @@ pub(super) fn statement(
     let text = memory
         .string(address, limit)
         .filter(|text| !text.is_empty())?;
-    let database = memory
-        .pointer(globals.port)
-        .and_then(|port| memory.pointer(port.plus(layout.port_database)))
-        .and_then(|name| memory.string(name, NAME_SIZE));
+    let name_at = |pointer| memory.string(memory.pointer(pointer)?, NAME_SIZE - 1);
+    let port = memory.pointer(globals.port);
+    let [database, user, host] = [layout.port_database, layout.port_user(), Layout::PORT_HOST]
+        .map(|offset| name_at(port?.plus(offset)));
+    let application = name_at(entry.plus(layout.status.application()));
     Some(RawStatement {
+        client: client(
+            [&application, &user, &host].map(|name| name.as_deref().unwrap_or_default()),
+        ),
         query_id: QueryId::from_server(query_id),
         database_oid: Some(DatabaseOid(
             memory.read(entry.plus(layout.status.database))?,

@@ -36,6 +36,9 @@ pub struct Globals {
     pub query_string: Address,
     pub error_context: Address,
     pub exiting: Address,
+    pub interrupt_holdoffs: Address,
+    /// `pgWalUsage.wal_bytes`.
+    pub wal_bytes: Address,
     /// `None` from 19 on, where the setting is always on.
     pub standard_strings: Option<Address>,
     pub search_path: Option<Address>,
@@ -122,6 +125,8 @@ fn globals(variables: &Variables) -> Result<Globals> {
         query_string: address(&["debug_query_string"])?,
         error_context: address(&["error_context_stack"])?,
         exiting: address(&["proc_exit_inprogress"])?,
+        interrupt_holdoffs: address(&["InterruptHoldoffCount"])?,
+        wal_bytes: address(&["pgWalUsage"])?.plus(16u32),
         standard_strings: address(&["standard_conforming_strings"]).ok(),
         search_path: address(&["namespace_search_path"]).ok(),
         compute_query_id: address(&["compute_query_id"])?,

@@ -1,21 +1,27 @@
 //! Builds a record stream: defines each statement, process and series once, and sums an interval.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+};
 
+use pgstrace_ebpf::abi::cell::LONG_NS;
 use pgstrace_ebpf::abi::event::SLOWEST_TRIPS;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
+    clients::{Clients, MaybeClient},
     query_ids::{Listing, QueryIds},
     quota::{Admission, Quota},
 };
 use crate::model::{
     calls::{Calls, RowKey},
+    long_time::LongTime,
     measure::{Measure, RelationPath},
     part::Part,
     quality::Shortfall,
     record::{
-        DatabaseOid, Folding, Interval, NonQuery, Owner, Process, ProcessId, QueryId, Record,
+        DatabaseOid, Folding, Interval, NonQuery, Owner, Pid, Process, ProcessId, QueryId, Record,
         Replies, Scope, Series, SeriesId, SingleCall, SlowCall, SlowTrip, Statement, StatementId,
         keep_slowest,
     },
@@ -34,6 +40,8 @@ const MOST_TEXT_BYTES: usize = 16 << 20;
 const LONGEST_LATE_TEXT: usize = 256;
 const MOST_SLOW_CALLS_PER_INTERVAL: usize = 1_000;
 const SINGLE_CALLS_PER_RECORD: usize = 50_000;
+/// Further lists of statements in transactions are summed as one.
+const MOST_SHAPES: usize = 2_000;
 /// Past this many series, a query's further files are summed as one.
 const MOST_SERIES_FOR_FILES: usize = 200_000;
 
@@ -61,6 +69,12 @@ pub struct Catalog {
     statement_ids: HashMap<Statement, StatementId>,
     text_bytes: usize,
     query_ids: QueryIds,
+    clients: Clients,
+    /// The lists of statements that transactions have had.
+    shapes: FxHashSet<Vec<u64>>,
+    long_times: Vec<LongTime>,
+    /// When the open interval began.
+    closed_ns: u64,
     /// `None` if only `MOST_STATEMENTS` limits the queries.
     quota: Option<Quota>,
     /// The series of each process: by syscall, or `None` for its busy time.
@@ -95,7 +109,43 @@ impl Catalog {
         self.records.push(record);
     }
 
-    pub fn define_statement(&mut self, mut statement: Statement) -> Owner {
+    pub fn define_statement(&mut self, statement: Statement) -> Owner {
+        let client = statement.client.clone();
+        let owner = self.define_for_any_client(statement);
+        self.for_client(owner, &client)
+    }
+
+    /// The same statement, as run by this client.
+    pub fn for_client(&mut self, owner: Owner, client: &MaybeClient) -> Owner {
+        let Owner::Statement(id) = owner else {
+            return owner;
+        };
+        if self.statement(id).client == *client {
+            return owner;
+        }
+        let (original, client) = (self.clients.original(id), self.clients.admit(client));
+        if self.statement(original).client == client {
+            return Owner::Statement(original);
+        }
+        Owner::Statement(
+            self.clients
+                .copy(original, client)
+                .unwrap_or_else(|client| {
+                    let copy = Statement {
+                        client: client.clone(),
+                        ..self.statement(original).clone()
+                    };
+                    let id = StatementId(self.statements.len() as u32);
+                    self.clients
+                        .add_copy(original, client, id, text_bytes(&copy));
+                    self.statements.push(copy.clone());
+                    self.push(Record::Statement(copy));
+                    id
+                }),
+        )
+    }
+
+    fn define_for_any_client(&mut self, mut statement: Statement) -> Owner {
         let (query_id, folding) = (statement.query_id, statement.folding);
         if let (Some(id), Folding::IdsAfter(most)) = (query_id, folding)
             && !self.statement_ids.contains_key(&identity(&statement))
@@ -115,6 +165,7 @@ impl Catalog {
 
     /// Notes that the server also gave this id to a statement.
     pub fn list_id(&mut self, statement: StatementId, id: QueryId) {
+        let statement = self.clients.original(statement);
         if self.statement(statement).query_id != Some(id) {
             match self.query_ids.list(statement, id) {
                 Listing::New => self.push(Record::QueryId(statement, id)),
@@ -158,8 +209,8 @@ impl Catalog {
             Admission::Refuse => return Owner::NonQuery(NonQuery::Overflow),
         }
         self.shorten_texts(&mut statement);
-        self.text_bytes +=
-            statement.text.len() + statement.raw_text.as_ref().map_or(0, String::len);
+        self.text_bytes += text_bytes(&statement);
+        statement.client = self.clients.admit(&statement.client);
         self.statement_ids.insert(identity, id);
         self.statements.push(statement.clone());
         self.push(Record::Statement(statement));
@@ -169,7 +220,7 @@ impl Catalog {
     /// Whether all new statements are refused, even new texts of queries that are already listed.
     pub fn is_full(&self) -> bool {
         let most = MOST_STATEMENTS.max(self.quota.as_ref().map_or(0, Quota::most_statements));
-        self.statements.len() >= most
+        self.statements.len() - self.clients.copy_count() >= most
     }
 
     pub fn with_id(&self, database: DatabaseOid, id: QueryId) -> Option<StatementId> {
@@ -186,6 +237,7 @@ impl Catalog {
             && self.replies.is_empty()
             && self.slow_calls.is_empty()
             && self.single_calls.is_empty()
+            && self.long_times.is_empty()
     }
 
     /// Forgets every statement, series and kind of series, and so their ids. Processes stay.
@@ -194,6 +246,7 @@ impl Catalog {
         (self.records, self.shortfalls) = (old.records, old.shortfalls);
         (self.retired, self.merged_processes) = (old.retired, old.merged_processes);
         (self.quota, self.calls_listed) = (old.quota.map(Quota::emptied), old.calls_listed);
+        self.closed_ns = old.closed_ns;
         self.push(Record::Renumbered);
         // `retire` must go on naming every series that a process has had.
         self.processes = vec![Vec::new(); old.processes.len()];
@@ -285,7 +338,11 @@ impl Catalog {
             _ => owner,
         };
         if measure == Measure::Unplaced {
-            self.add_to_pipeline_row(owner, calls.latency.total_ns);
+            let (row, time) = (
+                self.pipeline_row(owner),
+                Calls::only_time(calls.latency.total_ns),
+            );
+            self.add_measure(row, Measure::Spent(Part::OutsideSyscalls), &time);
         }
         let mut kind = SeriesKind::Measure(measure);
         if self.indexes.len() >= MOST_SERIES_FOR_FILES {
@@ -301,8 +358,8 @@ impl Catalog {
         self.add_calls(series, calls);
     }
 
-    /// `next` is the statement in which the time ended, and gives the row its database.
-    fn add_to_pipeline_row(&mut self, next: Owner, time_ns: u64) {
+    /// `next` is the statement in which the time ended, and gives the row its database and client.
+    fn pipeline_row(&mut self, next: Owner) -> Owner {
         let mut row = Statement {
             text: Statement::PIPELINES.into(),
             ..Statement::default()
@@ -310,9 +367,47 @@ impl Catalog {
         if let Owner::Statement(id) = next {
             let next = self.statement(id);
             (row.database_oid, row.database) = (next.database_oid, next.database.clone());
+            row.client.clone_from(&next.client);
         }
-        let (row, time) = (self.define_statement(row), Calls::only_time(time_ns));
-        self.add_measure(row, Measure::Spent(Part::OutsideSyscalls), &time);
+        self.define_statement(row)
+    }
+
+    /// Says that `time_ns` of a measure in the open interval was spent within `span_ns`. That matters
+    /// only if the span is long, and began before the interval.
+    pub fn add_long_time(
+        &mut self,
+        (owner, measure): (Owner, Measure),
+        span_ns: Range<u64>,
+        time_ns: u64,
+        call: Option<(SeriesId, Option<Pid>)>,
+    ) {
+        if time_ns < LONG_NS || span_ns.start >= self.closed_ns {
+            return;
+        }
+        if measure == Measure::Unplaced {
+            let row = (
+                self.pipeline_row(owner),
+                Measure::Spent(Part::OutsideSyscalls),
+            );
+            self.add_long_time(row, span_ns.clone(), time_ns, None);
+        }
+        let kind = self.kind_id(SeriesKind::Measure(measure));
+        let measure = self.series(owner, kind);
+        self.long_times.push(LongTime {
+            measure,
+            start_ns: span_ns.start.cast_signed(),
+            length_ns: span_ns.end.saturating_sub(span_ns.start),
+            time_ns,
+            call,
+        });
+    }
+
+    /// `None` if there is no room for another list of a transaction's statements.
+    pub fn admit_shape(&mut self, earlier: &[u64]) -> Option<Vec<u64>> {
+        if self.shapes.len() < MOST_SHAPES && !self.shapes.contains(earlier) {
+            self.shapes.insert(earlier.into());
+        }
+        (earlier.is_empty() || self.shapes.contains(earlier)).then(|| earlier.into())
     }
 
     pub fn add_busy_time(&mut self, process: ProcessId, busy_ns: u64) {
@@ -408,11 +503,22 @@ impl Catalog {
             shortfalls: std::mem::take(&mut self.shortfalls).into_iter().collect(),
             disks,
         }));
+        if !self.long_times.is_empty() {
+            (self.records).push(Record::LongTimes(
+                end_ns,
+                std::mem::take(&mut self.long_times),
+            ));
+        }
+        self.closed_ns = end_ns;
     }
 
     pub fn take_records(&mut self) -> Vec<Record> {
         std::mem::take(&mut self.records)
     }
+}
+
+fn text_bytes(statement: &Statement) -> usize {
+    statement.text.len() + statement.raw_text.as_ref().map_or(0, String::len)
 }
 
 /// What tells a statement from the others. Its first text stands for all its spellings.
@@ -423,6 +529,7 @@ fn identity(statement: &Statement) -> Statement {
         database: statement.database.clone(),
         text: String::new(),
         raw_text: None,
+        client: None,
         text_hash: Some(statement.text_key()),
         ..*statement
     }

@@ -4,6 +4,7 @@ mod blocking;
 pub mod catalog;
 mod checkpoints;
 mod classify;
+mod clients;
 pub mod ebpf;
 mod locks;
 mod query_ids;

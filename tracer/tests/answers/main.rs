@@ -12,6 +12,7 @@ mod cpus;
 mod errors;
 mod locks;
 mod prefetch;
+mod ranges;
 mod restraint;
 #[path = "../support/mod.rs"]
 mod support;

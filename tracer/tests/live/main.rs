@@ -2,6 +2,7 @@
 //!
 //! They need root and PostgreSQL 18, and fail without them. `cargo xtask test` provides both.
 
+mod applications;
 mod attribution;
 mod captures;
 mod command_line;

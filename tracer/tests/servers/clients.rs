@@ -56,12 +56,18 @@ pub fn pgbouncers_clients_stay_apart(installation: &Installation) {
         std::thread::scope(|scope| {
             for (table, times) in [("one", "31"), ("other", "47")] {
                 let (server, script) = (&server, format!("insert into {table} values (1);"));
-                scope.spawn(move || server.pgbench(&script, &["-p6432", "-c5", "-t", times]));
+                let name = format!("application_name={table}");
+                scope
+                    .spawn(move || server.pgbench(&script, &["-p6432", "-c5", "-t", times, &name]));
             }
         });
     });
     assert_eq!(report.query("into one")["round_trips"], 5 * 31);
     assert_eq!(report.query("into other")["round_trips"], 5 * 47);
+    // The pooler's own SET may count for the name that it sets, so commits are compared.
+    for (name, commits) in [("one", 5 * 31), ("other", 5 * 47)] {
+        assert_eq!(report.application(name)["commits"], commits);
+    }
     let backends = report
         .process_names()
         .into_iter()

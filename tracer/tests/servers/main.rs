@@ -6,6 +6,7 @@ mod statements;
 #[path = "../support/mod.rs"]
 mod support;
 mod tables;
+mod transactions;
 mod unknown;
 
 macro_rules! run {
@@ -32,6 +33,8 @@ macro_rules! on {
                 statements::odd_texts_are_read
                 statements::autovacuum_is_named
                 statements::without_track_activities_the_report_says_so
+                transactions::each_way_to_end_one_agrees_with_pg_stat_database
+                transactions::their_figures_agree_with_pgbench_and_pg_stat_statements
                 clients::tls_hides_nothing
                 clients::pgbouncers_clients_stay_apart
                 clients::strace_counts_the_same_reads

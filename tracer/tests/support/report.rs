@@ -84,6 +84,14 @@ impl Report {
     }
 
     #[track_caller]
+    pub fn application(&self, name: &str) -> &Value {
+        let found = self
+            .list("applications")
+            .iter()
+            .find(|entry| entry["name"] == name);
+        found.unwrap_or_else(|| panic!("{name} is not in {}", self["applications"]))
+    }
+
     pub fn rows(&self, part: &str) -> Rows<'_> {
         Rows::in_lists([&self.query(part)["syscalls"]])
     }

@@ -26,7 +26,7 @@ use crate::{
     asm::opaque,
     commit,
     events::{EVENTS, emit_in_place},
-    measures, pipeline, settings, tasks,
+    long_calls, measures, pipeline, settings, tasks, transactions,
 };
 
 /// The durations of each statement's slowest round trips, slowest first.
@@ -106,6 +106,7 @@ fn charge_apart(task: &mut Task, measure: MeasureId, time_ns: u64) {
         task.session.has_parts = Flag::YES;
         task.round_trip.parts_ns[Part::OutsideSyscalls as usize] += time_ns;
         measures::add_time(task.session.statement, measure, time_ns);
+        long_calls::note_measure(task, task.session.statement, measure, 0, time_ns);
     }
 }
 
@@ -153,13 +154,16 @@ pub extern "C" fn end_round_trip(task: u32) -> u64 {
     let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), settings::server()) else {
         return 0;
     };
+    let is_timed = transactions::follow_transaction(task.number.0) != 0;
     if task.round_trip.started_ns == 0 {
         let seen_ns = task.returned_ns.saturating_sub(server.started_ns);
         measures::add_time(task.call.owner, MeasureId::EARLY_TRIP, seen_ns);
         return 0;
     }
     let duration_ns = task.returned_ns.saturating_sub(task.round_trip.started_ns);
-    measures::add_time(task.call.owner, MeasureId::ROUND_TRIP, duration_ns);
+    if !is_timed {
+        measures::add_time(task.call.owner, MeasureId::ROUND_TRIP, duration_ns);
+    }
     report_if_slow(task, duration_ns).is_some().into()
 }
 

@@ -112,7 +112,7 @@ fn add_to_shared(mut key: CellKey, addend: &Cell) -> Option<()> {
         if unsafe { *used } >= setting(|settings| &settings.shared_cell_limit) {
             // The last of the table is kept for cells that name no statement or process, so that
             // the totals stay exact.
-            if key.kind == CellKind::MEASURE {
+            if key.kind.is_dispensable() {
                 return None;
             } else if key.kind == CellKind::PROCESS {
                 key.owner_or_task = 0;

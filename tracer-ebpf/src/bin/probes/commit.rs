@@ -3,9 +3,9 @@
 use pgstrace_ebpf::{
     abi::{
         config::{Globals, Server, State, SyscallTraits},
-        measure::{CommitDetail, MeasureId},
+        measure::{CommitDetail, CommitKind, MeasureId},
         owner::OwnerKey,
-        task::{Call, Caller, Task, TaskNumber},
+        task::{Call, Caller, Flag, Task, TaskNumber},
     },
     rules::commit::{self, Commit, Progress},
 };
@@ -94,12 +94,17 @@ pub extern "C" fn follow_commit(task: u32) -> u64 {
 }
 
 #[inline(always)]
-fn count(task: &Task, commit: Commit) {
+fn count(task: &mut Task, commit: Commit) {
     let (owner, waited_ns) = match commit.waited_since_ns {
         Some(since_ns) => (task.commit_owner, task.returned_ns.saturating_sub(since_ns)),
         None => (task.call.owner, 0),
     };
     let (kind, role) = (commit.kind, task.role);
+    // A session's first and last commits, of its own start and exit, are in no transaction.
+    if kind != CommitKind::WITHOUT_XID && owner != OwnerKey::CONNECTION {
+        task.transaction.has_committed = Flag::YES;
+        task.transaction.commit_wait_ns += waited_ns;
+    }
     let detail = bytemuck::must_cast(CommitDetail { kind, role });
     measures::add(owner, MeasureId::COMMIT, detail, waited_ns, 0);
 }

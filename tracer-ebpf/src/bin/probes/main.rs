@@ -25,6 +25,7 @@ mod lifecycle;
 mod syscalls;
 
 // Features that find a call's owner.
+mod client;
 mod io_worker;
 mod prepared;
 mod protocol;
@@ -42,9 +43,11 @@ mod calls;
 mod commit;
 mod files;
 mod io_uring;
+mod long_calls;
 mod pipeline;
 mod reads;
 mod scheduler;
+mod transactions;
 mod wakeup;
 mod wal_sync;
 mod worker_waits;

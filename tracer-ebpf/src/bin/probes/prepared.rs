@@ -53,5 +53,5 @@ pub fn confirm(task: &mut Task, statement: OwnerKey, reply: u64) -> bool {
         // On failure the statement's name stays unknown.
         let _ = PREPARED_BY_SQL.insert(entry(task, name), key, BPF_ANY.into());
     }
-    key == statement
+    key == statement.without_client()
 }

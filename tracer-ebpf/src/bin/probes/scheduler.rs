@@ -10,7 +10,7 @@ use pgstrace_ebpf::{
     rules::scheduling::{LONG_WAIT_NS, Scheduling},
 };
 
-use crate::{measures, memory::of_running_task, settings::offset, tasks};
+use crate::{long_calls, measures, memory::of_running_task, settings::offset, tasks};
 
 /// Leaving a CPU and coming back takes longer than this.
 const SHORTEST_SWITCH_NS: u64 = 1_500;
@@ -50,9 +50,11 @@ pub extern "C" fn count_off_cpu(task: u32, owner: u64, part: u64, span_ns: u64) 
     let owner = OwnerKey(owner);
     if off.run_queue_ns != 0 {
         measures::add(owner, MeasureId::RUN_QUEUE, detail, off.run_queue_ns, 0);
+        long_calls::note_measure(task, owner, MeasureId::RUN_QUEUE, detail, off.run_queue_ns);
     }
     if off.blocked_ns != 0 && part == Part::OutsideSyscalls as u64 {
         measures::add(owner, MeasureId::BLOCKED, detail, off.blocked_ns, 0);
+        long_calls::note_measure(task, owner, MeasureId::BLOCKED, detail, off.blocked_ns);
     }
     0
 }

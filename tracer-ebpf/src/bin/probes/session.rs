@@ -25,7 +25,7 @@ use crate::{
     memory::{member, pointer, user},
     prepared, protocol, role, settings, slots,
     snapshot::Snapshot,
-    statement, tasks, unmapped, wait_event,
+    statement, tasks, transactions, unmapped, wait_event,
 };
 
 /// The first two members of `PgBackendStatus`.
@@ -90,8 +90,10 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     let mut owner = non_query_owner(task, server, awaits_client);
     // In a pause between two messages the call is idle, but the time before it is the statement's.
     let is_paused = owner == OwnerKey::IDLE && task.session.state == State::RUNNING;
+    // A transaction that began before the trace is known by its latest statement.
+    let is_needed = owner == OwnerKey::NONE || is_paused || owner == OwnerKey::IDLE_IN_TRANSACTION;
     // The text of a backend that was not chosen never leaves the server.
-    let statement = match (owner == OwnerKey::NONE || is_paused) && task.selected.get() {
+    let statement = match is_needed && task.selected.get() {
         true => statement::current(task),
         false => OwnerKey::IGNORED,
     };
@@ -137,6 +139,7 @@ fn find_status(task: &mut Task, server: &Server) -> Option<()> {
         .unwrap_or(-1);
     task.wait_event_address = pointer(server.globals.wait_event).unwrap_or(0);
     commit::begin(task, server);
+    transactions::begin(task, server);
     Some(())
 }
 
@@ -183,6 +186,7 @@ fn take_status(task: &mut Task, server: &Server) -> Option<u32> {
     session.transaction_start = entry.member(layout.status_transaction_start);
     session.database = entry.member(layout.status_database);
     session.activity = entry.member(layout.status_activity);
+    task.client.name_address = entry.member(layout.status_application);
     session.state = layout.states[state as usize % layout.states.len()];
     if activity_start != session.activity_start {
         session.text_key = OwnerKey::NONE;
@@ -255,9 +259,11 @@ fn non_query_owner(task: &mut Task, server: &Server, awaits_client: bool) -> Own
 #[inline(always)]
 fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64) {
     let session = &mut task.session;
-    if !round_trip::is_reply(session.state)
-        || !round_trip::is_first_reply(&mut session.replied, session.activity_start)
-    {
+    if !round_trip::is_reply(session.state) {
+        transactions::look_for_error(task.number.0);
+        return;
+    }
+    if !round_trip::is_first_reply(&mut session.replied, session.activity_start) {
         return;
     }
     session.has_answered = Flag::YES;

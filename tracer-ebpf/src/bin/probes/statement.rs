@@ -19,6 +19,7 @@ use pgstrace_ebpf::{
 
 use crate::{
     asm::opaque,
+    client,
     events::{EVENTS, NO_WAKEUP, emit},
     failures::count,
     memory::{member, pointer, user, user_string},
@@ -47,7 +48,9 @@ static LISTED_IDS: LruHashMap<OwnerKey, Flag, 8192> = LruHashMap::new();
 #[inline(always)]
 pub fn current(task: &mut Task) -> OwnerKey {
     if task.session.statement == OwnerKey::NONE {
-        task.session.statement = OwnerKey(identify_statement(task.number.0));
+        client::follow_client(task.number.0);
+        let key = OwnerKey(identify_statement(task.number.0));
+        task.session.statement = key.for_client(task.client.number);
     }
     task.session.statement
 }
@@ -399,6 +402,7 @@ fn send<const SIZE: usize>(
     statement.untracked = Flag::new(task.session.state == State::UNTRACKED);
     statement.standard_strings = user(server.globals.standard_strings).unwrap_or(Flag::YES);
     statement.database_oid = task.session.database;
+    statement.client = task.client.number;
     statement.database[0] = 0;
     let port = pointer(server.globals.port);
     if let Some(name) = port.and_then(|port| member(port, server.layout.port_database)) {

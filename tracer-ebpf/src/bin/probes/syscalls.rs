@@ -17,11 +17,11 @@ use pgstrace_ebpf::{
 use crate::{
     budget, calls, commit,
     events::emit,
-    files, io_worker,
+    files, io_worker, long_calls,
     memory::{now, typed_member, user},
     preemption, reads, role, scheduler, session,
     settings::{self, offset, setting, traits_of},
-    slots, tasks, wait_event, wakeup, wal_sync, worker_waits,
+    slots, tasks, transactions, wait_event, wakeup, wal_sync, worker_waits,
 };
 
 /// The saved registers of a call.
@@ -313,6 +313,8 @@ fn finish_measures(task: &mut Task, server: &Server, result: i64) {
     }
     wal_sync::leave(task, server);
     if task.call.detail.caller == Caller::BACKEND {
+        transactions::leave(task);
         budget::leave(task, result);
     }
+    long_calls::leave(task);
 }

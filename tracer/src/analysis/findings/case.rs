@@ -86,6 +86,11 @@ impl<'a> Case<'a> {
                 sum.time_ns = total([sum.time_ns, time_ns]);
             }
         }
+        for (row, time_ns) in &self.query.before_range_ns {
+            if let Some(sum) = key_of(row).and_then(|key| sums.get_mut(&key)) {
+                sum.time_ns = sum.time_ns.saturating_sub(*time_ns);
+            }
+        }
         sums
     }
 

@@ -15,6 +15,7 @@ pub const RULE: Rule = Rule {
     find: Find::InQuery(find),
     from_counts: Some((&[Need::ServerState], from_counts)),
     explains: &FLUSH,
+    is_about_commits: true,
     ..Rule::DEFAULT
 };
 

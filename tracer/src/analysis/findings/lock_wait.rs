@@ -73,7 +73,7 @@ fn find<'a>(all: &Case<'a>) -> Vec<Named<'a>> {
                 .summary
                 .queries
                 .iter()
-                .any(|query| is_of(&blocking.waiter, query))
+                .any(|query| is_of(&blocking.waiter, query) || query.name.is_of_other_clients())
         {
             by_holder
                 .entry(blocking.long_holder())

@@ -31,6 +31,7 @@ mod sync_replication_wait;
 mod syscall_errors;
 mod temp_spill;
 mod time_elsewhere;
+mod transaction;
 mod verdict;
 mod wal_segment_creation;
 mod wal_storage;
@@ -45,7 +46,7 @@ use serde_json::Value;
 use self::{case::Case, counts::Counts};
 use super::{
     coverage::Need,
-    summary::{QuerySummary, Summary},
+    summary::{QuerySummary, Summary, transactions::Shape},
     total,
 };
 use crate::{aggregate::profile::QueryName, model::part::Part};
@@ -115,6 +116,8 @@ pub struct Rule {
     apart_by: Option<&'static str>,
     /// Its cause also takes CPU time, which cannot be told from the query's own.
     costs_cpu: bool,
+    /// It names the transaction whose commits waited longest.
+    is_about_commits: bool,
     /// What it rests on is true whatever else the trace lacks.
     survives_loss: bool,
     /// For strace's traces that lack one of these needs, a weaker rule on counts of syscalls.
@@ -131,6 +134,7 @@ impl Rule {
         leads_to: &[],
         apart_by: None,
         costs_cpu: false,
+        is_about_commits: false,
         survives_loss: false,
         from_counts: None,
     };
@@ -182,6 +186,8 @@ pub struct Finding {
     /// With the time that each has at stake, the most first. Empty for all that was traced.
     pub queries: Vec<(Rc<QueryName>, u64)>,
     pub conclusion: Conclusion,
+    /// The one that it is mostly about, if it is about commits.
+    pub transaction: Option<Shape>,
     rule: &'static Rule,
     /// No client waits for its queries.
     is_background: bool,
@@ -265,6 +271,7 @@ impl Findings {
                 .first()
                 .is_some_and(|(query, _)| query.is_background()),
             conclusion,
+            transaction: None,
             rule,
         });
     }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Case, Finding, RULES, Severity, cpu_bound};
+use super::{Case, Finding, RULES, Severity, cpu_bound, transaction};
 use crate::{
     aggregate::profile::QueryName,
     analysis::{ratio, total},
@@ -46,7 +46,7 @@ pub fn rank(found: &mut Vec<Finding>, all: &Case<'_>) {
         .summary
         .queries
         .iter()
-        .filter(|query| !query.is_background());
+        .filter(|query| !query.is_background() || query.name.is_of_other_clients());
     let (whole_ns, whole) = match all.queries.len() < of_clients.count() {
         true => (all.time_ns(&Part::ALL), "the selected queries' time"),
         false => (whole_ns(all), "the traced time"),
@@ -71,6 +71,7 @@ pub fn rank(found: &mut Vec<Finding>, all: &Case<'_>) {
             Severity::Warning => bound_gain(finding, ratio(gain_ns, whole_ns), whole),
         }
         name_work_in_commit(finding);
+        transaction::name(finding, all.summary);
     }
     ranked.sort_by_key(|(finding, stake_ns)| {
         let place = RULES.iter().position(|rule| rule.id == finding.id);

@@ -14,6 +14,7 @@ pub const RULE: Rule = Rule {
     needs: &[Need::EveryRoundTrip, Need::ServerState],
     find: Find::InQuery(find),
     explains: &[Part::SyncReplication],
+    is_about_commits: true,
     ..Rule::DEFAULT
 };
 

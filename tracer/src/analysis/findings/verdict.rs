@@ -16,6 +16,9 @@ pub fn of(findings: &Findings, all: &Case<'_>) -> Option<String> {
         return Some("There is no query to judge.".into());
     }
     let opening = match findings.unavailable.is_empty() && !all.is_inflated() {
+        _ if all.summary.stalls.iter().flatten().next().is_some() => {
+            "No warning for the trace as a whole, but it has a stall."
+        }
         true => "Nothing looks wrong.",
         false => "No warning, as far as this trace can tell.",
     };

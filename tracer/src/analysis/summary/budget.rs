@@ -29,7 +29,7 @@ pub struct Parts {
 }
 
 impl Parts {
-    fn of(coverage: &Coverage, time_in: impl Fn(Part) -> u64) -> Self {
+    pub(super) fn of(coverage: &Coverage, time_in: impl Fn(Part) -> u64) -> Self {
         let is_known = Part::ALL.map(|part| coverage.has(Need::Part(part)));
         let mut times_ns = [0u64; Part::ALL.len()];
         for part in Part::ALL {
@@ -44,8 +44,12 @@ impl Parts {
     }
 
     pub fn of_trip(coverage: &Coverage, trip: &SlowTrip) -> Self {
+        Self::of_list(coverage, &trip.parts_ns)
+    }
+
+    pub(super) fn of_list(coverage: &Coverage, parts_ns: &[(Part, u64)]) -> Self {
         Self::of(coverage, |wanted| {
-            total((trip.parts_ns.iter()).filter_map(|&(part, ns)| (part == wanted).then_some(ns)))
+            total((parts_ns.iter()).filter_map(|&(part, ns)| (part == wanted).then_some(ns)))
         })
     }
 

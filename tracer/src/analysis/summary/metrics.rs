@@ -20,6 +20,14 @@ pub struct Metrics<'a> {
     pub commits: Known<Commits>,
     pub wal: Known<Wal>,
     pub queries: Vec<QueryMetrics<'a>>,
+    pub applications: Vec<ApplicationMetrics<'a>>,
+}
+
+pub struct ApplicationMetrics<'a> {
+    pub name: &'a str,
+    pub round_trips: Known<u64>,
+    pub budget: Known<Budget>,
+    pub commits: Known<Commits>,
 }
 
 pub struct QueryMetrics<'a> {
@@ -55,7 +63,19 @@ impl<'a> Metrics<'a> {
             .map(|(query, sums)| of_query(Some(query), sums));
         let all = listed.chain([of_query(None, &counters.queries.others)]);
         let commits = Commits::of(&coverage, &counters.measures, false);
+        let applications = counters.applications.sums.iter().map(|(name, sums)| {
+            let round_trips = coverage
+                .require(&[Need::EveryRoundTrip])
+                .map(|()| sums.round_trips);
+            ApplicationMetrics {
+                name,
+                budget: Budget::of(&coverage, &sums.measures, &round_trips),
+                commits: Commits::of(&coverage, &sums.measures, false),
+                round_trips,
+            }
+        });
         Self {
+            applications: applications.collect(),
             queries: all.filter(|_| coverage.has(Need::Queries)).collect(),
             wal: Wal::of(
                 &coverage,

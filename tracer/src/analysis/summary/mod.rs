@@ -2,12 +2,14 @@
 //!
 //! The fields of what is `Serialize` here are JSON keys (`docs/json.md`): add freely, never rename.
 
+pub mod activity;
 pub mod budget;
 pub mod checkpoints;
 pub mod commits;
 pub mod concurrency;
 pub mod cpu;
 pub mod files;
+pub mod groups;
 pub mod latencies;
 pub mod metrics;
 pub mod pg_stat_io;
@@ -15,11 +17,16 @@ pub mod prefetch;
 pub mod process;
 mod query;
 pub mod reads;
+pub mod stalls;
 pub mod timing;
+pub mod transactions;
 pub mod wal;
 pub mod workers;
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+};
 
 pub use self::query::QuerySummary;
 use self::{
@@ -27,6 +34,8 @@ use self::{
     commits::{Commits, RoleCommits},
     pg_stat_io::Comparison,
     process::ProcessSummary,
+    stalls::Stall,
+    transactions::Transactions,
     wal::Wal,
 };
 use super::{
@@ -38,7 +47,7 @@ use super::{
     total,
 };
 use crate::{
-    aggregate::profile::{Profile, WithOwner},
+    aggregate::profile::{Profile, QueryName, WithOwner},
     model::{
         calls::{RowKey, Rows},
         cost::Cost,
@@ -57,7 +66,13 @@ pub struct Summary {
     /// `None` for a log that has no times.
     pub duration_ns: Option<u64>,
     pub cost: Option<Cost>,
+    /// For a range of a capture, how long after the capture's start it begins.
+    pub range_offset_ns: Option<u64>,
     pub intervals: Vec<IntervalTotals>,
+    names_by_text: HashMap<u64, Rc<QueryName>>,
+    checkpoint_starts_ns: Vec<u64>,
+    /// `None` if the trace is too short or too quiet to have any.
+    pub stalls: Option<Vec<Stall>>,
     pub relations: BTreeMap<RelationPath, String>,
     pub all_calls: u64,
     pub loss: Loss,
@@ -78,6 +93,8 @@ pub struct Summary {
     pub non_query: BTreeMap<NonQuery, Rows>,
     /// The commits outside queries.
     pub(super) outside_commits: Measures,
+    pub(super) outside_files: Measures,
+    pub transactions: Known<Vec<Transactions>>,
     pub processes: Vec<ProcessSummary>,
     pub slow_calls: Vec<WithOwner<SlowCall>>,
     pub partial_calls: Vec<WithOwner<PartialCall>>,
@@ -107,6 +124,16 @@ impl Summary {
             wal: Wal::of(&coverage, &profile.measures, synced_commits),
             commits_by_role: RoleCommits::all(&coverage, &profile.measures, by_clients_often),
             checkpoints: Checkpoints::of(&coverage, &profile.checkpoints),
+            checkpoint_starts_ns: profile
+                .checkpoints
+                .iter()
+                .map(|checkpoint| checkpoint.unix_ns)
+                .collect(),
+            transactions: Transactions::all(&coverage, &profile.transactions),
+            range_offset_ns: profile.range_offset_ns,
+            names_by_text: profile.names_by_text,
+            outside_files: profile.outside_files,
+            stalls: None,
             lock_waits: profile.lock_waits,
             locked_relations: profile.locked_relations,
             outside_commits: profile.outside_commits,
@@ -133,6 +160,7 @@ impl Summary {
         };
         // They are about the whole trace, so they come before the selection.
         summary.notes = notes::about(&summary);
+        summary.stalls = stalls::find(&summary);
         selection.apply(&mut summary);
         summary
     }

@@ -6,7 +6,7 @@ use super::{
     Summary, budget::Budget, commits::Commits, prefetch::Prefetch, reads::Reads, workers::Workers,
 };
 use crate::{
-    aggregate::profile::{Query, QueryName},
+    aggregate::profile::{ClientSums, Query, QueryName},
     analysis::{
         coverage::{Coverage, Known, Need},
         selection::SortKey,
@@ -37,6 +37,8 @@ pub struct QuerySummary {
     pub workers: Option<Box<Workers>>,
     pub commits: Known<Commits>,
     pub(in crate::analysis) measures: Measures,
+    pub(in crate::analysis) clients: Vec<ClientSums>,
+    pub(in crate::analysis) before_range_ns: Vec<(RowKey, u64)>,
 }
 
 impl QuerySummary {
@@ -47,6 +49,8 @@ impl QuerySummary {
             rows,
             measures,
             slowest_trips,
+            clients,
+            before_range_ns,
         } = query;
         let replies = replies.ok_or_else(|| coverage.why_no_round_trips().into());
         let reads = Reads::of(coverage, &measures);
@@ -65,6 +69,8 @@ impl QuerySummary {
             slowest_trips,
             reads,
             measures,
+            clients,
+            before_range_ns,
         }
     }
 
@@ -89,6 +95,8 @@ impl QuerySummary {
         };
         for query in queries {
             all.measures.add_all(&query.measures);
+            all.before_range_ns
+                .extend_from_slice(&query.before_range_ns);
             match (&mut all.replies, &query.replies) {
                 (Some(sum), Ok(replies)) => sum.add(*replies),
                 (sum, _) => *sum = None,
@@ -121,6 +129,7 @@ impl QuerySummary {
             replies: self.replies.clone().ok(),
             rows: self.rows.clone(),
             measures: self.measures.clone(),
+            before_range_ns: self.before_range_ns.clone(),
             ..Query::named(self.name.clone())
         };
         query.measures.add_all(more);

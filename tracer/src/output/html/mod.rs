@@ -1,5 +1,6 @@
 //! `--format html`: one file that needs no network. maud escapes all that goes into it.
 
+mod activity;
 mod budget;
 mod charts;
 mod diff;
@@ -45,7 +46,7 @@ fn document(title: &str, body: Markup) -> String {
                 h1 { (escape::line(title)) }
                 (body)
                 footer { "pgstrace " (env!("CARGO_PKG_VERSION")) }
-                script { (PreEscaped(include_str!("sort.js"))) }
+                script { (PreEscaped(include_str!("sort.js"))) (PreEscaped(include_str!("activity.js"))) }
             }
         }
     };

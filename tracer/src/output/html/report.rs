@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{
-    DETAILED, LONGEST_LABEL, LONGEST_SQL, budget, caveats,
+    DETAILED, LONGEST_LABEL, LONGEST_SQL, activity, budget, caveats,
     charts::{self, COLOURS},
     cut, document, excerpt, findings, flow,
     tables::{self, figure, table},
@@ -27,8 +27,10 @@ const HISTOGRAMS: usize = 6;
 pub fn render(summary: &Summary) -> String {
     let detailed = summary.selection.top.unwrap_or(DETAILED);
     let body = html! {
+        (activity::render(summary))
         h2 { "Findings" }
         (findings(summary))
+        (excerpt(|page| text::stalls::write(page, summary)))
         @if summary.lock_waits.worst.is_some() { (excerpt(|page| excerpts::locks(page, summary))) }
         h2 { "Data quality" }
         (caveats(summary))
@@ -37,6 +39,7 @@ pub fn render(summary: &Summary) -> String {
             h2 { "Queries" }
             (ranking(summary, detailed))
         }
+        (excerpt(|page| text::groups::write(page, summary)))
         (over_time(summary))
         @for (query, rank) in summary.queries.iter().take(detailed).zip(1..) {
             (detail(summary, query, rank))

@@ -1,6 +1,7 @@
 //! `--format json`. Scripts rely on these keys (`docs/json.md`): add freely, never rename.
 
 pub mod diff;
+mod groups;
 mod locks;
 mod query;
 
@@ -16,8 +17,8 @@ use crate::{
     analysis::{
         findings::{Finding, Severity},
         summary::{
-            Summary, checkpoints::Checkpoints, commits::RoleCommits, pg_stat_io::Comparison,
-            process::ProcessSummary, wal::Wal,
+            Summary, checkpoints::Checkpoints, commits::RoleCommits, groups::GroupBy,
+            pg_stat_io::Comparison, process::ProcessSummary, wal::Wal,
         },
     },
     model::{
@@ -47,6 +48,12 @@ pub struct Document<'a> {
     totals: Vec<Row>,
     processes: Vec<ProcessEntry>,
     queries: Vec<QueryEntry<'a>>,
+    applications: Option<Vec<Value>>,
+    transactions: Option<Vec<Value>>,
+    by: Option<GroupBy>,
+    groups: Option<Vec<Value>>,
+    activity: Option<Vec<Value>>,
+    stalls: Option<Vec<Value>>,
     outside_queries: BTreeMap<NonQuery, Vec<Row>>,
     slow_calls: Option<Vec<SlowEntry>>,
     in_flight: Vec<PartialEntry>,
@@ -191,6 +198,7 @@ pub fn document(summary: &Summary) -> Document<'_> {
             "max_events": header.scope.most_events,
             "raw_text": header.scope.raw_text,
             "imported": header.scope.imported,
+            "range_offset_ns": summary.range_offset_ns,
         }),
         quality: json!({
             "complete": quality.is_complete(),
@@ -206,6 +214,12 @@ pub fn document(summary: &Summary) -> Document<'_> {
         totals: rows(&summary.totals()),
         processes: summary.processes.iter().map(process).collect(),
         queries: queries.map(|query| query::entry(summary, query)).collect(),
+        applications: groups::applications(summary),
+        transactions: groups::transactions(summary),
+        by: summary.selection.by,
+        groups: groups::chosen(summary),
+        activity: groups::activity(summary),
+        stalls: groups::stalls(summary),
         outside_queries: NonQuery::ALL.into_iter().map(kind).collect(),
         slow_calls: header.scope.slow_ns.map(|_| slow_calls.collect()),
         in_flight: partial(true),

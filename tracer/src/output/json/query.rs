@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Row, query_id, rows};
+use super::{Row, groups, query_id, rows};
 use crate::{
     analysis::summary::{
         QuerySummary, Summary,
@@ -67,11 +67,7 @@ pub fn entry<'a>(summary: &Summary, query: &'a QuerySummary) -> QueryEntry<'a> {
         wall_ns: trip.duration_ns,
         parts_ns: Parts::of_trip(&summary.coverage, trip),
     });
-    let files = files::of(summary, query).into_iter().map(|file| File {
-        path: escape::line(&file.path),
-        relation: file.relation.as_deref().map(escape::line),
-        ..file
-    });
+    let files = files::of(summary, query).into_iter().map(groups::file);
     let io_uring = query.io_uring_reads.as_ref().ok();
     let percentiles = io_uring.and_then(|reads| reads.latency.percentiles());
     QueryEntry {

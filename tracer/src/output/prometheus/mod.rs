@@ -13,7 +13,7 @@ use crate::{
         summary::{
             budget::Parts,
             commits::Commits,
-            metrics::{Metrics, QueryMetrics, Recent},
+            metrics::{ApplicationMetrics, Metrics, QueryMetrics, Recent},
             wal::Wal,
         },
     },
@@ -63,6 +63,7 @@ pub fn render(
         for figures in &metrics.queries {
             query(&mut out, figures, shows_text);
         }
+        (metrics.applications.iter()).for_each(|figures| application(&mut out, figures));
     }
     let quality = &counters.quality;
     out.count("lost_events_total", &[], quality.lost_events());
@@ -221,6 +222,33 @@ fn query(out: &mut Families, figures: &QueryMetrics<'_>, shows_text: bool) {
     if let Some(query) = figures.query.filter(|_| shows_text) {
         let text: String = query.text.chars().take(LONGEST_TEXT).collect();
         out.gauge("query_info", &[labels[0], labels[1], ("text", &text)], 1);
+    }
+}
+
+fn application(out: &mut Families, figures: &ApplicationMetrics<'_>) {
+    let label = ("application", figures.name);
+    out.count(
+        "application_round_trips_total",
+        &[label],
+        figures.round_trips.clone().ok(),
+    );
+    let commits = figures.commits.as_ref().ok();
+    out.count(
+        "application_commits_total",
+        &[label],
+        commits.map(|commits| commits.count),
+    );
+    for (part, time_ns) in figures
+        .budget
+        .iter()
+        .flat_map(|budget| budget.parts_ns.by_time())
+    {
+        let labels = [label, ("part", part.key())];
+        out.counter(
+            "application_budget_seconds_total",
+            &labels,
+            Some(seconds(time_ns)),
+        );
     }
 }
 

@@ -68,6 +68,7 @@ pub fn commits(page: &mut Page, summary: &Summary) {
         page.text(WARNING, "", &format!("Commits are unavailable: {reason}."));
     }
     commits::write_by_role(page, summary);
+    super::groups::write(page, summary);
     let committers =
         (summary.queries.iter()).filter_map(|query| Some((query, query.commits.as_ref().ok()?)));
     for (query, commits) in committers
@@ -85,6 +86,7 @@ pub fn findings(page: &mut Page, summary: &Summary) {
     findings::write_list(page, summary, usize::MAX);
     locks(page, summary);
     page.blank();
+    super::stalls::write(page, summary);
     overview::write(page, summary);
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
+    groups,
     page::{BOLD, DIM, PLAIN, Page, WARNING},
     queries::label,
 };
@@ -63,6 +64,9 @@ pub fn despite_loss(summary: &Summary) -> Option<String> {
 }
 
 pub fn subject(summary: &Summary, finding: &Finding) -> String {
+    if let Some(shape) = &finding.transaction {
+        return groups::subject(shape);
+    }
     match (finding.query(), finding.queries.len()) {
         (Some(name), 1) => label(name),
         (Some(name), count) => format!(

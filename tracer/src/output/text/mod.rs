@@ -9,9 +9,10 @@ pub mod doctor;
 pub mod events;
 pub mod excerpts;
 mod findings;
+pub mod groups;
 mod histogram;
 mod locks;
-mod moment;
+pub mod moment;
 mod outside;
 pub mod overview;
 pub mod page;
@@ -19,6 +20,7 @@ mod queries;
 pub mod reads;
 mod rows;
 mod single_calls;
+pub mod stalls;
 
 use self::page::{BOLD, PLAIN, Page};
 pub use self::{
@@ -32,10 +34,16 @@ use crate::analysis::summary::Summary;
 pub fn render(summary: &Summary) -> String {
     let mut page = Page::default();
     findings::write(&mut page, summary);
+    stalls::write(&mut page, summary);
     overview::write(&mut page, summary);
+    if summary.selection.by.is_some() {
+        groups::write(&mut page, summary);
+        return page.into_text();
+    }
     queries::write_ranking(&mut page, summary);
     // Next to the ranking, whose "in flight" column it explains.
     single_calls::write_partial(&mut page, summary);
+    groups::write(&mut page, summary);
     locks::write(&mut page, summary);
     queries::write_details(&mut page, summary);
     cluster::write(&mut page, summary);

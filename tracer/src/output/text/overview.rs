@@ -145,6 +145,9 @@ fn scope(summary: &Summary) -> String {
         Clock::TimeOfDay => text += &format!(" from {}", &started[11..19]),
         Clock::Elapsed | Clock::Absent => {}
     }
+    if summary.range_offset_ns.is_some() {
+        text += ", a range of the capture";
+    }
     if summary.header.source == Source::Strace {
         text += ", by strace";
     }
@@ -160,6 +163,14 @@ fn scope(summary: &Summary) -> String {
         text += &format!("; showing {}", units::count(summary.totals().sum().count));
         text.extend(selection.role.iter().map(|role| format!(" by {role}")));
         text.extend(selection.query.iter().map(|_| " for matching queries"));
+        let clients = &selection.clients;
+        text.extend(
+            clients
+                .application
+                .iter()
+                .map(|name| format!(" of application {name}")),
+        );
+        text.extend(clients.user.iter().map(|name| format!(" of user {name}")));
     }
     text
 }

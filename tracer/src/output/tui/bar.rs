@@ -26,19 +26,19 @@ pub fn look(group: PartGroup) -> (char, &'static str, Color) {
 }
 
 /// Each cell shows the group in which its middle falls.
-pub fn cells(times_ns: &[(PartGroup, u64)]) -> Vec<PartGroup> {
+pub fn cells(times_ns: &[(PartGroup, u64)], count: usize) -> Vec<PartGroup> {
     let times = GROUPS.map(|group| {
         let own = times_ns.iter().filter(|(other, _)| *other == group);
         own.map(|&(_, time_ns)| time_ns as f64).sum::<f64>()
     });
     let whole: f64 = times.iter().sum();
     let group_at = |cell: usize| {
-        let mut left = whole * (cell as f64 + 0.5) / WIDTH as f64;
+        let mut left = whole * (cell as f64 + 0.5) / count as f64;
         let index = times.iter().position(|time| {
             left -= time;
             left < 0.0
         });
         Some(GROUPS[index?])
     };
-    (0..WIDTH).filter_map(group_at).collect()
+    (0..count).filter_map(group_at).collect()
 }

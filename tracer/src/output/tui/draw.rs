@@ -37,15 +37,27 @@ impl Screen {
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
         let has_legend = self.tab == Tab::Queries && self.is_listing();
         let line = Constraint::Length(1);
+        let columns = if has_legend {
+            self.activity(frame.area())
+        } else {
+            Vec::new()
+        };
+        let chart_height = if columns.is_empty() {
+            0
+        } else {
+            (frame.area().height / 4).min(12)
+        };
         let rows = [
             line,
             line,
             line,
+            Constraint::Length(chart_height),
             Constraint::Fill(1),
             Constraint::Length(has_legend.into()),
             line,
         ];
-        let [title, quality, tabs, body, legend, keys] = Layout::vertical(rows).areas(frame.area());
+        let [title, quality, tabs, chart, body, legend, keys] =
+            Layout::vertical(rows).areas(frame.area());
         frame.render_widget(Line::styled(escape::line(&self.title()), BOLD), title);
         frame.render_widget(self.quality(), quality);
         let names = Tab::ALL.map(|tab| format!(" {} {tab:?} ", tab as usize + 1));
@@ -54,6 +66,7 @@ impl Screen {
             .padding("", " ")
             .highlight_style(REVERSED.bold());
         frame.render_widget(names.select(self.tab as usize), tabs);
+        self.draw_activity(frame, chart, &columns);
         self.height = usize::from(body.height).saturating_sub(1).max(1);
         match self.is_listing() {
             true => self.draw_list(frame, body),
@@ -75,7 +88,7 @@ impl Screen {
         }
     }
 
-    fn cell(&self, kind: PartGroup) -> Span<'static> {
+    pub(super) fn cell(&self, kind: PartGroup) -> Span<'static> {
         let (letter, _, colour) = bar::look(kind);
         let coloured = Style::new().fg(Color::Black).bg(colour);
         Span::styled(

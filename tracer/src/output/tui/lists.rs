@@ -169,7 +169,7 @@ fn query(summary: &Summary, query: &QuerySummary) -> Row {
                 units::duration,
             ),
             Cell::Figure(text::read_bytes(summary, query), read_bytes),
-            Cell::Bar(bar::cells(&times_ns)),
+            Cell::Bar(bar::cells(&times_ns, bar::WIDTH)),
             Cell::Text(text::label(&query.name)),
         ],
     }

@@ -1,5 +1,6 @@
 //! `top`'s screen: what the user has chosen, and what keys do to that.
 
+mod activity;
 mod bar;
 mod draw;
 mod lists;

@@ -147,6 +147,7 @@ impl Demo {
         let target = discovery::choose(Some(&self.cluster.data_directory()), &[])?;
         let method = Method::Ebpf(Limits::DEFAULT);
         Ok(Plan {
+            clients: Default::default(),
             method,
             prepared: method.prepare(target.cluster)?,
             options: Options::default(),

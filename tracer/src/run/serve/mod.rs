@@ -27,6 +27,7 @@ pub struct Service {
     pub prepared: Prepared,
     pub listener: TcpListener,
     pub most_queries: usize,
+    pub most_applications: usize,
     pub shows_text: bool,
 }
 
@@ -70,8 +71,10 @@ pub async fn serve(service: Service, signals: &mut Signals) -> Result<()> {
         ClusterTracer::start(service.method, service.prepared, Options::endless(), || {
             Ok(())
         })?;
+    let mut counters = Counters::new(service.most_queries);
+    counters.applications.most = service.most_applications;
     let state = Arc::new(Mutex::new(State {
-        counters: Counters::new(service.most_queries),
+        counters,
         recent: Recent::default(),
         is_up: true,
         shows_text: service.shows_text,

@@ -13,7 +13,7 @@ use super::{ClusterTracer, Signals, ticks};
 use crate::{
     aggregate::{profile::Profile, recorder::Recorder},
     capture::CaptureFile,
-    model::record::Record,
+    model::{client::ClientFilter, record::Record},
     output::{self, status_line::StatusLine},
     server::dsn::DsnSession,
     source::{Method, Options, Prepared},
@@ -31,6 +31,8 @@ pub struct Plan {
     pub workload: Option<Workload>,
     pub capture: Option<CaptureFile>,
     pub dsn: Option<DsnSession>,
+    /// It narrows the profile, and not the capture.
+    pub clients: ClientFilter,
 }
 
 pub enum Ending {
@@ -107,5 +109,5 @@ pub async fn record(plan: Plan, signals: &mut Signals) -> Result<(Profile, Endin
     if let Err(error) = recorder.capture {
         ending = Ending::CaptureFailed(error);
     }
-    Ok((recorder.fold.finish()?, ending))
+    Ok((recorder.fold.finish_for(&plan.clients)?, ending))
 }

@@ -37,6 +37,7 @@ use crate::{
 /// A process that was blocked in a call when the trace began.
 pub struct Sleeper {
     pub task: TaskId,
+    pub pid: HostPid,
     pub call: PartialCall,
     pub owner_key: OwnerKey,
     pub caller: Caller,
@@ -235,6 +236,7 @@ impl Attacher<'_> {
         });
         Ok(Some(Sleeper {
             task: task.id,
+            pid,
             call,
             owner_key,
             caller: self.translator.names.caller(task.role),

@@ -34,8 +34,12 @@ pub fn add(server: &Server, translator: &mut Translator, tasks: &[Task], trace_n
         .collect();
     for (task, owner_key, computing_ns) in self::tasks(server, translator, tasks.iter(), trace_ns) {
         let caller = translator.names.caller(task.role);
-        translator.add_unplaced(owner_key, since_call_ns(task, trace_ns) - computing_ns);
-        translator.add_time(owner_key, caller, Part::OutsideSyscalls, computing_ns);
+        let span_ns = trace_ns.1 - computing_ns..trace_ns.1;
+        translator.add_unplaced(
+            owner_key,
+            trace_ns.1 - since_call_ns(task, trace_ns)..span_ns.start,
+        );
+        translator.add_time(owner_key, caller, Part::OutsideSyscalls, span_ns.clone());
         translator.add_unfinished_trip(owner_key, caller, task.round_trip.started_ns, trace_ns.1);
         if let Some(now) = pids
             .get(&task.pid)
@@ -50,8 +54,13 @@ pub fn add(server: &Server, translator: &mut Translator, tasks: &[Task], trace_n
                 part: Part::OutsideSyscalls,
                 is_long: off.run_queue_ns >= LONG_WAIT_NS,
             });
-            translator.add_measured_time(owner_key, wait, off.run_queue_ns);
-            translator.add_measured_time(owner_key, Measure::Blocked(waiter), off.blocked_ns);
+            translator.add_measured_time(owner_key, wait, off.run_queue_ns, span_ns.clone());
+            translator.add_measured_time(
+                owner_key,
+                Measure::Blocked(waiter),
+                off.blocked_ns,
+                span_ns,
+            );
         }
     }
 }

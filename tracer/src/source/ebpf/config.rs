@@ -143,6 +143,8 @@ fn with_internals(bare: shared::Server, server: &Internals) -> Result<shared::Se
             query_string: globals.query_string.0,
             error_context: globals.error_context.0,
             exiting: globals.exiting.0,
+            interrupt_holdoffs: globals.interrupt_holdoffs.0,
+            wal_bytes: globals.wal_bytes.0,
             standard_strings: globals.standard_strings.map_or(0, |address| address.0),
             search_path: globals.search_path.map_or(0, |address| address.0),
             compute_query_id: globals.compute_query_id.0,
@@ -208,6 +210,8 @@ fn struct_layout(server: &Internals) -> Result<StructLayout> {
         activity_size: server.activity_size,
         port_socket: layout.port_socket,
         port_database: layout.port_database,
+        port_user: layout.port_user(),
+        port_host: Layout::PORT_HOST,
         bgworker_type: layout.bgworker_type,
         type_client: backend_type(Role::CLIENT_BACKEND),
         type_bgworker: backend_type(Role::BACKGROUND_WORKER),
@@ -218,6 +222,8 @@ fn struct_layout(server: &Internals) -> Result<StructLayout> {
         type_checkpointer: backend_type(Role::CHECKPOINTER),
         status_needed,
         status_transaction_start: status.transaction_start(),
+        status_application: status.application(),
+        padding: 0,
         reports_plans: status.has_plan_id().into(),
         states: std::array::from_fn(|number| {
             classify::state(layout.states.get(&(number as u32)).copied())

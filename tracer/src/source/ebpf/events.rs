@@ -3,10 +3,10 @@
 use bytemuck::Pod;
 use pgstrace_ebpf::abi::{
     event::{
-        EventKind, File, Link, Resolved, RoleKnown, SingleCall, SlowCall, SlowTrip, Statement,
-        TaskEvent,
+        Client, EventKind, File, Link, Resolved, RoleKnown, SingleCall, SlowCall, SlowTrip,
+        Statement, TaskEvent, TransactionShape,
     },
-    owner::OwnerKey,
+    owner::{ClientNumber, OwnerKey},
 };
 
 use crate::{
@@ -16,7 +16,10 @@ use crate::{
 };
 
 pub enum Event {
-    Statement(OwnerKey, RawStatement),
+    /// Its client is known only by number as yet.
+    Statement(OwnerKey, RawStatement, ClientNumber),
+    Client(Box<Client>),
+    TransactionShape(Box<TransactionShape>),
     Link(Link),
     Resolved(Resolved),
     RoleKnown(Box<RoleKnown>),
@@ -41,6 +44,8 @@ impl Event {
             EventKind::WOKE => read(bytes).map(Self::Woke),
             EventKind::FILE => read(bytes).map(Box::new).map(Self::File),
             EventKind::SLOW_TRIP => read(bytes).map(Box::new).map(Self::SlowTrip),
+            EventKind::CLIENT => read(bytes).map(Box::new).map(Self::Client),
+            EventKind::TRANSACTION_SHAPE => read(bytes).map(Box::new).map(Self::TransactionShape),
             _ => None,
         });
         decoded.unwrap_or(Self::Garbled)
@@ -76,6 +81,7 @@ fn statement(bytes: &[u8]) -> Option<Event> {
         is_sql: event.is_sql.get(),
         cut: event.cut.get(),
         untracked: event.untracked.get(),
+        client: None,
     };
-    Some(Event::Statement(event.key, statement))
+    Some(Event::Statement(event.key, statement, event.client))
 }

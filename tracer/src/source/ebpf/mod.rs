@@ -2,12 +2,14 @@
 
 mod attach;
 mod cells;
+mod client_numbers;
 mod computing;
 mod config;
 mod events;
 mod failures;
 mod features;
 mod load_error;
+mod long_times;
 mod measures;
 mod names;
 mod observation;
@@ -21,6 +23,7 @@ mod retirement;
 mod scheduler;
 mod tasks;
 mod timing;
+mod transactions;
 mod translate;
 
 use std::{fmt, time::Duration};
@@ -51,7 +54,7 @@ use crate::{
     units,
 };
 
-const INTERVAL: Duration = Duration::from_secs(1);
+const INTERVAL_NS: u64 = 1_000_000_000;
 
 /// A server that crashes again and again would otherwise fill the report with them.
 const MOST_KILLS_NOTED: u32 = 10;
@@ -194,11 +197,16 @@ impl Tracing for Tracer {
         self.timing.poll(&self.probes);
         self.read_events()?;
         let now_ns = now_ns()?;
-        let due = Duration::from_nanos(now_ns - self.drained_ns) >= INTERVAL;
+        // Counted from the start, so that intervals keep to the offsets that --from and --to take.
+        let second = |at_ns: u64| (at_ns - self.started_ns) / INTERVAL_NS;
+        let due = second(now_ns) > second(self.drained_ns);
         if due || self.probes.cells.is_filling()? {
             let disks = self.volumes.new_operations();
-            self.drain()?;
+            self.drain(now_ns)?;
             self.translator.close_interval(now_ns, disks);
+            if due {
+                self.sweep_client_numbers()?;
+            }
             self.drained_ns = now_ns;
         }
         Ok(self.translator.take_records())
@@ -234,14 +242,19 @@ impl Tracing for Tracer {
         let stopped_ns = now_ns()?;
         let disks = self.volumes.new_operations();
         // Draining waits for the probes that are running, so the tasks do not change after it.
-        self.drain()?;
+        self.drain(stopped_ns)?;
         self.probes.failures.log_suppressed()?;
         while let Some(call) = self.probes.next_single_call() {
             self.translator.add_event(call);
         }
         self.translator.add_cells(Vec::new());
-        let tasks = self.probes.tasks.all()?.into_iter();
-        let (in_calls, mut others): (Vec<_>, _) = tasks.partition(|task| task.call.started_ns != 0);
+        let tasks = self.probes.tasks.all()?;
+        if self.probes.features.has(Instrument::Budgets) {
+            self.add_open_transactions(&tasks, stopped_ns);
+        }
+        let (in_calls, mut others): (Vec<_>, _) = tasks
+            .into_iter()
+            .partition(|task| task.call.started_ns != 0);
         for task in &in_calls {
             self.translator.in_flight(task, stopped_ns);
         }
@@ -265,14 +278,19 @@ impl Tracer {
         self.sleepers.iter().any(|sleeper| sleeper.task == task)
     }
 
-    fn drain(&mut self) -> Result<()> {
-        let cells = self.probes.drain_cells()?;
+    fn drain(&mut self, now_ns: u64) -> Result<()> {
+        let cells = self.probes.drain_cells(now_ns)?;
         // After the cells, so that every event that explains one of them has been seen.
         self.read_events()?;
         self.retire_queries(&cells)?;
         self.translator.add_cells(cells);
         if let Some(time_ns) = self.cpu_limits.new_throttled_ns() {
-            (self.translator).add_measured_time(OwnerKey::BACKGROUND, Measure::Throttled, time_ns);
+            (self.translator).add_measured_time(
+                OwnerKey::BACKGROUND,
+                Measure::Throttled,
+                time_ns,
+                now_ns..now_ns,
+            );
         }
         for (shortfall, count) in self.probes.new_shortfalls()? {
             if shortfall == Shortfall::OwnerUnreadable && count > 0 {
@@ -360,9 +378,9 @@ impl Tracer {
     fn report(&mut self, mut sleeper: Sleeper, until_ns: u64, in_flight_at_end: bool) {
         sleeper.call.observed_ns = until_ns.saturating_sub(self.started_ns);
         sleeper.call.in_flight_at_end = in_flight_at_end;
-        let (part, time_ns) = (sleeper.part, sleeper.call.observed_ns);
+        let span_ns = self.started_ns..until_ns;
         self.translator
-            .add_time(sleeper.owner_key, sleeper.caller, part, time_ns);
+            .add_time(sleeper.owner_key, sleeper.caller, sleeper.part, span_ns);
         self.translator.push(Record::Partial(sleeper.call));
     }
 }

@@ -1,5 +1,7 @@
 //! The things that the probes report with an owner.
 
+use std::ops::Range;
+
 use pgstrace_ebpf::abi::{
     cell::{Cell, CellKey},
     event,
@@ -16,8 +18,9 @@ pub enum Observation {
     Single(event::SingleCall),
     InFlight(Box<Task>, u64),
     SlowTrip(Box<event::SlowTrip>),
-    /// Time in a call or a round trip that the start or the end of the trace cut through.
-    Time(OwnerKey, Measure, u64),
+    /// Time in a call or a round trip that the start or the end of the trace cut through. It was
+    /// spent within the span, by the probes' clock.
+    Time(OwnerKey, Measure, u64, Range<u64>),
 }
 
 impl Observation {

@@ -17,6 +17,7 @@ use pgstrace_ebpf::abi::{
 use super::{
     Limits, Options,
     cells::{Cells, TableSizes},
+    client_numbers::ClientTables,
     config,
     events::Event,
     failures::{self, Failures},
@@ -52,6 +53,7 @@ pub struct Probes {
     pub cells: Cells,
     pub tasks: Tasks,
     pub announced: AnnouncedKeys,
+    pub clients: ClientTables,
     pub failures: Failures,
     pub features: Features,
     pub map_bytes: Option<u64>,
@@ -123,6 +125,7 @@ impl Probes {
             server: take(&mut ebpf, "SERVER")?,
             tasks: Tasks::new(&mut ebpf)?,
             announced: AnnouncedKeys::new(&mut ebpf)?,
+            clients: ClientTables::new(&mut ebpf)?,
             slots: take(&mut ebpf, "SLOTS")?,
             failures: Failures::new(&mut ebpf)?,
             events: take(&mut ebpf, "EVENTS")?,
@@ -161,9 +164,12 @@ impl Probes {
     }
 
     /// Takes all that has been counted since the last call.
-    pub fn drain_cells(&mut self) -> Result<Vec<(CellKey, Cell)>> {
+    pub fn drain_cells(&mut self, now_ns: u64) -> Result<Vec<(CellKey, Cell)>> {
         let mut filled = 0;
-        self.change_server(|server| (filled, server.side) = (server.side, 1 - server.side))?;
+        self.change_server(|server| {
+            (filled, server.side) = (server.side, 1 - server.side);
+            server.interval_started_ns = now_ns;
+        })?;
         self.cells.drain(filled)
     }
 

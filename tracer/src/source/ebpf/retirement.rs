@@ -63,7 +63,10 @@ impl Tracer {
             let asleep = self.sleepers.iter().map(|sleeper| (sleeper.owner_key, 0));
             let running = tasks.iter().filter_map(running_since).chain(asleep);
             self.translator.renumber(running.map(|(key, since_ns)| {
-                (key, now_ns.saturating_sub(since_ns.max(self.started_ns)))
+                (
+                    key.without_client(),
+                    now_ns.saturating_sub(since_ns.max(self.started_ns)),
+                )
             }));
             for sleeper in
                 (self.sleepers.iter_mut()).filter(|sleeper| sleeper.call.owner.is_query())
@@ -103,4 +106,5 @@ fn keys_held_by(task: &Task) -> [OwnerKey; 6] {
         session.early_text_key,
         session.preparing_key,
     ]
+    .map(OwnerKey::without_client)
 }

@@ -1,12 +1,15 @@
 //! Turns the probes' cells and events into records.
 
+use std::ops::Range;
+
+use lru::LruCache;
 use pgstrace_ebpf::{
     abi::{
         cell::{Cell, CellKey, CellKind, ProcessDetail},
         config::SyscallTraits,
         event,
         event::{Link, Resolved, RoleKnown},
-        owner::OwnerKey,
+        owner::{ClientNumber, OwnerKey},
         task::{Caller, RoleKey, Task, TaskId},
     },
     rules::path,
@@ -14,6 +17,7 @@ use pgstrace_ebpf::{
 use rustc_hash::FxHashMap;
 
 use super::{
+    client_numbers::ClientNumbers,
     events::{Event, c_string},
     measures,
     names::{Names, RawRow},
@@ -46,7 +50,10 @@ const MOST_INTERVALS_HELD: u64 = 60;
 
 pub struct Translator {
     pub names: Names,
-    catalog: Catalog,
+    pub(super) catalog: Catalog,
+    pub(super) clients: ClientNumbers,
+    /// The `text_key` of each statement in a transaction, by `Statements::id`.
+    pub(super) shapes: LruCache<u64, Vec<u64>>,
     owners: Owners,
     /// In a trace that retires queries, this has the statements' keys instead of `owners`.
     pub recent: Option<RecentStatements>,
@@ -58,7 +65,7 @@ pub struct Translator {
     header: Option<Header>,
     scope: Scope,
     interval: u64,
-    started_ns: u64,
+    pub(super) started_ns: u64,
     has_budgets: bool,
     has_device_bytes: bool,
 }
@@ -68,6 +75,8 @@ impl Translator {
         Self {
             names: Names::new(server),
             catalog: Catalog::for_queries(most_queries),
+            clients: ClientNumbers::default(),
+            shapes: LruCache::unbounded(),
             owners: Owners::default(),
             recent: None,
             processes: Processes::default(),
@@ -120,7 +129,7 @@ impl Translator {
         let calls = cells.iter().filter(|(key, _)| key.kind == CellKind::CALLS);
         let times_ns = calls.map(|(key, cell)| {
             let key = self.owners.resolve(OwnerKey(key.owner_or_task));
-            (key, cell.total_ns + cell.gap_ns)
+            (key.without_client(), cell.total_ns + cell.gap_ns)
         });
         (self.recent.as_mut())
             .is_some_and(|recent| recent.weigh(times_ns, now_ns, &mut self.catalog))
@@ -135,9 +144,24 @@ impl Translator {
     }
 
     fn look_up(&mut self, key: OwnerKey) -> Lookup {
+        let key = self.owners.resolve(key);
         let recent = (self.recent.as_mut())
-            .and_then(|recent| recent.owner(self.owners.resolve(key), &mut self.catalog));
-        recent.map_or_else(|| self.owners.look_up(key), Lookup::Found)
+            .and_then(|recent| recent.owner(key.without_client(), &mut self.catalog));
+        match recent.map_or_else(|| self.owners.look_up(key.without_client()), Lookup::Found) {
+            Lookup::Found(owner) if key.client() != ClientNumber::UNSET => Lookup::Found(
+                self.catalog
+                    .for_client(owner, &self.clients.get(key.client())),
+            ),
+            other => other,
+        }
+    }
+
+    /// `None` if it is not the key of a listed statement.
+    pub(super) fn text_key(&mut self, key: OwnerKey) -> Option<u64> {
+        match self.owner_of(key) {
+            Owner::Statement(id) => Some(self.catalog.statement(id).text_key()),
+            Owner::NonQuery(_) => None,
+        }
     }
 
     pub fn owner_of(&mut self, owner_key: OwnerKey) -> Owner {
@@ -170,7 +194,18 @@ impl Translator {
 
     pub fn add_event(&mut self, event: Event) {
         match event {
-            Event::Statement(key, statement) => self.learn_statement(key, statement),
+            Event::Statement(key, statement, client) => {
+                let client = self.clients.get(client);
+                self.learn_statement(
+                    key,
+                    RawStatement {
+                        client,
+                        ..statement
+                    },
+                );
+            }
+            Event::Client(client) => self.clients.learn(&client),
+            Event::TransactionShape(shape) => self.learn_shape(&shape.statements),
             Event::Link(link) => self.link(link),
             Event::Resolved(Resolved { token, owner, .. }) => {
                 self.owners.learn_token(token, owner, self.interval)
@@ -248,7 +283,7 @@ impl Translator {
             self.interval,
         );
         let call = &task.call;
-        let observed_ns = stopped_ns.saturating_sub(call.started_ns.max(self.started_ns));
+        let entered_ns = call.started_ns.max(self.started_ns);
         let part = call.detail.part.get();
         self.add_unfinished_trip(
             call.owner,
@@ -256,12 +291,12 @@ impl Translator {
             task.round_trip.started_ns,
             stopped_ns,
         );
-        self.add_time(call.owner, call.detail.caller, part, observed_ns);
+        self.add_time(call.owner, call.detail.caller, part, entered_ns..stopped_ns);
         self.add_time(
             call.owner,
             call.detail.caller,
             Part::OutsideSyscalls,
-            call.gap_ns,
+            entered_ns.saturating_sub(call.gap_ns)..entered_ns,
         );
     }
 
@@ -276,30 +311,57 @@ impl Translator {
         if self.has_budgets && caller == Caller::BACKEND {
             let seen_ns = stopped_ns.saturating_sub(began_ns.max(self.started_ns));
             self.record_or_hold(
-                Observation::Time(owner_key, Measure::UnfinishedTrip, seen_ns),
+                Observation::Time(
+                    owner_key,
+                    Measure::UnfinishedTrip,
+                    seen_ns,
+                    stopped_ns..stopped_ns,
+                ),
                 self.interval,
             );
         }
     }
 
-    pub fn add_time(&mut self, owner_key: OwnerKey, caller: Caller, part: Part, time_ns: u64) {
+    pub fn add_time(
+        &mut self,
+        owner_key: OwnerKey,
+        caller: Caller,
+        part: Part,
+        span_ns: Range<u64>,
+    ) {
         if let Some(measure) = measures::time_in(caller, part) {
-            self.add_measured_time(owner_key, measure, time_ns);
+            self.add_measured_time(
+                owner_key,
+                measure,
+                span_ns.end.saturating_sub(span_ns.start),
+                span_ns,
+            );
         }
     }
 
-    pub fn add_measured_time(&mut self, owner_key: OwnerKey, measure: Measure, time_ns: u64) {
+    pub fn add_measured_time(
+        &mut self,
+        owner_key: OwnerKey,
+        measure: Measure,
+        time_ns: u64,
+        span_ns: Range<u64>,
+    ) {
         if self.has_budgets {
             self.record_or_hold(
-                Observation::Time(owner_key, measure, time_ns),
+                Observation::Time(owner_key, measure, time_ns, span_ns),
                 self.interval,
             );
         }
     }
 
-    pub fn add_unplaced(&mut self, next: OwnerKey, time_ns: u64) {
-        if time_ns > 0 {
-            let observation = Observation::Time(next, Measure::Unplaced, time_ns);
+    pub fn add_unplaced(&mut self, next: OwnerKey, span_ns: Range<u64>) {
+        if !span_ns.is_empty() {
+            let observation = Observation::Time(
+                next,
+                Measure::Unplaced,
+                span_ns.end - span_ns.start,
+                span_ns,
+            );
             self.record_or_hold(observation, self.interval);
         }
     }
@@ -385,15 +447,19 @@ impl Translator {
                 in_flight_at_end: true,
             })),
             Observation::SlowTrip(trip) => self.add_slow_trip(owner, &trip),
-            Observation::Time(_, measure, time_ns) => {
+            Observation::Time(_, measure, time_ns, span_ns) => {
                 let mut calls = Calls::only_time(time_ns);
                 calls.latency.max_ns = time_ns;
-                self.catalog.add_measure(owner, measure, &calls);
+                self.catalog.add_measure(owner, measure.clone(), &calls);
+                let [start_ns, end_ns] =
+                    [span_ns.start, span_ns.end].map(|at_ns| at_ns.saturating_sub(self.started_ns));
+                self.catalog
+                    .add_long_time((owner, measure), start_ns..end_ns, time_ns, None);
             }
         }
     }
 
-    fn series(&mut self, owner: Owner, row: RawRow) -> SeriesId {
+    pub(super) fn series(&mut self, owner: Owner, row: RawRow) -> SeriesId {
         let kind = self.kinds.entry(row);
         let kind =
             *kind.or_insert_with(|| self.catalog.kind_id(SeriesKind::Row(self.names.row(row))));
@@ -429,6 +495,12 @@ impl Translator {
     }
 
     fn add_to_owner(&mut self, owner: Owner, key: &CellKey, cell: &Cell) {
+        if key.kind == CellKind::TRANSACTIONS {
+            return self.add_transactions(owner, key, cell);
+        }
+        if [CellKind::LONG_CALL, CellKind::LONG_MEASURE].contains(&key.kind) {
+            return self.add_long_time(owner, key, cell);
+        }
         if key.kind == CellKind::MEASURE {
             return measures::of_measure((key, cell), &mut self.names, |measure, calls| {
                 self.catalog.add_measure(owner, measure, calls);

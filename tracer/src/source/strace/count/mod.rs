@@ -12,7 +12,7 @@ mod sums;
 
 use std::rc::Rc;
 
-use pgstrace_ebpf::rules::path;
+use pgstrace_ebpf::{abi::cell::LONG_NS, rules::path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::{
@@ -45,6 +45,10 @@ use crate::{
 
 const INTERVAL_NS: u64 = 1_000_000_000;
 
+/// Seconds without a call get intervals of their own, so that a range can lie within a long wait.
+/// Past this many, each quiet stretch is one interval.
+const MOST_QUIET_INTERVALS: u64 = 3_600;
+
 const UNATTRIBUTED: Owner = Owner::NonQuery(NonQuery::Unattributed);
 const CONNECTION: Owner = Owner::NonQuery(NonQuery::Connection);
 const BACKGROUND: Owner = Owner::NonQuery(NonQuery::Background);
@@ -57,6 +61,7 @@ pub struct CallCounter {
     origin_ns: u64,
     latest_ns: u64,
     closed_ns: u64,
+    quiet_intervals: u64,
     listed: usize,
     processes: FxHashMap<ProcessKey, Box<ProcessState>>,
     /// Those that have made a call in this interval. The rest have nothing to report.
@@ -75,6 +80,7 @@ impl CallCounter {
             origin_ns: header.started_ns,
             latest_ns: header.started_ns,
             closed_ns: header.started_ns,
+            quiet_intervals: 0,
             listed: 0,
             processes: FxHashMap::default(),
             active: FxHashSet::default(),
@@ -186,6 +192,19 @@ impl CallCounter {
             span,
         };
         self.measures.measure(&charged, state, wakers_owner);
+        if let Some(span) = span.filter(|_| owner.is_query() && !call.process.is_io_worker()) {
+            let since_origin = |at_ns: u64| at_ns.saturating_sub(self.origin_ns);
+            let span_ns = since_origin(span.start_ns)..since_origin(span.end_ns);
+            let is_long =
+                span_ns.end - span_ns.start >= LONG_NS && self.scope.includes(&call.kind.syscall);
+            let row = is_long.then(|| {
+                (
+                    catalog.row_series(owner, sums::row_of(call)),
+                    call.process.pid.get(),
+                )
+            });
+            state.spread(owner, part, span_ns, row, catalog);
+        }
         if let Some(shortfall) = state
             .shortfalls
             .detect(&charged, &mut self.has_launched_workers)
@@ -286,6 +305,8 @@ impl CallCounter {
             let gap_ns = started_ns.saturating_sub(state.returned_ns.unwrap_or(started_ns));
             let part = parts::of(call, state.previous);
             state.spend(owner, part, (gap_ns, observed_ns), &mut self.measures.sums);
+            let start_ns = started_ns.saturating_sub(self.origin_ns);
+            state.spread(owner, part, start_ns..start_ns + observed_ns, None, catalog);
             state.current =
                 Some(owner).filter(|_| call.process.role_group() != RoleGroup::ParallelWorker);
         }
@@ -304,9 +325,14 @@ impl CallCounter {
 
     /// Ends the current interval if `now_ns` is past its end.
     pub fn close_interval_before(&mut self, now_ns: u64, catalog: &mut Catalog) {
-        let passed_ns = now_ns.saturating_sub(self.closed_ns);
-        if passed_ns >= INTERVAL_NS {
-            self.close_interval(now_ns - passed_ns % INTERVAL_NS, catalog);
+        while let passed_ns @ INTERVAL_NS.. = now_ns.saturating_sub(self.closed_ns) {
+            let is_quiet = self.active.is_empty();
+            self.quiet_intervals += u64::from(is_quiet);
+            let end_ns = match is_quiet && self.quiet_intervals > MOST_QUIET_INTERVALS {
+                true => now_ns - passed_ns % INTERVAL_NS,
+                false => self.closed_ns + INTERVAL_NS,
+            };
+            self.close_interval(end_ns, catalog);
         }
     }
 
@@ -325,7 +351,10 @@ impl CallCounter {
     pub fn finish(&mut self, catalog: &mut Catalog) {
         let end_ns = self.latest_ns.max(self.closed_ns);
         for state in self.processes.values_mut() {
-            state.end_unfinished_trip(end_ns, &mut self.measures.sums);
+            if let Some(owner) = state.end_unfinished_trip(end_ns, &mut self.measures.sums) {
+                let at_ns = end_ns - self.origin_ns;
+                state.spread(owner, Part::Other, at_ns..at_ns, None, catalog);
+            }
         }
         self.close_interval(end_ns, catalog);
     }

@@ -1,6 +1,8 @@
 //! What is kept for each process from one call to the next: its sums and its current round trip.
 
-use std::rc::Rc;
+use std::{ops::Range, rc::Rc};
+
+use pgstrace_ebpf::abi::cell::LONG_NS;
 
 use super::{
     commits::Commits,
@@ -12,7 +14,7 @@ use crate::{
     model::{
         measure::Measure,
         part::Part,
-        record::{Owner, ProcessId, SlowTrip},
+        record::{Owner, Pid, ProcessId, SeriesId, SlowTrip},
     },
     source::{
         catalog::Catalog,
@@ -66,6 +68,8 @@ pub struct ProcessState {
     pub is_active: bool,
     pub commits: Commits,
     trip: Trip,
+    /// The gap that `spend` was last given.
+    gap_ns: u64,
 }
 
 impl ProcessState {
@@ -86,6 +90,7 @@ impl ProcessState {
             is_active: false,
             commits: Commits::default(),
             trip: Trip::default(),
+            gap_ns: 0,
         }
     }
 
@@ -119,6 +124,25 @@ impl ProcessState {
         for (part, ns) in [(Part::OutsideSyscalls, gap_ns), (part, call_ns)] {
             sums.add_time(owner, self.measure_of(part), ns);
             self.trip.add(part, ns);
+        }
+        self.gap_ns = gap_ns;
+    }
+
+    /// After `spend`, says when the call and its gap took place, in case they began in an earlier
+    /// interval. `row` counts the call.
+    pub fn spread(
+        &self,
+        owner: Owner,
+        part: Part,
+        call_ns: Range<u64>,
+        row: Option<(SeriesId, Option<Pid>)>,
+        catalog: &mut Catalog,
+    ) {
+        let gap_ns = call_ns.start.saturating_sub(self.gap_ns)..call_ns.start;
+        for (part, span_ns, row) in [(Part::OutsideSyscalls, gap_ns, None), (part, call_ns, row)] {
+            if let time_ns @ LONG_NS.. = span_ns.end - span_ns.start {
+                catalog.add_long_time((owner, self.measure_of(part)), span_ns, time_ns, row);
+            }
         }
     }
 
@@ -192,18 +216,13 @@ impl ProcessState {
         }
     }
 
-    /// Records the unfinished round trip of a process that exits, or that outlasts the trace.
-    pub fn end_unfinished_trip(&mut self, end_ns: u64, sums: &mut Sums) {
-        if let (Some(owner), Some(returned_ns)) = (self.current, self.returned_ns)
-            && owner.is_query()
-        {
-            self.spend(
-                owner,
-                Part::Other,
-                (end_ns.saturating_sub(returned_ns), 0),
-                sums,
-            );
-            sums.time(owner, Measure::UnfinishedTrip, self.trip.total_ns);
-        }
+    /// Records the unfinished round trip of a process that exits, or that outlasts the trace. Returns
+    /// its owner.
+    pub fn end_unfinished_trip(&mut self, end_ns: u64, sums: &mut Sums) -> Option<Owner> {
+        let owner = self.current.filter(|owner| owner.is_query())?;
+        let gap_ns = end_ns.saturating_sub(self.returned_ns?);
+        self.spend(owner, Part::Other, (gap_ns, 0), sums);
+        sums.time(owner, Measure::UnfinishedTrip, self.trip.total_ns);
+        Some(owner)
     }
 }

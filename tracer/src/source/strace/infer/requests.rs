@@ -3,6 +3,9 @@
 //! A backend reads from its client only after it has handled everything that it read before. So its
 //! calls up to the next `recvfrom` belong to these messages.
 
+use std::sync::Arc;
+
+use crate::model::client::Client;
 use pgstrace_ebpf::rules::folding::{Command, name_hash};
 use rustc_hash::FxHashMap;
 
@@ -80,6 +83,8 @@ impl Batch {
 pub struct Requests {
     /// Empty if unknown.
     pub database: Vec<u8>,
+    /// As the startup message gave it, if that was seen.
+    pub client: Arc<Client>,
     prepared: Names,
     portals: Names,
     /// The name in the latest Parse or `PREPARE` and its previous statement, kept until the server answers.
@@ -111,7 +116,7 @@ impl Requests {
         if !sql.is_whole && sql.bytes.trim_ascii().is_empty() {
             return UNREADABLE;
         }
-        let (owner, command) = statements.define_from_message(sql, &self.database);
+        let (owner, command) = statements.define_from_message(sql, &self.database, &self.client);
         let own = ParsedStatement(Ok(owner), effect_of(sql.bytes));
         match command {
             Command::Prepare(name) => {

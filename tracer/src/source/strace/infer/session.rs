@@ -1,5 +1,7 @@
 //! Follows a backend through its client's requests: connecting, idle, busy, and replying.
 
+use std::sync::Arc;
+
 use super::{
     behaviour::Behaviour,
     requests::{Effect, RequestOwner, Requests},
@@ -7,12 +9,14 @@ use super::{
 };
 use crate::{
     model::{
+        client::Client,
         quality::Shortfall,
         record::{NonQuery, Owner, Replies},
     },
     pg::{
         protocol,
         protocol::{Request, StartupPacket, TlsRecord},
+        sql,
     },
 };
 
@@ -182,10 +186,17 @@ impl Session {
             self.phase = Phase::Connecting;
             if let StartupPacket::Startup {
                 database,
+                user,
+                application,
                 replication,
             } = packet
             {
                 self.requests.database = database.unwrap_or_default().into();
+                self.requests.client = Arc::new(Client {
+                    application: application.map(sql::decode),
+                    user: user.map(sql::decode),
+                    host: None,
+                });
                 behaviour.replicates |= replication;
             }
         } else if self.is_encrypted {

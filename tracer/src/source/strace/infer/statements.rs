@@ -1,10 +1,14 @@
 //! Defines the statements that a trace meets, without normalising a repeated text again.
 
+use std::sync::Arc;
+
 use pgstrace_ebpf::rules::folding::Command;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    model::record::Owner, pg::protocol::Text, server::activity::RawStatement,
+    model::{client::Client, record::Owner},
+    pg::protocol::Text,
+    server::activity::RawStatement,
     source::catalog::Catalog,
 };
 
@@ -34,20 +38,29 @@ impl Statements {
     }
 
     /// Defines a statement that a client sent. `database` is empty if unknown.
-    pub fn define_from_message(&mut self, sql: Text<'_>, database: &[u8]) -> Defined {
-        self.remember(&[&[u8::from(sql.is_whole)], database, sql.bytes], || {
-            RawStatement {
-                query_id: None,
-                database_oid: None,
-                database: database.into(),
-                text: sql.bytes.into(),
-                is_sql: true,
-                backslash: None,
-                search_path: None,
-                cut: !sql.is_whole,
-                untracked: false,
-            }
-        })
+    pub fn define_from_message(
+        &mut self,
+        sql: Text<'_>,
+        database: &[u8],
+        client: &Arc<Client>,
+    ) -> Defined {
+        let client = Some(client.clone());
+        let (owner, command) =
+            self.remember(&[&[u8::from(sql.is_whole)], database, sql.bytes], || {
+                RawStatement {
+                    query_id: None,
+                    database_oid: None,
+                    database: database.into(),
+                    text: sql.bytes.into(),
+                    is_sql: true,
+                    backslash: None,
+                    search_path: None,
+                    cut: !sql.is_whole,
+                    untracked: false,
+                    client: client.clone(),
+                }
+            });
+        (self.catalog.for_client(owner, &client), command)
     }
 
     /// Defines a statement that was read from the server's memory.
@@ -60,13 +73,14 @@ impl Statements {
         ];
         let path = raw.search_path.map_or(0, |path| path.0).to_le_bytes();
         // An untracked session's round trips are still known here, from its messages.
-        self.remember(
+        let (owner, command) = self.remember(
             &[&flags, &id, &oid, &path, &raw.database, &raw.text],
             || RawStatement {
                 untracked: false,
                 ..raw.clone()
             },
-        )
+        );
+        (self.catalog.for_client(owner, &raw.client), command)
     }
 
     fn remember(&mut self, key: &[&[u8]], raw: impl FnOnce() -> RawStatement) -> Defined {

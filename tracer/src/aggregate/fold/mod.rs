@@ -1,5 +1,7 @@
 //! Folds a record stream, or several, into a `Profile`.
 
+mod join;
+
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     rc::Rc,
@@ -8,20 +10,20 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    finish, grouping,
-    profile::{NamedOwner, ProcessCalls, Profile, WithOwner},
+    profile::ProcessCalls,
     series_table::{Entry, SeriesTable},
 };
 use crate::model::{
-    calls::{Calls, RowKey, Rows, add_known, add_to, merge},
+    calls::{Calls, RowKey, Rows, add_known, add_to},
     cost::Cost,
     locks::{LockWaits, RelationId},
+    long_time::LongTime,
     measure::{Measure, Measures, ReadSettings, RelationPath},
     quality::{Instrument, Note, Quality, Shortfall, lost_events},
     record::{
-        Checkpoint, Clock, DatabaseOid, Header, NonQuery, Owner, PartialCall, Process, ProcessId,
-        QueryId, Record, Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement,
-        StatementId, keep_slowest,
+        Checkpoint, Clock, DatabaseOid, Header, Owner, PartialCall, Process, ProcessId, QueryId,
+        Record, Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement, StatementId,
+        keep_slowest,
     },
     statistics::IoStatistics,
     storage::{IntervalTotals, Storage},
@@ -33,6 +35,8 @@ const MOST_SLOW_CALLS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Fold {
+    /// Set if the streams are ranges of longer ones: see `Profile::range_offset_ns`.
+    pub(super) range_offset_ns: Option<u64>,
     header: Option<Header>,
     stream: Option<Stream>,
     earlier_duration_ns: u64,
@@ -55,6 +59,7 @@ pub struct Fold {
     locked_relations: BTreeMap<RelationId, String>,
     checkpoints: Vec<Checkpoint>,
     costs: Vec<Option<Cost>>,
+    before_range: Vec<(StatementId, RowKey, u64)>,
 }
 
 /// The state of one run of the server. Each stream numbers its statements and series from 0.
@@ -92,6 +97,8 @@ impl Fold {
         match record {
             Record::Header(_) => {}
             Record::Statement(statement) => {
+                (stream.series.text_keys)
+                    .insert(StatementId(known.try_into()?), statement.text_key());
                 self.statements.push((statement, Replies::default()));
                 stream.sums.replies.push(Replies::default());
             }
@@ -121,6 +128,11 @@ impl Fold {
             Record::Interval(interval) => {
                 let calls = stream.sums.add(&interval, &stream.series)?;
                 self.calls = self.calls.saturating_add(calls);
+            }
+            Record::LongTimes(counted_ns, times) => {
+                times
+                    .iter()
+                    .try_for_each(|time| self.spread(time, counted_ns))?;
             }
             Record::Sums(sums) => {
                 let sizes = |sums: &Sums| (sums.calls.len(), sums.replies.len());
@@ -165,6 +177,50 @@ impl Fold {
             Record::LockedRelation(id, name) => drop(self.locked_relations.insert(id, name)),
             Record::Checkpoint(checkpoint) => self.checkpoints.push(checkpoint),
             Record::Renumbered => bail!("it uses its ids twice"),
+        }
+        Ok(())
+    }
+
+    /// `counted_ns` is the end of the interval that counts the time. Only in a range or a window can
+    /// that be after the stream's end, or the time begin before its start.
+    fn spread(&mut self, time: &LongTime, counted_ns: u64) -> Result<()> {
+        let stream = self.stream.as_mut().context("it has no header")?;
+        let end_ns = stream.sums.duration_ns;
+        let is_counted = counted_ns <= end_ns;
+        stream.sums.spread(time, is_counted, &stream.series)?;
+        let seen_ns = time.before(end_ns) - time.before(0);
+        if let Some(Entry::Measure(owner, measure)) = stream.series.get(time.measure)
+            && matches!(**measure, Measure::Spent(_))
+            && !is_counted
+            && time.end_ns() >= end_ns.cast_signed()
+        {
+            let mut trip = Calls::default();
+            trip.latency.record_in_sum(seen_ns);
+            self.measures
+                .entry(*owner)
+                .or_default()
+                .add(Measure::UnfinishedTrip, &trip);
+        }
+        let Some((series, pid)) = time.call else {
+            return Ok(());
+        };
+        let Some(Entry::Row(owner, row)) = stream.series.get(series) else {
+            bail!("a series is undefined");
+        };
+        match *owner {
+            _ if !is_counted => self.partial_calls.push(PartialCall {
+                pid,
+                owner: *owner,
+                row: (**row).clone(),
+                observed_ns: seen_ns,
+                began_before_trace: time.start_ns < 0,
+                in_flight_at_end: true,
+            }),
+            Owner::Statement(id) if time.start_ns < 0 => {
+                self.before_range
+                    .push((id, (**row).clone(), time.before(0)))
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -252,7 +308,15 @@ impl Fold {
         };
         let sums = stream.sums;
         self.earlier_duration_ns = self.earlier_duration_ns.saturating_add(sums.duration_ns);
-        self.intervals.extend(sums.intervals);
+        let mut start_ns = stream.delay_ns;
+        for interval in sums.intervals {
+            let next_ns = start_ns.saturating_add_unsigned(interval.duration_ns);
+            let start_ns = std::mem::replace(&mut start_ns, next_ns);
+            self.intervals.push(IntervalTotals {
+                start_ns,
+                ..interval
+            });
+        }
         self.costs.push(stream.cost);
         for (shortfall, count) in sums.shortfalls {
             self.quality.count(shortfall, count);
@@ -276,6 +340,9 @@ impl Fold {
             .collect();
         for (series, calls) in stream.series.into_entries().zip(sums.calls) {
             match series {
+                // A range has the definitions of the whole capture.
+                Entry::Measure(..)
+                    if self.range_offset_ns.is_some() && calls == Calls::default() => {}
                 Entry::Measure(owner, measure) => {
                     let measures = self.measures.entry(owner).or_default();
                     add_to(&mut measures.0, Rc::unwrap_or_clone(measure), calls);
@@ -301,98 +368,6 @@ impl Fold {
         processes.sort_by_key(|&(place, _)| place);
         self.processes
             .extend(processes.into_iter().map(|(_, process)| process));
-    }
-
-    pub fn finish(mut self) -> Result<Profile> {
-        self.close_stream();
-        self.keep_slowest();
-        let (mut queries, query_of) = grouping::group(&self.statements, &self.query_ids);
-        let mut non_query = BTreeMap::new();
-        for (owner, rows) in self.rows {
-            match owner {
-                Owner::NonQuery(kind) => drop(non_query.insert(kind, rows)),
-                Owner::Statement(id) => {
-                    merge(&mut queries[query_of[id.0 as usize]].rows.0, rows.0);
-                }
-            }
-        }
-        let mut unplaced_measures = Measures::default();
-        let (mut measures, mut outside_commits) = (Measures::default(), Measures::default());
-        for (owner, own) in self.measures {
-            for (measure, calls) in &own.0 {
-                if !matches!(measure, Measure::File(..)) {
-                    measures.add(measure.clone(), calls);
-                }
-                if matches!((owner, measure), (Owner::NonQuery(_), Measure::Commit(_))) {
-                    outside_commits.add(measure.clone(), calls);
-                }
-            }
-            match owner {
-                Owner::Statement(id) => {
-                    merge(&mut queries[query_of[id.0 as usize]].measures.0, own.0)
-                }
-                Owner::NonQuery(kind) if kind.is_unplaced() => unplaced_measures.add_all(&own),
-                Owner::NonQuery(_) => {}
-            }
-        }
-        for trip in self.slowest_trips.values().flatten() {
-            trip.join(&mut queries[query_of[trip.statement.0 as usize]].slowest_trips);
-        }
-        if self.statistics.len() != self.costs.len() {
-            self.statistics.clear();
-        }
-        let calls_of = |kind| {
-            non_query
-                .get(&kind)
-                .map_or(0, |rows: &Rows| rows.sum().count)
-        };
-        (self.quality).set_unplaced(
-            calls_of(NonQuery::Unattributed),
-            calls_of(NonQuery::Overflow),
-        );
-
-        let named = |owner: Owner| match owner {
-            Owner::NonQuery(kind) => NamedOwner::NonQuery(kind),
-            Owner::Statement(id) => {
-                NamedOwner::Query(queries[query_of[id.0 as usize]].name.clone())
-            }
-        };
-        self.slow_calls.sort_by_key(|call| call.start_ns);
-        let slow_calls = with_owners(self.slow_calls, |call| named(call.owner));
-        let partial_calls = with_owners(self.partial_calls, |call| named(call.owner));
-
-        self.events.sort_by_key(|(_, _, call)| call.start_ns);
-        let events = self.events.into_iter().map(|(owner, row, call)| WithOwner {
-            owner: named(owner),
-            call: (row, call),
-        });
-        let events = events.collect();
-
-        let mut profile = Profile {
-            header: self.header.context("it has no header")?,
-            duration_ns: self.earlier_duration_ns,
-            quality: self.quality,
-            queries,
-            non_query,
-            processes: self.processes,
-            slow_calls,
-            partial_calls,
-            events,
-            measures,
-            unplaced_measures,
-            outside_commits,
-            intervals: self.intervals,
-            relations: self.relations,
-            tablespaces: self.tablespaces,
-            statistics: self.statistics,
-            lock_waits: self.lock_waits,
-            locked_relations: self.locked_relations,
-            checkpoints: self.checkpoints,
-            uses_io_uring: false,
-            cost: (self.costs.into_iter().reduce(|a, b| Some(a?.plus(b?)))).flatten(),
-        };
-        finish::finish(&mut profile, &self.statements);
-        Ok(profile)
     }
 }
 
@@ -427,14 +402,6 @@ impl Stream {
         ensure!(index < known, "a statement is undefined");
         Ok(StatementId(index.try_into()?))
     }
-}
-
-fn with_owners<T>(calls: Vec<T>, owner: impl Fn(&T) -> NamedOwner) -> Vec<WithOwner<T>> {
-    let charged = calls.into_iter().map(|call| WithOwner {
-        owner: owner(&call),
-        call,
-    });
-    charged.collect()
 }
 
 /// Autovacuum does not know its database's name, but a client in the same database does.
