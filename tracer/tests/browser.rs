@@ -75,7 +75,7 @@ fn evaluate(page: &str, script: &str, flags: &[&str]) -> Value {
 }
 
 #[test]
-fn the_report_opens_with_findings_draws_its_charts_and_asks_for_nothing() {
+fn the_report_opens_with_its_activity_draws_its_charts_and_asks_for_nothing() {
     let script = "return {
         first: all('h2')[0].textContent,
         requests: performance.getEntriesByType('resource').length,
@@ -86,13 +86,36 @@ fn the_report_opens_with_findings_draws_its_charts_and_asks_for_nothing() {
     let found = evaluate(&page(&["report", "format-2.pgstrace"]), script, &[]);
     assert_eq!(
         [&found["first"], &found["requests"], &found["overflows"]],
-        [&json!("Findings"), &json!(0), &json!(false)]
+        [&json!("Active sessions"), &json!(0), &json!(false)]
     );
     assert_eq!(found["drawn"], json!([true, true, true, true]));
     assert!(
         found["flow"].as_str().unwrap().contains("5,001 reads"),
         "{found}"
     );
+}
+
+#[test]
+fn pointing_gives_a_seconds_figures_and_a_drag_its_top_queries_at_any_width() {
+    let script = "const covers = all('.activity .cover');
+        const at = (type, column) => {
+            const box = covers[column].getBoundingClientRect();
+            all('.activity svg')[0].dispatchEvent(new PointerEvent(type, {clientX: box.x + box.width / 2, bubbles: true}));
+            return [all('.chosen').length, all('#chosen p')[1].textContent.split(' ')[0], all('#chosen td.sql')[0].textContent.split(' ')[0]];
+        };
+        const pointed = at('pointermove', 7);
+        at('pointerdown', 8), at('pointermove', 6), at('pointerup', 6);
+        return [pointed, at('pointerleave', 0), document.documentElement.scrollWidth > innerWidth]";
+    let page = page(&["report", "format-7.pgstrace"]);
+    for size in ["1400,900", "390,800"] {
+        let found = evaluate(&page, script, &[&format!("--window-size={size}")]);
+        assert_eq!(
+            found,
+            json!([[1, "locks", "UPDATE"], [3, "locks", "UPDATE"], false])
+        );
+    }
+    // Without scripts, each second still has its figures.
+    assert!(page.contains("active\nlocks: 2"));
 }
 
 #[test]

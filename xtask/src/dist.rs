@@ -70,10 +70,13 @@ fn lay_out(shell: &Shell, program: &Path, prefix: &Path) -> Result<()> {
     let manual = shell.create_dir(prefix.join("share/man/man1"))?;
     cmd!(shell, "{installed} manual {manual}").quiet().run()?;
     cmd!(shell, "gzip -9nr {manual}").quiet().run()?;
-    shell.copy_file(
+    let units = shell.create_dir(prefix.join("lib/systemd/system"))?;
+    for unit in [
         "packaging/pgstrace.service",
-        shell.create_dir(prefix.join("lib/systemd/system"))?,
-    )?;
+        "packaging/pgstrace-record.service",
+    ] {
+        shell.copy_file(unit, &units)?;
+    }
 
     let documents = shell.create_dir(prefix.join("share/doc/pgstrace"))?;
     cmd!(

@@ -396,7 +396,22 @@ pub struct Session {
     pub has_answered: Flag,
     /// The task's `requests` has not been shown the bytes last received.
     pub has_unread_requests: Flag,
-    pub padding: [u8; 7],
+    /// What its last call did, if that says what the next one is.
+    pub last_step: Step,
+    pub padding: [u8; 6],
+}
+
+/// A step in a backend's way from one statement to the next.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Step(u8);
+
+impl Step {
+    pub const OTHER: Self = Self(0);
+    /// It sent the last of a reply, and will receive next.
+    pub const REPLIED: Self = Self(1);
+    /// An idle receive found nothing, so it will wait for its client next.
+    pub const FOUND_NO_INPUT: Self = Self(2);
 }
 
 /// What a process publishes for those who work on its behalf, indexed by its process number.

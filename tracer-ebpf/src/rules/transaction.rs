@@ -96,6 +96,8 @@ pub struct Transaction {
     pub commit_wait_ns: u64,
     /// The process's count of WAL bytes when the previous transaction ended.
     pub wal_bytes_before: u64,
+    /// The same at its latest reply that could end it.
+    pub wal_bytes: u64,
     transaction_start: u64,
     pub round_trips: u32,
     /// It has outlasted a reply.
@@ -106,6 +108,9 @@ pub struct Transaction {
     is_aborted: Flag,
     /// It has written a commit record.
     pub has_committed: Flag,
+    /// It was under way when `wal_bytes_before` was first read.
+    pub has_unseen_wal: Flag,
+    padding: [u8; 7],
     pub statements: Statements,
 }
 
@@ -119,6 +124,14 @@ impl Transaction {
         if latest.is_statement() {
             self.statements.add(latest);
         }
+    }
+
+    /// Whether the round trip began and ended within this transaction.
+    #[inline(always)]
+    pub fn goes_on(&self, reply: Reply) -> bool {
+        self.is_open.get()
+            && reply.is_in_transaction
+            && (reply.transaction_start == 0 || reply.transaction_start == self.transaction_start)
     }
 
     /// Counts a round trip that began at `started_ns`, or unseen if that is 0. Returns the
@@ -135,11 +148,8 @@ impl Transaction {
             self.started_ns = started_ns;
         }
         self.round_trips += 1;
-        // As after COMMIT AND CHAIN.
-        let is_in_next = was_open
-            && reply.transaction_start != 0
-            && reply.transaction_start != self.transaction_start;
-        if reply.is_in_transaction && !is_in_next {
+        // After COMMIT AND CHAIN the session is in a transaction, but in the next.
+        if self.goes_on(reply) || reply.is_in_transaction && !was_open {
             (self.is_open, self.transaction_start) = (Flag::YES, reply.transaction_start);
             self.is_aborted = core::mem::replace(&mut self.has_error, Flag::NO);
             self.statements.add(statement);

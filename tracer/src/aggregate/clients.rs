@@ -1,10 +1,6 @@
 //! Keeps what each client did, and its transactions, when its statements are joined into queries.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    rc::Rc,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
 use super::profile::{ClientSums, QueryName, TransactionSums};
 use crate::model::{
@@ -52,19 +48,19 @@ pub fn sums(
 }
 
 /// Finds the queries that a transaction's `text_key`s stand for.
-pub struct Texts(HashMap<u64, Rc<QueryName>>);
+pub struct Texts(BTreeMap<u64, Rc<QueryName>>);
 
 impl Texts {
     /// Takes each statement with the name of its query.
     pub fn new<'a>(all: impl Iterator<Item = (&'a Statement, Rc<QueryName>)>) -> Self {
-        let mut names = HashMap::new();
+        let mut names = BTreeMap::new();
         for (statement, name) in all {
             names.entry(statement.text_key()).or_insert(name);
         }
         Self(names)
     }
 
-    pub fn into_names(self) -> HashMap<u64, Rc<QueryName>> {
+    pub fn into_names(self) -> BTreeMap<u64, Rc<QueryName>> {
         self.0
     }
 

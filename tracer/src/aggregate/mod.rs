@@ -6,6 +6,7 @@ pub mod counters;
 mod finish;
 pub mod fold;
 mod grouping;
+mod joining;
 mod ongoing;
 pub mod profile;
 #[cfg(any(test, feature = "benchmark"))]
@@ -13,6 +14,7 @@ pub mod prolong;
 mod pruning;
 mod range;
 pub mod recorder;
+pub mod rotation;
 mod series_table;
 mod sums;
 pub mod top_queries;
@@ -28,7 +30,7 @@ use crate::{
     model::{client::ClientFilter, time_range::TimeRange},
 };
 
-/// The sum of one or more captures.
+/// The sum of one or more captures, or directories of them.
 pub fn read(paths: &[impl AsRef<Path>]) -> Result<Profile> {
     read_part(paths, TimeRange::default(), &ClientFilter::default())
 }
@@ -39,12 +41,12 @@ pub fn read_part(
     range: TimeRange,
     filter: &ClientFilter,
 ) -> Result<Profile> {
-    let mut fold = Fold::default();
+    let (paths, mut fold) = (capture::directory::expand(paths)?, Fold::default());
     if range.narrows() {
-        range::read(paths, range, &mut fold)?;
+        range::read(&paths, range, &mut fold)?;
     } else {
         for path in paths {
-            capture::read(path.as_ref(), |record| fold.push(record))?;
+            capture::read(&path, |record| fold.push(record))?;
         }
     }
     fold.finish_for(filter)

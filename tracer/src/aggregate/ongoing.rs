@@ -1,10 +1,10 @@
 //! Adds the calls that are still blocked to a snapshot of a live trace.
 
+use super::pruning::Pruner;
 use crate::model::{
     long_time::LongTime,
     measure::Measure,
     ongoing::Ongoing,
-    quality::Instrument,
     record::{Owner, Record, Series, SeriesId},
     role::Role,
 };
@@ -21,24 +21,18 @@ impl Ongoing {
 
 /// Adds their time to the budgets, as times that no interval has counted yet. So only what lies
 /// within the stream counts, and a session that has been stuck for an hour does not outweigh all else.
-pub fn add(stream: &mut Vec<Record>, all: Vec<Ongoing>) {
-    let has_budgets =
-        matches!(stream.first(), Some(Record::Header(header)) if header.has(Instrument::Budgets));
-    let end_ns = stream.iter().rev().find_map(|record| match record {
-        Record::Interval(interval) => Some(interval.end_ns),
-        _ => None,
-    });
-    if let Some(end_ns) = end_ns.filter(|_| has_budgets) {
-        let defined = stream
-            .iter()
-            .filter(|record| matches!(record, Record::Series(_)))
-            .count() as u32;
+/// `end_ns` is that of the stream's last interval, or `None` if it has no budgets.
+pub fn add(pruner: &mut Pruner<'_>, mut all: Vec<Ongoing>, end_ns: Option<u64>) {
+    (all.iter_mut()).for_each(|ongoing| pruner.use_owner(&mut ongoing.call.owner));
+    if let Some(end_ns) = end_ns {
         let measured = all
             .iter()
             .filter_map(|ongoing| Some((&ongoing.call, ongoing.measure()?)));
         let mut times = Vec::new();
-        for ((call, measure), number) in measured.zip(defined..) {
-            stream.push(Record::Series(Series::Measure(call.owner, measure)));
+        for ((call, measure), number) in measured.zip(pruner.next_series()..) {
+            pruner
+                .copy
+                .push(Record::Series(Series::Measure(call.owner, measure)));
             times.push(LongTime {
                 measure: SeriesId(number),
                 start_ns: end_ns
@@ -49,7 +43,7 @@ pub fn add(stream: &mut Vec<Record>, all: Vec<Ongoing>) {
                 call: None,
             });
         }
-        stream.push(Record::LongTimes(u64::MAX, times));
+        pruner.copy.push(Record::LongTimes(u64::MAX, times));
     }
-    stream.extend(all.into_iter().map(|ongoing| Record::Partial(ongoing.call)));
+    (pruner.copy).extend(all.into_iter().map(|ongoing| Record::Partial(ongoing.call)));
 }

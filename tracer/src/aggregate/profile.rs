@@ -50,7 +50,7 @@ pub struct Profile {
     pub transactions: Vec<TransactionSums>,
     pub intervals: Vec<IntervalTotals>,
     /// The queries that intervals name, by `text_key`.
-    pub names_by_text: HashMap<u64, Rc<QueryName>>,
+    pub names_by_text: BTreeMap<u64, Rc<QueryName>>,
     /// For a range of a capture, how long after the capture's start it begins.
     pub range_offset_ns: Option<u64>,
     /// The names of tables and indexes. These three are empty without `--dsn`.

@@ -3,19 +3,23 @@
 //! Each is defined just before its first use, and numbered anew. So the copy has no id twice, even
 //! where the stream has `Record::Renumbered`.
 
+use std::{borrow::Cow, collections::BTreeMap};
+
 use rustc_hash::FxHashMap;
 
-use crate::model::record::{Owner, Record, Series, Statement, StatementId};
+use crate::model::record::{
+    Header, Owner, Process, ProcessId, Record, Series, Statement, StatementId,
+};
 
 #[derive(Default)]
 pub struct Pruner<'a> {
     /// By their ids in the original stream. Each has its id in the copy, once it has been used.
-    statements: Vec<(&'a Statement, Option<u32>)>,
-    series: Vec<(&'a Series, Option<u32>)>,
+    statements: Vec<(Cow<'a, Statement>, Option<u32>)>,
+    series: Vec<(Cow<'a, Series>, Option<u32>)>,
     statements_copied: u32,
     series_copied: u32,
     /// A process's series keeps one id, so that `Record::Retired` moves all of its sum.
-    process_series: FxHashMap<&'a Series, u32>,
+    process_series: FxHashMap<Series, u32>,
     pub copy: Vec<Record>,
 }
 
@@ -23,8 +27,14 @@ impl<'a> Pruner<'a> {
     /// Takes what the stream has defined so far.
     pub fn new(statements: &'a [Statement], series: &'a [Series]) -> Self {
         Self {
-            statements: statements.iter().map(|entry| (entry, None)).collect(),
-            series: series.iter().map(|entry| (entry, None)).collect(),
+            statements: statements
+                .iter()
+                .map(|entry| (Cow::Borrowed(entry), None))
+                .collect(),
+            series: series
+                .iter()
+                .map(|entry| (Cow::Borrowed(entry), None))
+                .collect(),
             ..Self::default()
         }
     }
@@ -32,8 +42,8 @@ impl<'a> Pruner<'a> {
     /// Notes what the record defines. Returns whether that is all it does, so that it is not copied.
     pub fn learn(&mut self, record: &'a Record) -> bool {
         match record {
-            Record::Statement(new) => self.statements.push((new, None)),
-            Record::Series(new) => self.series.push((new, None)),
+            Record::Statement(new) => self.statements.push((Cow::Borrowed(new), None)),
+            Record::Series(new) => self.series.push((Cow::Borrowed(new), None)),
             Record::Renumbered => (self.statements, self.series) = Default::default(),
             Record::Header(_) => {
                 *self = Self {
@@ -45,6 +55,33 @@ impl<'a> Pruner<'a> {
             _ => return false,
         }
         true
+    }
+
+    /// The same for a record that is not kept elsewhere. Returns it if it is to be copied.
+    pub fn learn_owned(&mut self, record: Record) -> Option<Record> {
+        match record {
+            Record::Statement(new) => self.statements.push((Cow::Owned(new), None)),
+            Record::Series(new) => self.series.push((Cow::Owned(new), None)),
+            Record::Renumbered => (self.statements, self.series) = Default::default(),
+            Record::Header(_) => {
+                *self = Self::default();
+                return Some(record);
+            }
+            _ => return Some(record),
+        }
+        None
+    }
+
+    /// Starts another copy of the same stream, in which nothing is defined yet.
+    pub fn begin_copy(&mut self) {
+        self.statements.iter_mut().for_each(|entry| entry.1 = None);
+        self.series.iter_mut().for_each(|entry| entry.1 = None);
+        (self.statements_copied, self.series_copied) = (0, 0);
+        self.process_series.clear();
+    }
+
+    pub fn next_series(&self) -> u32 {
+        self.series_copied
     }
 
     /// Copies any other record.
@@ -66,6 +103,7 @@ impl<'a> Pruner<'a> {
                     (time.call.iter_mut()).for_each(|(row, _)| self.use_series(&mut row.0));
                 }
             }
+            Record::QueryId(statement, _) => self.use_statement(statement),
             Record::SlowTrip(trip) => self.use_statement(&mut trip.statement),
             Record::Slow(call) => self.use_owner(&mut call.owner),
             Record::Partial(call) => self.use_owner(&mut call.owner),
@@ -84,33 +122,85 @@ impl<'a> Pruner<'a> {
     fn use_statement(&mut self, id: &mut StatementId) {
         let (statement, new_id) = &mut self.statements[id.0 as usize];
         id.0 = *new_id.get_or_insert_with(|| {
-            self.copy.push(Record::Statement((*statement).clone()));
+            self.copy.push(Record::Statement((**statement).clone()));
             self.statements_copied += 1;
             self.statements_copied - 1
         });
     }
 
     fn use_series(&mut self, id: &mut u32) {
-        let (series, known) = self.series[*id as usize];
-        let new_id = known.unwrap_or_else(|| self.copy_series(series));
+        let new_id = match &self.series[*id as usize] {
+            (_, Some(known)) => *known,
+            (series, None) => self.copy_series((**series).clone()),
+        };
         self.series[*id as usize].1 = Some(new_id);
         *id = new_id;
     }
 
     /// Returns its id in the copy.
-    fn copy_series(&mut self, original: &'a Series) -> u32 {
-        let (mut series, next) = (original.clone(), self.series_copied);
+    fn copy_series(&mut self, mut series: Series) -> u32 {
+        let next = self.series_copied;
         let id = match &mut series {
             Series::Row(owner, _) | Series::Measure(owner, _) => {
                 self.use_owner(owner);
                 next
             }
-            _ => *self.process_series.entry(original).or_insert(next),
+            other => *self.process_series.entry(other.clone()).or_insert(next),
         };
         if id == next {
             self.copy.push(Record::Series(series));
             self.series_copied += 1;
         }
         id
+    }
+}
+
+/// What a stream that begins at some point must start with.
+#[derive(Clone, Default)]
+pub struct Start {
+    pub header: Option<Header>,
+    processes: BTreeMap<ProcessId, Process>,
+    /// Since the whole stream began.
+    pub time_ns: u64,
+}
+
+impl Start {
+    pub fn move_past(&mut self, record: &Record) {
+        match record {
+            Record::Header(header) => {
+                *self = Self::default();
+                self.header = Some(header.clone());
+            }
+            Record::Process(id, process) => drop(self.processes.insert(*id, process.clone())),
+            Record::Retired(id, _) => drop(self.processes.remove(id)),
+            Record::Interval(interval) => self.time_ns = interval.end_ns,
+            _ => {}
+        }
+    }
+
+    pub fn into_records(self) -> impl Iterator<Item = Record> {
+        let header = self.header.map(|mut header| {
+            header.started_ns += self.time_ns;
+            Record::Header(header)
+        });
+        let processes =
+            (self.processes.into_iter()).map(|(id, process)| Record::Process(id, process));
+        header.into_iter().chain(processes)
+    }
+}
+
+/// Makes a record's times count from a later start.
+pub fn shift(record: &mut Record, shift_ns: u64) {
+    let shift = |at_ns: &mut i64| *at_ns = at_ns.saturating_sub_unsigned(shift_ns);
+    match record {
+        Record::Interval(interval) => interval.end_ns = interval.end_ns.saturating_sub(shift_ns),
+        Record::Slow(call) => shift(&mut call.start_ns),
+        Record::SlowTrip(trip) => shift(&mut trip.start_ns),
+        Record::SingleCalls(calls) => calls.iter_mut().for_each(|call| shift(&mut call.start_ns)),
+        Record::LongTimes(counted_ns, times) => {
+            *counted_ns = counted_ns.saturating_sub(shift_ns);
+            times.iter_mut().for_each(|time| shift(&mut time.start_ns));
+        }
+        _ => {}
     }
 }

@@ -6,7 +6,7 @@ use std::{ops::Range, path::Path};
 
 use anyhow::{Result, bail, ensure};
 
-use super::fold::Fold;
+use super::{fold::Fold, pruning};
 use crate::{
     capture::index::{Index, IndexedStream},
     model::{
@@ -131,6 +131,7 @@ pub fn read(paths: &[impl AsRef<Path>], range: TimeRange, fold: &mut Fold) -> Re
         "--from must be before --to; the capture covers {}",
         span.describe()
     );
+    let mut traced_until_ns = None;
     for index in indexes {
         let of_stream = |stream| nearest_edge(stream, from_ns)..nearest_edge(stream, to_ns);
         let chosen = Vec::from_iter(index.streams.iter().map(of_stream));
@@ -145,6 +146,10 @@ pub fn read(paths: &[impl AsRef<Path>], range: TimeRange, fold: &mut Fold) -> Re
                 let start_ns = header
                     .started_ns
                     .saturating_add(clip.as_ref().map_or(0, |clip| clip.kept_ns.start));
+                let end_ns = header.started_ns.saturating_add(clip.as_ref().map_or(0, |clip| clip.kept_ns.end));
+                if traced_until_ns.replace(end_ns).is_some_and(|until_ns| start_ns.saturating_sub(until_ns) > SECOND) {
+                    fold.note("Nothing was traced during some of this range. Its figures are those of the rest.");
+                }
                 fold.range_offset_ns
                     .get_or_insert(start_ns.saturating_sub(span.start_ns));
             }
@@ -154,7 +159,7 @@ pub fn read(paths: &[impl AsRef<Path>], range: TimeRange, fold: &mut Fold) -> Re
     }
     ensure!(
         fold.range_offset_ns.is_some(),
-        "nothing was traced in that range, or it is shorter than the capture's steps of a second; \
+        "nothing was traced in that range, or it is shorter than the capture's intervals, which are a second long, or up to ten in a long and busy capture; \
          the capture covers {}",
         span.describe()
     );
@@ -189,30 +194,14 @@ impl Clip {
     }
 
     fn apply(&self, mut record: Record) -> Option<Record> {
-        let Range {
-            start: from_ns,
-            end: to_ns,
-        } = self.kept_ns;
-        let shift = |at_ns: &mut i64| *at_ns = at_ns.saturating_sub_unsigned(from_ns);
         match &mut record {
             Record::Header(Header { started_ns, .. }) => {
-                *started_ns = started_ns.saturating_add(from_ns)
+                *started_ns = started_ns.saturating_add(self.kept_ns.start)
             }
-            Record::Interval(interval) => interval.end_ns = interval.end_ns.saturating_sub(from_ns),
-            Record::Slow(call) => shift(&mut call.start_ns),
-            Record::SingleCalls(calls) => {
-                calls.iter_mut().for_each(|call| shift(&mut call.start_ns))
-            }
-            Record::SlowTrip(trip) => {
-                self.has(trip.start_ns.saturating_add_unsigned(trip.duration_ns))
-                    .then_some(())?;
-                shift(&mut trip.start_ns);
-            }
-            Record::LongTimes(counted_ns, times) => {
-                *counted_ns = counted_ns.saturating_sub(from_ns);
-                times.retain(|time| time.before(to_ns) > 0);
-                times.iter_mut().for_each(|time| shift(&mut time.start_ns));
-            }
+            Record::SlowTrip(trip) => self
+                .has(trip.start_ns.saturating_add_unsigned(trip.duration_ns))
+                .then_some(())?,
+            Record::LongTimes(_, times) => times.retain(|time| time.before(self.kept_ns.end) > 0),
             Record::Checkpoint(checkpoint) => {
                 self.has(
                     checkpoint
@@ -226,6 +215,7 @@ impl Clip {
             Record::Gap(..) => self.is_outlasted.then_some(())?,
             _ => {}
         }
+        pruning::shift(&mut record, self.kept_ns.start);
         Some(record)
     }
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::fold::Fold;
+use super::{fold::Fold, joining::Joiner};
 use crate::{
     capture::CaptureFile,
     model::{measure::RelationPath, record::Record},
@@ -16,6 +16,7 @@ pub struct Recorder {
     pub capture: Result<Option<CaptureFile>>,
     /// The relation files seen so far, for `--dsn` to name.
     pub relation_files: BTreeSet<RelationPath>,
+    joiner: Joiner,
 }
 
 impl Recorder {
@@ -24,20 +25,37 @@ impl Recorder {
             fold: Fold::default(),
             capture: Ok(capture),
             relation_files: BTreeSet::new(),
+            joiner: Joiner::default(),
         }
     }
 
     pub fn push(&mut self, records: Vec<Record>) -> Result<()> {
-        if !records.is_empty() {
-            save(&mut self.capture, |file| file.append(&records));
-        }
         self.relation_files
             .extend(records.iter().filter_map(Record::relation_file));
-        let has_ended = records.last() == Some(&Record::End);
-        records
-            .into_iter()
-            .try_for_each(|record| self.fold.push(record))?;
-        if !has_ended && let Some(sums) = self.fold.sums() {
+        let Ok(Some(file)) = &self.capture else {
+            return records
+                .into_iter()
+                .try_for_each(|record| self.fold.push(record));
+        };
+        let mut ready = Vec::new();
+        for record in records {
+            if let Record::Interval(interval) = record {
+                let totals = self
+                    .fold
+                    .add_interval(&interval)?
+                    .context("an interval has no totals")?;
+                (self.joiner).add_interval(interval, totals, file.written_bytes(), &mut ready);
+            } else {
+                self.joiner.add(record.clone(), &mut ready);
+                self.fold.push(record)?;
+            }
+        }
+        if !ready.is_empty() {
+            save(&mut self.capture, |file| file.append(&ready));
+        }
+        let is_between_intervals =
+            self.joiner.is_empty() && ready.last().is_some_and(|last| *last != Record::End);
+        if is_between_intervals && let Some(sums) = self.fold.sums() {
             save(&mut self.capture, |file| file.write_sums_if_due(sums));
         }
         Ok(())

@@ -60,13 +60,12 @@ impl Sums {
         activity.keep_heaviest();
         activity.queries_ns.shrink_to_fit();
         (totals.heat, totals.activity) = (Some(heat), Some(activity));
-        if self.intervals.len() >= MOST_INTERVALS {
-            let pairs = self.intervals.chunks(2);
-            self.intervals = pairs
-                .filter_map(|pair| pair.iter().cloned().reduce(IntervalTotals::then))
-                .collect();
+        match &interval.joined[..] {
+            [] => self.push_totals(totals),
+            joined => joined
+                .iter()
+                .for_each(|totals| self.push_totals(totals.clone())),
         }
-        self.intervals.push(totals);
         for &(id, replies) in &interval.replies {
             let sum = self.replies.get_mut(id.0 as usize);
             sum.context("a statement is undefined")?.add(replies);
@@ -78,14 +77,25 @@ impl Sums {
         Ok(syscalls)
     }
 
-    /// Moves a long time to the intervals in which it was spent. `is_counted` says that the latest
-    /// interval has all of it. If not, an interval beyond the end of a range has.
+    fn push_totals(&mut self, totals: IntervalTotals) {
+        if self.intervals.len() >= MOST_INTERVALS {
+            let pairs = self.intervals.chunks(2);
+            self.intervals = pairs
+                .filter_map(|pair| pair.iter().cloned().reduce(IntervalTotals::then))
+                .collect();
+        }
+        self.intervals.push(totals);
+    }
+
+    /// Moves a long time to the intervals in which it was spent. The one that ends at `counted_at_ns`
+    /// has all of it, and may lie beyond the end of a range.
     pub(super) fn spread(
         &mut self,
         time: &LongTime,
-        is_counted: bool,
+        counted_at_ns: u64,
         series: &SeriesTable,
     ) -> Result<()> {
+        let is_counted = counted_at_ns <= self.duration_ns;
         let counted_ns = if is_counted { time.time_ns } else { 0 };
         let until_end_ns = if is_counted {
             time.time_ns
@@ -102,6 +112,9 @@ impl Sums {
         let (mut edge_ns, mut left_ns, mut held_ns) = (self.duration_ns, until_end_ns, counted_ns);
         for interval in self.intervals.iter_mut().rev() {
             edge_ns = edge_ns.saturating_sub(interval.duration_ns);
+            if edge_ns >= counted_at_ns {
+                continue;
+            }
             let own_ns = left_ns.saturating_sub(time.before(edge_ns));
             if let Some(activity) = &mut interval.activity {
                 activity.change(

@@ -1,11 +1,15 @@
 //! Keeps a live trace's last minute, and makes a complete record stream of its last few seconds.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use super::{ongoing, pruning::Pruner};
+use super::{
+    ongoing,
+    pruning::{self, Pruner, Start},
+};
 use crate::model::{
     ongoing::Ongoing,
-    record::{Header, Process, ProcessId, Record, Series, Statement},
+    quality::Instrument,
+    record::{Record, Series, Statement},
 };
 
 /// The longest that can be asked for.
@@ -13,39 +17,6 @@ pub const LONGEST_NS: u64 = 60_000_000_000;
 
 /// Sums kept, in all intervals together. With thousands of queries, this shortens the window.
 const MOST_SUMS: usize = 500_000;
-
-/// What a stream that begins at some point must start with.
-#[derive(Clone, Default)]
-struct Start {
-    header: Option<Header>,
-    processes: BTreeMap<ProcessId, Process>,
-    /// Since the whole stream began.
-    time_ns: u64,
-}
-
-impl Start {
-    fn move_past(&mut self, record: &Record) {
-        match record {
-            Record::Header(header) => {
-                *self = Self::default();
-                self.header = Some(header.clone());
-            }
-            Record::Process(id, process) => drop(self.processes.insert(*id, process.clone())),
-            Record::Interval(interval) => self.time_ns = interval.end_ns,
-            _ => {}
-        }
-    }
-
-    fn into_records(self) -> impl Iterator<Item = Record> {
-        let header = self.header.map(|mut header| {
-            header.started_ns += self.time_ns;
-            Record::Header(header)
-        });
-        let processes =
-            (self.processes.into_iter()).map(|(id, process)| Record::Process(id, process));
-        header.into_iter().chain(processes)
-    }
-}
 
 /// What the records before the window have defined.
 #[derive(Default)]
@@ -129,7 +100,7 @@ impl Window {
 
     /// What a trace of about the last `length_ns` would have recorded, had it ended with these calls
     /// in flight.
-    pub fn last(&self, length_ns: u64, mut in_flight: Vec<Ongoing>) -> Vec<Record> {
+    pub fn last(&self, length_ns: u64, in_flight: Vec<Ongoing>) -> Vec<Record> {
         let first = self.first_step_of(length_ns);
         let mut start = self.past.start.clone();
         let mut pruner = Pruner::new(&self.past.statements, &self.past.series);
@@ -145,26 +116,16 @@ impl Window {
                 continue;
             }
             let mut record = record.clone();
-            match &mut record {
-                Record::Header(_) => {
-                    all.append(&mut pruner.copy);
-                    shift_ns = 0;
-                }
-                Record::Interval(interval) => interval.end_ns -= shift_ns,
-                Record::LongTimes(counted_ns, times) => {
-                    *counted_ns -= shift_ns;
-                    times
-                        .iter_mut()
-                        .for_each(|time| time.start_ns -= shift_ns.cast_signed());
-                }
-                Record::SlowTrip(trip) => trip.start_ns -= shift_ns.cast_signed(),
-                Record::Slow(call) => call.start_ns -= shift_ns.cast_signed(),
-                _ => {}
+            if matches!(record, Record::Header(_)) {
+                all.append(&mut pruner.copy);
+                shift_ns = 0;
             }
+            pruning::shift(&mut record, shift_ns);
             pruner.push(record);
         }
-        (in_flight.iter_mut()).for_each(|ongoing| pruner.use_owner(&mut ongoing.call.owner));
-        ongoing::add(&mut pruner.copy, in_flight);
+        let end_ns = self.end_ns.saturating_sub(shift_ns);
+        let has_budgets = matches!(pruner.copy.first(), Some(Record::Header(header)) if header.has(Instrument::Budgets));
+        ongoing::add(&mut pruner, in_flight, Some(end_ns).filter(|_| has_budgets));
         all.extend(pruner.copy.into_iter().chain([Record::End]));
         all
     }
@@ -177,7 +138,7 @@ mod tests {
         aggregate::fold::Fold,
         model::{
             calls::{Calls, RowKey},
-            record::{Interval, NonQuery, Owner, Pid, SeriesId, StatementId},
+            record::{Interval, NonQuery, Owner, Pid, Process, SeriesId, StatementId},
             role::Role,
             syscall::Syscall,
         },

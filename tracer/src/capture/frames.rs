@@ -7,17 +7,16 @@ use std::{
     os::unix::fs::FileExt,
 };
 
-use super::{LARGEST_RECORD, MAGIC};
-
-const FRAME_HEAD: u64 = 8;
-
-/// Enough for a record's name, and the first number in it.
-const BODY_START: usize = 24;
+use super::{
+    MAGIC,
+    body::{Head, PLAIN_START},
+};
+use crate::model::record::{Header, Record};
 
 pub struct Frame {
     pub range: Range<u64>,
-    checksum: u32,
-    body_start: [u8; BODY_START],
+    head: Head,
+    body_start: [u8; PLAIN_START],
 }
 
 impl Frame {
@@ -30,15 +29,13 @@ impl Frame {
     }
 
     fn at(file: &File, at: u64) -> Option<Self> {
-        let mut bytes = [0; FRAME_HEAD as usize + BODY_START];
+        let mut bytes = [0; Head::SIZE + PLAIN_START];
         let read = file.read_at(&mut bytes, at).ok()?;
-        let (length, rest) = bytes.split_first_chunk().filter(|_| read >= 8)?;
-        let (checksum, start) = rest.split_first_chunk()?;
-        let length = Some(u32::from_le_bytes(*length))
-            .filter(|length| (1..=LARGEST_RECORD).contains(length))?;
+        let (head, start) = bytes.split_first_chunk().filter(|_| read >= Head::SIZE)?;
+        let head = Head::parse(*head)?;
         Some(Self {
-            range: at..at + FRAME_HEAD + u64::from(length),
-            checksum: u32::from_le_bytes(*checksum),
+            range: at..at + Head::SIZE as u64 + u64::from(head.length),
+            head,
             body_start: start.try_into().ok()?,
         })
     }
@@ -63,12 +60,24 @@ impl Frame {
         rmp_serde::from_slice(self.name_and_fields()?.1.get(1..)?).ok()
     }
 
-    /// `None` if it is damaged.
-    pub fn body(&self, file: &File) -> Option<Vec<u8>> {
-        let start = self.range.start + FRAME_HEAD;
-        let mut bytes = vec![0; (self.range.end - start) as usize];
-        file.read_exact_at(&mut bytes, start).ok()?;
-        (crc32fast::hash(&bytes) == self.checksum).then_some(bytes)
+    fn stored(&self, file: &File) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; self.head.length as usize];
+        file.read_exact_at(&mut bytes, self.range.start + Head::SIZE as u64)
+            .ok()?;
+        Some(bytes)
+    }
+
+    pub fn is_intact(&self, file: &File) -> bool {
+        self.stored(file)
+            .is_some_and(|stored| self.head.fits(&stored))
+    }
+
+    /// `None` if it is damaged, or another record.
+    pub fn header(&self, file: &File) -> Option<Header> {
+        match rmp_serde::from_slice(&self.head.unpack(self.stored(file)?)?).ok()? {
+            Record::Header(header) => Some(header),
+            _ => None,
+        }
     }
 }
 

@@ -1,6 +1,10 @@
 //! Finds a capture's intervals, so that some of them can be read without the rest.
 
-use std::{fs::File, ops::Range, path::Path};
+use std::{
+    fs::File,
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 
@@ -11,8 +15,8 @@ use super::{
 use crate::model::record::{Header, Record};
 
 pub struct Index {
-    file: File,
-    shown: String,
+    /// A directory can hold more captures than may be open at once.
+    path: PathBuf,
     pub streams: Vec<IndexedStream>,
 }
 
@@ -51,8 +55,7 @@ impl Index {
             read_from(&file, &shown, |_| Ok(()))?;
         }
         Ok(Self {
-            file,
-            shown,
+            path: path.into(),
             streams,
         })
     }
@@ -83,7 +86,9 @@ impl Index {
                 ),
             }
         }
-        read_from(frames::read_without(self.file, gaps), &self.shown, sink)
+        let shown = self.path.display().to_string();
+        let file = File::open(&self.path).map_err(|error| unreadable(&shown, &error))?;
+        read_from(frames::read_without(file, gaps), &shown, sink)
     }
 }
 
@@ -92,10 +97,7 @@ fn streams(file: &File) -> Vec<IndexedStream> {
     let mut streams: Vec<IndexedStream> = Vec::new();
     for frame in Frame::all(file) {
         if frame.name() == b"Header" {
-            let record = frame
-                .body(file)
-                .and_then(|body| rmp_serde::from_slice(&body).ok());
-            let Some(Record::Header(header)) = record else {
+            let Some(header) = frame.header(file) else {
                 break;
             };
             streams.push(IndexedStream {

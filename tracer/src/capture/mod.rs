@@ -1,6 +1,8 @@
 //! Capture files: a magic number, a format version, then checksummed records.
 //! `docs/capture-format.md` describes them.
 
+mod body;
+pub mod directory;
 mod frames;
 pub mod index;
 mod read;
@@ -18,23 +20,6 @@ const MAGIC: &[u8; 12] = b"\x89pgstrace\r\n\n";
 /// Each version only adds to the one before, so one reader serves all.
 const VERSION: u32 = 7;
 
-/// Far above any real record. It stops a damaged length from exhausting memory.
-const LARGEST_RECORD: u32 = 256 << 20;
-
-/// Appends the body that `encode` writes, after its length and checksum.
-fn frame(
-    file: &mut Vec<u8>,
-    encode: impl FnOnce(&mut Vec<u8>) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let start = file.len();
-    file.extend([0; 8]);
-    encode(file)?;
-    let (head, body) = file[start..].split_at_mut(8);
-    head[..4].copy_from_slice(&u32::try_from(body.len())?.to_le_bytes());
-    head[4..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
-    Ok(())
-}
-
 /// Recomputes each record's length and checksum, so that fuzzed bytes reach the decoder.
 #[cfg(any(test, feature = "fuzzing"))]
 pub fn reframe(file: &[u8]) -> Vec<u8> {
@@ -46,7 +31,7 @@ pub fn reframe(file: &[u8]) -> Vec<u8> {
             break;
         }
         let body = &body[..body.len() - rest.len()];
-        let _ = frame(&mut framed, |out| Ok(std::io::Write::write_all(out, body)?));
+        let _ = body::append(&mut framed, body);
     }
     framed
 }
@@ -65,7 +50,7 @@ mod tests {
             )
         };
         // The number of calls in each.
-        let calls: [u64; VERSION as usize] = [4640, 15735, 348, 1278, 1092, 529, 579];
+        let calls: [u64; VERSION as usize] = [4640, 15735, 348, 1278, 1092, 529, 15490];
         for (version, calls) in (1..).zip(calls) {
             let mut bytes = std::fs::read(path(version)).unwrap();
             let place = MAGIC.len()..MAGIC.len() + 4;

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{LARGEST_RECORD, MAGIC, VERSION, seek};
+use super::{MAGIC, VERSION, body::Head, seek};
 use crate::model::{quality::Note, record::Record};
 
 enum Next {
@@ -83,22 +83,20 @@ pub fn read_from(
 }
 
 fn next(input: &mut impl Read) -> io::Result<Next> {
-    let head = take(input, 8)?;
-    let &[length, checksum] = head.as_chunks().0 else {
+    let Ok(head) = take(input, Head::SIZE)?.try_into() else {
         return Ok(Next::End);
     };
-    let length = u32::from_le_bytes(length);
-    if length > LARGEST_RECORD {
+    let Some(head) = Head::parse(head) else {
         return Ok(Next::Damaged);
-    }
-    let body = take(input, length as usize)?;
-    if body.len() < length as usize {
+    };
+    let stored = take(input, head.length as usize)?;
+    if stored.len() < head.length as usize {
         return Ok(Next::End);
     }
-    if crc32fast::hash(&body) != u32::from_le_bytes(checksum) {
-        return Ok(Next::Damaged);
-    }
-    Ok(rmp_serde::from_slice(&body).map_or(Next::Damaged, Next::Record))
+    let record = head
+        .unpack(stored)
+        .and_then(|body| rmp_serde::from_slice(&body).ok());
+    Ok(record.map_or(Next::Damaged, Next::Record))
 }
 
 /// Reads `count` bytes, or as many as are left.

@@ -22,14 +22,14 @@ pub fn open(file: File) -> Box<dyn Read> {
 fn skippable_ranges(file: &File) -> Vec<Range<u64>> {
     let (mut gaps, mut skippable) = (Vec::new(), Vec::new());
     let mut close_stream = |skippable: &mut Vec<Frame>| {
-        let is_usable = |frame: &Frame| frame.name() == b"Sums" && frame.body(file).is_some();
+        let is_usable = |frame: &Frame| frame.name() == b"Sums" && frame.is_intact(file);
         skippable.truncate(skippable.iter().rposition(is_usable).unwrap_or(0));
         gaps.extend(skippable.drain(..).map(|frame| frame.range));
     };
     for frame in Frame::all(file) {
         match frame.name() {
             b"Interval" | b"LongTimes" | b"Sums" => skippable.push(frame),
-            _ if frame.body(file).is_none() => break,
+            _ if !frame.is_intact(file) => break,
             b"End" => close_stream(&mut skippable),
             _ => {}
         }

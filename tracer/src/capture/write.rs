@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use pgstrace_user::UnixUser;
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{MAGIC, VERSION, frame};
+use super::{MAGIC, VERSION, body};
 use crate::{
     host::directory::{Directory, OpenError},
     model::{record::Record, sums::Sums},
@@ -22,7 +22,7 @@ const BYTES_BETWEEN_SUMS: usize = 4 << 20;
 
 /// Large totals are this many times their own size apart, so that they stay a small part of the
 /// file.
-const SUMS_SPACING_FACTOR: usize = 8;
+const SUMS_SPACING_FACTOR: usize = 4;
 
 /// Serialises exactly as `Record::Sums` does, without cloning the sums.
 #[derive(serde::Serialize)]
@@ -38,7 +38,9 @@ pub struct CaptureFile {
     temporary: Option<(TempPath, PathBuf)>,
     /// Both names are paths through this descriptor, so it must be dropped after them.
     _directory: Directory,
+    /// Before compression.
     bytes_until_sums: usize,
+    written_bytes: u64,
 }
 
 impl CaptureFile {
@@ -95,6 +97,7 @@ impl CaptureFile {
             temporary: Some((temporary, directory.path().join(name))),
             _directory: directory,
             bytes_until_sums: BYTES_BETWEEN_SUMS,
+            written_bytes: 0,
         })
     }
 
@@ -121,10 +124,20 @@ impl CaptureFile {
     pub fn write(&mut self, records: &[Record]) -> Result<()> {
         let mut bytes = Vec::new();
         for record in records {
-            encode(record, &mut bytes)?;
+            self.bytes_until_sums = self
+                .bytes_until_sums
+                .saturating_sub(encode(record, &mut bytes)?);
         }
-        self.bytes_until_sums = self.bytes_until_sums.saturating_sub(bytes.len());
-        self.file.write_all(&bytes).with_context(|| self.failure())
+        self.write_bytes(&bytes)
+    }
+
+    fn write_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        self.written_bytes += bytes.len() as u64;
+        self.file.write_all(bytes).with_context(|| self.failure())
+    }
+
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
     }
 
     /// Writes a running total, if enough has been written since the previous one.
@@ -133,12 +146,14 @@ impl CaptureFile {
             return Ok(());
         }
         let mut bytes = Vec::new();
-        encode(&RecordRef::Sums(sums), &mut bytes)?;
-        self.bytes_until_sums = BYTES_BETWEEN_SUMS.max(SUMS_SPACING_FACTOR * bytes.len());
-        self.file.write_all(&bytes).with_context(|| self.failure())
+        let size = encode(&RecordRef::Sums(sums), &mut bytes)?;
+        self.bytes_until_sums = BYTES_BETWEEN_SUMS.max(SUMS_SPACING_FACTOR * size);
+        self.write_bytes(&bytes)
     }
 }
 
-fn encode(record: &impl serde::Serialize, file: &mut Vec<u8>) -> Result<()> {
-    frame(file, |body| Ok(rmp_serde::encode::write(body, record)?))
+/// Returns its size before compression.
+fn encode(record: &impl serde::Serialize, file: &mut Vec<u8>) -> Result<usize> {
+    let encoded = rmp_serde::to_vec(record)?;
+    body::append(file, &encoded).map(|()| encoded.len())
 }

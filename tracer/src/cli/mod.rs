@@ -7,6 +7,7 @@ mod doctor;
 mod filters;
 mod import;
 mod limits;
+mod record;
 mod reference;
 mod report;
 mod serve;
@@ -61,6 +62,8 @@ enum Command {
     Top(top::Arguments),
     /// Trace a server for as long as it runs, and serve metrics to Prometheus
     Serve(serve::Arguments),
+    /// Save captures into a directory: all the time, or only when a condition holds
+    Record(record::Arguments),
     /// Run the investigations on a throwaway cluster, and print their answers
     Demo(demo::Arguments),
     /// Check the kernel, the privileges and the server, and print a fix for what is wrong
@@ -111,6 +114,7 @@ impl Cli {
             Command::Check(arguments) => check::run(&arguments),
             Command::Top(arguments) => top::run(&arguments),
             Command::Serve(arguments) => serve::run(&arguments),
+            Command::Record(arguments) => record::run(arguments),
             Command::Demo(arguments) => demo::run(&arguments),
             Command::Doctor(arguments) => doctor::run(&arguments),
             Command::Completions { shell } => reference::completions(shell),

@@ -9,8 +9,8 @@ use crate::{aggregate, output};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Files that `trace -o` wrote. Several are summed
-    #[arg(value_name = "CAPTURE", required = true)]
+    /// Files that `trace -o` wrote, or directories of them. Several are summed
+    #[arg(value_name = "CAPTURE_OR_DIR", required = true)]
     captures: Vec<PathBuf>,
     /// Print each call on a line of its own, from a capture that was made with --events
     #[arg(long, conflicts_with = "format")]

@@ -19,7 +19,7 @@ use super::{
     quality::{Instrument, Note, Shortfall},
     role::Role,
     statistics::IoStatistics,
-    storage::{DiskOperations, Storage},
+    storage::{DiskOperations, IntervalTotals, Storage},
     sums::Sums,
     syscall::{Architecture, Syscall},
 };
@@ -161,6 +161,9 @@ pub struct Header {
     /// `None` where waits for a CPU were not measured, as before format 7.
     #[serde(default)]
     pub cpus: Option<Cpus>,
+    /// The name of the file, if `record` wrote it. It deletes no other file.
+    #[serde(default)]
+    pub recorded_as: Option<String>,
 }
 
 /// The start of a checkpoint, or of a standby's restartpoint.
@@ -504,6 +507,9 @@ pub struct Interval {
     pub shortfalls: Vec<(Shortfall, u64)>,
     #[serde(default)]
     pub disks: DiskOperations,
+    /// If it joins several intervals, the totals of each.
+    #[serde(default)]
+    pub joined: Vec<IntervalTotals>,
 }
 
 /// A round trip that is among its statement's slowest.

@@ -67,6 +67,10 @@ pub fn print(summary: &Summary, format: Format) -> Result<()> {
     }
 }
 
+pub fn print_first_finding(capture: &str, summary: &Summary) -> Result<()> {
+    print_text(&text::first_finding(capture, summary))
+}
+
 pub fn print_events(summary: &Summary) -> Result<()> {
     require_events(summary)?;
     print_with(|out| text::events::write(out, summary))

@@ -4,6 +4,7 @@ mod cluster_tracer;
 mod cost;
 pub mod demo;
 pub mod doctor;
+pub mod record;
 pub mod serve;
 mod signals;
 pub mod top;

@@ -10,6 +10,7 @@ pub mod lock_table;
 mod psql;
 pub mod restarts;
 mod settings;
+pub mod status_array;
 mod validate;
 mod variables;
 pub mod volumes;

@@ -502,6 +502,7 @@ impl Catalog {
             replies,
             shortfalls: std::mem::take(&mut self.shortfalls).into_iter().collect(),
             disks,
+            joined: Vec::new(),
         }));
         if !self.long_times.is_empty() {
             (self.records).push(Record::LongTimes(

@@ -74,6 +74,7 @@ impl Method {
             (Self::Ebpf(limits), examined) => Prepared::Ebpf {
                 server: examined?.into(),
                 limits,
+                loaded: None,
             },
             (Self::Strace { protocol_only }, examined) => {
                 Prepared::Strace(strace::live::Target::new(cluster, examined, protocol_only))
@@ -87,6 +88,7 @@ pub enum Prepared {
     Ebpf {
         server: Box<Server>,
         limits: ebpf::Limits,
+        loaded: Option<Box<ebpf::Loaded>>,
     },
     Strace(strace::live::Target),
 }
@@ -140,6 +142,19 @@ impl Prepared {
         }
     }
 
+    /// Does the slow part of `start` ahead of time. That must then get the same options.
+    pub fn load(&mut self, options: &Options) -> Result<()> {
+        if let Self::Ebpf {
+            server,
+            limits,
+            loaded,
+        } = self
+        {
+            *loaded = Some(ebpf::Loaded::new(server, options, *limits)?.into());
+        }
+        Ok(())
+    }
+
     /// When this returns, every later call is counted. `at_last_moment` runs just before that.
     pub fn start(
         self,
@@ -147,12 +162,23 @@ impl Prepared {
         at_last_moment: impl FnMut() -> Result<()>,
     ) -> Result<Box<dyn Tracing>> {
         Ok(match self {
-            Self::Ebpf { server, limits } => Box::new(ebpf::Tracer::start(
-                *server,
-                options,
+            Self::Ebpf {
+                server,
                 limits,
-                at_last_moment,
-            )?),
+                loaded,
+            } => {
+                let loaded = loaded.map_or_else(
+                    || ebpf::Loaded::new(&server, &options, limits),
+                    |loaded| Ok(*loaded),
+                )?;
+                Box::new(ebpf::Tracer::start(
+                    *server,
+                    loaded,
+                    options,
+                    limits,
+                    at_last_moment,
+                )?)
+            }
             Self::Strace(target) => Box::new(strace::live::Tracer::start(
                 target,
                 &options,

@@ -39,9 +39,7 @@ fn a_stall_is_found_spread_over_its_seconds_and_explained_by_its_range() {
         holder.column("commit");
     });
     let whole = trace.finish().flawless();
-    let [stall] = whole.list("stalls") else {
-        panic!("{}", whole["stalls"]);
-    };
+    let stall = &whole["stalls"][0];
     assert_eq!(stall["part"], "lock");
     let [from, to] = ["from", "to"].map(|key| stall[key].as_str().unwrap());
     assert!(

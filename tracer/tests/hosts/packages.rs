@@ -79,7 +79,7 @@ fn the_package_and_the_tarball() {
         for page in pgstrace pgstrace-trace pgstrace-doctor; do /usr/bin/man --warnings $page 2>&1; done
         bash -c '. /usr/share/bash-completion/completions/pgstrace
             COMP_WORDS=(pgstrace trace --sl) COMP_CWORD=2; _pgstrace pgstrace --sl trace; echo "completed $COMPREPLY"'
-        systemd-analyze verify pgstrace.service 2>&1
+        systemd-analyze verify pgstrace.service pgstrace-record.service 2>&1
         dpkg --no-triggers --purge pgstrace >&2
         test ! -e /usr/bin/pgstrace"#,
         package.display()
@@ -111,6 +111,7 @@ fn the_package_and_the_tarball() {
         "_pgstrace",
         "pgstrace.fish",
         "pgstrace.service",
+        "pgstrace-record.service",
         "LICENSE-MIT",
         "docs/support.md",
     ] {

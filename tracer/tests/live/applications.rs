@@ -40,7 +40,7 @@ fn work_goes_to_its_application_user_host_and_database_from_either_source() {
             drop(succeed(server.psql(statements).arg(connection)))
         };
         run(
-            &format!("{port} application_name=billing user=app"),
+            &format!("{port} application_name=billing user=app dbname=postgres"),
             &["select 1", SCAN, "insert into t values (1)"],
         );
         run(
@@ -69,7 +69,11 @@ fn work_goes_to_its_application_user_host_and_database_from_either_source() {
         let billing = view(&trace, &["--application", "billing"]);
         assert_eq!(billing.texts().len(), 3);
         assert_eq!(billing.query("from a"), whole.query("from a"));
-        let by_workers = billing.rows("from a").role("io worker").sum("bytes");
+        let by_workers = billing
+            .rows("from a")
+            .role("io worker")
+            .relation_reads()
+            .sum("bytes");
         assert!(
             by_workers > 0
                 && whole.application("billing")["read_bytes"].as_u64() >= Some(by_workers)

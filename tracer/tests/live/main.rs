@@ -20,6 +20,7 @@ mod pipelines;
 mod privacy;
 mod processes;
 mod protocols;
+mod recording;
 mod serving;
 mod strace_attaching;
 mod strace_counts;

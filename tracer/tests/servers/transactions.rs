@@ -42,22 +42,19 @@ pub fn each_way_to_end_one_agrees_with_pg_stat_database(installation: &Installat
         (5, "select 1 / 0"),
         (2, "select nothing"),
         (7, "begin|insert into t values (null)|rollback"),
-        (11, "begin|select 1 / 0 as aborts|commit"),
+        (11, "begin|select 1 % 0|commit"),
         (
             13,
-            "begin|savepoint a|select 1 / 0 as caught|rollback to a|insert into t select null|commit",
+            "begin|savepoint a|select sqrt(-1)|rollback to a|insert into t select null|commit",
         ),
         (17, "begin|insert into t values (1), (1)|commit"),
-        (
-            19,
-            "begin|delete from t|commit and chain|select 2 as chained|end",
-        ),
+        (19, "begin|delete from t|commit and chain|select now()|end"),
         (
             23,
             "begin|insert into t (n) values (null)|prepare transaction 'x'|commit prepared 'x'",
         ),
         (29, "do 'begin raise warning ''only''; end'"),
-        (1, "begin|select 3 as abandoned"),
+        (1, "begin|select pi()"),
     ];
     let before = counts();
     let report = Trace::of(&server, &[], || {
@@ -77,20 +74,16 @@ pub fn each_way_to_end_one_agrees_with_pg_stat_database(installation: &Installat
         ("|select $1|", "committed", 3),
         ("|select $1 / $2|", "rolled_back", 5),
         ("|select nothing|", "rolled_back", 2),
-        (
-            "|begin|insert into t values (null)|rollback|",
-            "rolled_back",
-            7,
-        ),
-        ("aborts|commit|", "rolled_back", 11),
-        ("caught|rollback to", "committed", 13),
+        ("*/|rollback|", "rolled_back", 7),
+        ("% $2|commit|", "rolled_back", 11),
+        ("|select sqrt($1)|rollback to", "committed", 13),
         ("|begin|insert into t values", "rolled_back", 7 + 17),
         ("|begin|delete from t|commit and chain|", "committed", 19),
-        ("|select $1 as chained|end|", "committed", 19),
+        ("|select now()|", "committed", 19),
         ("|prepare transaction", "prepared", 23),
         ("|commit prepared", "committed", 23),
         ("|do ", "committed", 29),
-        ("|begin|select $1 as abandoned|", "rolled_back", 1),
+        ("|begin|select pi()|", "rolled_back", 1),
     ] {
         assert_eq!(
             sum(&report, part, outcome, "count"),
@@ -135,7 +128,7 @@ pub fn their_figures_agree_with_pgbench_and_pg_stat_statements(installation: &In
                 "-c3",
                 "-t11",
                 "-Mprepared",
-                "user=app application_name=billing",
+                "user=app dbname=postgres application_name=billing",
             ],
         );
         early.column("commit");

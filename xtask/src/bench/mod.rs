@@ -8,6 +8,7 @@ mod overhead;
 mod replay;
 mod slowdown;
 mod trace;
+mod waiting;
 
 use std::{
     process::Command,
@@ -25,6 +26,10 @@ use crate::system;
 pub enum Benchmark {
     /// The throughput that each workload keeps under each tracer
     Throughput,
+    /// The latency that tracing adds at half load
+    Latency,
+    /// What `record --when` costs while it waits, and how soon it traces
+    Waiting,
     /// The time in the probes, by the kernel's own statistics
     Probes,
     /// The time to start, and pgstrace's CPU and memory
@@ -75,6 +80,8 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     for benchmark in chosen.unwrap_or(all) {
         match benchmark {
             Benchmark::Throughput => overhead::throughput(shell, program, arguments)?,
+            Benchmark::Latency => overhead::latency(shell, program, arguments)?,
+            Benchmark::Waiting => waiting::run(shell, program)?,
             Benchmark::Probes => overhead::probes(shell, program, arguments)?,
             Benchmark::Footprint => footprint::run(shell, program)?,
             Benchmark::Endurance => endurance::run(shell, program)?,

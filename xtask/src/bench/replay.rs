@@ -20,7 +20,9 @@ pub fn run(shell: &Shell, program: &Path) -> Result<()> {
     let prolong = crate::system::target_directory(shell).join("release/examples/prolong");
     let cluster = pgbench_cluster(shell)?;
     let [short, long] = ["short", "long"].map(|name| cluster.home().join(name));
-    println!("| select-only, saturated | capture | `report` | peak memory |\n|---|---|---|---|");
+    println!(
+        "| select-only, saturated | capture | `report` | peak memory | ten seconds of it |\n|---|---|---|---|---|"
+    );
     for (shapes, lengths) in [(256, &[1, 10][..]), (10_000, &[1])] {
         let mut load = pgbench(&cluster, "script", &select_only_in_shapes(shapes))?;
         let load = Running::spawn(load.args(["-c4", "-T86400"]))?;
@@ -40,7 +42,13 @@ pub fn run(shell: &Shell, program: &Path) -> Result<()> {
             let [_, (time, peak_bytes), _] = runs;
             let [size, peak] = [long.metadata()?.len(), peak_bytes].map(megabytes);
             let time = time.as_secs_f64();
-            println!("| {shapes} shapes, {hours} h | {size} | {time:.2} s | {peak} |");
+            let range = ["--from", "50m", "--to", "50m10s"];
+            let (in_range, _) =
+                time_report(Command::new(program).arg("report").arg(&long).args(range))?;
+            let in_range = in_range.as_secs_f64();
+            println!(
+                "| {shapes} shapes, {hours} h | {size} | {time:.2} s | {peak} | {in_range:.2} s |"
+            );
         }
     }
     Ok(())

@@ -42,6 +42,17 @@ impl Running {
         Ok(running)
     }
 
+    /// Returns once `record --when` waits, for a condition that will not hold.
+    pub fn waiting(program: &Path, cluster: &Cluster) -> Result<Self> {
+        let mut command = Command::new(program);
+        command
+            .args(["record", "--when=blocked>=2000", "--for=100ms", "-D"])
+            .arg(cluster.data_directory());
+        let mut running = Self::spawn(command.arg("-o").arg(cluster.home().join("recorded")))?;
+        running.wait_for("Waiting")?;
+        Ok(running)
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

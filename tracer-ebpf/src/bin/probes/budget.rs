@@ -17,7 +17,7 @@ use pgstrace_ebpf::{
         measure::MeasureId,
         owner::OwnerKey,
         part::{EventParts, Part, PartNumber},
-        task::{Flag, Task, TaskNumber},
+        task::{Flag, Step, Task, TaskNumber},
     },
     rules::{file_class::FileClass, part::CallFacts, pipeline::Change, round_trip},
 };
@@ -134,6 +134,7 @@ pub fn leave(task: &mut Task, result: i64) {
     if task.session.replying.get() && sent_all {
         end_round_trip(task.number.0);
         restart(task);
+        task.session.last_step = Step::REPLIED;
     }
 }
 

@@ -10,7 +10,7 @@ use pgstrace_ebpf::{
     rules::commit::{self, Commit, Progress},
 };
 
-use crate::{measures, memory::user, settings, tasks};
+use crate::{measures, memory::user, settings, tasks, transactions};
 
 /// The running process's globals. A page that it never wrote cannot be read, and holds zeros.
 struct Process<'a>(&'a Globals);
@@ -57,7 +57,9 @@ pub fn begin(task: &mut Task, server: &Server) {
 }
 
 #[inline(always)]
-pub fn enter(task: &Task) {
+pub fn enter(task: &mut Task, server: &Server) {
+    let may_have_committed =
+        task.session.replying.get() && transactions::may_have_committed(task, server);
     let (call, session) = (&task.call, &task.session);
     // Where no reply will show a commit that did not wait, every call must look for one.
     let has_no_reply = session.client_fd < 0 && session.database != 0
@@ -65,7 +67,7 @@ pub fn enter(task: &Task) {
         || session.state == State::UNTRACKED && call.is(SyscallTraits::SENDS);
     let concerned = call.detail.part.get().makes_durable()
         || task.commit.is_waiting()
-        || session.replying.get()
+        || may_have_committed
         || has_no_reply;
     if concerned && call.detail.caller == Caller::BACKEND && session.status != 0 {
         follow_commit(task.number.0);

@@ -24,6 +24,9 @@
 mod lifecycle;
 mod syscalls;
 
+// Only for the benchmark.
+mod baseline;
+
 // Features that find a call's owner.
 mod client;
 mod io_worker;

@@ -5,7 +5,22 @@ use core::{ffi::c_void, mem::MaybeUninit};
 use aya_ebpf::helpers::generated;
 use bytemuck::Pod;
 
-use crate::settings::offset;
+use crate::{
+    asm::increment,
+    settings::{offset, setting},
+};
+
+/// How often the server's memory has been read. It is counted only under `-v`.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.reads")]
+static mut USER_READS: u64 = 0;
+
+#[inline(always)]
+pub fn count_read() {
+    if setting(|settings| &settings.logs) != 0 {
+        increment(&raw mut USER_READS);
+    }
+}
 
 type Reader = unsafe fn(*mut c_void, u32, *const c_void) -> i64;
 
@@ -29,12 +44,14 @@ fn read<T: Pod>(reader: Reader, address: u64) -> Option<T> {
 
 #[inline(always)]
 pub fn user<T: Pod>(address: u64) -> Option<T> {
+    count_read();
     read(generated::bpf_probe_read_user, address)
 }
 
 /// Says whether it could be read.
 #[inline(always)]
 pub fn user_into<T: Pod>(address: u64, into: &mut T) -> bool {
+    count_read();
     let (target, size) = ((into as *mut T).cast(), size_of::<T>() as u32);
     // SAFETY: the helper checks the address and fills `into`. Every bit pattern is a `T`.
     unsafe { generated::bpf_probe_read_user(target, size, address as _) == 0 }
@@ -92,6 +109,7 @@ pub fn of_running_task<T: Pod>(offset: u64) -> Option<T> {
 /// Copies as much of a C string as fits, and returns that length without the NUL.
 #[inline(always)]
 pub fn user_string(address: u64, into: &mut [u8]) -> Option<u64> {
+    count_read();
     // SAFETY: the helper checks the address and writes at most `into.len()` bytes.
     let copied = unsafe {
         generated::bpf_probe_read_user_str(

@@ -8,7 +8,7 @@ use pgstrace_ebpf::{
         counter::Counter,
         event::{EventKind, Resolved},
         owner::OwnerKey,
-        task::{Flag, NO_SLOT, RoleKey, Session, Task, TaskNumber, stamp},
+        task::{Flag, NO_SLOT, RoleKey, Session, Step, Task, TaskNumber, stamp},
     },
     rules::{
         owner::BackendCall,
@@ -22,7 +22,7 @@ use crate::{
     events::emit,
     failures::count,
     io_worker,
-    memory::{member, pointer, user},
+    memory::{member, now, pointer, user},
     prepared, protocol, role, settings, slots,
     snapshot::Snapshot,
     statement, tasks, transactions, unmapped, wait_event,
@@ -38,6 +38,9 @@ struct StatusHead {
 
 const EAGAIN: i64 = 11;
 
+/// A backend that makes its next call this soon has begun no statement, and no other wait, in between.
+const AT_ONCE_NS: u64 = 3_000;
+
 /// No change count that is kept is odd.
 const NEVER_READ: u32 = 1;
 
@@ -51,14 +54,22 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     let buffer = task.call.arguments[1];
     let on_client_socket = task.call.fd >= 0 && task.call.fd == task.session.client_fd;
     let receives = on_client_socket && task.call.traits.has(SyscallTraits::RECEIVES);
-    if !on_client_socket {
+    let step = core::mem::replace(&mut task.session.last_step, Step::OTHER);
+    let is_expected = match step {
+        Step::REPLIED => receives,
+        _ => step == Step::FOUND_NO_INPUT && task.call.is(SyscallTraits::POLLS),
+    };
+    let follows_at_once = is_expected && now().wrapping_sub(task.returned_ns) < AT_ONCE_NS;
+    if follows_at_once && !receives {
+        task.call.wait_event = server.layout.client_read;
+    } else if !on_client_socket {
         wait_event::read(task, server);
     }
     let awaits_client = receives || task.call.wait_event == server.layout.client_read;
     // A backend that has received nothing cannot have begun a statement, so its status is
     // unchanged.
     let is_still_idle = awaits_client && task.session.found_no_input.get();
-    if !is_still_idle {
+    if !is_still_idle && !follows_at_once {
         task.session.found_no_input = Flag::NO;
         match refresh(task, on_client_socket && !receives) {
             Some(pid) if pid == task.pid => unmapped::confirm(&mut task.session),
@@ -112,6 +123,9 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
 pub fn note_receipt(task: &mut Task, result: i64) {
     let session = &mut task.session;
     session.found_no_input = Flag::new(result == -EAGAIN && task.call.owner.is_idle());
+    if session.found_no_input.get() {
+        session.last_step = Step::FOUND_NO_INPUT;
+    }
     (session.received, session.received_len) = (task.call.arguments[1], result.max(0) as u32);
     if result > 0 {
         (session.has_unread_requests, session.has_answered) = (Flag::YES, Flag::NO);
@@ -267,9 +281,15 @@ fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64)
         return;
     }
     session.has_answered = Flag::YES;
-    io_worker::note_leftovers(session, server, statement);
     if let Some(slot) = slots::get(session.slot) {
-        slot.served = Flag::NO;
+        // A transaction that ends without an error has waited for its reads.
+        let may_have_reads = session.state != State::IDLE || task.transaction.has_error.get();
+        if core::mem::replace(&mut slot.served, Flag::NO).get()
+            || slot.has_leftovers.get()
+            || may_have_reads
+        {
+            io_worker::note_leftovers(session, server, statement);
+        }
     }
     let was_prepare = prepared::confirm(task, statement, reply);
     if server.phase == Phase::RECORDING && task.selected.get() {

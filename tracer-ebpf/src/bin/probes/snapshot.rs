@@ -4,7 +4,7 @@ use aya_ebpf::{btf_maps::PerCpuArray, helpers::generated::bpf_probe_read_user, m
 use bytemuck::Pod;
 use pgstrace_ebpf::abi::config::SNAPSHOT_BYTES;
 
-use crate::asm::opaque;
+use crate::{asm::opaque, memory::count_read};
 
 #[btf_map]
 static SNAPSHOT: PerCpuArray<[u64; SNAPSHOT_BYTES / 8], 1> = PerCpuArray::new();
@@ -25,6 +25,7 @@ pub struct Snapshot(*const u8);
 impl Snapshot {
     #[inline(always)]
     pub fn take(address: u64, len: u32) -> Option<Self> {
+        count_read();
         let bytes = SNAPSHOT.get_ptr_mut(0)?;
         let len = (opaque(len.into()) % SNAPSHOT_BYTES as u64) as u32;
         // SAFETY: the helper checks the address, and writes fewer bytes than there is room for.

@@ -9,7 +9,7 @@ use pgstrace_ebpf::{
         event::{EventKind, TaskEvent},
         owner::OwnerKey,
         part::{Part, PartNumber},
-        task::{CallDetail, Caller, Flag, NO_SLOT, RoleKey, Task, TaskKind, TaskNumber},
+        task::{CallDetail, Caller, Flag, NO_SLOT, RoleKey, Step, Task, TaskKind, TaskNumber},
     },
     rules::file_class::FileClass,
 };
@@ -59,12 +59,6 @@ pub fn on_return(context: BtfTracePointContext) -> i32 {
             leave(task, Arguments(context.arg(0)), context.arg(1))
         });
     }
-    0
-}
-
-/// The benchmark attaches this, to measure what the hooks cost by themselves.
-#[btf_tracepoint(function = "sys_enter")]
-pub fn on_nothing(_: BtfTracePointContext) -> i32 {
     0
 }
 
@@ -248,7 +242,7 @@ pub extern "C" fn recover_from_skip(task: u32) -> u64 {
     files::forget_all(task);
     task.call.receives_from_client = Flag::NO;
     task.session.received_len = 0;
-    task.session.found_no_input = Flag::NO;
+    (task.session.found_no_input, task.session.last_step) = (Flag::NO, Step::OTHER);
     task.session.has_new_input = Flag::YES;
     budget::restart(task);
     0
@@ -268,7 +262,7 @@ fn start_measures(task: &mut Task, server: &Server, previous: PartNumber, follow
     task.call.started_ns = now();
     budget::enter(task, server);
     observe_gap(task, server);
-    commit::enter(task);
+    commit::enter(task, server);
     wakeup::enter(task, server);
     worker_waits::enter(task, server);
     wal_sync::enter(task, server);

@@ -34,6 +34,28 @@ static ANNOUNCED_SHAPES: LruHashMap<u64, Flag, 4096> = LruHashMap::new();
 #[inline(always)]
 pub fn begin(task: &mut Task, server: &Server) {
     task.transaction.wal_bytes_before = user(server.globals.wal_bytes).unwrap_or(0);
+    task.transaction.has_unseen_wal = Flag::YES;
+}
+
+#[inline(always)]
+fn reply_of(task: &Task) -> Reply {
+    Reply {
+        is_in_transaction: task.session.state == State::IDLE_IN_TRANSACTION,
+        transaction_start: task.session.transaction_start,
+    }
+}
+
+/// At a reply, says whether a transaction that wrote WAL may have ended. No other needs a look at
+/// the server's last commit.
+#[inline(always)]
+pub fn may_have_committed(task: &mut Task, server: &Server) -> bool {
+    if task.transaction.goes_on(reply_of(task)) {
+        return false;
+    }
+    let transaction = &mut task.transaction;
+    transaction.wal_bytes = user(server.globals.wal_bytes).unwrap_or(transaction.wal_bytes_before);
+    // The transaction under way when the trace began may have written WAL before that.
+    transaction.wal_bytes != transaction.wal_bytes_before || transaction.has_unseen_wal.get()
 }
 
 /// For a send to the client in the middle of a statement. The server holds off interrupts while it
@@ -74,6 +96,7 @@ pub extern "C" fn pass_idle_time(number: u32) -> u64 {
     );
     if owner == OwnerKey::CONNECTION {
         let flags = TransactionDetail::FAILED | TransactionDetail::DISCONNECTED;
+        transaction.wal_bytes = user(server.globals.wal_bytes).unwrap_or(0);
         count_transaction(number, latest.0, transaction.detail(flags).0);
         transaction.clear();
     } else if owner == OwnerKey::IDLE && task.session.state == State::IDLE {
@@ -109,10 +132,7 @@ pub extern "C" fn follow_transaction(number: u32) -> u64 {
     if task.role != RoleKey(server.layout.type_client) {
         return 0;
     }
-    let reply = Reply {
-        is_in_transaction: task.session.state == State::IDLE_IN_TRANSACTION,
-        transaction_start: task.session.transaction_start,
-    };
+    let reply = reply_of(task);
     let statement = lasting_key(task, task.call.owner).without_client();
     let (trip, transaction) = (&task.round_trip, &mut task.transaction);
     let Some(detail) = transaction.add_round_trip(statement, trip.started_ns, reply) else {
@@ -135,7 +155,8 @@ pub extern "C" fn count_transaction(task: u32, owner: u64, detail: u64) -> u64 {
         return 0;
     };
     let transaction = &mut task.transaction;
-    let wal_bytes = user(server.globals.wal_bytes).unwrap_or(transaction.wal_bytes_before);
+    let wal_bytes = transaction.wal_bytes;
+    transaction.has_unseen_wal = Flag::NO;
     let wal_bytes_before = core::mem::replace(&mut transaction.wal_bytes_before, wal_bytes);
     if server.phase != Phase::RECORDING || OwnerKey(owner) == OwnerKey::NONE {
         return 0;

@@ -21,9 +21,9 @@ use crate::model::{
     measure::{Measure, Measures, ReadSettings, RelationPath},
     quality::{Instrument, Note, Quality, Shortfall, lost_events},
     record::{
-        Checkpoint, Clock, DatabaseOid, Header, Owner, PartialCall, Process, ProcessId, QueryId,
-        Record, Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement, StatementId,
-        keep_slowest,
+        Checkpoint, Clock, DatabaseOid, Header, Interval, Owner, PartialCall, Process, ProcessId,
+        QueryId, Record, Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement,
+        StatementId, keep_slowest,
     },
     statistics::IoStatistics,
     storage::{IntervalTotals, Storage},
@@ -125,10 +125,7 @@ impl Fold {
                 stream.series.push(series);
                 stream.sums.calls.push(Calls::default());
             }
-            Record::Interval(interval) => {
-                let calls = stream.sums.add(&interval, &stream.series)?;
-                self.calls = self.calls.saturating_add(calls);
-            }
+            Record::Interval(interval) => drop(self.add_interval(&interval)?),
             Record::LongTimes(counted_ns, times) => {
                 times
                     .iter()
@@ -181,13 +178,21 @@ impl Fold {
         Ok(())
     }
 
+    /// Returns its totals.
+    pub fn add_interval(&mut self, interval: &Interval) -> Result<Option<&IntervalTotals>> {
+        let stream = self.stream.as_mut().context("it has no header")?;
+        let calls = stream.sums.add(interval, &stream.series)?;
+        self.calls = self.calls.saturating_add(calls);
+        Ok(stream.sums.intervals.last())
+    }
+
     /// `counted_ns` is the end of the interval that counts the time. Only in a range or a window can
     /// that be after the stream's end, or the time begin before its start.
     fn spread(&mut self, time: &LongTime, counted_ns: u64) -> Result<()> {
         let stream = self.stream.as_mut().context("it has no header")?;
         let end_ns = stream.sums.duration_ns;
         let is_counted = counted_ns <= end_ns;
-        stream.sums.spread(time, is_counted, &stream.series)?;
+        stream.sums.spread(time, counted_ns, &stream.series)?;
         let seen_ns = time.before(end_ns) - time.before(0);
         if let Some(Entry::Measure(owner, measure)) = stream.series.get(time.measure)
             && matches!(**measure, Measure::Spent(_))
@@ -228,6 +233,10 @@ impl Fold {
     /// Of the stream that is open.
     pub fn sums(&self) -> Option<&Sums> {
         self.stream.as_ref().map(|stream| &stream.sums)
+    }
+
+    pub(super) fn note(&mut self, text: &str) {
+        self.quality.note(text);
     }
 
     pub fn lock_waits(&self) -> &LockWaits {

@@ -78,6 +78,7 @@ pub fn header() -> Header {
         clock: Default::default(),
         follows_transactions: true,
         architecture: None,
+        recorded_as: None,
         cpus: Some(Default::default()),
     }
 }

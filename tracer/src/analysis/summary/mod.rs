@@ -23,10 +23,7 @@ pub mod transactions;
 pub mod wal;
 pub mod workers;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    rc::Rc,
-};
+use std::{collections::BTreeMap, rc::Rc};
 
 pub use self::query::QuerySummary;
 use self::{
@@ -69,7 +66,7 @@ pub struct Summary {
     /// For a range of a capture, how long after the capture's start it begins.
     pub range_offset_ns: Option<u64>,
     pub intervals: Vec<IntervalTotals>,
-    names_by_text: HashMap<u64, Rc<QueryName>>,
+    names_by_text: BTreeMap<u64, Rc<QueryName>>,
     checkpoint_starts_ns: Vec<u64>,
     /// `None` if the trace is too short or too quiet to have any.
     pub stalls: Option<Vec<Stall>>,

@@ -52,6 +52,13 @@ pub fn render(summary: &Summary) -> String {
     page.into_text()
 }
 
+pub fn first_finding(capture: &str, summary: &Summary) -> String {
+    let mut page = Page::default();
+    page.command(&format!("Saved {capture}"));
+    findings::write_list(&mut page, summary, 1);
+    page.into_text()
+}
+
 pub fn answer(title: &str, answer: &[String]) -> String {
     let mut page = Page::default();
     page.blank();

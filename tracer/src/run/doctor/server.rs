@@ -91,7 +91,12 @@ fn queries(server: &Server) -> Diagnosis {
 
 fn attach(server: Server) -> Result<Header> {
     let (server, limits) = (server.into(), Limits::DEFAULT);
-    let mut tracer = Prepared::Ebpf { server, limits }.start(Options::default(), || Ok(()))?;
+    let mut tracer = Prepared::Ebpf {
+        server,
+        limits,
+        loaded: None,
+    }
+    .start(Options::default(), || Ok(()))?;
     let header = tracer.poll()?.into_iter().find_map(|record| match record {
         Record::Header(header) => Some(header),
         _ => None,

@@ -25,6 +25,7 @@ pub fn log_bytes() -> u32 {
 
 pub struct Failures {
     counters: Array<MapData, Plain<counter::Failures>>,
+    reads: Array<MapData, u64>,
     logger: Option<EbpfLogger<&'static dyn Log>>,
     /// For each counter, how many suppressed lines the log has been told about.
     suppressed: [u64; Counter::ALL.len()],
@@ -35,6 +36,7 @@ impl Failures {
     pub fn new(ebpf: &mut Ebpf) -> Result<Self> {
         Ok(Self {
             counters: take(ebpf, "COUNTERS")?,
+            reads: take(ebpf, ".data.reads")?,
             logger: are_logged().then(|| EbpfLogger::init(ebpf)).transpose()?,
             suppressed: [0; _],
             summarised: Instant::now(),
@@ -63,6 +65,14 @@ impl Failures {
                 debug!("probes: suppressed {more} more: {}", counter.message());
             }
         }
+        Ok(())
+    }
+
+    pub fn log_reads(&self) -> Result<()> {
+        debug!(
+            "probes: reads of the server's memory: {}",
+            self.reads.get(&0, 0)?
+        );
         Ok(())
     }
 

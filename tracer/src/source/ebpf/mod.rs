@@ -119,15 +119,32 @@ fn now_ns() -> Result<u64> {
     Ok(Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_nanos() as u64)
 }
 
+/// Probes that are in the kernel, but not attached.
+pub struct Loaded {
+    volumes: Volumes,
+    probes: Probes,
+}
+
+impl Loaded {
+    pub fn new(server: &Server, options: &Options, limits: Limits) -> Result<Self> {
+        let volumes = Volumes::of(&server.cluster);
+        let probes = Probes::load(server, &volumes, options, limits).context(CannotLoad)?;
+        Ok(Self { volumes, probes })
+    }
+}
+
 impl Tracer {
     pub fn start(
         server: Server,
+        Loaded {
+            mut volumes,
+            mut probes,
+        }: Loaded,
         options: Options,
         limits: Limits,
         at_last_moment: impl FnOnce() -> Result<()>,
     ) -> Result<Self> {
-        let mut volumes = Volumes::of(&server.cluster);
-        let mut probes = Probes::load(&server, &volumes, &options, limits).context(CannotLoad)?;
+        probes.attach(&server).context(CannotLoad)?;
         let mut translator = Translator::new(&server, &options.scope, limits.queries as usize);
         translator.recent =
             (options.retires_queries).then(|| RecentStatements::new(limits.queries as usize));
@@ -152,6 +169,7 @@ impl Tracer {
                 follows_transactions: true,
                 architecture: Architecture::NATIVE,
                 cpus: Some(cpu_limits.cpus),
+                recorded_as: None,
             },
         );
         if let Some(reason) = server
@@ -244,6 +262,7 @@ impl Tracing for Tracer {
         // Draining waits for the probes that are running, so the tasks do not change after it.
         self.drain(stopped_ns)?;
         self.probes.failures.log_suppressed()?;
+        self.probes.failures.log_reads()?;
         while let Some(call) = self.probes.next_single_call() {
             self.translator.add_event(call);
         }

@@ -66,7 +66,7 @@ pub struct Probes {
 }
 
 impl Probes {
-    /// Loads and attaches the programs. They follow no process yet.
+    /// Loads the programs. They cost nothing until `attach`.
     pub fn load(
         server: &Server,
         volumes: &Volumes,
@@ -114,9 +114,7 @@ impl Probes {
 
         programs::log_maps(&ebpf);
         let map_bytes = programs::map_bytes(&ebpf);
-        // Until the server is described, the programs find no task to follow.
-        programs::attach_all(&mut ebpf, &mut features, uses_io_uring)
-            .map_err(load_error::explain)?;
+        programs::load_all(&mut ebpf, &mut features, uses_io_uring).map_err(load_error::explain)?;
         // What that took goes back before the buffers and the cells are mapped.
         usage::release_free_memory();
 
@@ -138,6 +136,16 @@ impl Probes {
         };
         probes.server.set(0, Plain(config::server(server)?), 0)?;
         Ok(probes)
+    }
+
+    /// They follow no process yet.
+    pub fn attach(&mut self, server: &Server) -> Result<()> {
+        programs::attach_all(
+            &mut self.ebpf,
+            &mut self.features,
+            server.info.uses_io_uring(),
+        )
+        .map_err(load_error::explain)
     }
 
     pub fn start_recording(&mut self, started_ns: u64) -> Result<()> {

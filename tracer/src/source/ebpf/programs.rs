@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use aya::{
     Btf, Ebpf,
     maps::Map,
-    programs::{BtfTracePoint, Program},
+    programs::{BtfTracePoint, Program, ProgramError},
 };
 use log::debug;
 
@@ -47,10 +47,41 @@ fn io_uring_programs(features: &Features) -> [Hook; 3] {
     ]
 }
 
-/// If the kernel refuses an optional feature's programs, that feature is disabled.
-pub fn attach_all(ebpf: &mut Ebpf, features: &mut Features, uses_io_uring: bool) -> Result<()> {
+/// Has the kernel verify the programs, which is most of the time that it takes to start.
+pub fn load_all(ebpf: &mut Ebpf, features: &mut Features, uses_io_uring: bool) -> Result<()> {
     let btf = Btf::from_sys_fs()?;
-    attach(ebpf, &btf, &PROGRAMS)?;
+    for_each(
+        ebpf,
+        features,
+        uses_io_uring,
+        &|program, (_, tracepoint)| program.load(tracepoint, &btf),
+    )
+}
+
+pub fn attach_all(ebpf: &mut Ebpf, features: &mut Features, uses_io_uring: bool) -> Result<()> {
+    for_each(
+        ebpf,
+        features,
+        uses_io_uring,
+        &|program, (name, tracepoint)| {
+            program.attach()?;
+            debug!("probes: attached {name} at {tracepoint}");
+            Ok(())
+        },
+    )
+}
+
+type Step<'a> = &'a dyn Fn(&mut BtfTracePoint, Hook) -> Result<(), ProgramError>;
+
+/// If the kernel refuses an optional feature's programs, that feature is disabled.
+fn for_each(
+    ebpf: &mut Ebpf,
+    features: &mut Features,
+    uses_io_uring: bool,
+    step: Step<'_>,
+) -> Result<()> {
+    let is_loading = ebpf.programs().all(|(_, program)| program.fd().is_err());
+    apply(ebpf, &PROGRAMS, step)?;
     let optional = [
         (&BLOCK_PROGRAMS[..], Instrument::BlockLayer),
         (&io_uring_programs(features), Instrument::IoUring),
@@ -59,10 +90,11 @@ pub fn attach_all(ebpf: &mut Ebpf, features: &mut Features, uses_io_uring: bool)
         let is_unused = instrument == Instrument::IoUring && !uses_io_uring;
         let why_not = is_unused.then_some("the server's io_method is not io_uring");
         if let Some(reason) = why_not.or(features.why_not(instrument)) {
-            for (name, tracepoint) in programs {
+            // It is said once, while loading.
+            for (name, tracepoint) in programs.iter().filter(|_| is_loading) {
                 debug!("probes: skipped {name} at {tracepoint}: {reason}");
             }
-        } else if let Err(tracepoint) = attach(ebpf, &btf, programs) {
+        } else if let Err(tracepoint) = apply(ebpf, programs, step) {
             let reason = format!("the kernel refused the probe for {tracepoint}");
             features.disable(instrument, reason);
         }
@@ -71,19 +103,17 @@ pub fn attach_all(ebpf: &mut Ebpf, features: &mut Features, uses_io_uring: bool)
 }
 
 /// Stops at the first program that fails. The error's outermost context is its tracepoint.
-fn attach(ebpf: &mut Ebpf, btf: &Btf, programs: &[Hook]) -> Result<()> {
+fn apply(ebpf: &mut Ebpf, programs: &[Hook], step: Step<'_>) -> Result<()> {
     for (index, &(name, tracepoint)) in programs.iter().enumerate() {
         let program: &mut BtfTracePoint = ebpf.program_mut(name).context(name)?.try_into()?;
-        let attached = program
-            .load(tracepoint, btf)
-            .and_then(|()| program.attach());
-        attached.context(tracepoint).inspect_err(|error| {
-            load_error::log(error);
-            for (skipped, at) in &programs[index..] {
-                debug!("probes: skipped {skipped} at {at}: the kernel refused {name}");
-            }
-        })?;
-        debug!("probes: attached {name} at {tracepoint}");
+        step(program, (name, tracepoint))
+            .context(tracepoint)
+            .inspect_err(|error| {
+                load_error::log(error);
+                for (skipped, at) in &programs[index..] {
+                    debug!("probes: skipped {skipped} at {at}: the kernel refused {name}");
+                }
+            })?;
     }
     Ok(())
 }

@@ -60,6 +60,7 @@ pub fn header(server: ServerInfo, scope: Scope, why_no_state: Option<&str>) -> H
     Header {
         architecture: Architecture::NATIVE.filter(|_| !scope.imported),
         cpus: None,
+        recorded_as: None,
         source: Source::Strace,
         started_ns: 0,
         server,

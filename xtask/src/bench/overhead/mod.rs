@@ -42,8 +42,11 @@ pub fn throughput(shell: &Shell, program: &Path, arguments: &Arguments) -> Resul
         None => &Tracer::ALL,
     };
     let names = Vec::from_iter(compared.iter().map(|tracer| tracer.name()));
-    println!("| workload | untraced per second | {} |", names.join(" | "));
-    println!("|---|---|{}", "---|".repeat(names.len()));
+    println!(
+        "| workload | untraced per second | {} | reads a round trip |",
+        names.join(" | ")
+    );
+    println!("|---|---|---|{}", "---|".repeat(names.len()));
     for workload in chosen(&workloads::all(), arguments) {
         let load = workload.start(&mut bench.cluster)?;
         sleep(WARM_UP);
@@ -66,6 +69,9 @@ pub fn throughput(shell: &Shell, program: &Path, arguments: &Arguments) -> Resul
                 untraced.push(Slice::lasting(UNTRACED));
             }
         }
+        let reads = bench
+            .reads_per_round_trip()?
+            .map_or("-".into(), |reads| format!("{reads:.1}"));
         let work = load.stop()?;
         let rates: Vec<_> = untraced.iter().map(|slice| work.rate(slice)).collect();
         let estimates = compared.iter().map(|&tracer| {
@@ -79,7 +85,51 @@ pub fn throughput(shell: &Shell, program: &Path, arguments: &Arguments) -> Resul
         });
         let estimates = Vec::from_iter(estimates);
         let (name, rate) = (workload.name, median(rates));
-        println!("| {name} | {rate:.0} | {} |", estimates.join(" | "));
+        println!(
+            "| {name} | {rate:.0} | {} | {reads} |",
+            estimates.join(" | ")
+        );
+    }
+    Ok(())
+}
+
+/// At half of the load that the server can take, where tracing costs latency and not throughput.
+pub fn latency(shell: &Shell, program: &Path, arguments: &Arguments) -> Result<()> {
+    let mut bench = Bench::new(shell, program, None)?;
+    println!(
+        "| workload at half load | per second | p50 untraced | traced | p99 untraced | traced |"
+    );
+    println!("|---|---|---|---|---|---|");
+    for workload in chosen(&workloads::all()[..3], arguments) {
+        let load = workload.start(&mut bench.cluster)?;
+        sleep(WARM_UP);
+        let saturated = Slice::lasting(TRACED);
+        let rate = load.stop()?.rate(&saturated) / 2.0;
+        let load = workload.start_with(&mut bench.cluster, &[format!("--rate={rate:.0}")])?;
+        let (mut untraced, mut traced) = (Vec::new(), Vec::new());
+        for _ in 0..arguments.rounds {
+            untraced.push(Slice::lasting(TRACED));
+            let attached = bench.attach(Tracer::Pgstrace)?;
+            traced.push(Slice::lasting(TRACED));
+            attached.detach(true)?;
+        }
+        let work = load.stop()?;
+        let figures = [0.5, 0.99].map(|rank| {
+            let of = |slices: &[Slice]| {
+                median(
+                    slices
+                        .iter()
+                        .map(|slice| work.latency_us(slice, rank))
+                        .collect(),
+                )
+            };
+            format!("{:.0} us | {:.0} us", of(&untraced), of(&traced))
+        });
+        println!(
+            "| {} | {rate:.0} | {} |",
+            workload.name,
+            figures.join(" | ")
+        );
     }
     Ok(())
 }

@@ -9,13 +9,20 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use aya::{Btf, Ebpf, programs::BtfTracePoint};
+use nix::libc;
 use pgstrace_sandbox::Cluster;
+use procfs::process::Process;
 use xshell::Shell;
 
 use super::workloads::SCATTERED_TABLE;
-use crate::bench::{pgbench_cluster, trace::Running};
+use crate::bench::{output, pgbench_cluster, trace::Running};
 
 const FIVE_SYSCALLS: &str = "pread64,fadvise64,epoll_wait,io_uring_enter,fdatasync";
+
+#[cfg(target_arch = "x86_64")]
+const WAITS_FOR_CLIENT: i64 = libc::SYS_epoll_wait;
+#[cfg(not(target_arch = "x86_64"))]
+const WAITS_FOR_CLIENT: i64 = libc::SYS_epoll_pwait;
 
 /// A latency histogram for each query id and syscall. The words in capitals are filled in.
 const BPFTRACE_SCRIPT: &str = r#"
@@ -32,6 +39,10 @@ interval:ms:100 /!@said/ { @said = 1; printf("attached\n"); }
 pub enum Tracer {
     Nothing,
     EmptyHooks,
+    /// The least that a histogram for each query can cost.
+    OneRead,
+    /// `record --when`, whose condition never holds.
+    Waiting,
     Pgstrace,
     PgstraceFive,
     /// Another build of pgstrace.
@@ -42,9 +53,11 @@ pub enum Tracer {
 }
 
 impl Tracer {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Nothing,
+        Self::Waiting,
         Self::EmptyHooks,
+        Self::OneRead,
         Self::Pgstrace,
         Self::PgstraceFive,
         Self::Strace,
@@ -56,6 +69,8 @@ impl Tracer {
         match self {
             Self::Nothing => "no tracer",
             Self::EmptyHooks => "empty hooks",
+            Self::OneRead => "one read",
+            Self::Waiting => "record, waiting",
             Self::Pgstrace => "pgstrace",
             Self::PgstraceFive => "pgstrace -e",
             Self::Baseline => "baseline",
@@ -80,7 +95,8 @@ pub struct Bench {
 
 pub enum Attached {
     Nothing,
-    EmptyHooks(#[expect(dead_code, reason = "dropping them detaches them")] Vec<Ebpf>),
+    Waiting(Running),
+    Probes(#[expect(dead_code, reason = "dropping them detaches them")] Vec<Ebpf>),
     Pgstrace(Running),
     /// With a word that its output holds if it saw any call.
     Other(Running, &'static str),
@@ -107,7 +123,9 @@ impl Bench {
                 sleep(Duration::from_millis(200));
                 Attached::Nothing
             }
-            Tracer::EmptyHooks => Attached::EmptyHooks(self.empty_hooks()?),
+            Tracer::EmptyHooks => Attached::Probes(self.empty_hooks()?),
+            Tracer::OneRead => Attached::Probes(vec![self.one_read()?]),
+            Tracer::Waiting => Attached::Waiting(Running::waiting(&self.program, &self.cluster)?),
             Tracer::Pgstrace => Attached::Pgstrace(pgstrace(&[])?),
             Tracer::PgstraceFive => Attached::Pgstrace(pgstrace(&["-e", FIVE_SYSCALLS])?),
             Tracer::Baseline => {
@@ -131,6 +149,74 @@ impl Bench {
             program.attach()?;
         }
         Ok(loaded)
+    }
+
+    fn one_read(&self) -> Result<Ebpf> {
+        let installation = self.cluster.installation();
+        let symbols = output(
+            Command::new("nm")
+                .arg("-D")
+                .arg(installation.bindir.join("postgres")),
+        )?;
+        let symbol = symbols
+            .lines()
+            .find_map(|line| line.strip_suffix(" MyBEEntry")?.split(' ').next());
+        let postmaster = Process::new(
+            self.cluster
+                .postmaster_pid()
+                .context("no server")?
+                .try_into()?,
+        )?;
+        let base = postmaster
+            .maps()?
+            .iter()
+            .next()
+            .context("no mapping")?
+            .address
+            .0;
+        let layout = std::fs::read(format!("tracer/src/pg/layouts/{}.json", installation.major))?;
+        let layout: serde_json::Value = serde_json::from_slice(&layout)?;
+        let target: [u64; 5] = [
+            base + u64::from_str_radix(symbol.context("no MyBEEntry")?, 16)?,
+            layout["status"]["query_id"].as_u64().context("no offset")?,
+            installation.owner().uid.as_raw().into(),
+            libc::SYS_recvfrom.cast_unsigned(),
+            WAITS_FOR_CLIENT.cast_unsigned(),
+        ];
+        let mut ebpf = aya::EbpfLoader::new()
+            .override_global("BASELINE_TARGET", &target, true)
+            .map_max_entries("BASELINE_THREADS", 1 << 16)
+            .map_max_entries("BASELINE_BUCKETS", 1 << 16)
+            .load(&std::fs::read(&self.object)?)?;
+        for (name, tracepoint) in [
+            ("on_least_return", "sys_exit"),
+            ("on_least_enter", "sys_enter"),
+        ] {
+            let program: &mut BtfTracePoint = ebpf.program_mut(name).context(name)?.try_into()?;
+            program.load(tracepoint, &self.btf)?;
+            program.attach()?;
+        }
+        Ok(ebpf)
+    }
+
+    /// How often pgstrace reads the server's memory for each round trip.
+    pub fn reads_per_round_trip(&self) -> Result<Option<f64>> {
+        let mut command = Command::new(&self.program);
+        command.args(["trace", "-v", "-d1", "--format=json", "-D"]);
+        let traced = command.arg(self.cluster.data_directory()).output()?;
+        let log = String::from_utf8_lossy(&traced.stderr);
+        let reads = log
+            .lines()
+            .find_map(|line| line.split_once("reads of the server's memory: "));
+        let report: serde_json::Value = serde_json::from_slice(&traced.stdout)?;
+        let queries = report["queries"].as_array().context("no report")?.iter();
+        let trips: f64 = queries
+            .filter_map(|query| query["round_trips"].as_f64())
+            .sum();
+        Ok(reads
+            .and_then(|(_, count)| count.parse::<f64>().ok())
+            .filter(|_| trips > 0.0)
+            .map(|reads| reads / trips))
     }
 
     /// The postmaster, whose new children the tracers follow, and the children that will last.
@@ -209,7 +295,11 @@ impl Attached {
     /// Fails if the tracer did not do its work, since it would then look cheap.
     pub fn detach(self, server_was_busy: bool) -> Result<()> {
         match self {
-            Self::Nothing | Self::EmptyHooks(_) => {}
+            Self::Nothing | Self::Probes(_) => {}
+            Self::Waiting(running) => ensure!(
+                !running.stop()?.1.contains("Set off"),
+                "it did not only wait"
+            ),
             Self::Pgstrace(running) => {
                 let report = running.report()?;
                 let quality = &report["quality"];

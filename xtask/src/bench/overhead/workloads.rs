@@ -119,6 +119,11 @@ impl Workload {
     }
 
     pub fn start(&self, cluster: &mut Cluster) -> Result<Load> {
+        self.start_with(cluster, &[])
+    }
+
+    /// With more flags for pgbench.
+    pub fn start_with(&self, cluster: &mut Cluster, more: &[String]) -> Result<Load> {
         cluster.start(self.settings)?;
         let (mut command, flags) = match &self.driver {
             Driver::Builtin(flags) => (cluster.client("pgbench"), flags),
@@ -130,7 +135,10 @@ impl Workload {
             }
         };
         let prefix = cluster.home().join("transactions");
-        command.args(*flags).args(["-n", "-T86400", "--log"]);
+        command
+            .args(*flags)
+            .args(more)
+            .args(["-n", "-T86400", "--log"]);
         let running = Running::spawn(command.arg("--log-prefix").arg(&prefix))?;
         let log = prefix.with_extension(running.pid().to_string());
         Ok(Load::Pgbench { running, log })
@@ -169,9 +177,11 @@ impl Load {
             let line = line?;
             let fields = line.split(' ').map(str::parse::<u64>);
             let fields: Vec<_> = fields.collect::<Result<_, _>>()?;
-            let [_, _, latency_us, _, seconds, microseconds] = fields[..] else {
+            let [_, _, latency_us, _, seconds, microseconds, ref rest @ ..] = fields[..] else {
                 bail!("pgbench logged {line:?}");
             };
+            // Under --rate, that includes how late pgbench itself was.
+            let latency_us = latency_us.saturating_sub(rest.iter().sum());
             let end = Duration::from_micros(seconds * 1_000_000 + microseconds);
             let start = end - Duration::from_micros(latency_us.max(1));
             spans.push(Slice { start, end });
@@ -213,6 +223,18 @@ pub struct Work {
 }
 
 impl Work {
+    pub fn latency_us(&self, slice: &Slice, rank: f64) -> f64 {
+        let within = self
+            .spans
+            .iter()
+            .filter(|span| (slice.start..slice.end).contains(&span.end));
+        let mut all = Vec::from_iter(within.map(|span| span.seconds() * 1e6));
+        all.sort_by(f64::total_cmp);
+        all.get((all.len() as f64 * rank) as usize)
+            .copied()
+            .unwrap_or(f64::NAN)
+    }
+
     /// Units a second. A span counts by the part of it that lies in the slice.
     pub fn rate(&self, slice: &Slice) -> f64 {
         const LONGEST_SPAN: Duration = Duration::from_secs(5);

@@ -1,0 +1,96 @@
+//! Reads every session's status entry at once, as `pg_stat_activity` does, but from outside.
+
+use std::sync::Arc;
+
+use pgstrace_ebpf::rules::pipeline::unix_ns;
+
+use super::{Server, internals::Internals, lock_table};
+use crate::{
+    host::memory::{Address, Memory},
+    model::role::Role,
+    pg::layout::BackendState,
+};
+
+pub struct StatusArray {
+    server: Arc<Internals>,
+    memory: Memory,
+    first: Address,
+    count: u32,
+}
+
+/// The client backends that are running a statement.
+#[derive(Clone, Copy, Default)]
+pub struct Running {
+    pub count: u64,
+    /// When the oldest of those statements began.
+    pub since_unix_ns: Option<u64>,
+}
+
+impl StatusArray {
+    /// `None` if no process has an entry yet, or the server's layout is not known.
+    pub fn find(server: &Server) -> Option<Self> {
+        let (postmaster, internals) = (server.cluster.postmaster, server.internals.clone().ok()?);
+        let mut children = postmaster.children().into_iter();
+        let known =
+            children.find_map(|child| Memory::of(child).ok()?.pointer(internals.globals.status))?;
+        let (memory, offsets) = (Memory::of(postmaster).ok()?, internals.layout.status);
+        // The array is not exported. Its entries point to neighbouring texts, which shows its ends.
+        let text_of = |entry: Address| memory.pointer(entry.plus(offsets.activity));
+        let text = text_of(known)?;
+        let neighbours = |step: fn(Address, u64) -> Address| {
+            let is_entry = |&distance: &u64| {
+                text_of(step(known, distance * u64::from(offsets.size)))
+                    == Some(step(text, distance * u64::from(internals.activity_size)))
+            };
+            (1..=u64::from(internals.slots))
+                .take_while(is_entry)
+                .count() as u32
+        };
+        let (before, after) = (neighbours(Address::minus), neighbours(Address::plus));
+        Some(Self {
+            first: known.minus(u64::from(before) * u64::from(offsets.size)),
+            count: before + 1 + after,
+            server: internals,
+            memory,
+        })
+    }
+
+    /// `None` if the memory is gone, as during a restart.
+    pub fn running(&self) -> Option<Running> {
+        let layout = &self.server.layout;
+        let (offsets, client) = (layout.status, layout.backend_type(Role::CLIENT_BACKEND)?);
+        let entries =
+            (self.memory).bytes(self.first, self.count as usize * offsets.size as usize)?;
+        let mut running = Running::default();
+        for entry in entries.chunks_exact(offsets.size as usize) {
+            let number = |offset: u32| {
+                Some(u32::from_ne_bytes(
+                    *entry.get(offset as usize..)?.first_chunk()?,
+                ))
+            };
+            if number(offsets.pid)? != 0
+                && number(offsets.backend_type)? == client
+                && layout.states.get(&number(offsets.state)?) == Some(&BackendState::Running)
+            {
+                let since = u64::from_ne_bytes(
+                    *entry
+                        .get(offsets.activity_start as usize..)?
+                        .first_chunk()?,
+                );
+                running.count += 1;
+                running.since_unix_ns = running
+                    .since_unix_ns
+                    .into_iter()
+                    .chain([unix_ns(since)])
+                    .min();
+            }
+        }
+        Some(running)
+    }
+
+    /// How many processes wait for a heavyweight lock.
+    pub fn blocked(&self) -> Option<u64> {
+        let locks = lock_table::contended_locks(&self.server, &self.memory)?;
+        Some(locks.iter().map(|lock| lock.queue.len() as u64).sum())
+    }
+}
