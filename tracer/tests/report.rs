@@ -318,7 +318,7 @@ fn what_is_no_capture_is_refused_by_name() {
         report(&["/no/such"]).output().unwrap(),
         "cannot read /no/such",
     );
-    assert_refused(report(&["/"]).output().unwrap(), "Is a directory");
+    assert_refused(report(&["/"]).output().unwrap(), "holds no capture");
     let mut newer = fs::read(FIXTURE).unwrap();
     newer[12] = 99;
     assert_refused(report_on(&newer), "capture format 99");

@@ -67,6 +67,9 @@ impl Index {
         chosen: &[Range<usize>],
         sink: impl FnMut(Record) -> Result<()>,
     ) -> Result<()> {
+        if chosen.iter().all(Range::is_empty) {
+            return Ok(());
+        }
         let mut gaps = Vec::new();
         for (stream, chosen) in self.streams.into_iter().zip(chosen) {
             let last = stream.edges_ns.len().saturating_sub(2);

@@ -50,7 +50,11 @@ impl Recorder {
     }
 
     fn hear(&self, words: &str, times: usize) {
-        wait_until(words, || self.said().matches(words).count() >= times);
+        wait_until(words, || {
+            let said = self.said();
+            assert!(!said.lines().any(|line| line.starts_with("pgstrace: ")), "{said}");
+            said.matches(words).count() >= times
+        });
     }
 
     fn signal(&self, which: Signal) {

@@ -117,9 +117,9 @@ pub fn their_figures_agree_with_pgbench_and_pg_stat_statements(installation: &In
     let script =
         "begin;\ninsert into t values (1);\n\\sleep 10 ms\ninsert into t values (2);\nend;";
     let (mut early, mut asleep, mut late) = (server.connect(), server.connect(), server.connect());
-    for (session, name) in [(&mut early, "early"), (&mut asleep, "asleep")] {
+    for (session, name) in [(&mut early, "pi()"), (&mut asleep, "now()")] {
         session.column("begin");
-        session.column(&format!("select 1 as {name}"));
+        session.column(&format!("select {name}"));
     }
     let report = Trace::of(&server, &[], || {
         server.pgbench(
@@ -131,9 +131,9 @@ pub fn their_figures_agree_with_pgbench_and_pg_stat_statements(installation: &In
                 "user=app dbname=postgres application_name=billing",
             ],
         );
-        early.column("commit");
+        early.column("end");
         late.column("begin");
-        late.column("select 1 as late");
+        late.column("select user");
     });
     let shape = report
         .list("transactions")
@@ -165,7 +165,7 @@ pub fn their_figures_agree_with_pgbench_and_pg_stat_statements(installation: &In
     assert_eq!(
         sum(
             &report,
-            "|...|select $1 as early|commit|",
+            "|...|select pi()|end|",
             "committed",
             "count"
         ),
@@ -174,12 +174,12 @@ pub fn their_figures_agree_with_pgbench_and_pg_stat_statements(installation: &In
         report["transactions"]
     );
     assert_eq!(
-        sum(&report, "|...|select $1 as asleep|", "open", "idle_ns"),
+        sum(&report, "|...|select now()|", "open", "idle_ns"),
         trace_ns
     );
     assert_eq!(
-        sum(&report, "|begin|select $1 as late|", "open", "count"),
+        sum(&report, "|begin|select user|", "open", "count"),
         1
     );
-    assert!(!report.texts().concat().contains("asleep"));
+    assert!(!report.texts().concat().contains("now()"));
 }

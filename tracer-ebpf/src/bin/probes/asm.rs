@@ -21,6 +21,35 @@ pub fn increment(word: *mut u64) {
     add_atomically(word, 1);
 }
 
+/// 1 under `-v`, and otherwise 0.
+#[unsafe(no_mangle)]
+static COUNTS_READS: u64 = 0;
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.reads")]
+static mut USER_READS: u64 = 0;
+
+/// Counts a read of the server's memory. A branch that the compiler could see would change the code
+/// around every read, while the verifier just removes this one.
+#[inline(always)]
+pub fn count_read() {
+    // SAFETY: both symbols are words in maps, and only the declared registers change.
+    unsafe {
+        core::arch::asm!(
+            "{one} = {counts} ll",
+            "{one} = *(u64 *)({one} + 0)",
+            "if {one} == 0 goto +3",
+            "{word} = {reads} ll",
+            "lock *(u64 *)({word} + 0) += {one}",
+            counts = sym COUNTS_READS,
+            reads = sym USER_READS,
+            one = out(reg) _,
+            word = out(reg) _,
+            options(nostack),
+        );
+    }
+}
+
 /// Notes that an operation that `stopwatch` times began (1) or ended (-1). Two CPUs that do so at once
 /// can count the same time twice, so readers put an upper limit on what they read.
 #[inline(always)]

@@ -5,22 +5,7 @@ use core::{ffi::c_void, mem::MaybeUninit};
 use aya_ebpf::helpers::generated;
 use bytemuck::Pod;
 
-use crate::{
-    asm::increment,
-    settings::{offset, setting},
-};
-
-/// How often the server's memory has been read. It is counted only under `-v`.
-#[unsafe(no_mangle)]
-#[unsafe(link_section = ".data.reads")]
-static mut USER_READS: u64 = 0;
-
-#[inline(always)]
-pub fn count_read() {
-    if setting(|settings| &settings.logs) != 0 {
-        increment(&raw mut USER_READS);
-    }
-}
+use crate::{asm::count_read, settings::offset};
 
 type Reader = unsafe fn(*mut c_void, u32, *const c_void) -> i64;
 

@@ -12,7 +12,7 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
-    memory::user,
+    memory::{user, user_into},
     text::{self, Text},
 };
 
@@ -169,5 +169,8 @@ fn kind_at(message: u64) -> u8 {
 
 #[inline(always)]
 fn size_at(message: u64) -> u64 {
-    1 + u64::from(u32::from_be(user(message + 1).unwrap_or(u32::MAX)))
+    // With an `Option`, the compiler copies an undefined register here, which the verifier rejects.
+    let mut length = 0;
+    let is_read = user_into(message + 1, &mut length);
+    1 + u64::from(u32::from_be(length) | u32::from(is_read).wrapping_sub(1))
 }

@@ -4,7 +4,7 @@ use aya_ebpf::{btf_maps::PerCpuArray, helpers::generated::bpf_probe_read_user, m
 use bytemuck::Pod;
 use pgstrace_ebpf::abi::config::SNAPSHOT_BYTES;
 
-use crate::{asm::opaque, memory::count_read};
+use crate::asm::{count_read, opaque};
 
 #[btf_map]
 static SNAPSHOT: PerCpuArray<[u64; SNAPSHOT_BYTES / 8], 1> = PerCpuArray::new();

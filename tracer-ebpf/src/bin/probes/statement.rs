@@ -58,8 +58,10 @@ pub fn current(task: &mut Task) -> OwnerKey {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn identify_statement(task: u32) -> u64 {
-    let key =
-        settings::server().and_then(|server| identify(tasks::numbered(TaskNumber(task))?, server));
+    let key = match (settings::server(), tasks::numbered(TaskNumber(task))) {
+        (Some(server), Some(task)) => identify(task, server),
+        _ => None,
+    };
     key.unwrap_or_else(|| {
         count(Counter::TextUnreadable);
         OwnerKey::UNATTRIBUTED

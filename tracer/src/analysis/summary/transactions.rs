@@ -60,9 +60,12 @@ pub struct Transactions {
 impl Shape {
     fn of(sums: &TransactionSums) -> Self {
         let step = |name: &Option<Rc<QueryName>>| name.clone().map_or(Step::Unlisted, Step::Query);
-        let unseen = (sums.began_before_trace && sums.round_trips != Some(1)
-            || sums.earlier.is_none())
-        .then_some(Step::Unlisted);
+        let unseen = match &sums.earlier {
+            // A statement that was running when the trace began is most likely all of its transaction.
+            Some(earlier) if earlier.is_empty() && sums.round_trips == Some(1) => None,
+            Some(_) if !sums.began_before_trace => None,
+            _ => Some(Step::Unlisted),
+        };
         let mut statements: Vec<Step> = Vec::new();
         for step in unseen
             .into_iter()

@@ -112,7 +112,7 @@ impl Recording {
             match event {
                 Event::Saved(path) => self.saved.push(path),
                 Event::Failed(error) => output::progress(&format!(
-                    "Nothing is being saved: {error:#}. Make room, and pgstrace will go on by itself."
+                    "Nothing is being saved, but pgstrace keeps trying: {error:#}"
                 )),
                 Event::Resumed => output::progress("Captures are being saved again."),
             }

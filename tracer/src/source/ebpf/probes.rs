@@ -95,6 +95,7 @@ impl Probes {
         let tasks = limits.tasks.unwrap_or(server.slots + SPARE_TASKS);
         let mut ebpf = EbpfLoader::new()
             .override_global("SETTINGS", &settings, true)
+            .override_global("COUNTS_READS", &settings.0.logs, true)
             .map_max_entries("TASKS", tasks)
             .map_max_entries("NUMBERS", tasks)
             .map_max_entries("FREE_NUMBERS", tasks)
