@@ -193,7 +193,9 @@ pub struct Call {
     pub receives_from_client: Flag,
     /// Its return has been seen. Kept up only where the probes can be preempted.
     pub has_returned: Flag,
-    pub padding: [u8; 3],
+    /// It is one of the usual calls between two statements.
+    pub is_on_short_path: Flag,
+    pub padding: [u8; 2],
 }
 
 pub const NO_SLOT: u32 = u32::MAX;
@@ -412,6 +414,8 @@ impl Step {
     pub const REPLIED: Self = Self(1);
     /// An idle receive found nothing, so it will wait for its client next.
     pub const FOUND_NO_INPUT: Self = Self(2);
+    /// That wait has ended, so it will receive next.
+    pub const WAITED: Self = Self(3);
 }
 
 /// What a process publishes for those who work on its behalf, indexed by its process number.

@@ -115,6 +115,9 @@ pub fn leave(task: &mut Task, result: i64) {
     let duration_ns = task.call_ns();
     if task.call.owner.is_idle() {
         if task.session.state != State::RUNNING {
+            if task.session.found_no_input.get() && task.call.is(SyscallTraits::POLLS) {
+                task.session.last_step = Step::WAITED;
+            }
             return restart(task);
         }
         // The client paused between two messages of one round trip.

@@ -21,6 +21,7 @@
 )]
 
 // The core.
+mod idle;
 mod lifecycle;
 mod syscalls;
 

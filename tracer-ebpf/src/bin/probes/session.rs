@@ -22,7 +22,7 @@ use crate::{
     events::emit,
     failures::count,
     io_worker,
-    memory::{member, now, pointer, user},
+    memory::{member, pointer, user},
     prepared, protocol, role, settings, slots,
     snapshot::Snapshot,
     statement, tasks, transactions, unmapped, wait_event,
@@ -38,9 +38,6 @@ struct StatusHead {
 
 const EAGAIN: i64 = 11;
 
-/// A backend that makes its next call this soon has begun no statement, and no other wait, in between.
-const AT_ONCE_NS: u64 = 3_000;
-
 /// No change count that is kept is odd.
 const NEVER_READ: u32 = 1;
 
@@ -54,22 +51,14 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     let buffer = task.call.arguments[1];
     let on_client_socket = task.call.fd >= 0 && task.call.fd == task.session.client_fd;
     let receives = on_client_socket && task.call.traits.has(SyscallTraits::RECEIVES);
-    let step = core::mem::replace(&mut task.session.last_step, Step::OTHER);
-    let is_expected = match step {
-        Step::REPLIED => receives,
-        _ => step == Step::FOUND_NO_INPUT && task.call.is(SyscallTraits::POLLS),
-    };
-    let follows_at_once = is_expected && now().wrapping_sub(task.returned_ns) < AT_ONCE_NS;
-    if follows_at_once && !receives {
-        task.call.wait_event = server.layout.client_read;
-    } else if !on_client_socket {
+    if !on_client_socket {
         wait_event::read(task, server);
     }
     let awaits_client = receives || task.call.wait_event == server.layout.client_read;
     // A backend that has received nothing cannot have begun a statement, so its status is
     // unchanged.
     let is_still_idle = awaits_client && task.session.found_no_input.get();
-    if !is_still_idle && !follows_at_once {
+    if !is_still_idle {
         task.session.found_no_input = Flag::NO;
         match refresh(task, on_client_socket && !receives) {
             Some(pid) if pid == task.pid => unmapped::confirm(&mut task.session),

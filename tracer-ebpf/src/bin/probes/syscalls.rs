@@ -17,7 +17,7 @@ use pgstrace_ebpf::{
 use crate::{
     budget, calls, commit,
     events::emit,
-    files, io_worker, long_calls,
+    files, idle, io_worker, long_calls,
     memory::{now, typed_member, user},
     preemption, reads, role, scheduler, session,
     settings::{self, offset, setting, traits_of},
@@ -90,6 +90,11 @@ fn enter(task: &mut Task, arguments: Arguments, syscall: u64) -> Option<()> {
     } else {
         -1
     };
+
+    task.call.is_on_short_path = Flag::NO;
+    if setting(|settings| &settings.measures) != 0 && idle::enter(task, server).is_some() {
+        return Some(());
+    }
 
     // A call that is not recorded still publishes its statement and updates the descriptor cache.
     let may_drain = previous.1 && wait_event::may_drain_signalfd(&task.call);
@@ -188,6 +193,14 @@ fn leave(task: &mut Task, arguments: Arguments, result: i64) -> Option<()> {
             recover_from_skip(task.number.0);
             return None;
         }
+    }
+    if task.call.is_on_short_path.get() && task.call.started_ns != 0 {
+        idle::leave(task, result);
+        if server.phase == Phase::RECORDING {
+            calls::record_call(task.number.0, result);
+        }
+        task.call.started_ns = 0;
+        return Some(());
     }
     if task.call.receives_from_client.get() {
         session::note_receipt(task, result);
