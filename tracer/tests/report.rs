@@ -5,6 +5,7 @@
 //! has the scan and 200 INSERTs from four clients, with `--dsn`. Format 4's has seven connections in
 //! turn, traced with limits so low that it holds sums and retired processes. Format 5's has 7
 //! statements, a restart of the server, and 11 more. Format 6's has a small scan, with `--events`.
+//! Format 7's has three applications, of which one holds a lock from 5.5 s to 9.2 s.
 //! `arm64.pgstrace` is of PostgreSQL 15 on arm64.
 
 use std::{
@@ -378,4 +379,84 @@ fn a_closed_pipe_is_no_error() {
             "{output:?}"
         );
     }
+}
+
+fn fixture(format: u32) -> String {
+    FIXTURE.replace("format-1", &format!("format-{format}"))
+}
+
+#[test]
+fn adjacent_ranges_add_up_in_every_format() {
+    let sums = |json: &Value| {
+        let of = |list: &str, figure: fn(&Value) -> &Value| -> u64 {
+            json[list]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter_map(|entry| figure(entry).as_u64())
+                .sum()
+        };
+        [
+            json["duration_ns"].as_u64().unwrap(),
+            of("totals", |row| &row["count"]),
+            of("totals", |row| &row["total_ns"]),
+            of("queries", |query| &query["round_trips"]),
+            of("queries", |query| &query["budget"]["wall_ns"]),
+        ]
+    };
+    let mut divided = 0;
+    for path in (1..=7).map(fixture) {
+        let whole = sums(&json_of(&[&path]));
+        let (mut total, mut pieces) = ([0; 5], 0);
+        for second in 0..15 {
+            let [from, to] = [second, second + 1].map(|second| format!("{second}s"));
+            let output = report(&[&path, "--format=json", "--from", &from, "--to", &to])
+                .output()
+                .unwrap();
+            if output.status.success() {
+                let piece = sums(&serde_json::from_slice(&output.stdout).unwrap());
+                (total, pieces) = (std::array::from_fn(|at| total[at] + piece[at]), pieces + 1);
+            } else {
+                assert_refused(output, "covers");
+            }
+        }
+        assert_eq!(total, whole, "{path}");
+        divided += u32::from(pieces > 1);
+    }
+    assert!(divided >= 4, "{divided}");
+}
+
+#[test]
+fn a_range_can_be_given_in_three_ways_and_a_wrong_one_gets_the_captures_span() {
+    let path = fixture(7);
+    let by_offset = json_of(&[&path, "--from", "7s", "--to", "8s"]);
+    let (whole, start) = (json_of(&[&path]), by_offset["started_at"].as_str().unwrap());
+    for from in [start, &start[11..23]] {
+        assert_eq!(json_of(&[&path, "--from", from, "--to", "8s"]), by_offset);
+    }
+    let span = &whole["started_at"].as_str().unwrap()[..19];
+    for flags in [
+        ["--from", "1h"],
+        ["--to", "2001-01-01T00:00:00Z"],
+        ["--from=5s", "--to=4s"],
+        ["--from=5s", "--to=5.1s"],
+    ] {
+        assert_refused(report(&[&path]).args(flags).output().unwrap(), span);
+    }
+}
+
+#[test]
+fn an_old_capture_has_no_applications_and_says_so() {
+    let json = json_of(&[WITH_MEASURES, "--by", "database"]);
+    assert_eq!(
+        [&json["applications"], &json["transactions"]],
+        [&Value::Null; 2]
+    );
+    assert_eq!(json["groups"][0]["name"], "postgres");
+    assert_refused(
+        report(&[WITH_MEASURES, "--user", "postgres"])
+            .output()
+            .unwrap(),
+        "format before 7",
+    );
 }

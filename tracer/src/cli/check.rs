@@ -32,7 +32,7 @@ Status:   0 all passed, 1 one failed, 2 wrong usage, 3 data is lost or unavailab
 #[derive(clap::Args)]
 #[command(after_help = GUIDE)]
 pub struct Arguments {
-    /// A file that `trace -o` wrote
+    /// A file that `trace -o` wrote, or the directory of `record -o`
     capture: PathBuf,
     /// Such as 'fdatasync.p99 < 2ms', in quotes
     #[arg(value_name = "ASSERTION", required = true)]

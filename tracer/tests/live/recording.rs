@@ -52,7 +52,10 @@ impl Recorder {
     fn hear(&self, words: &str, times: usize) {
         wait_until(words, || {
             let said = self.said();
-            assert!(!said.lines().any(|line| line.starts_with("pgstrace: ")), "{said}");
+            assert!(
+                !said.lines().any(|line| line.starts_with("pgstrace: ")),
+                "{said}"
+            );
             said.matches(words).count() >= times
         });
     }

@@ -163,12 +163,7 @@ pub fn their_figures_agree_with_pgbench_and_pg_stat_statements(installation: &In
 
     let trace_ns = report["duration_ns"].as_u64().unwrap();
     assert_eq!(
-        sum(
-            &report,
-            "|...|select pi()|end|",
-            "committed",
-            "count"
-        ),
+        sum(&report, "|...|select pi()|end|", "committed", "count"),
         1,
         "{:#}",
         report["transactions"]
@@ -177,9 +172,6 @@ pub fn their_figures_agree_with_pgbench_and_pg_stat_statements(installation: &In
         sum(&report, "|...|select now()|", "open", "idle_ns"),
         trace_ns
     );
-    assert_eq!(
-        sum(&report, "|begin|select user|", "open", "count"),
-        1
-    );
+    assert_eq!(sum(&report, "|begin|select user|", "open", "count"), 1);
     assert!(!report.texts().concat().contains("now()"));
 }

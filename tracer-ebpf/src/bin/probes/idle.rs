@@ -38,7 +38,9 @@ pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
         return None;
     }
     if step == Step::REPLIED {
-        slots::get(task.session.slot).filter(|slot| slot.pending_stamp == 0)?.open = Flag::NO;
+        slots::get(task.session.slot)
+            .filter(|slot| slot.pending_stamp == 0)?
+            .open = Flag::NO;
         task.session.finished = task.session.activity_start;
     }
     let call = &mut task.call;
@@ -51,7 +53,11 @@ pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
         caller: Caller::BACKEND,
         ..CallDetail::zeroed()
     };
-    call.wait_event = if receives { 0 } else { server.layout.client_read };
+    call.wait_event = if receives {
+        0
+    } else {
+        server.layout.client_read
+    };
     call.receives_from_client = Flag::new(receives);
     (call.started_ns, call.device_bytes_before) = (now_ns, 0);
     call.gap_ns = now_ns.saturating_sub(task.returned_ns.max(server.started_ns));
@@ -61,7 +67,12 @@ pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
     if receives {
         pipeline::before_receive(task);
     }
-    scheduler::observe(task, task.call.owner, Part::OutsideSyscalls, task.call.gap_ns);
+    scheduler::observe(
+        task,
+        task.call.owner,
+        Part::OutsideSyscalls,
+        task.call.gap_ns,
+    );
     Some(())
 }
 

@@ -56,6 +56,17 @@ fn each_view_at_80_by_24() {
 }
 
 #[test]
+fn the_chart_has_a_long_wait_in_each_of_its_seconds_and_gives_way_on_a_small_screen() {
+    let shown = drawn(&mut screen(7), (80, 24));
+    let top_row = shown.lines().nth(4).unwrap();
+    assert!(
+        top_row.contains("2.0") && top_row.matches('L').count() == 3 * 5,
+        "{shown}"
+    );
+    assert!(!drawn(&mut screen(7), (80, 12)).contains("Active sessions"));
+}
+
+#[test]
 fn sorting_filtering_and_moving_choose_the_row_that_opens() {
     let opens = |keys: &str, text: &str| {
         assert!(
