@@ -405,7 +405,8 @@ fn adjacent_ranges_add_up_in_every_format() {
         ]
     };
     let mut divided = 0;
-    for path in (1..=7).map(fixture) {
+    // Format 3's is of a log that has no times.
+    for path in [1, 2, 4, 5, 6, 7].map(fixture) {
         let whole = sums(&json_of(&[&path]));
         let (mut total, mut pieces) = ([0; 5], 0);
         for second in 0..15 {
