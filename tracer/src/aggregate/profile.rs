@@ -53,6 +53,8 @@ pub struct Profile {
     pub names_by_text: BTreeMap<u64, Rc<QueryName>>,
     /// For a range of a capture, how long after the capture's start it begins.
     pub range_offset_ns: Option<u64>,
+    /// How much of that range no capture covers, if any.
+    pub untraced_ns: Option<u64>,
     /// The names of tables and indexes. These three are empty without `--dsn`.
     pub relations: BTreeMap<RelationPath, String>,
     pub tablespaces: BTreeMap<RelationPath, ReadSettings>,

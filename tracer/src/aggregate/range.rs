@@ -91,7 +91,11 @@ impl Span {
             "that time of day comes more than once, so give its date too; the capture covers {}",
             self.describe()
         );
-        Ok(times.min_by_key(distance).unwrap_or(0))
+        // Another day than the capture's own is meant only around midnight.
+        let days = self.start_ns / DAY..=self.end_ns / DAY;
+        let likely =
+            times.filter(|at_ns| days.contains(&(at_ns / DAY)) || distance(at_ns) < DAY / 8);
+        Ok(likely.min_by_key(distance).unwrap_or(0))
     }
 }
 
@@ -113,6 +117,19 @@ fn nearest_edge(stream: &IndexedStream, at_ns: u64) -> usize {
     }
 }
 
+fn untraced_ns(streams: &[&IndexedStream], wanted_ns: Range<u64>) -> u64 {
+    let traced_ns = streams.iter().map(|stream| {
+        let end_ns = stream.header.started_ns.saturating_add(duration_ns(stream));
+        end_ns
+            .min(wanted_ns.end)
+            .saturating_sub(stream.header.started_ns.max(wanted_ns.start))
+    });
+    traced_ns.fold(
+        wanted_ns.end.saturating_sub(wanted_ns.start),
+        u64::saturating_sub,
+    )
+}
+
 pub fn read(paths: &[impl AsRef<Path>], range: TimeRange, fold: &mut Fold) -> Result<()> {
     let indexes = paths
         .iter()
@@ -122,16 +139,26 @@ pub fn read(paths: &[impl AsRef<Path>], range: TimeRange, fold: &mut Fold) -> Re
     let from_ns = range.from.map_or(Ok(0), |time| span.resolve(time))?;
     let to_ns = range.to.map_or(Ok(u64::MAX), |time| span.resolve(time))?;
     ensure!(
-        from_ns < span.end_ns && to_ns > span.start_ns,
-        "that range is outside the capture, which covers {}",
-        span.describe()
-    );
-    ensure!(
         from_ns < to_ns,
         "--from must be before --to; the capture covers {}",
         span.describe()
     );
-    let mut traced_until_ns = None;
+    ensure!(
+        from_ns < span.end_ns && to_ns > span.start_ns,
+        "that range is outside the capture, which covers {}",
+        span.describe()
+    );
+    let streams = Vec::from_iter(indexes.iter().flat_map(|index| &index.streams));
+    // An end beyond a single trace just means its edge. Among several, it may be a time that was missed.
+    let wanted_ns = |time: Option<Time>, at_ns: u64| {
+        if time.is_some() && streams.len() > 1 {
+            at_ns
+        } else {
+            at_ns.clamp(span.start_ns, span.end_ns)
+        }
+    };
+    let wanted_ns = wanted_ns(range.from, from_ns)..wanted_ns(range.to, to_ns);
+    fold.untraced_ns = Some(untraced_ns(&streams, wanted_ns)).filter(|&time_ns| time_ns > SECOND);
     for index in indexes {
         let of_stream = |stream| nearest_edge(stream, from_ns)..nearest_edge(stream, to_ns);
         let chosen = Vec::from_iter(index.streams.iter().map(of_stream));
@@ -146,10 +173,6 @@ pub fn read(paths: &[impl AsRef<Path>], range: TimeRange, fold: &mut Fold) -> Re
                 let start_ns = header
                     .started_ns
                     .saturating_add(clip.as_ref().map_or(0, |clip| clip.kept_ns.start));
-                let end_ns = header.started_ns.saturating_add(clip.as_ref().map_or(0, |clip| clip.kept_ns.end));
-                if traced_until_ns.replace(end_ns).is_some_and(|until_ns| start_ns.saturating_sub(until_ns) > SECOND) {
-                    fold.note("Nothing was traced during some of this range. Its figures are those of the rest.");
-                }
                 fold.range_offset_ns
                     .get_or_insert(start_ns.saturating_sub(span.start_ns));
             }

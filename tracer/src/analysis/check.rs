@@ -10,7 +10,9 @@ use super::{
 };
 use crate::{
     aggregate::profile::{NamedOwner, Profile},
-    model::{calls::Rows, measure::Measure, part::Part, role::Role, syscall::Syscall},
+    model::{
+        calls::Rows, measure::Measure, part::Part, quality::Note, role::Role, syscall::Syscall,
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +42,19 @@ struct Judge<'a> {
     roleless: Rows,
 }
 
-pub fn judge(profile: Profile, selection: &Selection, assertions: &[Assertion]) -> Vec<Outcome> {
+pub fn judge(
+    mut profile: Profile,
+    selection: &Selection,
+    assertions: &[Assertion],
+) -> Vec<Outcome> {
+    // A report can be about the traced part of a range, but an assertion is about all of it.
+    if profile.untraced_ns.is_some() {
+        let text = "Nothing was traced during some of the range.".into();
+        profile.quality.add_note(Note {
+            text,
+            incomplete: true,
+        });
+    }
     let mut roleless = profile.totals();
     let hides_unknown =
         (selection.role.as_ref()).is_some_and(|typed| !Role::unknown().is_typed_as(typed));

@@ -38,6 +38,24 @@ pub fn about(summary: &Summary) -> Vec<String> {
                 .into(),
         );
     }
+    notes.extend(summary.untraced_ns.map(|time_ns| {
+        format!(
+            "Nothing was traced during {} of this range. The figures are those of the rest.",
+            units::duration(time_ns)
+        )
+    }));
+    let mut budgets = summary.queries.iter().flat_map(|query| &query.budget);
+    if summary.range_offset_ns.is_some()
+        && budgets.any(|budget| {
+            budget.round_trips.total_ns() > total([budget.wall_ns, budget.wall_ns / 10, 50_000_000])
+        })
+    {
+        notes.push(
+            "Some round trips began before this range. Budgets leave that time out, so their figures \
+             for each round trip are too low."
+                .into(),
+        );
+    }
     if summary.range_offset_ns.is_some() && !summary.coverage.has(Need::Transactions) {
         notes.push(
             "The capture is in a format before 7, so a long wait counts wholly in the range in which \

@@ -130,7 +130,7 @@ impl Selection {
         let seen = BTreeSet::from_iter(sums.filter_map(|sums| {
             let client = sums.client.as_ref()?;
             Some(format!(
-                "{:?} as {:?}",
+                "\"{}\" as \"{}\"",
                 client.application.as_ref()?,
                 client.user.as_ref()?
             ))

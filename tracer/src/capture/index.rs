@@ -12,7 +12,7 @@ use super::{
     frames::{self, Frame},
     read::{read_from, unreadable},
 };
-use crate::model::record::{Header, Record};
+use crate::model::record::{Header, Record, Source};
 
 pub struct Index {
     /// A directory can hold more captures than may be open at once.
@@ -123,6 +123,10 @@ fn streams(file: &File) -> Vec<IndexedStream> {
                 _ => break,
             },
             b"Slow" | b"SingleCalls" | b"LockWaits" => Some(NeededBy::Interval(next)),
+            // With eBPF, these are about the moment at which they were written.
+            b"Note" if next > 0 && stream.header.source == Source::Ebpf => {
+                Some(NeededBy::Interval(next))
+            }
             b"LongTimes" => Some(NeededBy::IntervalsUpTo(next.saturating_sub(1))),
             b"Sums" | b"Cost" | b"Statistics" => Some(NeededBy::NoRange),
             _ => None,

@@ -255,3 +255,19 @@ fn a_statement_that_outlasts_the_trace_is_not_taken_for_the_one_before_it() {
     assert!(report.outside_ns("do $1") > 2e8);
     assert!(report.outside_ns("pg_sleep") < 0.5 * report.outside_ns("do $1"));
 }
+
+#[test]
+fn a_transaction_in_one_round_trip_lists_what_was_seen_of_it_and_marks_the_rest() {
+    let server = Server::new(&[]);
+    let mut wire = Wire::connect(&server);
+    let report = Trace::of(&server, &[], || {
+        wire.pipeline(&["begin", "select pg_sleep(0.02)", "commit"]);
+    });
+    let [shape] = report.list("transactions") else {
+        panic!("{}", report["transactions"]);
+    };
+    assert_eq!(
+        shape["statements"],
+        serde_json::json!(["...", "select pg_sleep($1)", "commit"])
+    );
+}

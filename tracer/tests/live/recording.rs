@@ -228,7 +228,7 @@ fn on_a_full_disk_it_keeps_what_it_has_and_goes_on_when_there_is_room() {
         [1, 1]
     );
     assert!(
-        whole.notes().contains("Nothing was traced during some"),
+        whole.notes().contains("Nothing was traced during"),
         "{}",
         whole.notes()
     );
@@ -274,6 +274,16 @@ fn it_attaches_only_while_a_condition_holds_or_on_request_even_after_a_restart()
     );
 
     recorder.rotate();
+    let check = pgstrace()
+        .arg("check")
+        .arg(&directory)
+        .args(["--to=1h", "commits.count < 9"])
+        .output();
+    assert_eq!(
+        check.unwrap().status.code(),
+        Some(3),
+        "most of that hour was not traced"
+    );
     assert!(
         report(&files(&directory)[1], &[])
             .notes()

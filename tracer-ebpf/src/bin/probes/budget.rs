@@ -88,6 +88,9 @@ pub fn enter(task: &mut Task, server: &Server) {
     if is_paused || !is_idle && task.call.owner == task.session.statement {
         let unplaced_ns = pipeline::unplaced_ns(task);
         charge_apart(task, MeasureId::UNPLACED, unplaced_ns);
+        if unplaced_ns != 0 {
+            transactions::note_pipeline(task.number.0);
+        }
     }
     if is_paused {
         charge_apart(task, MeasureId::BEFORE_PAUSE, task.call.gap_ns);

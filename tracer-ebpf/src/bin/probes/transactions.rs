@@ -71,6 +71,24 @@ pub extern "C" fn look_for_error(task: u32) -> u64 {
     opaque(0)
 }
 
+/// For a call that follows other statements of the same round trip. Only one that made a call is known.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn note_pipeline(task: u32) -> u64 {
+    if let Some(task) = tasks::numbered(TaskNumber(task)) {
+        let (session, statements) = (&task.session, &mut task.transaction.statements);
+        if session.change.was_running.get() {
+            // The other key may be for that one execution.
+            statements.add(match session.earlier_text_key.is_statement() {
+                true => session.earlier_text_key,
+                false => session.earlier_statement.without_client(),
+            });
+        }
+        statements.add(OwnerKey::UNATTRIBUTED);
+    }
+    opaque(0)
+}
+
 /// For a backend's call that is no statement's.
 #[inline(always)]
 pub fn leave(task: &Task) {

@@ -166,6 +166,7 @@ impl Fold {
             intervals: self.intervals,
             names_by_text: texts.into_names(),
             range_offset_ns: self.range_offset_ns,
+            untraced_ns: self.untraced_ns,
             relations: self.relations,
             tablespaces: self.tablespaces,
             statistics: self.statistics,

@@ -37,7 +37,9 @@ const MOST_SLOW_CALLS: usize = 10_000;
 pub struct Fold {
     /// Set if the streams are ranges of longer ones: see `Profile::range_offset_ns`.
     pub(super) range_offset_ns: Option<u64>,
+    pub(super) untraced_ns: Option<u64>,
     header: Option<Header>,
+    starts_ns: HashSet<u64>,
     stream: Option<Stream>,
     earlier_duration_ns: u64,
     quality: Quality,
@@ -235,10 +237,6 @@ impl Fold {
         self.stream.as_ref().map(|stream| &stream.sums)
     }
 
-    pub(super) fn note(&mut self, text: &str) {
-        self.quality.note(text);
-    }
-
     pub fn lock_waits(&self) -> &LockWaits {
         &self.lock_waits
     }
@@ -257,6 +255,12 @@ impl Fold {
         let first = self.header.get_or_insert_with(|| header.clone());
         if first.scope.syscalls != header.scope.syscalls {
             bail!("it traced other syscalls (-e) than the first capture, so sums would mislead");
+        }
+        if header.clock == Clock::Unix
+            && !header.scope.imported
+            && !self.starts_ns.insert(header.started_ns)
+        {
+            (self.quality).note("Two of the captures began at the same instant. If one is a copy, its calls are counted twice.");
         }
         let (ours, theirs) = (&first.server, &header.server);
         let same_server = ours.version == theirs.version && ours.settings == theirs.settings;

@@ -53,9 +53,13 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     }
     let is_slow =
         wal.syncs.mean_ns()? >= SLOW_SYNC_NS || flush_ns / commits.waited.count >= SLOW_COMMIT_NS;
-    let noun = case.noun();
+    // The finding is headed by a transaction, whose time this is not.
+    let whole = match case.query.name.is_commit() && case.queries.len() <= 1 {
+        true => "the time in COMMIT".into(),
+        false => format!("this {}'s time", case.noun()),
+    };
     let mut observation = format!(
-        "Flushing the WAL for {} commits took {} of this {noun}'s time. A commit waited {} on \
+        "Flushing the WAL for {} commits took {} of {whole}. A commit waited {} on \
          average (p99 {}), and a sync took {} on average (p99 {})",
         units::count(commits.synced()),
         units::percent(share),

@@ -32,6 +32,15 @@ pub fn whole_ns(all: &Case<'_>) -> u64 {
 
 /// How long backends waited for a CPU between queries, mostly with the next one already sent.
 pub fn unreceived_ns(all: &Case<'_>) -> u64 {
+    // That time is no application's, so under --application it would be mostly that of others.
+    if all
+        .summary
+        .queries
+        .iter()
+        .any(|query| query.name.is_of_other_clients())
+    {
+        return 0;
+    }
     let of_backends = |wait: RunQueueWait| wait.is_long && wait.waiter == Waiter::Backend;
     let in_queries = all
         .summary
@@ -124,6 +133,7 @@ fn name_work_in_commit(finding: &mut Finding) {
     let is_work = |part: &Part| matches!(part.group(), PartGroup::Computing | PartGroup::Reads);
     if finding.query().is_some_and(QueryName::is_commit)
         && finding.rule.explains.iter().any(is_work)
+        && !finding.rule.explains.contains(&Part::Lock)
     {
         finding.conclusion.observation.insert_str(0, "This is work inside COMMIT, not its flush: a deferred trigger or constraint, or a cursor WITH HOLD. ");
     }

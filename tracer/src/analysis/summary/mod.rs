@@ -65,6 +65,8 @@ pub struct Summary {
     pub cost: Option<Cost>,
     /// For a range of a capture, how long after the capture's start it begins.
     pub range_offset_ns: Option<u64>,
+    /// How much of that range no capture covers, if any.
+    pub untraced_ns: Option<u64>,
     pub intervals: Vec<IntervalTotals>,
     names_by_text: BTreeMap<u64, Rc<QueryName>>,
     checkpoint_starts_ns: Vec<u64>,
@@ -128,6 +130,7 @@ impl Summary {
                 .collect(),
             transactions: Transactions::all(&coverage, &profile.transactions),
             range_offset_ns: profile.range_offset_ns,
+            untraced_ns: profile.untraced_ns,
             names_by_text: profile.names_by_text,
             outside_files: profile.outside_files,
             stalls: None,

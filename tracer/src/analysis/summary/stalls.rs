@@ -3,13 +3,17 @@
 //! With a fixed number of clients, a stall shows as few round trips. With clients that keep arriving,
 //! it shows as many active sessions. A pause in the workload has neither, since no session is active.
 
-use std::{cmp::Reverse, rc::Rc};
+use std::{cmp::Reverse, collections::HashMap, rc::Rc};
 
 use super::{
     Summary,
     activity::{self, Period},
 };
-use crate::{aggregate::profile::QueryName, analysis::coverage::Need, model::part::Part};
+use crate::{
+    aggregate::profile::QueryName,
+    analysis::coverage::Need,
+    model::part::{Part, PartGroup},
+};
 
 const SHORTEST_PERIOD_NS: u64 = 750_000_000;
 
@@ -85,12 +89,16 @@ impl Load {
         (growths.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))).unwrap_or((Part::Other, 0.0))
     }
 
-    fn is_stalled(&self, usual: &Self) -> bool {
+    /// Queries that do not usually run are only more work, unless they wait for locks or for commits.
+    fn is_stalled(&self, usual: &Self, is_of_usual_query: bool) -> bool {
         let is_slower = self.sessions * usual.trips_per_second
             >= SLOWER * usual.sessions * self.trips_per_second;
         let has_fallen = self.trips_per_second <= usual.trips_per_second / 2.0;
+        let (part, growth) = self.growth(usual);
+        let waits_for_others = matches!(part.group(), PartGroup::Locks | PartGroup::Commit);
         is_slower
-            && self.growth(usual).1 >= MORE_SESSIONS
+            && growth >= MORE_SESSIONS
+            && (waits_for_others || is_of_usual_query)
             && (has_fallen || self.sessions >= usual.sessions + PILE_UP)
     }
 }
@@ -114,7 +122,28 @@ pub fn find(summary: &Summary) -> Option<Vec<Stall>> {
         return None;
     }
     let usual = Load::median(&busy);
-    let stalled = Vec::from_iter((0..periods.len()).filter(|&at| loads[at].is_stalled(&usual)));
+    let mut periods_of: HashMap<_, usize> = HashMap::new();
+    for (period, _) in periods
+        .iter()
+        .zip(&loads)
+        .filter(|(_, load)| load.trips_per_second >= FEWEST_TRIPS)
+    {
+        period
+            .queries_ns
+            .iter()
+            .for_each(|(name, _)| *periods_of.entry(name.text_key).or_default() += 1);
+    }
+    let is_of_usual_query = |period: &Period| {
+        let Some((name, time_ns)) = period.queries_ns.first() else {
+            return true;
+        };
+        // With many different queries, none has much of the time, and none is usual.
+        *time_ns < period.parts_ns.total_ns() / 4
+            || periods_of.get(&name.text_key) > Some(&(busy.len() / 2))
+    };
+    let stalled = (0..periods.len())
+        .filter(|&at| loads[at].is_stalled(&usual, is_of_usual_query(&periods[at])));
+    let stalled = Vec::from_iter(stalled);
     let stretches = stalled.chunk_by(|&one, &next| periods[one].end_ns() == periods[next].start_ns);
     let mut stalls = Vec::from_iter(stretches.filter_map(|stretch| {
         let intervals = Vec::from_iter(stretch.iter().flat_map(|&at| runs[at]).cloned());
@@ -159,12 +188,23 @@ mod tests {
                         (Part::Lock, time_ns(locked)),
                     ],
                     round_trips,
-                    queries_ns: Vec::new(),
+                    // Three sessions that compute run a query of their own.
+                    queries_ns: vec![((computing == 3.0).into(), time_ns(computing + locked))],
                 }),
                 ..IntervalTotals::default()
             }
         };
         example.0.intervals = seconds.iter().zip(0..).map(interval).collect();
+        let name = |text_key| {
+            (
+                text_key,
+                Rc::new(QueryName {
+                    text_key,
+                    ..QueryName::default()
+                }),
+            )
+        };
+        example.0.names_by_text = [0, 1].map(name).into();
         let found = example.summary().stalls?.into_iter();
         Some(Vec::from_iter(found.map(|stall| {
             (
@@ -192,9 +232,14 @@ mod tests {
 
     #[test]
     fn a_pile_up_is_a_stall_but_more_work_a_pause_or_one_slow_query_is_not() {
-        assert_eq!(amid_usual(&[(1000, 1.0, 2.0)]).len(), 1);
+        assert_eq!(
+            amid_usual(&[(1000, 1.0, 2.0), USUAL, (1000, 4.0, 0.0)]).len(),
+            2
+        );
         for odd in [
             (1000, 1.0, 1.9),
+            (1000, 3.0, 0.0),
+            (0, 3.0, 0.0),
             (5000, 5.0, 0.0),
             (0, 0.0, 0.0),
             (1000, 2.0, 0.0),

@@ -199,6 +199,9 @@ pub fn document(summary: &Summary) -> Document<'_> {
             "raw_text": header.scope.raw_text,
             "imported": header.scope.imported,
             "range_offset_ns": summary.range_offset_ns,
+            "range_untraced_ns": summary.range_offset_ns.map(|_| summary.untraced_ns.unwrap_or(0)),
+            "application": summary.selection.clients.application.as_deref().map(escape::line),
+            "user": summary.selection.clients.user.as_deref().map(escape::line),
         }),
         quality: json!({
             "complete": quality.is_complete(),

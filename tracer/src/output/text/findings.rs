@@ -74,6 +74,9 @@ pub fn subject(summary: &Summary, finding: &Finding) -> String {
             units::count(count as u64),
             label(name)
         ),
+        _ if summary.selection.narrows_queries() => {
+            "the selected queries, and the server around them".into()
+        }
         _ if summary.header.scope.is_whole_cluster() => "the whole cluster".into(),
         _ => "all that was traced".into(),
     }

@@ -25,13 +25,7 @@ pub fn write(page: &mut Page, summary: &Summary) {
     for (stall, number) in stalls.iter().zip(1..) {
         let [from, to] = moment::range(summary, stall.start_ns, stall.duration_ns);
         let length = units::duration(stall.duration_ns);
-        page.line(
-            WARNING,
-            &format!(
-                "{number:>3}. {length} from {}",
-                moment::second(summary, stall.start_ns)
-            ),
-        );
+        page.line(WARNING, &format!("{number:>3}. {length} from {}", from));
         page.text(PLAIN, "     ", &what_differed(stall));
         if let Some(name) = &stall.query {
             page.paragraph(

@@ -45,7 +45,7 @@ impl FromStr for Condition {
             _ => typed_value.parse::<u64>().ok(),
         };
         let least = value
-            .context(FORM)?
+            .context("after > or >= write a number of sessions, or for longest a time with its unit, such as 30s")?
             .saturating_add((!rest.starts_with('=')).into());
         ensure!(
             least > 0,

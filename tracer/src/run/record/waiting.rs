@@ -108,6 +108,9 @@ pub async fn run(
             false,
         );
         is_news = ready.watcher.poll().is_some();
+        if is_news {
+            output::progress("The server has stopped or crashed. pgstrace goes on once it is up.");
+        }
         let cause = match is_requested {
             _ if is_news => None,
             true => Some("SIGUSR1".into()),
