@@ -266,8 +266,15 @@ fn a_transaction_in_one_round_trip_lists_what_was_seen_of_it_and_marks_the_rest(
     let [shape] = report.list("transactions") else {
         panic!("{}", report["transactions"]);
     };
-    assert_eq!(
-        shape["statements"],
-        serde_json::json!(["...", "select pg_sleep($1)", "commit"])
+    // Whether BEGIN took long enough to be noticed decides where the mark is.
+    let mut listed = Vec::from_iter(
+        shape["statements"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|text| text.as_str()),
     );
+    assert_eq!(listed.pop(), Some("commit"));
+    listed.sort_unstable();
+    assert_eq!(listed, ["...", "select pg_sleep($1)"]);
 }
