@@ -31,7 +31,7 @@ pub struct Joiner {
 }
 
 impl Joiner {
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.totals.is_empty()
     }
 
@@ -86,7 +86,7 @@ impl Joiner {
         out.push(record);
     }
 
-    fn flush(&mut self, out: &mut Vec<Record>) {
+    pub fn flush(&mut self, out: &mut Vec<Record>) {
         if self.is_empty() {
             return;
         }

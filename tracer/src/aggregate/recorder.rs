@@ -50,13 +50,17 @@ impl Recorder {
                 self.fold.push(record)?;
             }
         }
+        let is_open = ready.last().is_some_and(|last| *last != Record::End);
+        let writes_sums = is_open && file.are_sums_due();
+        if writes_sums {
+            // They hold every interval so far, so none may come after them.
+            self.joiner.flush(&mut ready);
+        }
         if !ready.is_empty() {
             save(&mut self.capture, |file| file.append(&ready));
         }
-        let is_between_intervals =
-            self.joiner.is_empty() && ready.last().is_some_and(|last| *last != Record::End);
-        if is_between_intervals && let Some(sums) = self.fold.sums() {
-            save(&mut self.capture, |file| file.write_sums_if_due(sums));
+        if writes_sums && let Some(sums) = self.fold.sums() {
+            save(&mut self.capture, |file| file.write_sums(sums));
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 //! `docs/capture-format.md` describes them.
 
 mod body;
+mod columns;
 pub mod directory;
 mod frames;
 pub mod index;

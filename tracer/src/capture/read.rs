@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{MAGIC, VERSION, body::Head, seek};
+use super::{MAGIC, VERSION, body::Head, columns, seek};
 use crate::model::{quality::Note, record::Record};
 
 enum Next {
@@ -93,10 +93,25 @@ fn next(input: &mut impl Read) -> io::Result<Next> {
     if stored.len() < head.length as usize {
         return Ok(Next::End);
     }
-    let record = head
-        .unpack(stored)
-        .and_then(|body| rmp_serde::from_slice(&body).ok());
+    let record = head.unpack(stored).and_then(|body| decode(&body));
     Ok(record.map_or(Next::Damaged, Next::Record))
+}
+
+/// From format 7, the series' sums follow the rest of the record, in columns.
+fn decode(mut body: &[u8]) -> Option<Box<Record>> {
+    let mut record: Box<Record> = rmp_serde::from_read(&mut body).ok()?;
+    match &mut *record {
+        _ if body.is_empty() => {}
+        Record::Interval(interval) => interval.calls = columns::unpack(body)?,
+        Record::Sums(sums) => {
+            sums.calls = columns::unpack(body)?
+                .into_iter()
+                .map(|(_, calls)| calls)
+                .collect()
+        }
+        _ => return None,
+    }
+    Some(record)
 }
 
 /// Reads `count` bytes, or as many as are left.

@@ -11,24 +11,21 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use pgstrace_user::UnixUser;
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{MAGIC, VERSION, body};
+use super::{MAGIC, VERSION, body, columns};
 use crate::{
     host::directory::{Directory, OpenError},
-    model::{record::Record, sums::Sums},
+    model::{
+        record::{Interval, Record, SeriesId},
+        sums::Sums,
+    },
 };
 
 /// A running total is written after this many bytes, which take well under a second to decode.
-const BYTES_BETWEEN_SUMS: usize = 4 << 20;
+const BYTES_BETWEEN_SUMS: usize = 2 << 20;
 
 /// Large totals are this many times their own size apart, so that they stay a small part of the
 /// file.
-const SUMS_SPACING_FACTOR: usize = 4;
-
-/// Serialises exactly as `Record::Sums` does, without cloning the sums.
-#[derive(serde::Serialize)]
-enum RecordRef<'a> {
-    Sums(&'a Sums),
-}
+const SUMS_SPACING_FACTOR: usize = 6;
 
 pub struct CaptureFile {
     path: PathBuf,
@@ -140,20 +137,51 @@ impl CaptureFile {
         self.written_bytes
     }
 
-    /// Writes a running total, if enough has been written since the previous one.
-    pub fn write_sums_if_due(&mut self, sums: &Sums) -> Result<()> {
-        if self.bytes_until_sums > 0 {
-            return Ok(());
-        }
+    /// Whether enough has been written since the previous running total.
+    pub fn are_sums_due(&self) -> bool {
+        self.bytes_until_sums == 0
+    }
+
+    pub fn write_sums(&mut self, sums: &Sums) -> Result<()> {
         let mut bytes = Vec::new();
-        let size = encode(&RecordRef::Sums(sums), &mut bytes)?;
+        let size = encode_sums(sums, &mut bytes)?;
         self.bytes_until_sums = BYTES_BETWEEN_SUMS.max(SUMS_SPACING_FACTOR * size);
         self.write_bytes(&bytes)
     }
 }
 
 /// Returns its size before compression.
-fn encode(record: &impl serde::Serialize, file: &mut Vec<u8>) -> Result<usize> {
-    let encoded = rmp_serde::to_vec(record)?;
-    body::append(file, &encoded).map(|()| encoded.len())
+fn encode(record: &Record, file: &mut Vec<u8>) -> Result<usize> {
+    let Record::Interval(interval) = record else {
+        return append(file, &rmp_serde::to_vec(record)?);
+    };
+    let mut encoded = rmp_serde::to_vec(&Record::Interval(Interval {
+        end_ns: interval.end_ns,
+        calls: Vec::new(),
+        replies: interval.replies.clone(),
+        shortfalls: interval.shortfalls.clone(),
+        disks: interval.disks.clone(),
+        joined: interval.joined.clone(),
+    }))?;
+    columns::pack(
+        interval.calls.iter().map(|(id, calls)| (*id, calls)),
+        &mut encoded,
+    )?;
+    append(file, &encoded)
+}
+
+fn encode_sums(sums: &Sums, file: &mut Vec<u8>) -> Result<usize> {
+    let mut encoded = rmp_serde::to_vec(&Record::Sums(Sums {
+        duration_ns: sums.duration_ns,
+        calls: Vec::new(),
+        replies: sums.replies.clone(),
+        shortfalls: sums.shortfalls.clone(),
+        intervals: sums.intervals.clone(),
+    }))?;
+    columns::pack((0..).map(SeriesId).zip(&sums.calls), &mut encoded)?;
+    append(file, &encoded)
+}
+
+fn append(file: &mut Vec<u8>, encoded: &[u8]) -> Result<usize> {
+    body::append(file, encoded).map(|()| encoded.len())
 }
