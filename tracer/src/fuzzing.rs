@@ -20,7 +20,9 @@ use crate::{
 };
 
 pub fn log(bytes: &[u8]) {
-    let Ok(records) = records_of_log(bytes) else {
+    // Small batches let a short input reach their edges, and the quick way for clean lines.
+    let batch_bytes = (bytes.len() % 2 == 1).then_some(200);
+    let Ok(records) = records_in_batches(bytes, batch_bytes) else {
         return;
     };
     let profile = fold(records);
@@ -80,7 +82,12 @@ pub fn capture(bytes: &[u8]) {
     }
 }
 
+#[cfg(test)]
 pub(crate) fn records_of_log(bytes: &[u8]) -> Result<Vec<Record>> {
+    records_in_batches(bytes, None)
+}
+
+fn records_in_batches(bytes: &[u8], batch_bytes: Option<usize>) -> Result<Vec<Record>> {
     let scope = Scope {
         slow_ns: Some(1_000_000),
         most_events: Some(100),
@@ -89,6 +96,7 @@ pub(crate) fn records_of_log(bytes: &[u8]) -> Result<Vec<Record>> {
     let (options, mut records) = (
         Options {
             scope,
+            batch_bytes,
             ..Options::default()
         },
         Vec::new(),

@@ -72,10 +72,14 @@ fn seed(shell: &Shell, target: &str, work: &Path) -> Result<PathBuf> {
     let seeds = match target {
         "sql" => STATEMENTS.map(Vec::from).into(),
         "capture" => files(Path::new(FIXTURES))?,
-        _ => files(&Path::new(FIXTURES).join("strace"))?
-            .iter()
-            .flat_map(|log| pieces(log))
-            .collect(),
+        _ => [
+            files(&Path::new(FIXTURES).join("strace"))?,
+            files(&Path::new(FIXTURES).join("pasted"))?,
+        ]
+        .concat()
+        .iter()
+        .flat_map(|log| pieces(log))
+        .collect(),
     };
     let corpus = work.join("corpus").join(target);
     for (number, seed) in seeds.iter().enumerate() {

@@ -176,6 +176,9 @@ impl Coverage {
             Instrument::Budgets if quality.has(Shortfall::CallsUntimed) => {
                 Some("some of the log's calls have no time or no duration")
             }
+            Instrument::Budgets if quality.has(Shortfall::StretchesCut) => {
+                Some("lines were cut out of the log")
+            }
             _ if quality.listed_overflowed && self.header.is_inflated()
                 || quality.has(Shortfall::StatementsPastLimit) =>
             {

@@ -30,6 +30,7 @@ pub fn about(summary: &Summary) -> Vec<String> {
         ));
     }
     if summary.header.is_inflated()
+        && !summary.header.is_from_perf()
         && (summary.totals().0.values()).any(|calls| calls.latency.total().is_some())
     {
         notes.push(
@@ -261,7 +262,7 @@ fn meaning(shortfall: Shortfall) -> Option<&'static str> {
             "Block layer events that the kernel skipped, on any disk, so device operations per \
              sync may be too low"
         }
-        Shortfall::LinesDamaged | Shortfall::LinesForeign => return None,
+        Shortfall::LinesDamaged | Shortfall::LinesForeign | Shortfall::StretchesCut => return None,
         Shortfall::CallsUntimed => "Calls that lack the time or the duration that the others have",
         Shortfall::WorkersUntraced => {
             "Reads are missing if io workers or parallel workers made them. Times that a query \

@@ -47,7 +47,7 @@ A line may be up to 16 MB long.";
 #[derive(clap::Args)]
 #[command(after_help = GUIDE)]
 pub struct Arguments {
-    /// strace's output: a file, gzipped or not, a directory from -ff, or - for standard input
+    /// The output of strace or perf trace: a file, gzipped or not, a directory from -ff, or - for standard input
     #[arg(value_name = "LOG", required = true)]
     logs: Vec<PathBuf>,
     /// Also save a capture, for `pgstrace report`, `diff` and `check`
@@ -104,6 +104,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             .collect::<Result<_>>()?,
         summary_time: arguments.summary_time,
         most_queries: Some(arguments.max_queries as usize),
+        batch_bytes: None,
     };
     options.scope.most_events = arguments.events.most(view.layout.format);
     let reads_input = arguments.logs.iter().any(|path| path.as_os_str() == "-");

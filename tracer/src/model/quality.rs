@@ -60,6 +60,8 @@ pub enum Shortfall {
     FileReadsPastLimit,
     FileNamesPastLimit,
     PreparedNamesPastLimit,
+    /// Places within a log where its author left lines out.
+    StretchesCut,
 }
 
 /// A kind of measurement that a trace may have to do without.
@@ -85,6 +87,9 @@ pub const NEEDS_EBPF: &str = "it takes eBPF";
 
 /// Why a trace by role and process lacks the others.
 pub const NEEDS_QUERIES: &str = "query attribution is off";
+
+/// Why a log of `perf trace` lacks the server's state. It is also what marks a capture as perf's.
+pub const FROM_PERF: &str = "perf trace shows no wait events and no settings";
 
 impl Instrument {
     pub const ALL: [Self; 7] = [

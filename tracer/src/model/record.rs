@@ -197,6 +197,11 @@ impl Header {
         self.source == Source::Strace
     }
 
+    /// Whether it is an imported log of `perf trace`, which does not stop a process as strace does.
+    pub fn is_from_perf(&self) -> bool {
+        self.lacks(Instrument::ServerState) == Some(super::quality::FROM_PERF)
+    }
+
     /// Why an instrument's numbers are missing, if they are.
     pub fn lacks(&self, instrument: Instrument) -> Option<&str> {
         let Some(unavailable) = &self.unavailable else {

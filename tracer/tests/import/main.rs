@@ -4,7 +4,10 @@
 //! `expected.json` has each log's command, roles and counts. An eBPF count of the same runs agreed.
 
 mod bounds;
+mod decorated;
 mod forms;
+mod pasted;
+mod perf;
 mod refusals;
 mod samples;
 #[path = "../support/mod.rs"]
@@ -67,4 +70,13 @@ fn check(capture: &PathBuf, arguments: &[&str]) -> i32 {
         .args(arguments)
         .output();
     output.unwrap().status.code().unwrap()
+}
+
+/// A small log in a state in which people paste one. Its values are invented.
+fn pasted(name: &str) -> PathBuf {
+    sample("../pasted").join(name)
+}
+
+fn report_of(log: &str) -> Report {
+    report(&mut import(Scratch::new().file("log", log)))
 }

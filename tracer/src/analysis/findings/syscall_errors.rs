@@ -109,10 +109,11 @@ fn conclude(errno: Errno, rows: &BTreeMap<&RowKey, u64>) -> Option<Conclusion> {
     let &(_, meaning, mut advice) = ERRORS.iter().find(|known| errno.is_among(known.0))?;
     let (row, _) = rows.iter().max_by_key(|&(_, count)| count)?;
     let count = total(rows.values().copied());
-    let is_shared_memory = row
-        .wait_event
-        .as_ref()
-        .is_some_and(|event| event.0.to_lowercase().starts_with("io:dsm"));
+    let is_shared_memory = match &row.wait_event {
+        Some(event) => event.0.to_lowercase().starts_with("io:dsm"),
+        // A log has no wait events. The server calls fallocate only on relations and in /dev/shm.
+        None => row.syscall.is_among("fallocate") && row.file_class == Some(FileClass::Other),
+    };
     let place = match row.file_class {
         _ if is_shared_memory => " on dynamic shared memory",
         Some(FileClass::Relation) => " on a table's or an index's file",

@@ -27,7 +27,7 @@ fn capture(Side { label, summary }: &Side) -> Value {
         "source": summary.header.source,
         "started_at": summary.header.unix_ns_at(0).map(units::timestamp),
         "duration_ns": summary.duration_ns,
-        "latency_inflated": summary.header.is_inflated(),
+        "latency_inflated": summary.header.is_inflated() && !summary.header.is_from_perf(),
         "complete": summary.quality.is_complete(),
         "notes": summary.notes.iter().map(|note| escape::lines(note)).collect::<Vec<_>>(),
         "findings": findings.found.iter().map(super::finding).collect::<Vec<_>>(),

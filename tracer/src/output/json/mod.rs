@@ -208,7 +208,7 @@ pub fn document(summary: &Summary) -> Document<'_> {
             "lost_events": quality.lost_events(),
             "untraced_ns": (!quality.has_loss_of_unknown_size).then_some(quality.gap_ns),
             "unattributed_calls": quality.unattributed_calls,
-            "latency_inflated": summary.header.is_inflated(),
+            "latency_inflated": summary.header.is_inflated() && !summary.header.is_from_perf(),
             "shortfalls": quality.shortfalls,
             "unavailable": unavailable.into_iter().flatten().collect::<BTreeMap<_, _>>(),
             "notes": summary.notes.iter().map(|note| escape::lines(note)).collect::<Vec<_>>(),

@@ -148,7 +148,9 @@ fn scope(summary: &Summary) -> String {
     if summary.range_offset_ns.is_some() {
         text += ", a range of the capture";
     }
-    if summary.header.source == Source::Strace {
+    if summary.header.is_from_perf() {
+        text += ", by perf trace";
+    } else if summary.header.source == Source::Strace {
         text += ", by strace";
     }
     if let Some(syscalls) = &scope.syscalls {

@@ -7,7 +7,7 @@ use super::{
         queue::{Call, Queued},
     },
     parse::{Context, Event, LineStatus, Parser, tracees::Tracee},
-    syntax::notice::Notice,
+    syntax::{line::Line, notice::Notice},
 };
 use crate::{
     model::{
@@ -102,6 +102,17 @@ impl Pipeline {
         self.parser.line(text, context, sink)
     }
 
+    /// As `line`, for a text that is split already.
+    #[inline(always)]
+    pub fn split_line(&mut self, line: (&[u8], Line<'_>), context: Context) -> LineStatus {
+        let sink = &mut |event: Event<'_>| accept(event, &mut self.inference, &mut self.notices);
+        self.parser.split_line(line, context, sink)
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.inference.shared.has_queued_any() || self.parser.has_unfinished_calls()
+    }
+
     /// Counts the oldest calls if the queue is full, and returns whether it was.
     pub fn count_if_due(&mut self) -> bool {
         let is_due = self.inference.shared.queue.len() >= 2 * LOOK_AHEAD;
@@ -164,7 +175,10 @@ impl Pipeline {
             .finish(&mut |event| accept(event, &mut self.inference, &mut self.notices));
         self.inference.finish();
         let queue = &self.inference.shared.queue;
-        let is_in_flight = |item: &Queued| item.as_call().is_some_and(|call| call.result.is_none());
+        let is_in_flight = |item: &Queued| {
+            item.as_call()
+                .is_some_and(|call| call.result.is_none() && call.duration_ns.is_none())
+        };
         let returned = queue.iter().position(is_in_flight).unwrap_or(queue.len());
         let rest = queue.len() - returned;
         let end_ns = end_ns.max(self.parser.latest_ns());
@@ -194,6 +208,7 @@ impl Pipeline {
 fn accept(event: Event<'_>, inference: &mut Inference, notices: &mut Notices) {
     match event {
         Event::Call(call) => inference.call(call),
+        Event::Fatal(call, lasted_ns) => inference.fatal_call(call, lasted_ns),
         Event::Exited(tracee) => inference.exit(tracee),
         Event::Identified(tracee, pid) => inference.identify(tracee, pid),
         Event::Notice(Notice::Attached(Some(pid))) => {

@@ -299,7 +299,11 @@ impl CallCounter {
     fn add_in_flight(&mut self, call: &Call, owner: Owner, catalog: &mut Catalog) {
         let row = sums::row_of(call);
         let started_ns = call.started.map_or(self.latest_ns, |time| time.ns);
-        let observed_ns = self.latest_ns.saturating_sub(started_ns);
+        let observed_ns = (call.duration_ns).unwrap_or(self.latest_ns.saturating_sub(started_ns));
+        if call.duration_ns.is_some() {
+            self.close_interval_before(started_ns + observed_ns, catalog);
+            self.advance(started_ns + observed_ns);
+        }
         let state = state_of(&mut self.processes, &call.process);
         if owner.is_query() && !call.process.is_io_worker() {
             let gap_ns = started_ns.saturating_sub(state.returned_ns.unwrap_or(started_ns));

@@ -58,6 +58,8 @@ pub struct Shared {
     signals: Signals,
     lookup: Option<Box<dyn ProcessLookup>>,
     scratch: Vec<u8>,
+    /// A log of `strace -z` has none.
+    has_failed_call: bool,
 }
 
 impl Shared {
@@ -112,6 +114,7 @@ impl Inference {
                 signals: Signals::default(),
                 lookup,
                 scratch: Vec::new(),
+                has_failed_call: false,
             },
         }
     }
@@ -128,6 +131,26 @@ impl Inference {
     pub fn call(&mut self, call: parse::Call<'_>) {
         let (tracker, shared) = self.tracker_of(call.tracee);
         tracker.call(call, shared);
+    }
+
+    /// For a call that lasted until its process was killed.
+    pub fn fatal_call(&mut self, call: parse::Call<'_>, lasted_ns: u64) {
+        let (tracker, shared) = self.tracker_of(call.tracee);
+        let before = shared.queued;
+        tracker.call(call, shared);
+        let place = tracker.seen_at;
+        if shared.queued > before
+            && let Some(Queued::Call(call)) = shared.waiting(place)
+        {
+            call.duration_ns = Some(lasted_ns);
+        }
+    }
+
+    /// What a backend has sent was its whole reply only if it `reads_next`.
+    pub fn has_request_in_progress(&self, reads_next: bool) -> bool {
+        self.trackers
+            .values()
+            .any(|tracker| tracker.is_in_request(reads_next))
     }
 
     /// Stores the snapshot that `inspect` takes, for the call that the process is entering.

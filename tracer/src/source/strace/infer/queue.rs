@@ -40,6 +40,7 @@ pub struct Call {
     pub process: Rc<TracedProcess>,
     pub kind: Rc<Kind>,
     pub started: Option<Timestamp>,
+    /// Without a result, how long it had lasted when its process was killed.
     pub duration_ns: Option<u64>,
     /// Negative for a failure. `None` if it had not returned when the trace ended.
     pub result: Option<i64>,

@@ -69,6 +69,8 @@ pub struct Session {
     awaits_client: bool,
     statement: Option<RequestOwner>,
     executes: bool,
+    /// The latest send began with a notice, which a statement can send as it runs.
+    sent_notice: bool,
     pub requests: Requests,
 }
 
@@ -101,6 +103,15 @@ impl Session {
         );
         let statement = self.statement.filter(|_| is_busy)?;
         Some(statement.unwrap_or(Owner::NonQuery(NonQuery::Unattributed)))
+    }
+
+    /// Whether the latest call sent what looks like the end of a reply.
+    pub fn has_likely_replied(&self) -> bool {
+        match self.phase {
+            Phase::Answered(Reply::Counted) => !self.is_in_pipeline(),
+            Phase::Answered(Reply::Hidden { is_full }) => !is_full && !self.sent_notice,
+            _ => false,
+        }
     }
 
     /// Whether the request in progress may hold several statements.
@@ -275,6 +286,7 @@ impl Session {
             return None;
         }
         self.awaits_client = false;
+        self.sent_notice = data.visible.starts_with(b"N\0");
         self.requests.answer(data.visible);
         self.in_transaction = ready.unwrap_or(self.in_transaction);
         match self.phase {

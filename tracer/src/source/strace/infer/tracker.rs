@@ -97,6 +97,10 @@ impl Tracker {
         Some(())
     }
 
+    pub fn is_in_request(&self, reads_next: bool) -> bool {
+        self.session.working_on().is_some() && !(reads_next && self.session.has_likely_replied())
+    }
+
     pub fn end(&mut self, shared: &mut Shared) {
         let trip = self.session.end();
         self.replied(trip, shared);
@@ -211,7 +215,12 @@ impl Tracker {
         let action = call.kind.action;
         let session = &mut self.session;
         let is_clients = split.descriptor.is_some_and(|fd| session.has_socket(fd));
-        if action == Action::Receive && is_clients {
+        // Under `strace -z`, the failed read before a wait for the client is not in the log.
+        shared.has_failed_call |= call.failed();
+        let may_lack_read = !shared.has_failed_call && shared.lookup.is_none();
+        if action == Action::Receive && is_clients
+            || may_lack_read && action == Action::Poll && session.has_likely_replied()
+        {
             let trip = session.begin_read().filter(|_| from_memory.is_none());
             self.replied(trip, shared);
         } else {

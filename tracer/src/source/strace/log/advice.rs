@@ -58,6 +58,11 @@ impl MissingDetails {
 
     pub fn report(&self, pipeline: &mut Pipeline) {
         let header = &pipeline.header;
+        if header.is_from_perf() {
+            let text = "The log is from perf trace, which does not show the clients' messages, so its \
+                        calls are by process and have no queries. `pgstrace trace` finds the queries.";
+            return pipeline.note(text.into(), false);
+        }
         let is_narrow =
             self.has_rows && !self.has_socket_or_poll && header.scope.syscalls.is_none();
         let missing = [

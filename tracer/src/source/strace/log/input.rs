@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Cursor, Read},
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -86,7 +87,7 @@ pub fn unreadable(name: &str, error: &io::Error) -> anyhow::Error {
 }
 
 pub struct Lines {
-    pub name: String,
+    pub name: Rc<str>,
     reader: BufReader<Box<dyn Read>>,
     /// The current line's length if it is at the start of the buffer, or else 0.
     in_buffer: usize,
@@ -119,7 +120,7 @@ impl Lines {
             .strip_bom(true)
             .build(bytes);
         Ok(Self {
-            name,
+            name: name.into(),
             reader: BufReader::with_capacity(BUFFER, Box::new(text)),
             in_buffer: 0,
             line: Vec::new(),

@@ -16,13 +16,13 @@ const LONGEST_PREAMBLE: u64 = 10_000;
 const PLACES_SHOWN: usize = 5;
 
 #[derive(Default)]
-struct LineNumbers {
+pub struct LineNumbers {
     count: u64,
     first: Vec<(String, u64)>,
 }
 
 impl LineNumbers {
-    fn add(&mut self, name: &str, number: u64) {
+    pub fn add(&mut self, name: &str, number: u64) {
         self.count += 1;
         if self.first.len() < PLACES_SHOWN {
             self.first.push((name.into(), number));
@@ -30,7 +30,7 @@ impl LineNumbers {
     }
 
     /// As in "pg.log: 3, 4, ...".
-    fn list(&self) -> String {
+    pub fn list(&self) -> String {
         let mut by_file: BTreeMap<&str, Vec<String>> = BTreeMap::new();
         for (name, number) in &self.first {
             by_file.entry(name).or_default().push(number.to_string());
@@ -59,7 +59,8 @@ pub struct LineStats {
 }
 
 impl LineStats {
-    pub fn add(&mut self, status: LineStatus, lines: &Lines) -> Result<()> {
+    #[inline]
+    pub fn add(&mut self, status: LineStatus, name: &str, number: u64) -> Result<()> {
         if self.stopped_short.is_some()
             && !matches!(status, LineStatus::Blank | LineStatus::Foreign)
         {
@@ -70,12 +71,12 @@ impl LineStats {
         match status {
             LineStatus::Understood => self.understood += 1,
             LineStatus::Blank => {}
-            LineStatus::Damaged => self.damaged.add(&lines.name, lines.number),
-            LineStatus::StopsShort => self.stopped_short = Some((lines.name.clone(), lines.number)),
+            LineStatus::Damaged => self.damaged.add(name, number),
+            LineStatus::StopsShort => self.stopped_short = Some((name.into(), number)),
             LineStatus::Foreign => {
-                self.foreign.add(&lines.name, lines.number);
+                self.foreign.add(name, number);
                 if self.foreign.count >= LONGEST_PREAMBLE {
-                    self.require_strace(&lines.name)?;
+                    self.require_strace(name)?;
                 }
             }
         }
@@ -85,7 +86,7 @@ impl LineStats {
     pub fn end_file(&mut self, lines: &Lines) {
         if let Some((name, number)) = self
             .stopped_short
-            .take_if(|stopped_short| stopped_short.0 == lines.name)
+            .take_if(|stopped_short| *stopped_short.0 == *lines.name)
         {
             self.cut_ends.add(&name, number);
         }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::source::strace::syntax::{
     arguments,
-    line::{Body, Ending, Outcome, PidField, Prefix, Stamp},
+    line::{self, Body, Ending, Outcome, PidField, Prefix, Stamp},
 };
 
 /// The first half of a call.
@@ -20,6 +20,28 @@ pub(super) struct UnfinishedCall {
     started: Option<Timestamp>,
     /// Its line was already reported as stopping short, so its loss is not reported again.
     is_reported: bool,
+    /// If strace gave `?` as its result, the latest time at which it was still under way.
+    last_seen_ns: Option<u64>,
+}
+
+impl UnfinishedCall {
+    /// `ended_ns` is when its process was gone, if that is known.
+    fn report(self, tracee: Tracee, ended_ns: Option<u64>, sink: &mut impl FnMut(Event<'_>)) {
+        let call = Call {
+            tracee,
+            kind: self.kind,
+            arguments: &self.arguments,
+            started: self.started,
+            outcome: None,
+        };
+        sink(match self.last_seen_ns.max(ended_ns) {
+            Some(ns) => Event::Fatal(
+                call,
+                self.started.map_or(0, |time| ns.saturating_sub(time.ns)),
+            ),
+            None => Event::Call(call),
+        });
+    }
 }
 
 const SPARE_BUFFERS: usize = 16;
@@ -29,14 +51,33 @@ impl Parser {
         let mut open: Vec<_> = self.open.drain().collect();
         open.sort_by_key(|&(tracee, _)| tracee);
         for (tracee, call) in open {
-            sink(Event::Call(Call {
-                tracee,
-                kind: call.kind,
-                arguments: &call.arguments,
-                started: call.started,
-                outcome: None,
-            }));
+            call.report(tracee, None, sink);
         }
+    }
+
+    /// Under `-z` or `-Z`, the rest of an unfinished call follows it at once, with no prefix.
+    pub(super) fn bare_second_half(
+        &mut self,
+        text: &[u8],
+        context: Context,
+        sink: &mut impl FnMut(Event<'_>),
+    ) -> Option<LineStatus> {
+        let tracee = self.just_unfinished.take()?;
+        let kind = self.open.get(&tracee)?.kind.clone();
+        let (arguments, ending) = line::ending(line::unindent(text));
+        if !matches!(ending, Ending::Returned(_) | Ending::Never)
+            || line::holds_call(text) && !text.contains(&b'"')
+        {
+            return None;
+        }
+        self.filter.holds_calls_back = true;
+        let body = Body::Call {
+            name: kind.syscall.0.as_bytes(),
+            resumed: true,
+            arguments,
+            ending,
+        };
+        self.body(Prefix::default(), body, (context, Some(tracee)), sink)
     }
 
     /// `None` if the line only looks like a call.
@@ -48,6 +89,7 @@ impl Parser {
         (context, held_tracee): (Context, Option<Tracee>),
         sink: &mut impl FnMut(Event<'_>),
     ) -> Option<LineStatus> {
+        self.just_unfinished = None;
         let Body::Call {
             name,
             resumed,
@@ -56,11 +98,17 @@ impl Parser {
         } = body
         else {
             let tracee = self.tracee_of(prefix, context, None, sink);
-            prefix
+            let stamped = prefix
                 .stamp
                 .and_then(|stamp| self.timestamps.place(stamp, 0));
             if body == Body::Exit {
-                self.open.remove(&tracee);
+                if let Some(call) = self
+                    .open
+                    .remove(&tracee)
+                    .filter(|call| call.kind.action != Action::Exit)
+                {
+                    call.report(tracee, Some(stamped.map_or(0, |time| time.ns)), sink);
+                }
                 self.tracees.left(tracee);
                 sink(Event::Exited(tracee));
             }
@@ -126,6 +174,12 @@ impl Parser {
             Ending::Returned(outcome) => {
                 self.has_durations |= outcome.duration.is_some();
                 self.summary.saw_call();
+                let is_in_order = !resumed && context.pid.is_none();
+                let span_ns = stamped
+                    .filter(|_| is_in_order)
+                    .map(|time| (time.ns, time.ns + duration_ns));
+                self.filter
+                    .note((tracee, kind.action), outcome.value.is_err(), span_ns);
                 if let (Action::Fork, Ok(child @ 1..)) = (kind.action, outcome.value) {
                     self.tracees.forked(child as u32);
                 }
@@ -138,8 +192,10 @@ impl Parser {
                     outcome,
                 }));
             }
-            Ending::Never => {}
-            Ending::Unfinished | Ending::Missing => {
+            Ending::Never if kind.action == Action::Exit => {}
+            Ending::Never | Ending::Unfinished | Ending::Missing => {
+                let never_returns = ending == Ending::Never;
+                self.just_unfinished = (ending == Ending::Unfinished).then_some(tracee);
                 let mut copy = self.spare_buffers.pop().unwrap_or_default();
                 copy.clear();
                 copy.extend(arguments);
@@ -147,7 +203,8 @@ impl Parser {
                     kind,
                     arguments: copy,
                     started,
-                    is_reported,
+                    is_reported: is_reported || never_returns,
+                    last_seen_ns: never_returns.then(|| stamped.map_or(0, |time| time.ns)),
                 };
                 self.open.insert(tracee, open);
             }

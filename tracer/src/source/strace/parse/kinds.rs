@@ -6,9 +6,8 @@ use pgstrace_ebpf::abi::config::SyscallTraits;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    host::syscall_table,
     model::{calls::FileClass, syscall::Syscall},
-    source::classify::traits_of,
+    source::{classify::traits_of, strace::syntax::names},
 };
 
 /// Far more than there are. It bounds memory on a file that only looks like a log.
@@ -105,8 +104,12 @@ impl Kinds {
             return Some(kind.clone());
         }
         let text = std::str::from_utf8(name).ok()?;
-        let is_plausible =
-            surely || text.starts_with("syscall_") || syscall_table::exists_anywhere(text);
+        if names::current(text) != text {
+            let kind = self.look_up(names::current(text).as_bytes(), true)?;
+            self.by_name.insert(name.into(), kind.clone());
+            return Some(kind);
+        }
+        let is_plausible = surely || names::is_known(name);
         if !is_plausible || self.by_name.len() >= MOST_NAMES || name.len() > 64 {
             return None;
         }

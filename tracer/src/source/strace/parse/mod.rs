@@ -1,7 +1,9 @@
 //! Turns lines into whole calls, joining those that another process or strace itself interrupted.
 
 mod calls;
+pub mod filter;
 pub mod kinds;
+mod perf_summary;
 mod summary;
 pub mod timestamps;
 pub mod tracees;
@@ -10,15 +12,16 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-pub use self::summary::{Summary, SummaryRow};
+pub use self::summary::{Summary, SummaryRow, Tool};
 use self::{
     calls::UnfinishedCall,
+    filter::FilterSigns,
     kinds::{Kind, Kinds},
     timestamps::{Timestamp, Timestamps},
     tracees::{Tracee, Tracees},
 };
 use super::syntax::{
-    line::{self, Body, Outcome, PidField, Prefix, Stamp},
+    line::{self, Body, Ending, Line, Outcome, PidField, Prefix, Stamp},
     notice::{self, Notice},
 };
 
@@ -34,6 +37,8 @@ pub struct Call<'a> {
 
 pub enum Event<'a> {
     Call(Call<'a>),
+    /// A call that its process did not survive, with how long it is known to have lasted.
+    Fatal(Call<'a>, u64),
     Exited(Tracee),
     /// A process that had no pid has turned up with one.
     Identified(Tracee, u32),
@@ -79,7 +84,10 @@ pub struct Parser {
     held: Vec<u8>,
     /// The process that `held` is from.
     held_tracee: Option<Tracee>,
-    has_durations: bool,
+    pub has_durations: bool,
+    /// The process whose call the latest line left unfinished.
+    just_unfinished: Option<Tracee>,
+    pub filter: FilterSigns,
     /// A process whose write to standard output or error landed in the middle of its own line.
     writing: Option<(Tracee, Rc<Kind>)>,
     pub summary: Summary,
@@ -111,6 +119,57 @@ impl Parser {
         let mut joined = std::mem::take(&mut self.held);
         joined.extend(text);
         self.whole_line(&joined, context, sink)
+    }
+
+    /// As `line`, for a text that is split already and that ends in none of strace's messages.
+    #[inline(always)]
+    pub fn split_line(
+        &mut self,
+        (text, line): (&[u8], Line<'_>),
+        context: Context,
+        sink: &mut impl FnMut(Event<'_>),
+    ) -> LineStatus {
+        if !self.held.is_empty() {
+            return self.line(text, context, sink);
+        }
+        self.body(line.prefix, line.body, (context, None), sink)
+            .unwrap_or_else(|| self.other_line(text, context, sink))
+    }
+
+    /// How long no call was under way before this line. Negative if its time goes back. `None` if
+    /// the times do not tell, or if the line ends a call that has lasted all the while.
+    pub fn silence_before(&self, line: &Line<'_>, pid: Option<u32>) -> Option<i64> {
+        let stamp =
+            (line.prefix.stamp).filter(|stamp| !matches!(stamp, Stamp::SincePrevious(_)))?;
+        let tracee = self
+            .tracees
+            .known(line.prefix.pid_field.or(pid.map(PidField::Pid)));
+        let is_in_call = tracee.is_some_and(|tracee| self.is_in_call(tracee));
+        let around_ns = match line.body {
+            Body::Call {
+                resumed,
+                ending:
+                    Ending::Returned(Outcome {
+                        duration: Some(time),
+                        ..
+                    }),
+                ..
+            } => {
+                if resumed {
+                    (time.ns, 0)
+                } else {
+                    (0, time.ns)
+                }
+            }
+            Body::Call { resumed: false, .. } => (0, 0),
+            _ if is_in_call => return None,
+            _ => (0, 0),
+        };
+        self.timestamps.distance_ns(stamp, around_ns)
+    }
+
+    pub fn has_unfinished_calls(&self) -> bool {
+        !self.open.is_empty()
     }
 
     /// Parses the first half of a line, which strace writes as a process enters a call.
@@ -221,6 +280,9 @@ impl Parser {
             return self
                 .body(prefix, body, (context, Some(tracee)), sink)
                 .unwrap_or(LineStatus::Damaged);
+        }
+        if let Some(status) = self.bare_second_half(text, context, sink) {
+            return status;
         }
         if let Some(notice) = notice::whole(text) {
             self.notice(notice, sink);

@@ -15,11 +15,13 @@ pub struct Timestamp {
     pub is_precise: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Timestamps {
     /// The clock of the first time field. Fields on another clock are rejected.
     clock: Option<Clock>,
     latest_ns: u64,
+    /// When the latest line's call began.
+    latest_start_ns: u64,
 }
 
 impl Timestamps {
@@ -27,19 +29,28 @@ impl Timestamps {
         self.latest_ns
     }
 
+    /// How long after the latest line a call began. Negative if it ended before that line began.
+    pub fn distance_ns(&self, stamp: Stamp, (before_ns, after_ns): (u64, u64)) -> Option<i64> {
+        self.clock?;
+        let ns = self.clone().place(stamp, after_ns)?.ns;
+        let later_ns = ns.saturating_sub(before_ns).saturating_sub(self.latest_ns);
+        let earlier_ns = self.latest_start_ns.saturating_sub(ns + after_ns);
+        Some(later_ns.cast_signed() - earlier_ns.cast_signed())
+    }
+
     /// When a line's call began. Lines are ordered by when their calls ended, `lasted_ns` later.
     pub fn place(&mut self, stamp: Stamp, lasted_ns: u64) -> Option<Timestamp> {
         let (clock, time) = match stamp {
             Stamp::Unix(time) => (Clock::Unix, time),
             Stamp::OfDay(time) => (Clock::TimeOfDay, time),
-            Stamp::SincePrevious(time) => (Clock::Elapsed, time),
+            Stamp::SincePrevious(time) | Stamp::SinceStart(time) => (Clock::Elapsed, time),
         };
         let is_first = self.clock.is_none();
         if *self.clock.get_or_insert(clock) != clock {
             return None;
         }
         let ns = match stamp {
-            Stamp::Unix(_) => time.ns,
+            Stamp::Unix(_) | Stamp::SinceStart(_) => time.ns,
             // Start on day 1, so that a call from before the previous midnight is not negative.
             Stamp::OfDay(_) if is_first => DAY_NS + time.ns,
             Stamp::OfDay(_) => {
@@ -56,7 +67,8 @@ impl Timestamps {
         if ns + lasted_ns >= 1 << 62 {
             return None;
         }
-        self.latest_ns = if clock == Clock::Elapsed {
+        self.latest_start_ns = ns;
+        self.latest_ns = if matches!(stamp, Stamp::SincePrevious(_)) {
             ns
         } else {
             ns + lasted_ns

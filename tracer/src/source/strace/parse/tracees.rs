@@ -47,6 +47,16 @@ impl Tracees {
         tracee
     }
 
+    /// As `of`, for a process that is known already.
+    pub fn known(&self, pid_field: Option<PidField<'_>>) -> Option<Tracee> {
+        match pid_field {
+            Some(PidField::Pid(pid)) => Some(self.numbered(pid)),
+            Some(PidField::Word(word)) => self.words.get(word).copied(),
+            None if self.present.len() == 1 => self.present.iter().next().copied(),
+            None => self.unprefixed,
+        }
+    }
+
     /// The process whose lines have had no pid, if `pid` is new and so could be its pid.
     pub fn candidate_for(&self, pid: u32) -> Option<Tracee> {
         let is_new = || !self.present.contains(&Tracee::Pid(pid)) && !self.children.contains(&pid);

@@ -7,11 +7,11 @@ use std::sync::LazyLock;
 use memchr::memchr;
 use rustc_hash::FxHashMap;
 
+use super::names;
 use super::number::{
     SECOND_NS, Seconds, decimal, integer, last_microseconds, seconds, usual_time_of_day,
     usual_unix_time,
 };
-use crate::host::syscall_table;
 
 /// A smaller time cannot be a date, so it is a delay printed by `-r`.
 const EARLIEST_DATE_NS: u64 = 100_000_000 * SECOND_NS;
@@ -39,6 +39,8 @@ pub enum Stamp {
     Unix(Seconds),
     OfDay(Seconds),
     SincePrevious(Seconds),
+    /// As `perf trace` gives it.
+    SinceStart(Seconds),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +61,24 @@ pub enum Body<'a> {
     },
     Signal,
     Exit,
+}
+
+impl Body<'_> {
+    pub fn is_unfinished(&self) -> bool {
+        matches!(
+            self,
+            Self::Call {
+                ending: Ending::Unfinished,
+                ..
+            }
+        )
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    pub prefix: Prefix<'a>,
+    pub body: Body<'a>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +114,13 @@ impl Errno<'_> {
         });
         (*NUMBERS.get(self.0).unwrap_or(&LARGEST)).into()
     }
+}
+
+/// `None` unless it is a call, a signal or an exit.
+#[inline(always)]
+pub fn split(text: &[u8]) -> Option<Line<'_>> {
+    let (prefix, rest) = split_prefix(text);
+    body(rest).map(|body| Line { prefix, body })
 }
 
 /// Drops what a paste, an email or Ctrl-C's echo puts before a line.
@@ -331,11 +358,7 @@ pub fn holds_call(text: &[u8]) -> bool {
                 resumed,
                 ending,
                 ..
-            }) => {
-                let is_syscall =
-                    || std::str::from_utf8(name).is_ok_and(syscall_table::exists_anywhere);
-                (resumed || ending != Ending::Missing) && is_syscall()
-            }
+            }) => (resumed || ending != Ending::Missing) && names::is_known(name),
             _ => false,
         })
 }

@@ -2,6 +2,8 @@
 
 pub mod arguments;
 pub mod line;
+pub mod names;
 pub mod notice;
-mod number;
+pub mod number;
+pub mod perf_table;
 pub mod table;

@@ -132,6 +132,19 @@ pub fn seconds(text: &[u8]) -> Option<(Seconds, &[u8])> {
     Some((Seconds { ns, is_precise }, rest))
 }
 
+/// A whole text that is a time of perf's, in nanoseconds.
+pub fn milliseconds(text: &[u8]) -> Option<u64> {
+    // With -T, perf counts from the machine's start, which can be years ago.
+    let (whole, rest) = decimal(text).filter(|&(whole, _)| whole < 1 << 40)?;
+    let [b'.' | b',', places @ ..] = rest else {
+        return None;
+    };
+    let (fraction, []) = decimal(places)? else {
+        return None;
+    };
+    Some(whole * 1_000_000 + PLACE_NS.get(places.len() + 3)? * fraction)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -1,6 +1,10 @@
 //! The table that `strace -c` prints.
 
-use super::number::{decimal, seconds};
+use super::{
+    names,
+    number::{decimal, seconds},
+    perf_table,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Column {
@@ -25,9 +29,43 @@ pub struct Row<'a> {
     pub ns: u64,
 }
 
-fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.split(u8::is_ascii_whitespace)
         .filter(|word| !word.is_empty())
+}
+
+pub fn count(cell: &[u8]) -> Option<u64> {
+    decimal(cell)
+        .filter(|(_, rest)| rest.is_empty())
+        .map(|(count, _)| count)
+}
+
+/// Whether a line is a syscall's row in the default columns, which needs no heading to be read.
+pub fn is_usual_row(line: &[u8]) -> bool {
+    let mut cells = words(line).map(|cell| seconds(cell).filter(|(_, rest)| rest.is_empty()));
+    matches!((cells.next(), cells.next()), (Some(Some(_)), Some(Some((time, _)))) if time.is_precise)
+        && Heading::usual()
+            .row(line)
+            .is_some_and(|row| names::is_known(row.name))
+}
+
+/// Whether a line is surely from a table of strace's or of perf's.
+pub fn is_part_of_any(line: &[u8]) -> bool {
+    const LONGEST: usize = 200;
+    line.len() <= LONGEST
+        && (is_usual_row(line)
+            || is_total(line)
+            || Heading::parse(line).is_some()
+            || perf_table::parse(line).is_some())
+}
+
+fn is_total(line: &[u8]) -> bool {
+    let (totals, numbers): (Vec<_>, Vec<_>) = words(line).partition(|word| *word == b"total");
+    let is_number = |word: &&[u8]| {
+        word.iter()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b','))
+    };
+    totals.len() == 1 && !numbers.is_empty() && numbers.iter().all(is_number)
 }
 
 pub fn is_rule(line: &[u8]) -> bool {
@@ -35,6 +73,11 @@ pub fn is_rule(line: &[u8]) -> bool {
 }
 
 impl Heading {
+    pub fn usual() -> Self {
+        use Column::{Calls, Errors, Ignored, Name, Seconds};
+        Self(vec![Ignored, Seconds, Ignored, Calls, Errors, Name])
+    }
+
     pub fn parse(line: &[u8]) -> Option<Self> {
         let columns = words(line)
             .filter(|word| *word != b"%")
@@ -71,11 +114,6 @@ impl Heading {
         }
         let cell =
             |wanted: Column| Some(cells[columns.iter().position(|&column| column == wanted)?]);
-        let count = |text: &[u8]| {
-            decimal(text)
-                .filter(|(_, rest)| rest.is_empty())
-                .map(|(count, _)| count)
-        };
         let time = |text: &[u8]| {
             seconds(text)
                 .filter(|(_, rest)| rest.is_empty())
@@ -94,6 +132,5 @@ impl Heading {
 /// since some versions leave more cells blank.
 pub fn total_shows(line: &[u8], calls: u64) -> Option<bool> {
     let calls = calls.to_string();
-    (words(line).any(|word| word == b"total"))
-        .then(|| words(line).any(|word| word == calls.as_bytes()))
+    is_total(line).then(|| words(line).any(|word| word == calls.as_bytes()))
 }

@@ -48,7 +48,7 @@ fn call() -> impl Strategy<Value = Call> {
             0 => (
                 "pread64",
                 "7</d/base/5/1259>, ".into(),
-                format!("{text}, 131072, 0) = {size}"),
+                format!("{}..., 131072, 0) = {size}", text.trim_end_matches('.')),
                 size,
             ),
             1 => (
@@ -192,6 +192,23 @@ proptest! {
         let skipped = at.index(ended.len());
         let profile = import(&log[starts[skipped]..]);
         prop_assert_eq!(sums(&profile), expected(&ended[skipped..]));
+    }
+
+    #[test]
+    fn a_damaged_paste_never_panics(which in any::<Index>(), edits in prop::collection::vec(any::<(Index, Index, u8)>(), 1..25)) {
+        let pieces = [
+            "\n", "\n\n", " ", "\"", "\\", "...", "…", "é", "”", "[snip]", "&lt;", "&#0;", ") = ", "<", ">", "(", ")", " <unfinished ...>\n",
+            "\n7\t", "\n> ", "\ndb-1 | ", " # ", "99999999999", "\n+++ killed by SIGKILL +++\n", "strace: Process 7 attached\n",
+        ];
+        let directory = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/pasted"));
+        let mut paths: Vec<_> = directory.unwrap().map(|entry| entry.unwrap().path()).collect();
+        paths.sort();
+        let mut log = std::fs::read(which.get(&paths)).unwrap();
+        for (at, piece, removed) in edits {
+            let at = at.index(log.len());
+            log.splice(at..log.len().min(at + usize::from(removed % 4)), piece.get(&pieces).bytes());
+        }
+        fuzzing::log(&log);
     }
 
     #[test]
