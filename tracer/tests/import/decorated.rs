@@ -161,6 +161,9 @@ fn entities_and_curly_quotes_change_nothing() {
             ("with tags", &|log| {
                 html(log).replace(' ', "&nbsp;").replace('\n', "<br />\n")
             }),
+            ("in a block", &|log| {
+                format!("<pre><code>{}</code></pre>", html(log))
+            }),
             ("curly", &curly),
         ],
     );

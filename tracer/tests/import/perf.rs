@@ -98,6 +98,18 @@ fn each_form_of_a_line_is_one_call() {
             None,
             0,
         ),
+        (
+            "0.1 (0.006 ms): postgres/77 fcntl(cmd: GETFD) = CLOEXEC",
+            Some(77),
+            Some(6000),
+            0,
+        ),
+        (
+            "? (     ): postgres/77  ... [continued]: clone())   = ",
+            Some(77),
+            None,
+            0,
+        ),
         ("postgres/77 fsync(fd: 4) = 0", Some(77), None, 0),
         (
             "1.0 (     ): postgres/77 fsync(fd: 4 ...\n1.0 (2.000 ms): postgres/77  ... [continued]: fsync()) = 0 Timeout",

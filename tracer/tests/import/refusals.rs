@@ -18,6 +18,7 @@ fn what_is_no_log_is_refused_by_name_and_replaces_no_capture() {
             "no line in it is a syscall",
         ),
         (b"", "it is empty"),
+        (b"pg-0 debugger fsync(3) = 0\n", "something in front"),
         (b"syscall seconds\nread 0.1\ntotal 0.1\n", "without -U"),
         (&b"fsync(3) = 0\r".repeat(9), "bare CR"),
         (b"\x7fELF\x02\x01\x01\0\0\0", "it is not text"),

@@ -99,8 +99,22 @@ impl LineStats {
         self.read_errors.extend(lines.damage.as_ref().map(note));
     }
 
+    /// For a log in which no call could be read.
+    pub fn require_no_damage(&self, name: &str) -> Result<()> {
+        ensure!(
+            self.damaged.count == 0,
+            "no call in {name} can be read ({}). If each line has something in front of strace's \
+             own text, remove that, as with `cut`",
+            self.damaged.list()
+        );
+        Ok(())
+    }
+
     pub fn require_strace(&self, name: &str) -> Result<()> {
-        let cause = match self.foreign.count + self.damaged.count {
+        if self.understood == 0 {
+            self.require_no_damage(name)?;
+        }
+        let cause = match self.foreign.count {
             0 => "it is empty".into(),
             LONGEST_PREAMBLE.. => format!(
                 "none of its first {} lines is a syscall",

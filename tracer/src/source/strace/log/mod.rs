@@ -287,8 +287,13 @@ impl<'a, F: FnMut(Vec<Record>) -> Result<()>> Import<'a, F> {
             !summary.lacks_columns,
             "the table in {name} lacks the column for calls, errors or seconds; record it without -U"
         );
+        let has_calls =
+            pipeline.has_calls() || self.has_earlier_excerpt || !summary.rows.is_empty();
+        if !has_calls {
+            self.line_stats.require_no_damage(name)?;
+        }
         ensure!(
-            pipeline.has_calls() || self.has_earlier_excerpt || !summary.rows.is_empty(),
+            has_calls,
             "{name} is strace's output, but holds no call: {}",
             errors.first().map_or(
                 "the process made none, or strace wrote them to another file".into(),

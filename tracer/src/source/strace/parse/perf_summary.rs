@@ -89,8 +89,8 @@ impl Summary {
     pub(super) fn end_perf_summary(&mut self) {
         self.end_thread();
         if let Some(perf) = self.perf.take() {
-            // Each share is rounded.
-            self.is_partial |= perf.share + perf.threads < 1000;
+            // Each share is rounded, and a few of perf's events are no thread's.
+            self.is_partial |= perf.share + perf.threads < 950;
             self.compare_with_lines(perf.calls);
         }
     }

@@ -26,12 +26,13 @@ impl Characters {
     pub fn restore(&mut self, line: &mut Pasted) {
         // In a log that is not HTML, an entity in a string is the client's own data.
         self.is_html = self.is_html || has_own_entity(&line.text);
-        if self.is_html {
+        // Where `<` is not escaped, what looks like a tag may be a part of the SQL.
+        let is_escaped = self.is_html && (line.text.contains("&lt;") || !line.text.contains('"'));
+        if is_escaped || line.text.starts_with("<pre") || line.text.starts_with("<code") {
             let untagged = TAG.replace_all(line.text.as_bytes(), b"");
-            // Where `<` is not escaped, what looks like a tag may be a part of the SQL.
-            if line.text.contains("&lt;") || !line.text.contains('"') {
-                line.replace(String::from_utf8_lossy(&untagged).into());
-            }
+            line.replace(String::from_utf8_lossy(&untagged).into());
+        }
+        if self.is_html {
             for _ in 0..MOST_ESCAPINGS {
                 line.replace(html_escape::decode_html_entities(&line.text).into());
                 if !has_own_entity(&line.text) {

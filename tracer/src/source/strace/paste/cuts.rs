@@ -109,7 +109,7 @@ fn is_note_of_omission(text: &str) -> bool {
     let is_straces = text.contains(['"', '\\'])
         || text.contains(" = ")
         || text.contains("ed ...>")
-        || text == "...>";
+        || ["...>", "<..."].contains(&text);
     let has_dots = text.contains("...");
     let is_in_brackets =
         text.starts_with(['[', '(', '<', '{']) && text.ends_with([']', ')', '>', '}']);

@@ -24,7 +24,10 @@ use self::{
 };
 use super::{
     parse::Context,
-    syntax::line::{self, Line, Stamp},
+    syntax::{
+        arguments::end_inside_string,
+        line::{self, Line, Stamp},
+    },
 };
 
 pub const BATCH_BYTES: usize = 128 << 10;
@@ -222,6 +225,11 @@ impl Paste {
             }
             return;
         };
+        // Where a file stops in a string, what looks like a cut and a result may be data.
+        let ends_in_string = || end_inside_string(&text.as_bytes()[..end.arguments]);
+        if line.context.may_be_cut && !end.has_duration && ends_in_string() {
+            return;
+        }
         self.has_durations |= end.has_duration;
         remarks::strip_from_call(line, arguments, &end);
         cuts::mend(line, arguments, &end);

@@ -85,12 +85,15 @@ struct Call<'a> {
 }
 
 fn call(text: &str) -> Option<Call<'_>> {
-    let rest = text.get(arguments_at(text)?..)?;
+    let (head, rest) = text.split_at_checked(arguments_at(text)?)?;
+    let is_fork = ["clone(", "clone3(", "fork("]
+        .iter()
+        .any(|name| head.ends_with(name));
     let closed = rest.match_indices(')').find_map(|(at, _)| {
         let after = rest[at + 1..].trim_start();
         let (result, remark) = match after.strip_prefix('=') {
             Some(result) => {
-                split_result(result.trim_start()).map(|(own, rest)| (Some(own), rest))?
+                split_result(result.trim_start(), is_fork).map(|(own, rest)| (Some(own), rest))?
             }
             None => (None, after.strip_prefix("...")?),
         };
@@ -110,13 +113,18 @@ fn call(text: &str) -> Option<Call<'_>> {
     })
 }
 
-/// The number with any error's name, and what follows their explanation in brackets. perf prints
-/// no number for the child's return from a fork.
-fn split_result(text: &str) -> Option<(&str, &str)> {
+/// The number with any error's name, and what follows their explanation in brackets.
+fn split_result(text: &str, is_fork: bool) -> Option<(&str, &str)> {
+    let in_flags = |letter: char| matches!(letter, 'A'..='Z' | '0'..='9' | '_' | '|');
     let rest = match text.as_bytes() {
-        [] => return Some(("0", text)),
         [b'?', rest @ ..] => rest,
-        bytes => integer(bytes)?.1,
+        // The flags that fcntl returns.
+        [b'A'..=b'Z', ..] => return Some(("0", text.trim_start_matches(in_flags))),
+        bytes => match integer(bytes) {
+            Some((_, rest)) => rest,
+            // perf prints no number for the child's return from a fork.
+            None => return is_fork.then_some(("0", text)),
+        },
     };
     let mut rest = &text[text.len() - rest.len()..];
     if rest.starts_with(" E") && text.starts_with('-') {

@@ -198,7 +198,7 @@ fn best_join(
             Some(missing @ 1..=MOST_BLANKS) if cuts::first_mark(rest).is_none() => {
                 best.text.insert_str(at, &" ".repeat(missing as usize))
             }
-            _ if is_in_doubt && best.has_whole_data != Some(true) => {
+            _ if is_in_doubt && best.has_whole_data == Some(false) => {
                 best.caveat = Some(Caveat::UncertainBreak)
             }
             _ => {}
@@ -219,10 +219,14 @@ fn join_at(
     let (mut text, mut previous) = (line.text.clone(), line);
     let mut is_in_string = arguments::end_inside_string(text.as_bytes());
     let (mut best, mut in_string, mut tried) = (None, Vec::new(), 0);
-    let mut has_result = alone.is_some();
+    let (mut has_result, mut may_end) = (alone.is_some(), alone.is_some() || text.contains("= "));
     for (index, &piece) in pieces.iter().enumerate() {
         // A number on the next line is more likely psql's output than the rest of a result.
-        let is_number = piece.text.trim().parse::<u64>().is_ok();
+        let is_number = piece
+            .text
+            .trim_start()
+            .starts_with(|first: char| first.is_ascii_digit())
+            && !piece.text.contains('>');
         let is_full = previous.width == column && column >= NARROWEST;
         if has_result && (is_number && !is_full || piece.text.contains("Process ")) {
             break;
@@ -245,17 +249,11 @@ fn join_at(
         previous = piece;
 
         let around = |back| &text[text.floor_char_boundary(piece_at.saturating_sub(back))..];
-        let may_end = match start {
-            _ if has_result => true,
-            Start::Call { .. } if is_in_string && cuts::first_mark(around(NARROWEST)).is_none() => {
-                false
-            }
-            Start::Perf => true,
-            _ => ["= ", "...>", "---", "tached"]
-                .iter()
-                .any(|end| around(end.len()).contains(end)),
-        };
-        if !may_end {
+        let ends = ["= ", "...>", "---", "tached"];
+        may_end |= ends.iter().any(|end| around(end.len()).contains(end));
+        let is_in_data =
+            is_in_string && !has_result && cuts::first_mark(around(NARROWEST)).is_none();
+        if start != Start::Perf && (!may_end || is_in_data) {
             continue;
         }
         tried += 1;

@@ -34,22 +34,29 @@ pub fn parse(line: &[u8]) -> Option<PerfLine<'_>> {
     let cells: Vec<_> = words(line).take(MOST_WORDS).collect();
     match cells[..] {
         [b"Summary", b"of", b"events:"] => Some(PerfLine::Title),
-        [b"syscall", b"calls", .., b"stddev"] | [b"(msec)", .., b"(%)"] => Some(PerfLine::Heading),
+        [b"syscall", b"calls", .., b"max" | b"stddev"] | [b"(msec)", ..] => Some(PerfLine::Heading),
         [[b'E', b'A'..=b'Z' | b'2', .., b':'], number] => Some(PerfLine::Errno(
             cells[0].strip_suffix(b":")?,
             count(number)?,
         )),
-        [name, calls, ref rest @ .., _, _, _, [.., b'%']] if names::is_known(name) => {
-            let (errors, total) = match *rest {
-                [errors, total] => (Some(count(errors)?), total),
-                [total] => (None, total),
-                _ => return None,
-            };
-            Some(PerfLine::Row {
+        [name, calls, ref rest @ ..] if names::is_known(name) && count(calls).is_some() => {
+            let errors = count(rest.first()?);
+            // The total, least, mean and greatest time. A mail wraps the deviation after them.
+            let mut times = rest[usize::from(errors.is_some())..]
+                .iter()
+                .map(|cell| milliseconds(cell));
+            let [ns, ..] = [
+                times.next()??,
+                times.next()??,
+                times.next()??,
+                times.next()??,
+            ];
+            let rest = &rest[usize::from(errors.is_some()) + 4..];
+            (rest.len() <= 1).then_some(PerfLine::Row {
                 name,
                 calls: count(calls)?,
                 errors,
-                ns: milliseconds(total)?,
+                ns,
             })
         }
         _ => thread(&cells),
