@@ -189,7 +189,6 @@ fn remarks_change_nothing() {
 
 #[test]
 fn wrapping_changes_nothing() {
-    // A table is narrower than a mail.
     assert_changes_nothing(
         &LOGS.map(text_of),
         &[

@@ -34,7 +34,7 @@ struct Thread {
 impl Summary {
     /// `None` for a line that is no part of perf's summary.
     pub(super) fn perf_line(&mut self, text: &[u8], kinds: &mut Kinds) -> Option<LineStatus> {
-        if self.perf.is_some() && table::is_rule(text) {
+        if self.perf.is_some() && (table::is_rule(text) || perf_table::is_wrapped_cell(text)) {
             return Some(LineStatus::Understood);
         }
         match perf_table::parse(text)? {

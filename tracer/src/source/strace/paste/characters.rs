@@ -28,7 +28,11 @@ impl Characters {
         self.is_html = self.is_html || has_own_entity(&line.text);
         // Where `<` is not escaped, what looks like a tag may be a part of the SQL.
         let is_escaped = self.is_html && (line.text.contains("&lt;") || !line.text.contains('"'));
-        if is_escaped || line.text.starts_with("<pre") || line.text.starts_with("<code") {
+        if is_escaped
+            || ["<pre", "<code", "</"]
+                .iter()
+                .any(|tag| line.text.starts_with(tag))
+        {
             let untagged = TAG.replace_all(line.text.as_bytes(), b"");
             line.replace(String::from_utf8_lossy(&untagged).into());
         }

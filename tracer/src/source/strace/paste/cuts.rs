@@ -194,7 +194,9 @@ pub fn mend(line: &mut Pasted, arguments: usize, end: &End) {
                     .any(|mark| text.contains(mark))
         }
     };
-    let looks_in_strings = end.is_unclosed || (moves_data || name.is_empty()) && lacks_data();
+    let has_whole_result = end.has_duration || !line.context.may_be_cut;
+    let looks_in_strings =
+        end.is_unclosed || (moves_data || name.is_empty()) && has_whole_result && lacks_data();
     let Some(cut) =
         find(text, looks_in_strings).or(end.is_unclosed.then_some(text.len()..text.len()))
     else {
@@ -217,5 +219,7 @@ pub fn mend(line: &mut Pasted, arguments: usize, end: &End) {
     line.replace(format!(
         "{name}{head}{UNKNOWN_ARGUMENTS}{tail}{bracket} {result}"
     ));
+    // Someone edited this line, so it is not one that the end of a file cut short.
+    line.context.may_be_cut = false;
     line.warn(Caveat::ArgumentsCut);
 }

@@ -185,7 +185,8 @@ fn in_order(syscall: &str, arguments: &str) -> String {
     let mut start = 0;
     let commas = shape::outside_strings(arguments).filter(|&at| arguments.as_bytes()[at] == b',');
     for end in commas.chain([arguments.len()]) {
-        named.extend(arguments[start..end].trim().split_once(": "));
+        let pair = arguments[start..end].split_once(':');
+        named.extend(pair.map(|(name, value)| (name.trim(), value.trim())));
         start = end + 1;
     }
     let is_listed = |(names, _): &&(&str, &str)| names.split(' ').any(|name| name == syscall);

@@ -30,7 +30,7 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
         // --timestamps, and the files of a container runtime.
         format!(r"{rfc_3339}(?: std(?:out|err) F)?(?:\s|$)"),
         // docker compose, and docker service logs.
-        r"([A-Za-z][\w.@-]*) *\|(?: |$)".into(),
+        r"(\d*[A-Za-z][\w.@-]*) *\|(?: |$)".into(),
         // kubectl logs --prefix.
         r"\[(\w+/[\w./-]+)\](?: |$)".into(),
         // grep, on several files.

@@ -63,6 +63,11 @@ pub fn parse(line: &[u8]) -> Option<PerfLine<'_>> {
     }
 }
 
+/// Whether a line is only the last column, which is past the width of a mail and is not used.
+pub fn is_wrapped_cell(line: &[u8]) -> bool {
+    matches!(line, b"stddev" | b"(%)") || line.strip_suffix(b"%").and_then(milliseconds).is_some()
+}
+
 fn thread(cells: &[&[u8]]) -> Option<PerfLine<'static>> {
     let at = cells.iter().position(|cell| cell.starts_with(b"events"))?;
     let (pid, share) = match (&cells[..at], &cells[at + 1..]) {
