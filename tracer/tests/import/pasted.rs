@@ -158,6 +158,12 @@ fn a_mark_for_missing_lines_makes_the_report_incomplete() {
 fn a_call_with_cut_arguments_counts_and_none_is_read_in_anothers_place() {
     for (call, bytes) in [
         ("pread64(5, <snip>) = 8192", 8192),
+        ("pread64(5, \"\\0\\0<snip>\"..., 8192, 0) = 8192", 8192),
+        ("pread64(5, 0x55, 8192, 0) = 8192 <0.000100> [snip]", 8192),
+        (
+            "0.5 (0.2 ms): postgres/5 pread64(fd: 17, buf: 0x7f... = 8192",
+            8192,
+        ),
         ("pread64(5, \"\\0\\0[...]\\0\", 8192, 0) = 8192", 8192),
         ("pread64(5, \"\\0\\0..., 8192, 0) = 8192", 8192),
         ("pread64(5</d/base/5/1... = 8192", 8192),

@@ -43,6 +43,10 @@ fn what_perf_lost_or_the_author_left_out_is_said() {
     };
     for (log, note) in [
         (format!("{lines}LOST 12 events!\n"), "perf lost events"),
+        (
+            format!("{lines}3.0 (0.2 ms): kworker/0:1/5 fsync(fd: 1\n"),
+            "before their result",
+        ),
         (without(&lines, "pread64") + &summary, "counts 3 more calls"),
         (without(&summary, "pread64"), "is partial"),
         (without(&summary, "postgres"), "is partial"),

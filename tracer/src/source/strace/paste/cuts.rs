@@ -188,10 +188,9 @@ pub fn mend(line: &mut Pasted, arguments: usize, end: &End) {
         Some(missing) => missing > 0 || missing < 0 && name.contains("recv"),
         // Three dots alone are too common in data to count in a string of unknown length.
         None => {
-            end.has_whole_data(rest) == Some(false)
-                && [" ... ", "[...]", "[snip]", "<snip>"]
-                    .iter()
-                    .any(|mark| text.contains(mark))
+            let has = |marks: &[&str]| marks.iter().any(|mark| text.contains(mark));
+            has(&["[snip]", "<snip>", " \"...\"..."])
+                || end.has_whole_data(rest) == Some(false) && has(&[" ... ", "[...]"])
         }
     };
     let has_whole_result = end.has_duration || !line.context.may_be_cut;

@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use regex::bytes::{Captures, Regex};
 
-use super::{Origin, Pasted, shape};
+use super::{Caveat, Origin, Pasted, cuts, shape};
+use crate::model::measure::Advice;
 use crate::source::strace::syntax::{
     line::Stamp,
     names,
@@ -12,7 +13,7 @@ use crate::source::strace::syntax::{
 };
 
 /// perf can be told to leave out the time, the duration and the process.
-const PREFIX: &str = r"(?-u)^[\s>]*(?:(?<time>\d+[.,]\d+|\?) +)?(?:\( *(?:(?<lasted>\d+[.,]\d+) ms|\?)? *\): *)?(?:[^()/]{1,16}/(?<pid>\d+)\b *)?";
+const PREFIX: &str = r"(?-u)^[\s>]*(?:(?<time>\d+[.,]\d+|\?) +)?(?:\( *(?:(?<lasted>\d+[.,]\d+) ms|\?)? *\): *)?(?:\S.{0,15}?/(?<pid>\d+)\b *)?";
 
 static CALL: LazyLock<Regex> = LazyLock::new(|| {
     let call = r"(?<continued>\.\.\. \[continued\]: )?(?<name>[a-z][a-z0-9_]*)\(";
@@ -41,15 +42,6 @@ const ARGUMENTS: [(&str, &str); 14] = [
     ("epoll_wait", "epfd events maxevents timeout"),
     ("epoll_pwait", "epfd events maxevents timeout sigmask sigsetsize"),
     ("open openat", "filename flags"),
-];
-
-const ADVICE: [&str; 6] = [
-    "NORMAL",
-    "RANDOM",
-    "SEQUENTIAL",
-    "WILLNEED",
-    "DONTNEED",
-    "NOREUSE",
 ];
 
 /// The start of a line that has perf's duration or its `command/pid`.
@@ -103,8 +95,18 @@ fn call(text: &str) -> Option<Call<'_>> {
             length: text.len() - remark.len(),
         })
     });
+    let after_cut = || {
+        let (arguments, result) = rest.split_once(" = ")?;
+        let (result, remark) =
+            split_result(result, false).filter(|_| cuts::ends_in_any_mark(arguments))?;
+        Some(Call {
+            arguments,
+            result: Some(result),
+            length: text.len() - remark.len(),
+        })
+    };
     // Older versions do not close the bracket of a call that goes on.
-    closed.or_else(|| {
+    closed.or_else(after_cut).or_else(|| {
         Some(Call {
             arguments: rest.trim_end().strip_suffix(" ...")?,
             result: None,
@@ -143,8 +145,10 @@ pub fn length(text: &str) -> Option<usize> {
 
 pub fn translate(line: &mut Pasted) {
     let Some((head, call)) = head(&line.text).zip(call(&line.text)) else {
-        return;
+        line.origin = Origin::Omission;
+        return line.warn(Caveat::ResultCut);
     };
+    let is_cut = cuts::find(call.arguments, false).is_some();
     let field = |name| {
         head.name(name)
             .and_then(|found| line.text.get(found.range()))
@@ -155,7 +159,7 @@ pub fn translate(line: &mut Pasted) {
     let is_continued = field("continued").is_some();
     text += &match is_continued {
         true => format!("<... {name} resumed>"),
-        false => format!("{name}({}", in_order(name, call.arguments)),
+        false => format!("{name}({}", in_order(name, call.arguments, is_cut)),
     };
     text += &match call.result {
         Some("-1") => ") = -1 (errno unknown)".into(),
@@ -178,9 +182,10 @@ pub fn translate(line: &mut Pasted) {
         && call.length == line.text.len()
         && lasted_ns.is_none();
     line.replace(text);
+    line.caveats.extend(is_cut.then_some(Caveat::ArgumentsCut));
 }
 
-fn in_order(syscall: &str, arguments: &str) -> String {
+fn in_order(syscall: &str, arguments: &str, is_cut: bool) -> String {
     let mut named = Vec::new();
     let mut start = 0;
     let commas = shape::outside_strings(arguments).filter(|&at| arguments.as_bytes()[at] == b',');
@@ -197,13 +202,13 @@ fn in_order(syscall: &str, arguments: &str) -> String {
     let value = |place: &str| {
         let (prefix, name) = place.split_once(':').unwrap_or(("", place));
         let found = named.iter().find(|(other, _)| *other == name);
-        match (name, found.map_or("0", |(_, value)| value)) {
+        match (
+            name,
+            found.map_or(if is_cut { "?" } else { "0" }, |(_, value)| value),
+        ) {
             ("advice", value) => {
-                let known = value
-                    .parse()
-                    .ok()
-                    .and_then(|number: usize| ADVICE.get(number));
-                format!("POSIX_FADV_{}", known.unwrap_or(&value))
+                let named = value.parse().map(|number| Advice(number).name());
+                format!("POSIX_FADV_{}", named.as_deref().unwrap_or(value))
             }
             ("timeout", "4294967295") => "-1".into(),
             ("filename", path) if !path.starts_with(['"', '0']) => format!("\"{path}\""),

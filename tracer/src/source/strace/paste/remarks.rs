@@ -35,6 +35,8 @@ pub fn strip_from_call(line: &mut Pasted, arguments: usize, end: &End) {
         Some(Caveat::SecondCall)
     } else if !end.has_duration && cuts::is_only_mark(remark) {
         Some(Caveat::ArgumentsCut)
+    } else if cuts::first_mark(remark).is_some_and(|mark| mark.start == 0) {
+        Some(Caveat::LinesLeftOut)
     } else if !end.has_duration && holds_duration.is_some_and(|time| time.is_precise) {
         Some(Caveat::DurationInRemark)
     } else {

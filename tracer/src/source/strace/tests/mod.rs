@@ -1,6 +1,7 @@
 //! Tests of the whole pipeline, on logs that are made up for a purpose.
 
 mod log;
+mod paste;
 mod processes;
 mod properties;
 mod requests;
