@@ -32,7 +32,8 @@ use super::{
 
 pub const BATCH_BYTES: usize = 128 << 10;
 
-/// A wrapped line is not followed further than this.
+/// A wrapped line is not followed into the next batch past either of these.
+const MOST_PIECES: usize = 2_000;
 const LONGEST_WRAPPED: usize = 1 << 20;
 
 /// What the reader must be told about a line.
@@ -172,7 +173,8 @@ impl Paste {
             return Vec::new();
         }
         let mut lines = self.take_unnumbered();
-        let last_start = (lines.iter()).rposition(|line| shape::start(&line.text).is_some());
+        let mut last = (lines.iter().enumerate().rev()).take(MOST_PIECES);
+        let last_start = last.find_map(|(at, line)| shape::start(&line.text).map(|_| at));
         let bytes_from = |at: usize| lines[at..].iter().map(|line| line.text.len() + 1);
         if let Some(at) = last_start.filter(|&at| bytes_from(at).sum::<usize>() < LONGEST_WRAPPED) {
             let has_prefix_before = at > 0 && shape::is_bare_prefix(&lines[at - 1].text);

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use memchr::memchr3;
 use regex::bytes::Regex;
 
 use super::{Caveat, Pasted, cuts, numbers, shape};
@@ -131,7 +132,12 @@ fn unquote(mut text: &str, most: usize) -> (usize, &str) {
 pub fn split(mut text: &str) -> (Option<&str>, &str) {
     let mut source = None;
     for _ in 0..MOST_PREFIXES {
-        let Some(found) = PREFIX.captures(text.as_bytes()) else {
+        // Every form has one of these, and most pieces of a wrapped line have none.
+        let may_match = memchr3(b':', b'|', b'[', text.as_bytes()).is_some();
+        let Some(found) = may_match
+            .then(|| PREFIX.captures(text.as_bytes()))
+            .flatten()
+        else {
             break;
         };
         let mut groups = found.iter().flatten().map(|group| group.range());
