@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    os::unix::process::CommandExt,
+    os::unix::{fs::MetadataExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command},
     time::{Duration, Instant},
@@ -146,7 +146,31 @@ impl Cluster {
             signal::kill(Pid::from_raw(postmaster.id().try_into()?), how)?;
             postmaster.wait()?;
         }
+        if let Some(pid) = self.restarted_postmaster() {
+            signal::kill(Pid::from_raw(pid.try_into()?), how)?;
+            while self.runs_here(pid) {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
         Ok(())
+    }
+
+    /// One that something else started, as an experiment does.
+    pub fn restarted_postmaster(&self) -> Option<u32> {
+        let lock = fs::read_to_string(self.data_directory().join("postmaster.pid")).ok()?;
+        let pid = lock.lines().next()?.parse().ok()?;
+        self.runs_here(pid).then_some(pid)
+    }
+
+    /// False for a process that has exited, and for a pid from another namespace.
+    fn runs_here(&self, pid: u32) -> bool {
+        let identity = |path: PathBuf| {
+            fs::metadata(path)
+                .ok()
+                .map(|found| (found.dev(), found.ino()))
+        };
+        identity(format!("/proc/{pid}/cwd").into())
+            .is_some_and(|its| Some(its) == identity(self.data_directory()))
     }
 
     /// A client program, such as `pgbench`, pointed at this cluster.

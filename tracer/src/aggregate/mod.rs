@@ -51,3 +51,19 @@ pub fn read_part(
     }
     fold.finish_for(filter)
 }
+
+/// The sum of several runs of one workload. The range is taken from each run by itself.
+pub fn read_runs(
+    paths: &[impl AsRef<Path>],
+    range: TimeRange,
+    filter: &ClientFilter,
+) -> Result<Profile> {
+    if !range.narrows() {
+        return read_part(paths, range, filter);
+    }
+    let mut fold = Fold::default();
+    for path in paths {
+        range::read(&[path], range, &mut fold)?;
+    }
+    fold.finish_for(filter)
+}

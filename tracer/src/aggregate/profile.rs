@@ -60,6 +60,8 @@ pub struct Profile {
     pub tablespaces: BTreeMap<RelationPath, ReadSettings>,
     /// One for each capture.
     pub statistics: Vec<IoStatistics>,
+    /// The last capture's. Empty without `--dsn`.
+    pub pg_settings: Vec<(String, String)>,
     pub lock_waits: LockWaits,
     /// Empty without `--dsn`.
     pub locked_relations: BTreeMap<RelationId, String>,

@@ -3,8 +3,10 @@
 pub mod assertion;
 mod bounds;
 pub mod check;
+pub mod comparison;
 pub mod coverage;
 pub mod diff;
+pub mod experiment;
 pub mod findings;
 pub mod handoffs;
 pub mod loss;

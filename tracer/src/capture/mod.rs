@@ -4,6 +4,7 @@
 mod body;
 mod columns;
 pub mod directory;
+pub mod folder;
 mod frames;
 pub mod index;
 mod read;

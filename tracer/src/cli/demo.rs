@@ -21,6 +21,9 @@ pub struct Arguments {
     /// Where PostgreSQL's programs are [default: the newest installed]
     #[arg(long, value_name = "DIR")]
     bindir: Option<PathBuf>,
+    /// How often to run each variant, if the disk is quick enough for that
+    #[arg(long, value_name = "N", default_value_t = 6, value_parser = clap::value_parser!(u32).range(2..=1000))]
+    rounds: u32,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -36,7 +39,12 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         None => Topic::value_variants(),
     };
     block_on(async |signals| {
-        let outcome = async { Demo::new(&installation)?.run(topics, signals).await }.await;
+        let outcome = async {
+            Demo::new(&installation)?
+                .run(topics, arguments.rounds, signals)
+                .await
+        }
+        .await;
         // Ctrl-C also reaches the programs that set the cluster up, and they then fail.
         if signals.are_pending().await {
             Ok(())

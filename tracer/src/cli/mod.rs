@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod diff;
 mod doctor;
+mod experiment;
 mod filters;
 mod import;
 mod limits;
@@ -54,7 +55,9 @@ enum Command {
     Report(report::Arguments),
     /// Read logs that strace wrote, then print a report
     Import(import::Arguments),
-    /// Compare captures side by side, per round trip
+    /// Run a command under several settings, and say which is faster and why
+    Experiment(experiment::Arguments),
+    /// Compare captures, or directories of runs, side by side
     Diff(diff::Arguments),
     /// Test assertions against a capture, for scripts and CI
     Check(check::Arguments),
@@ -81,7 +84,9 @@ impl Cli {
         Self::try_parse().unwrap_or_else(|mut error| {
             let is_not_flag = |argument: &ContextValue| !argument.to_string().starts_with('-');
             let is_stray_word = error.get(ContextKind::InvalidArg).is_some_and(is_not_flag);
-            let is_trace = std::env::args_os().take(3).any(|word| word == "trace");
+            let is_trace = std::env::args_os()
+                .take(3)
+                .any(|word| word == "trace" || word == "experiment");
             if error.kind() == ErrorKind::UnknownArgument && is_stray_word && is_trace {
                 let tip = "to run a command during the trace, put `--` before it".into();
                 error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
@@ -110,6 +115,7 @@ impl Cli {
             Command::Trace(arguments) => trace::run(arguments),
             Command::Report(arguments) => report::run(&arguments),
             Command::Import(arguments) => import::run(arguments),
+            Command::Experiment(arguments) => experiment::run(arguments),
             Command::Diff(arguments) => diff::run(&arguments),
             Command::Check(arguments) => check::run(&arguments),
             Command::Top(arguments) => top::run(&arguments),

@@ -130,6 +130,21 @@ fn throttled_ns_in(statistics: &str) -> Option<u64> {
         })
 }
 
+/// The `cgroup.procs` of each group that the process is in and this one is not.
+pub fn lists_to_join(pid: HostPid) -> Vec<PathBuf> {
+    let own = HostPid(std::process::id().cast_signed());
+    let controllers = ["blkio", "cpu", "cpuset", "memory", "pids", "hugetlb"].map(Some);
+    let lists = controllers
+        .into_iter()
+        .chain([None])
+        .filter_map(|controller| {
+            let its = directory(pid, controller)
+                .filter(|its| Some(its) != directory(own, controller).as_ref());
+            Some(its?.1.join("cgroup.procs"))
+        });
+    lists.collect()
+}
+
 /// A hierarchy's mount point, and the directory of the process's group. No controller means version
 /// 2.
 fn directory(pid: HostPid, controller: Option<&str>) -> Option<(PathBuf, PathBuf)> {

@@ -17,6 +17,7 @@ pub mod quality;
 pub mod recent_time;
 pub mod record;
 pub mod role;
+pub mod runs;
 pub mod statistics;
 pub mod storage;
 pub mod sums;

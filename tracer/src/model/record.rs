@@ -66,6 +66,8 @@ pub enum Record {
     Checkpoint(Checkpoint),
     /// Follows the interval that ends at this time, and says which of its time was spent before it.
     LongTimes(u64, Vec<LongTime>),
+    /// `pg_settings` without its secrets, as `SHOW` spells the values.
+    Settings(Vec<(String, String)>),
     /// Retires every statement and series, so that their ids begin at 0 again. Processes stay. Only
     /// `serve` and `top` retire statements, and no capture holds this record.
     #[serde(skip)]

@@ -3,6 +3,7 @@
 pub mod debug_log;
 pub mod diagnosis;
 pub mod escape;
+pub mod experiment_progress;
 mod html;
 mod json;
 mod perfetto;
@@ -17,7 +18,9 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use anyhow::{Context, Result, ensure};
 
 use self::diagnosis::Diagnosis;
-use crate::analysis::{check::Outcome, diff::Diff, summary::Summary};
+use crate::analysis::{
+    check::Outcome, comparison::Verdicts, diff::Diff, experiment::Experiment, summary::Summary,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -41,6 +44,7 @@ pub enum DiffFormat {
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub fn in_every_format(summary: &Summary, diff: &Diff) -> [String; 8] {
+    let verdicts = &crate::analysis::diff::verdicts_on_captures(&diff.sides);
     let (mut timeline, mut lines) = (Vec::new(), Vec::new());
     perfetto::write(&mut timeline, summary).expect("memory");
     text::events::write(&mut lines, summary).expect("memory");
@@ -48,11 +52,11 @@ pub fn in_every_format(summary: &Summary, diff: &Diff) -> [String; 8] {
         String::from_utf8(timeline).expect("text"),
         String::from_utf8(lines).expect("text"),
         html::report(summary),
-        html::diff(diff, None),
+        html::diff(verdicts, Some(diff), None),
         text::render(summary),
-        text::diff::render(diff, None),
+        text::diff::render(verdicts, Some(diff), None),
         serde_json::to_string(&json::document(summary)).expect("JSON"),
-        json::diff::document(diff, None).to_string(),
+        json::diff::document(verdicts, Some(diff), None).to_string(),
     ]
 }
 
@@ -84,11 +88,29 @@ fn require_events(summary: &Summary) -> Result<()> {
     Ok(())
 }
 
-pub fn print_diff(diff: &Diff, top: Option<usize>, format: DiffFormat) -> Result<()> {
+/// `diff` is `None` for runs that were not traced.
+pub fn print_diff(
+    verdicts: &Verdicts,
+    diff: Option<&Diff>,
+    top: Option<usize>,
+    format: DiffFormat,
+) -> Result<()> {
     match format {
-        DiffFormat::Text => print_text(&text::diff::render(diff, top)),
-        DiffFormat::Json => print_json(&json::diff::document(diff, top)),
-        DiffFormat::Html => print_with(|out| out.write_all(html::diff(diff, top).as_bytes())),
+        DiffFormat::Text => print_text(&text::diff::render(verdicts, diff, top)),
+        DiffFormat::Json => print_json(&json::diff::document(verdicts, diff, top)),
+        DiffFormat::Html => {
+            print_with(|out| out.write_all(html::diff(verdicts, diff, top).as_bytes()))
+        }
+    }
+}
+
+pub fn print_experiment(experiment: &Experiment, format: DiffFormat) -> Result<()> {
+    match format {
+        DiffFormat::Text => print_text(&text::experiment::render(experiment)),
+        DiffFormat::Json => print_json(&json::experiment::document(experiment)),
+        DiffFormat::Html => {
+            print_with(|out| out.write_all(html::experiment(experiment).as_bytes()))
+        }
     }
 }
 

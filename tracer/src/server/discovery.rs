@@ -223,7 +223,7 @@ impl Cluster {
 
 /// Reads the start of a regular file. The server's owner could put a symlink, a FIFO, a device or a
 /// huge file in its place, and none of those may hang or mislead pgstrace.
-fn read_small_file(path: &Path) -> Option<String> {
+pub(super) fn read_small_file(path: &Path) -> Option<String> {
     fs::symlink_metadata(path)
         .ok()
         .filter(fs::Metadata::is_file)?;

@@ -1,4 +1,4 @@
-//! What `--dsn` asks the server: its own I/O counters, and the names of the files that were used.
+//! What `--dsn` asks the server: its I/O counters, its settings, and the names of the files in use.
 //!
 //! The connection string may hold a password, and psql's errors may quote it, so neither is logged.
 
@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use log::debug;
 use serde_json::Value;
 
-use super::{discovery::Cluster, psql::Psql};
+use super::{discovery::Cluster, pg_settings, psql::Psql};
 use crate::{
     host::process::HostPid,
     model::{
@@ -56,43 +56,21 @@ impl DsnSession {
     pub fn open(conninfo: &str, cluster: &Cluster) -> Result<Self> {
         let postmaster = cluster.postmaster;
         let mut psql = Psql::start(conninfo, postmaster)?;
-        let identity = "select jsonb_build_array(pg_backend_pid(), \
-                        current_setting('server_version_num')::int / 10000, \
-                        extract(epoch from clock_timestamp() - backend_start)) \
-                        from pg_stat_get_activity(pg_backend_pid())";
-        // Asked twice: the first answer waits for the connection, so only the second can be timed.
-        let mut asked = Instant::now();
-        let answer = psql.query::<Value>(identity).and_then(|_| {
-            asked = Instant::now();
-            psql.query(identity)
-        });
-        let (pid, major, age_s): (u32, u32, f64) = answer.map_err(|error| {
+        let (backend, major) = identify(&mut psql, cluster).map_err(|error| {
             let advice = match error.to_string().contains("password") {
                 true => "It asks for no password: use PGPASSWORD or ~/.pgpass.",
                 false => "Try the same string with psql.",
             };
             anyhow!("--dsn cannot connect: {error}\n{advice}")
         })?;
-        let mut children = postmaster.children().into_iter();
-        // Backends in two containers can have the same pid, so the age must match too. 1% of slack
-        // allows for clock adjustments during the life of an old, pooled backend.
-        let has_same_age = |child: &HostPid| {
-            child.age().is_some_and(|age| {
-                let slack_s = AGE_SLACK_S + asked.elapsed().as_secs_f64() + age_s / 100.0;
-                (age.as_secs_f64() - age_s).abs() <= slack_s
-            })
-        };
-        let backend = children
-            .find(|child| child.in_own_namespace() == Some(pid))
-            .filter(has_same_age)
-            .with_context(|| {
-                let port = cluster.port.map(|port| format!(" (port {port})"));
-                format!(
-                    "--dsn leads to another server than the one in {}{}; check its host and port",
-                    cluster.data_directory.display(),
-                    port.unwrap_or_default()
-                )
-            })?;
+        let backend = backend.with_context(|| {
+            let port = cluster.port.map(|port| format!(" (port {port})"));
+            format!(
+                "--dsn leads to another server than the one in {}{}; check its host and port",
+                cluster.data_directory.display(),
+                port.unwrap_or_default()
+            )
+        })?;
         debug!(
             "--dsn: connected to PostgreSQL {major} as backend {backend}, which is left out of the trace"
         );
@@ -152,6 +130,10 @@ impl DsnSession {
                 )),
             },
         ];
+        records.push(match pg_settings::read(&mut self.psql) {
+            Ok(settings) => Record::Settings(pg_settings::without_secrets(&settings)),
+            Err(error) => note(format!("pg_settings could not be read: {error}")),
+        });
         let mut by_database: BTreeMap<u32, Vec<_>> = BTreeMap::new();
         for (path, file) in files
             .iter()
@@ -233,6 +215,32 @@ impl DsnSession {
             nodes.join(",")
         ))
     }
+}
+
+/// The session's backend, if it is one of this cluster's, and the server's major.
+pub(super) fn identify(psql: &mut Psql, cluster: &Cluster) -> Result<(Option<HostPid>, u32)> {
+    let identity = "select jsonb_build_array(pg_backend_pid(), \
+                    current_setting('server_version_num')::int / 10000, \
+                    extract(epoch from clock_timestamp() - backend_start)) \
+                    from pg_stat_get_activity(pg_backend_pid())";
+    // Asked twice: the first answer waits for the connection, so only the second can be timed.
+    let mut asked = Instant::now();
+    let answer = psql.query::<Value>(identity).and_then(|_| {
+        asked = Instant::now();
+        psql.query(identity)
+    });
+    let (pid, major, age_s): (u32, u32, f64) = answer?;
+    let mut children = cluster.postmaster.children().into_iter();
+    // Backends in two containers can have the same pid, so the age must match too. 1% of slack
+    // allows for clock adjustments during the life of an old, pooled backend.
+    let has_same_age = |child: &HostPid| {
+        child.age().is_some_and(|age| {
+            let slack_s = AGE_SLACK_S + asked.elapsed().as_secs_f64() + age_s / 100.0;
+            (age.as_secs_f64() - age_s).abs() <= slack_s
+        })
+    };
+    let backend = children.find(|child| child.in_own_namespace() == Some(pid));
+    Ok((backend.filter(has_same_age), major))
 }
 
 /// What a relation file's path says: `base/5/16384_vm` is database 5, filenode 16384, and a fork.

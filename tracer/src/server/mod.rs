@@ -2,15 +2,20 @@
 
 pub mod activity;
 pub mod backend_state;
+pub mod connection;
+pub mod control;
 pub mod discovery;
 pub mod dsn;
+pub mod eviction;
 pub mod internals;
 mod io_uring;
 pub mod lock_table;
+pub mod pg_settings;
 mod psql;
 pub mod restarts;
 mod settings;
 pub mod status_array;
+pub mod supervisor;
 mod validate;
 mod variables;
 pub mod volumes;

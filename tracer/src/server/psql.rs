@@ -2,6 +2,7 @@
 //! variables, service and password files, TLS and GSSAPI.
 
 use std::{
+    ffi::OsString,
     io::{BufRead, BufReader, ErrorKind, Read, Write},
     os::unix::{fs::MetadataExt, process::CommandExt},
     path::{Path, PathBuf},
@@ -29,6 +30,16 @@ pub struct Psql {
 impl Psql {
     /// A failure to connect is reported by the first `query`.
     pub fn start(conninfo: &str, postmaster: HostPid) -> Result<Self> {
+        Self::start_with(conninfo, postmaster, None, &[])
+    }
+
+    /// The same with more environment variables, and perhaps another psql than that on `PATH`.
+    pub fn start_with(
+        conninfo: &str,
+        postmaster: HostPid,
+        program: Option<&Path>,
+        variables: &[(&str, OsString)],
+    ) -> Result<Self> {
         let spawn = |program: &Path| {
             log::debug!("--dsn: running {}", program.display());
             let mut psql = sudo::command_as_invoker(program.as_os_str(), "PG");
@@ -39,6 +50,7 @@ impl Psql {
             ] {
                 psql.env(name, sudo::variable(name).unwrap_or_else(|| default.into()));
             }
+            psql.envs(variables.iter().cloned());
             // In its own process group psql survives Ctrl-C. It is still needed after the trace.
             psql.process_group(0);
             psql.stdin(Stdio::piped())
@@ -46,11 +58,12 @@ impl Psql {
                 .stderr(Stdio::piped())
                 .spawn()
         };
-        let spawned =
-            spawn(Path::new("psql")).or_else(|error| match psql_beside_server(postmaster) {
+        let spawned = spawn(program.unwrap_or("psql".as_ref())).or_else(|error| {
+            match psql_beside_server(postmaster) {
                 Some(psql) if error.kind() == ErrorKind::NotFound => spawn(&psql),
                 _ => Err(error),
-            });
+            }
+        });
         let mut child = spawned.map_err(|error| {
             anyhow!("--dsn needs psql, which cannot be run: {error}; install it, or add it to PATH")
         })?;

@@ -170,6 +170,7 @@ impl Fold {
             relations: self.relations,
             tablespaces: self.tablespaces,
             statistics: self.statistics,
+            pg_settings: self.pg_settings,
             lock_waits: self.lock_waits,
             locked_relations: self.locked_relations,
             checkpoints: self.checkpoints,

@@ -2,16 +2,22 @@
 
 mod matching;
 
-use std::{cmp::Ordering, collections::BTreeSet, rc::Rc};
+use std::{
+    cmp::{Ordering, Reverse},
+    collections::BTreeSet,
+    rc::Rc,
+};
 
 use super::{
     coverage::Need,
     quantity::{Events, Metric, Quantity, Sample, Unit},
+    selection::SortKey,
     summary::{
         QuerySummary, Summary,
         latencies::{self, Latencies},
         reads::blocks_as_size,
     },
+    total,
 };
 use crate::{
     aggregate::profile::QueryName,
@@ -26,10 +32,34 @@ pub struct Side {
 pub struct Diff {
     pub sides: Vec<Side>,
     pub settings: Vec<Setting>,
-    /// Largest change first, and then those that only one side has.
+    pub compared_settings: ComparedSettings,
+    /// The most time first, over all sides.
     pub queries: Vec<Compared>,
     /// The sums of all calls, whoever made them. Largest change in count first.
     pub totals: Vec<Line>,
+}
+
+/// The settings that were looked at. Others may differ too.
+pub struct ComparedSettings {
+    /// Empty if a side has none, as a log has.
+    pub names: Vec<String>,
+    /// They are `pg_settings`, and not only the few that are read from the postmaster's memory.
+    pub is_pg_settings: bool,
+}
+
+impl ComparedSettings {
+    pub fn describe(&self) -> String {
+        match self.names.len() {
+            0 => "The servers' settings cannot be compared, as not all are known.".into(),
+            count if self.is_pg_settings => format!(
+                "Compared {count} settings: all of pg_settings, but for those that may hold secrets."
+            ),
+            count => format!(
+                "Compared only these {count} settings: {}. To compare all of pg_settings, give --dsn to each trace.",
+                self.names.join(", ")
+            ),
+        }
+    }
 }
 
 /// One that differs.
@@ -44,6 +74,8 @@ pub struct Compared {
     pub round_trips: Vec<Option<u64>>,
     /// Round trips that outlasted the trace took too much of its time to give sums for the rest.
     pub unfinished: Vec<bool>,
+    /// Its time in all sides together, which ranks it.
+    pub total_ns: u64,
     /// The spread of its time per round trip. `None` unless two sides have one.
     pub change_ns: Option<f64>,
     /// The backends' own, which `SET` can change.
@@ -79,25 +111,64 @@ impl Diff {
             .iter()
             .filter_map(|group| compare(&summaries, group))
             .collect();
-        queries.sort_by(|a, b| {
-            b.change_ns
-                .unwrap_or(-1.0)
-                .total_cmp(&a.change_ns.unwrap_or(-1.0))
-        });
+        queries.sort_by_key(|query| Reverse(query.total_ns));
         let all_know_storage = summaries
             .iter()
             .all(|summary| summary.header.storage.data.is_some());
-        let settings: Vec<_> = summaries
+        let is_pg_settings = summaries
+            .iter()
+            .all(|summary| !summary.pg_settings.is_empty());
+        let mut settings: Vec<_> = summaries
             .iter()
             .map(|summary| server_settings(summary, all_know_storage))
             .collect();
+        if is_pg_settings {
+            add_pg_settings(&summaries, &mut settings);
+        }
         Self {
+            compared_settings: ComparedSettings {
+                names: match settings.iter().all(Option::is_some) {
+                    true => names(&settings).into_iter().cloned().collect(),
+                    false => Vec::new(),
+                },
+                is_pg_settings,
+            },
             settings: differing(&settings),
             totals: totals(&summaries),
             queries,
             sides,
         }
     }
+}
+
+/// For sides that are one capture each.
+#[cfg(any(test, feature = "fuzzing"))]
+pub fn verdicts_on_captures(sides: &[Side]) -> super::comparison::Verdicts {
+    use super::comparison::{Runs, TracedRun, Verdicts};
+    let runs = sides.iter().map(|side| Runs {
+        label: side.label.clone(),
+        log: None,
+        traced: vec![TracedRun::of(&side.summary)],
+    });
+    Verdicts::of(&Vec::from_iter(runs), None)
+}
+
+/// A name that a side lacks is left out, since its user may only have been unable to see it.
+fn add_pg_settings(summaries: &[&Summary], sides: &mut [Option<Settings>]) {
+    let has = |settings: &Settings, name: &String| settings.iter().any(|other| other.0 == *name);
+    for (summary, side) in summaries.iter().zip(sides) {
+        let mut shared = summary.pg_settings.clone();
+        shared.retain(|(name, _)| summaries.iter().all(|other| has(&other.pg_settings, name)));
+        let side = side.get_or_insert_default();
+        side.retain(|(name, _)| !has(&shared, name));
+        side.extend(shared);
+    }
+}
+
+fn names(sides: &[Option<Settings>]) -> BTreeSet<&String> {
+    (sides.iter().flatten().flatten())
+        .map(|setting| &setting.0)
+        .collect()
 }
 
 type Settings = Vec<(String, String)>;
@@ -220,13 +291,7 @@ fn backend_settings(query: &QuerySummary) -> Option<Settings> {
 
 /// A side that is `None` has no say in what differs.
 fn differing(sides: &[Option<Settings>]) -> Vec<Setting> {
-    let names: BTreeSet<_> = sides
-        .iter()
-        .flatten()
-        .flatten()
-        .map(|setting| &setting.0)
-        .collect();
-    let settings = names.into_iter().filter_map(|name| {
+    let settings = names(sides).into_iter().filter_map(|name| {
         let value =
             |side: &Settings| Some(side.iter().find(|setting| setting.0 == *name)?.1.clone());
         let distinct: BTreeSet<_> = sides.iter().flatten().map(value).collect();
@@ -314,6 +379,12 @@ fn compare(summaries: &[&Summary], group: &[Option<&QuerySummary>]) -> Option<Co
             .iter()
             .map(|sample| sample.as_ref().is_some_and(Sample::is_mostly_unfinished))
             .collect(),
+        total_ns: total(
+            group
+                .iter()
+                .flatten()
+                .filter_map(|query| query.sort_value(SortKey::Wall)),
+        ),
         change_ns,
         settings: differing(&settings),
         latencies: group.iter().map(|query| query.map(latencies::of)).collect(),

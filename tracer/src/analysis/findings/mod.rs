@@ -14,6 +14,7 @@ mod cpu_starved;
 mod dirty_evictions;
 #[cfg(test)]
 pub mod example;
+mod experiment;
 mod fadvise_absent;
 mod fadvise_issued;
 mod file_churn;
@@ -188,6 +189,8 @@ pub struct Finding {
     pub conclusion: Conclusion,
     /// The one that it is mostly about, if it is about commits.
     pub transaction: Option<Shape>,
+    /// The command that would confirm it, in pieces that are quoted for a shell.
+    pub experiment: Option<Vec<String>>,
     rule: &'static Rule,
     /// No client waits for its queries.
     is_background: bool,
@@ -252,6 +255,9 @@ impl Findings {
             (findings.unavailable).extend(others.map(|rule| (rule.id, reason.clone())));
         }
         ranking::rank(&mut findings.found, &all);
+        for finding in &mut findings.found {
+            finding.experiment = experiment::of(finding, summary);
+        }
         if findings.withheld.is_none() {
             findings.verdict = verdict::of(&findings, &all);
         }
@@ -272,6 +278,7 @@ impl Findings {
                 .is_some_and(|(query, _)| query.is_background()),
             conclusion,
             transaction: None,
+            experiment: None,
             rule,
         });
     }

@@ -78,6 +78,8 @@ pub struct Summary {
     pub wal: Known<Wal>,
     pub commits_by_role: Known<Vec<RoleCommits>>,
     pub pg_stat_io: Vec<Comparison>,
+    /// Empty without `--dsn`.
+    pub pg_settings: Vec<(String, String)>,
     pub checkpoints: Known<Checkpoints>,
     pub lock_waits: LockWaits,
     locked_relations: BTreeMap<RelationId, String>,
@@ -134,6 +136,7 @@ impl Summary {
             names_by_text: profile.names_by_text,
             outside_files: profile.outside_files,
             stalls: None,
+            pg_settings: profile.pg_settings,
             lock_waits: profile.lock_waits,
             locked_relations: profile.locked_relations,
             outside_commits: profile.outside_commits,

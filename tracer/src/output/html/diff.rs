@@ -8,9 +8,11 @@ use super::{
     charts::{self, COLOURS},
     cut, document, findings,
     tables::table,
+    verdicts,
 };
 use crate::{
     analysis::{
+        comparison::Verdicts,
         diff::{Compared, Diff},
         quantity::Quantity,
     },
@@ -26,18 +28,23 @@ use crate::{
 
 const MOST_HISTOGRAMS: usize = 6;
 
-fn colour(side: usize) -> RGBColor {
+pub fn colour(side: usize) -> RGBColor {
     COLOURS[side % COLOURS.len()]
 }
 
-pub fn render(diff: &Diff, top: Option<usize>) -> String {
+pub fn render(found: &Verdicts, diff: Option<&Diff>, top: Option<usize>) -> String {
+    let labels = Vec::from_iter(found.variants.iter().map(|variant| variant.label.as_str()));
+    let body = html! {
+        (verdicts::sections(found))
+        @if let Some(diff) = diff { (details(diff, top)) }
+    };
+    document(&labels.join(" against "), body)
+}
+
+pub fn details(diff: &Diff, top: Option<usize>) -> Markup {
     let shown = &diff.queries[..top.unwrap_or(DETAILED).min(diff.queries.len())];
     let name = |side: usize| html! { span.legend { (charts::swatch(colour(side))) } (letter(side)) ": " (escape::line(&diff.sides[side].label)) };
-    let knows_settings = diff
-        .sides
-        .iter()
-        .all(|side| !side.summary.header.server.settings.is_empty());
-    let body = html! {
+    html! {
         h2 { "Findings" }
         div.sides { @for (index, side) in diff.sides.iter().enumerate() { div {
             h3 { (name(index)) span.quiet { ", " (units::or_none(side.summary.duration_ns, units::duration)) } }
@@ -45,11 +52,10 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
             (findings(&side.summary))
         } } }
         h2 { "Settings that differ" }
-        @match (diff.settings.is_empty(), knows_settings) {
-            (false, _) => (compared("setting", diff.settings.iter().map(rows::setting_row).collect())),
-            (true, true) => p { "None." },
-            (true, false) => p.warning { "They cannot be compared, as not all are known." },
-        }
+        (compared("setting", diff.settings.iter().map(rows::setting_row).collect()))
+        @let knows_settings = !diff.compared_settings.names.is_empty();
+        @if diff.settings.is_empty() && knows_settings { p { "None of those compared." } }
+        p.quiet[knows_settings].warning[!knows_settings] { (escape::line(&diff.compared_settings.describe())) }
         @for (query, rank) in shown.iter().zip(1..) {
             h2 { "Query " (rank) }
             pre.sql { (cut(&text::label(&query.name), LONGEST_SQL)) }
@@ -63,9 +69,7 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
         }
         h2 { "All calls" }
         (compared("in the whole trace", diff.totals.iter().map(rows::line_row).collect()))
-    };
-    let labels = Vec::from_iter(diff.sides.iter().map(|side| side.label.as_str()));
-    document(&labels.join(" against "), body)
+    }
 }
 
 fn compared(corner: &str, rows: Vec<Row>) -> Markup {

@@ -4,13 +4,15 @@ mod activity;
 mod budget;
 mod charts;
 mod diff;
+mod experiment;
 mod flow;
 mod report;
 mod tables;
+mod verdicts;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-pub use self::{diff::render as diff, report::render as report};
+pub use self::{diff::render as diff, experiment::render as experiment, report::render as report};
 use super::{
     escape,
     text::{self, page::Page},
@@ -110,6 +112,10 @@ fn findings(summary: &Summary) -> Markup {
                 @if finding.query().is_some() { p { code { (cut(&text::subject(summary, finding), LONGEST_LABEL)) } } }
                 p { (escape::line(&finding.conclusion.observation)) }
                 p { strong { (escape::line(&finding.conclusion.advice)) } }
+                @if let Some(words) = &finding.experiment {
+                    p.quiet { (text::TO_CONFIRM) }
+                    pre.sql { (escape::line(&words.join(" "))) }
+                }
             }
         }
         @if let more @ 1.. = findings.found.len().saturating_sub(MOST_FINDINGS) {

@@ -2,21 +2,39 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{SCHEMA, query_id};
+use super::{SCHEMA, query_id, verdicts};
 use crate::{
-    analysis::diff::{Compared, Diff, Line, Setting, Side},
+    analysis::{
+        comparison::Verdicts,
+        diff::{Compared, Diff, Line, Setting, Side},
+    },
     output::escape,
     units,
 };
 
-pub fn document(diff: &Diff, top: Option<usize>) -> Value {
-    let queries = diff.queries.iter().take(top.unwrap_or(usize::MAX));
+pub fn document(found: &Verdicts, diff: Option<&Diff>, top: Option<usize>) -> Value {
+    let queries = |diff: &Diff| {
+        Vec::from_iter(
+            diff.queries
+                .iter()
+                .take(top.unwrap_or(usize::MAX))
+                .map(query),
+        )
+    };
+    let compared = diff.map(|diff| &diff.compared_settings);
     json!({
         "schema": SCHEMA,
-        "captures": diff.sides.iter().map(capture).collect::<Vec<_>>(),
-        "settings": settings(&diff.settings),
-        "totals": lines(&diff.totals),
-        "queries": queries.map(query).collect::<Vec<_>>(),
+        "measure": found.basis,
+        "margin": found.margin,
+        "variants": verdicts::variants(found),
+        "comparisons": verdicts::comparisons(found),
+        "notes": Vec::from_iter(found.notes.iter().map(|note| escape::line(note))),
+        "captures": diff.map(|diff| Vec::from_iter(diff.sides.iter().map(capture))),
+        "settings": diff.map(|diff| settings(&diff.settings)),
+        "settings_compared": compared.map(|compared| Vec::from_iter(compared.names.iter().map(|name| escape::line(name)))),
+        "settings_are_pg_settings": compared.map(|compared| compared.is_pg_settings),
+        "totals": diff.map(|diff| lines(&diff.totals)),
+        "queries": diff.map(queries),
     })
 }
 
@@ -42,7 +60,13 @@ fn capture(Side { label, summary }: &Side) -> Value {
 fn settings(settings: &[Setting]) -> Map<String, Value> {
     settings
         .iter()
-        .map(|setting| (setting.name.clone(), json!(setting.values)))
+        .map(|setting| {
+            let values = setting
+                .values
+                .iter()
+                .map(|value| value.as_deref().map(escape::line));
+            (escape::line(&setting.name), values.collect())
+        })
         .collect()
 }
 
@@ -62,6 +86,7 @@ fn query(query: &Compared) -> Value {
         "present": query.present,
         "round_trips": query.round_trips,
         "unfinished": query.unfinished,
+        "total_ns": query.total_ns,
         "change_ns": query.change_ns,
         "settings": settings(&query.settings),
         "per_round_trip": lines(&query.lines),

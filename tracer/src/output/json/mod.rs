@@ -1,9 +1,11 @@
 //! `--format json`. Scripts rely on these keys (`docs/json.md`): add freely, never rename.
 
 pub mod diff;
+pub mod experiment;
 mod groups;
 mod locks;
 mod query;
+mod verdicts;
 
 use std::collections::BTreeMap;
 
@@ -112,6 +114,7 @@ struct FindingEntry<'a> {
     database: Option<String>,
     summary: String,
     advice: String,
+    experiment: Option<String>,
     stake_ns: u64,
     queries: Vec<Value>,
     evidence: &'a Value,
@@ -298,6 +301,7 @@ fn finding(finding: &Finding) -> FindingEntry<'_> {
             .map(escape::line),
         summary: escape::line(&format!("{} {}", conclusion.observation, conclusion.advice)),
         advice: escape::line(&conclusion.advice),
+        experiment: (finding.experiment.as_ref()).map(|words| escape::line(&words.join(" "))),
         stake_ns: conclusion.stake_ns,
         queries: Vec::from_iter(finding.queries.iter().take(MOST_QUERIES_IN_A_FINDING).map(
             |(name, stake_ns)| {

@@ -4,9 +4,11 @@ use super::{
     findings, overview,
     page::{Align, BOLD, DIM, PLAIN, Page, Table, WARNING},
     queries::label,
+    verdicts,
 };
 use crate::{
     analysis::{
+        comparison::Verdicts,
         coverage::Need,
         diff::{Compared, Diff, Line, Setting, Side},
         quantity::{Events, Metric, Quantity},
@@ -22,8 +24,22 @@ const FINDINGS: usize = 3;
 /// More do not fit the width, and go in further tables.
 const COLUMNS: usize = 6;
 
-pub fn render(diff: &Diff, top: Option<usize>) -> String {
+pub fn render(verdicts: &Verdicts, diff: Option<&Diff>, top: Option<usize>) -> String {
     let mut page = Page::default();
+    diff.inspect(|diff| write_sides(&mut page, diff));
+    verdicts::write(&mut page, verdicts);
+    if let Some(diff) = diff {
+        // With single captures, the tables of each query say the same.
+        if verdicts.has_repeats() {
+            verdicts::write_reasons(&mut page, verdicts);
+        }
+        write_settings(&mut page, diff);
+        write_details(&mut page, diff, top);
+    }
+    page.into_text()
+}
+
+fn write_sides(page: &mut Page, diff: &Diff) {
     for (index, side) in diff.sides.iter().enumerate() {
         let duration = side
             .summary
@@ -46,7 +62,7 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
                 earlier.summary.header.scope.imported && earlier.summary.notes.contains(note)
             }) {
                 true => repeated += 1,
-                false => overview::write_note(&mut page, "   Note  ", note),
+                false => overview::write_note(page, "   Note  ", note),
             }
         }
         if repeated > 0 {
@@ -54,22 +70,26 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
             page.line(WARNING, &format!("   Note  {notes} here too."));
         }
     }
-    let summaries = || diff.sides.iter().map(|side| &side.summary);
-    if diff.settings.is_empty() && summaries().any(|side| side.header.server.settings.is_empty()) {
-        page.heading("The servers' settings cannot be compared, as not all are known.");
-    } else if diff.settings.is_empty() {
-        page.heading("The servers' settings do not differ.");
-    } else {
+}
+
+fn write_settings(page: &mut Page, diff: &Diff) {
+    let compared = &diff.compared_settings;
+    if !diff.settings.is_empty() {
         page.heading("SETTINGS that differ");
-        write_table(
-            &mut page,
-            "",
-            diff.settings.iter().map(setting_row).collect(),
-        );
+        write_table(page, "", diff.settings.iter().map(setting_row).collect());
+    } else if compared.names.is_empty() {
+        return page.heading(&compared.describe());
+    } else {
+        page.heading("SETTINGS: none of those compared differs");
     }
+    page.text(DIM, "  ", &compared.describe());
+}
+
+fn write_details(page: &mut Page, diff: &Diff, top: Option<usize>) {
+    let summaries = || diff.sides.iter().map(|side| &side.summary);
     let shown = diff.queries.iter().take(top.unwrap_or(QUERIES));
     for (query, rank) in shown.clone().zip(1..) {
-        write_query(&mut page, diff, query, rank);
+        write_query(page, diff, query, rank);
     }
     if let more @ 1.. = diff.queries.len() - shown.len() {
         let more = units::counted(more as u64, "more query", "more queries");
@@ -80,17 +100,16 @@ pub fn render(diff: &Diff, top: Option<usize>) -> String {
     if summaries().any(|side| side.header.is_inflated() || side.quality.unattributed_calls > 0)
         && !diff.totals.is_empty()
     {
-        write_totals(&mut page, &diff.totals);
+        write_totals(page, &diff.totals);
     }
     for (index, side) in diff.sides.iter().enumerate() {
         page.heading(&format!("FINDINGS in {}", letter(index)));
         findings::write_list(
-            &mut page,
+            page,
             &side.summary,
             top.map_or(FINDINGS, |top| top.max(FINDINGS)),
         );
     }
-    page.into_text()
 }
 
 fn write_totals(page: &mut Page, totals: &[Line]) {

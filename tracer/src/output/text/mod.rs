@@ -8,6 +8,7 @@ pub mod diff;
 pub mod doctor;
 pub mod events;
 pub mod excerpts;
+pub mod experiment;
 mod findings;
 pub mod groups;
 mod histogram;
@@ -21,10 +22,11 @@ pub mod reads;
 mod rows;
 mod single_calls;
 pub mod stalls;
+pub mod verdicts;
 
 use self::page::{BOLD, PLAIN, Page};
 pub use self::{
-    findings::{despite_loss, subject},
+    findings::{TO_CONFIRM, despite_loss, subject},
     outside::name as kind,
     queries::{facts, label, read_bytes},
     single_calls::label as owner,

@@ -65,6 +65,19 @@ impl Page {
         self.lines.push((BOLD, escape::line(text)));
     }
 
+    /// A command to paste, continued with backslashes between its pieces where it is too wide.
+    pub fn long_command(&mut self, indent: &str, pieces: &[String]) {
+        let mut line = String::from(indent);
+        for piece in pieces {
+            if !line.trim().is_empty() && line.width() + piece.width() + 2 > self.width {
+                self.command(&format!("{line}\\"));
+                line = format!("{indent}  ");
+            }
+            line += &format!("{piece} ");
+        }
+        self.command(line.trim_end());
+    }
+
     pub fn heading(&mut self, title: &str) {
         self.blank();
         self.line(BOLD, title);

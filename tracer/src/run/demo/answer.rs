@@ -2,7 +2,7 @@
 
 use super::scenario::Topic;
 use crate::{
-    analysis::{diff::Side, summary::QuerySummary},
+    analysis::{diff::Side, experiment::Experiment, summary::QuerySummary},
     model::part::Part,
     units::{self, duration},
 };
@@ -15,17 +15,30 @@ pub fn question(topic: Topic) -> &'static str {
     }
 }
 
-/// `sides` are the topic's scenarios that could run, each narrowed to its query.
-pub fn of(topic: Topic, sides: &[Side]) -> Vec<String> {
-    let sentences = sides.iter().map(|side| {
+/// The verdicts with their intervals and reasons, and then each variant's own figures.
+pub fn of(topic: Topic, experiment: &Experiment) -> Vec<String> {
+    let verdicts = &experiment.verdicts;
+    let compared = verdicts
+        .comparisons
+        .iter()
+        .map(|comparison| verdicts.sentences(comparison).join(" "));
+    let sides = experiment.diff.iter().flat_map(|diff| &diff.sides);
+    let figures = sides.map(|side| {
+        // The workload's query has the most time in syscalls, so it comes first.
         let sentence = side.summary.queries.first().and_then(|query| match topic {
             Topic::Worker => worker(side, query),
             Topic::Fadvise => fadvise(query),
             Topic::Commit => commit(side, query),
         });
-        sentence.unwrap_or_else(|| format!("{}: unavailable, as its report says.", side.label))
+        sentence.unwrap_or_else(|| format!("{}: unavailable, as its findings say.", side.label))
     });
-    sentences.collect()
+    compared.chain(figures).collect()
+}
+
+/// Divides a sum over all the traced runs by their round trips.
+fn per_trip(query: &QuerySummary) -> Option<impl Fn(u64) -> u64> {
+    let trips = query.round_trips().filter(|&trips| trips > 0)?;
+    Some(move |sum| sum / trips)
 }
 
 fn worker(side: &Side, query: &QuerySummary) -> Option<String> {
@@ -36,6 +49,8 @@ fn worker(side: &Side, query: &QuerySummary) -> Option<String> {
         .server
         .setting("io_method")
         .unwrap_or("sync");
+    let each = per_trip(query)?;
+    let duration = |sum_ns| duration(each(sum_ns));
     let part = |part: Part| units::or_none(budget.parts_ns.get(part), duration);
     let detail = match &query.workers {
         Some(workers) => format!(
@@ -59,22 +74,23 @@ fn worker(side: &Side, query: &QuerySummary) -> Option<String> {
         ),
     };
     Some(format!(
-        "Under {method} the scan took {}, with {detail}.",
+        "Under {method} a traced scan took {}, with {detail}.",
         duration(budget.wall_ns)
     ))
 }
 
 fn fadvise(query: &QuerySummary) -> Option<String> {
     let (prefetch, reads) = (query.prefetch.as_ref().ok()?, query.reads.as_ref().ok()?);
+    let each = per_trip(query)?;
     Some(format!(
-        "With {}={} the scan issued {} fadvise calls for its {} reads, a read took {} on average, \
+        "With {}={} a traced scan issued {} fadvise calls for its {} reads, a read took {} on average, \
          and the scan {}.",
         prefetch.concurrency.name,
         prefetch.concurrency.value?,
-        units::count(prefetch.calls),
-        units::count(reads.count),
+        units::count(each(prefetch.calls)),
+        units::count(each(reads.count)),
         duration(reads.by_backend.mean_ns()?),
-        duration(query.budget.as_ref().ok()?.wall_ns),
+        duration(each(query.budget.as_ref().ok()?.wall_ns)),
     ))
 }
 
@@ -86,7 +102,7 @@ fn commit(side: &Side, query: &QuerySummary) -> Option<String> {
         ))
     };
     Some(format!(
-        "{}: the median commit waited {}, with {} of the time in its own WAL sync and {} in another's; \
+        "With {} the median commit waited {}, with {} of the time in its own WAL sync and {} in another's; \
          the median sync took {}, and commits per sync were {}.",
         side.label,
         duration(query.commits.as_ref().ok()?.waited.p50_ns()?),

@@ -1,34 +1,33 @@
-//! Traces example workloads on a cluster that exists only for that.
+//! Runs example experiments on a cluster that exists only for that.
 
 mod answer;
 mod scenario;
 
-use std::{io::Write, process::Stdio};
+use std::{ffi::OsString, io::Write, time::Duration};
 
 use anyhow::{Result, bail};
 use pgstrace_sandbox::{Cluster, Installation};
 
 pub use self::scenario::Topic;
-use self::scenario::{COMMON_SETTINGS, INSERT, SCAN, SCHEMA, Scenario, Work};
+use self::scenario::{COMMON_SETTINGS, INSERT, SCAN, SCHEMA};
 use super::{
     Signals,
-    trace::{self, Ending, Plan, Workload},
+    experiment::{
+        self, Plan, Stop,
+        variants::{self, Choice},
+    },
 };
 use crate::{
-    analysis::{
-        diff::{Diff, Side},
-        selection::Selection,
-        summary::Summary,
-    },
-    output::{self, DiffFormat, Format, progress},
-    server::discovery,
-    source::{Method, Options, ebpf::Limits},
+    output::{self, DiffFormat, progress},
+    server::connection::Address,
 };
 
 /// The first version with `io_method`.
 const ASYNCHRONOUS_IO: u32 = 18;
 
-const INSERTS_IN_ALL: u32 = 1600;
+/// For each variant. The three topics have seven, so on a slow disk the demo does fewer rounds and
+/// still ends within three minutes.
+const MOST_TIME: Duration = Duration::from_secs(20);
 
 pub struct Demo {
     cluster: Cluster,
@@ -47,114 +46,102 @@ impl Demo {
         Ok(Self { cluster })
     }
 
-    pub async fn run(mut self, topics: &[Topic], signals: &mut Signals) -> Result<()> {
+    pub async fn run(mut self, topics: &[Topic], rounds: u32, signals: &mut Signals) -> Result<()> {
         let mut answers = Vec::new();
         for &topic in topics {
-            let Some(sides) = self.investigate(topic, signals).await? else {
+            if !announce(answer::question(topic)) {
                 return Ok(());
+            }
+            let choice = match self.start(topic)? {
+                Ok(choice) => choice,
+                Err(reason) => {
+                    answers.push((topic, vec![format!("Not shown: {reason}")]));
+                    continue;
+                }
             };
-            answers.push((answer::question(topic), answer::of(topic, &sides)));
-            if sides.len() > 1 && announce("Side by side") {
-                output::print_diff(&Diff::of(sides), None, DiffFormat::Text)?;
+            let outcome = experiment::run(&self.plan(topic, &choice, rounds)?, signals).await?;
+            match (outcome.report, outcome.stop) {
+                (Some(report), None) => {
+                    output::print_experiment(&report, DiffFormat::Text)?;
+                    answers.push((topic, answer::of(topic, &report)));
+                }
+                (_, None | Some(Stop::Interrupted)) => return Ok(()),
+                (_, Some(stop)) => bail!(stop.describe()),
             }
         }
         // They come last, where a terminal leaves the reader.
-        for (question, answer) in answers {
-            output::print_answer(&format!("ANSWER: {question}"), &answer)?;
+        for (topic, answer) in answers {
+            output::print_answer(&format!("ANSWER: {}", answer::question(topic)), &answer)?;
         }
         Ok(())
     }
 
-    /// `None` if the user has had enough.
-    async fn investigate(
-        &mut self,
-        topic: Topic,
-        signals: &mut Signals,
-    ) -> Result<Option<Vec<Side>>> {
-        let mut sides = Vec::new();
-        for scenario in topic.scenarios() {
-            if !announce(scenario.title) {
-                return Ok(None);
-            }
-            if let Some(reason) = self.start(&scenario)? {
-                let _ = writeln!(std::io::stdout(), "Not shown: {reason}");
-                continue;
-            }
-            let (workload, query) = self.workload(scenario.work)?;
-            let profile = match trace::record(self.plan(workload)?, signals).await? {
-                (_, Ending::Interrupted) => return Ok(None),
-                (_, Ending::Workload(status @ 1..)) => bail!("the workload ended with {status}"),
-                (profile, _) => profile,
-            };
-            let selection = Selection {
-                query: Some(query.into()),
-                ..Selection::default()
-            };
-            let (label, summary) = (scenario.title.into(), Summary::of(profile, selection));
-            output::print(&summary, Format::Text)?;
-            sides.push(Side { label, summary });
-        }
-        Ok(Some(sides))
-    }
-
-    /// Returns the reason if this server or kernel cannot run the scenario.
-    fn start(&mut self, scenario: &Scenario) -> Result<Option<String>> {
+    /// Returns what `--set` would be given, or else why this server cannot show the topic.
+    fn start(&mut self, topic: Topic) -> Result<Result<String, String>> {
         let major = self.cluster.installation().major;
-        let io_method = match scenario.io_method {
-            Some(method) if major >= ASYNCHRONOUS_IO => Some(format!("io_method={method}")),
-            None => None,
-            Some("sync") => {
-                progress(&format!(
-                    "PostgreSQL {major} has no io_method, and reads as sync does."
-                ));
-                None
-            }
-            Some(method) => {
-                return Ok(Some(format!(
-                    "io_method={method} needs PostgreSQL {ASYNCHRONOUS_IO}, and this is {major}."
+        let mut start = |more: Option<&str>| {
+            self.cluster
+                .start(&Vec::from_iter(COMMON_SETTINGS.into_iter().chain(more)))
+        };
+        let choice = match topic {
+            Topic::Worker if major < ASYNCHRONOUS_IO => {
+                return Ok(Err(format!(
+                    "io_method needs PostgreSQL {ASYNCHRONOUS_IO}, and this is {major}."
                 )));
             }
-        };
-        let mut settings = [&COMMON_SETTINGS, scenario.settings].concat();
-        settings.extend(io_method.as_deref());
-        match self.cluster.start_cold(&settings) {
-            Err(error) if scenario.io_method == Some("io_uring") => Ok(Some(format!(
-                "this PostgreSQL build or this kernel lacks io_uring.\n{error}"
-            ))),
-            started => started.map(|()| None),
-        }
-    }
-
-    fn workload(&self, work: Work) -> Result<(Workload, &'static str)> {
-        let (mut command, query) = match work {
-            Work::ColdScan => (self.cluster.psql(&[SCAN]), SCAN),
-            Work::Inserts { clients } => {
-                // Through a pipe, since root must not write in a directory that another user owns.
-                let (script, mut writer) = std::io::pipe()?;
-                writer.write_all(INSERT.as_bytes())?;
-                let mut pgbench = self.cluster.client("pgbench");
-                pgbench.args(["--no-vacuum", "--file=-"]).stdin(script);
-                pgbench.arg(format!("--client={clients}"));
-                pgbench.arg(format!("--transactions={}", INSERTS_IN_ALL / clients));
-                (pgbench, INSERT)
+            Topic::Worker if start(Some("io_method=io_uring")).is_ok() => {
+                "io_method=sync,worker,io_uring"
             }
+            Topic::Worker => {
+                progress("io_uring is not shown: this PostgreSQL build or this kernel lacks it.");
+                "io_method=sync,worker"
+            }
+            Topic::Fadvise => "effective_io_concurrency=0,16",
+            Topic::Commit => "clients=1,16",
         };
-        command.stdout(Stdio::null());
-        Ok((Workload(command), query))
+        // Before 18 every server reads as `sync` does.
+        start((major >= ASYNCHRONOUS_IO && topic != Topic::Commit).then_some("io_method=sync"))?;
+        Ok(Ok(choice.into()))
     }
 
-    fn plan(&self, workload: Workload) -> Result<Plan> {
-        let target = discovery::choose(Some(&self.cluster.data_directory()), &[])?;
-        let method = Method::Ebpf(Limits::DEFAULT);
+    fn plan(&self, topic: Topic, choice: &str, rounds: u32) -> Result<Plan> {
+        let program = |name: &str| self.cluster.installation().bindir.join(name);
+        let conninfo = format!(
+            "host={} port=5432 user=postgres dbname=postgres",
+            self.cluster.home().display()
+        );
+        let command: Vec<OsString> = match topic {
+            Topic::Commit => {
+                // The server writes it, since root must not write in another user's directory.
+                let script = self.cluster.home().join("insert.sql");
+                self.cluster.sql(&[&format!(
+                    "copy (select '{INSERT}') to '{}'",
+                    script.display()
+                )])?;
+                let flags = ["-n", "-T1", "-c{clients}", "-f"].map(OsString::from);
+                [&[program("pgbench").into()], &flags[..], &[script.into()]].concat()
+            }
+            _ => vec![program("psql").into(), "-Xc".into(), SCAN.into()],
+        };
+        let variants = variants::product(&[Choice::parse(choice)?])?;
         Ok(Plan {
-            clients: Default::default(),
-            method,
-            prepared: method.prepare(target.cluster)?,
-            options: Options::default(),
-            duration: None,
-            workload: Some(workload),
-            capture: None,
-            dsn: None,
+            directory: Some(self.cluster.data_directory()),
+            command: command
+                .into_iter()
+                .chain([conninfo.clone().into()])
+                .collect(),
+            address: Some(Address {
+                conninfo,
+                psql: Some(program("psql")),
+            }),
+            most_time: Some(MOST_TIME * variants.len() as u32),
+            variants,
+            rounds,
+            restart: topic != Topic::Commit,
+            cold: topic != Topic::Commit,
+            traces: true,
+            is_throwaway: true,
+            ..Plan::default()
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What the demo runs: a server configuration and a workload for each report.
+//! What the demo runs: a server configuration and an experiment for each topic.
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Topic {
@@ -31,57 +31,3 @@ pub const COMMON_SETTINGS: [&str; 5] = [
     "max_parallel_workers_per_gather=0",
     "effective_io_concurrency=16",
 ];
-
-#[derive(Clone, Copy)]
-pub enum Work {
-    ColdScan,
-    Inserts { clients: u32 },
-}
-
-pub struct Scenario {
-    pub title: &'static str,
-    /// `None` for the default. Before 18 every server behaves as `sync`.
-    pub io_method: Option<&'static str>,
-    pub settings: &'static [&'static str],
-    pub work: Work,
-}
-
-impl Topic {
-    pub fn scenarios(self) -> Vec<Scenario> {
-        let scan = |title, io_method, settings| Scenario {
-            title,
-            io_method: Some(io_method),
-            settings,
-            work: Work::ColdScan,
-        };
-        let inserts = |title, clients| Scenario {
-            title,
-            io_method: None,
-            settings: &[],
-            work: Work::Inserts { clients },
-        };
-        match self {
-            Self::Worker => vec![
-                scan("A cold bitmap scan, io_method=sync", "sync", &[]),
-                scan("A cold bitmap scan, io_method=worker", "worker", &[]),
-                scan("A cold bitmap scan, io_method=io_uring", "io_uring", &[]),
-            ],
-            Self::Fadvise => vec![
-                scan(
-                    "A cold bitmap scan, effective_io_concurrency=16",
-                    "sync",
-                    &[],
-                ),
-                scan(
-                    "A cold bitmap scan, effective_io_concurrency=0",
-                    "sync",
-                    &["effective_io_concurrency=0"],
-                ),
-            ],
-            Self::Commit => vec![
-                inserts("One-row INSERTs from 1 client", 1),
-                inserts("One-row INSERTs from 16 clients", 16),
-            ],
-        }
-    }
-}
