@@ -32,7 +32,7 @@ impl Applied {
             (true, true) => "confirmed by the server and by the trace",
             (true, false) => "confirmed by the server",
             (false, true) => "confirmed by the trace",
-            (false, false) => "not confirmed by the server",
+            (false, false) => "which pgstrace cannot confirm",
         };
         format!("{} through {}, {proof}", self.name, self.through)
     }

@@ -13,7 +13,7 @@ use super::{
     discovery::{self, Cluster},
     dsn,
     pg_settings::{self, Setting},
-    psql::Psql,
+    psql::{PREAMBLE_STATEMENTS, Psql},
 };
 use crate::host::{process::HostPid, sudo};
 
@@ -79,13 +79,6 @@ pub struct Reading {
     number: u64,
 }
 
-/// The beginning of a count of transactions.
-pub struct Count {
-    pub before: Reading,
-    /// Those of one reading.
-    own: u64,
-}
-
 impl Connection {
     pub fn open(address: &Address, cluster: &Cluster, variables: &Variables) -> Result<Self> {
         let mut psql = Psql::start_with(
@@ -119,7 +112,7 @@ impl Connection {
         Ok(self.psql.query::<(Option<String>,)>(&query)?.0)
     }
 
-    fn read(&mut self) -> Result<Reading> {
+    pub fn read(&mut self) -> Result<Reading> {
         let flush = if self.major >= 15 {
             "select pg_stat_force_next_flush() \\gset\n"
         } else {
@@ -148,30 +141,21 @@ impl Connection {
         }
     }
 
-    pub fn begin_count(&mut self) -> Result<Count> {
-        let (first, before) = (self.read()?, self.read()?);
-        let own = before.transactions.saturating_sub(first.transactions);
-        // With other sessions at work, the difference is not only this one's.
-        Ok(Count {
-            own: own.min(10),
-            before,
-        })
-    }
-
-    /// The clients that are left, and the transactions since, if `is_wanted`. A backend reports its
-    /// last transactions as it exits.
-    pub fn end_count(
+    /// The clients that are left, and the transactions since `before`, if `is_wanted`. A backend
+    /// reports its last transactions as it exits.
+    pub fn count_since(
         &mut self,
-        count: &Count,
+        before: &Reading,
         is_wanted: bool,
     ) -> Result<(Vec<String>, Option<u64>)> {
-        let mut after = self.read_when_settled(count.before.clients.len())?;
+        let mut after = self.read_when_settled(before.clients.len())?;
         if is_wanted && self.major < 15 {
             sleep(COLLECTOR_DELAY);
             after = self.read()?;
         }
-        let own = count.own * (after.number - count.before.number);
-        let rise = after.transactions.checked_sub(count.before.transactions);
+        let own = (PREAMBLE_STATEMENTS + 1 + u64::from(self.major >= 15))
+            * (after.number - before.number);
+        let rise = after.transactions.checked_sub(before.transactions);
         let rise = rise
             .map(|rise| rise.saturating_sub(own))
             .filter(|_| is_wanted);

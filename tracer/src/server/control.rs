@@ -11,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
     process::Child,
     thread::sleep,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -27,6 +27,9 @@ use crate::host::{
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
+
+/// For a variant. The server as it was gets as long as it needs.
+const TIME_TO_START: Duration = Duration::from_secs(300);
 const LOG_LINES: usize = 6;
 
 /// The variables that the server cannot do without, for the command that starts it by hand.
@@ -106,7 +109,7 @@ impl Control {
         let child = self
             .child
             .insert(postgres.spawn().context("cannot run postgres")?);
-        let own_pid = child.id().to_string();
+        let (own_pid, began) = (child.id().to_string(), Instant::now());
         loop {
             let lock = discovery::read_small_file(&self.directory.join("postmaster.pid"));
             let lines = Vec::from_iter(lock.iter().flat_map(|lock| lock.lines()).map(str::trim));
@@ -121,6 +124,10 @@ impl Control {
                     None => bail!("the server's log says why"),
                 }
             }
+            ensure!(
+                settings.is_empty() || began.elapsed() < TIME_TO_START,
+                "it is still starting after five minutes"
+            );
             sleep(POLL_EVERY);
         }
     }

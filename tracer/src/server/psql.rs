@@ -22,6 +22,9 @@ const PREAMBLE: &str = "set search_path = pg_catalog; set statement_timeout = '1
     set client_encoding = 'UTF8'; select count(set_config(name, '0', false)) from pg_settings \
     where name = 'idle_session_timeout' \\gset";
 
+/// Each is a transaction, which the server counts.
+pub const PREAMBLE_STATEMENTS: u64 = 4;
+
 pub struct Psql {
     child: Child,
     output: BufReader<ChildStdout>,

@@ -10,6 +10,7 @@ mod commits;
 mod connection;
 mod cpus;
 mod errors;
+mod experiments;
 mod locks;
 mod prefetch;
 mod ranges;

@@ -1,6 +1,7 @@
 //! The benchmarks. Their figures mean something only on a machine that does nothing else.
 
 mod endurance;
+mod experiment;
 mod footprint;
 mod import;
 mod kernel;
@@ -42,6 +43,8 @@ pub enum Benchmark {
     Import,
     /// The throughput that a server keeps under `trace --source strace`
     Strace,
+    /// How often `experiment` claims an effect that is not there or misses one, and the walk-throughs
+    Experiment,
 }
 
 #[derive(clap::Args)]
@@ -54,6 +57,9 @@ pub struct Arguments {
     /// For throughput: how many slices each light tracer gets, and thrice that on select-only
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(8..))]
     rounds: u32,
+    /// For experiment: a few short runs, which show only that the benchmark works
+    #[arg(long)]
+    smoke: bool,
     /// Measure this program, in place of a new release build
     #[arg(long)]
     program: Option<std::path::PathBuf>,
@@ -87,6 +93,7 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
             Benchmark::Endurance => endurance::run(shell, program)?,
             Benchmark::Report => replay::run(shell, program)?,
             Benchmark::Import => import::run(shell, program)?,
+            Benchmark::Experiment => experiment::run(shell, program, arguments.smoke)?,
             Benchmark::Strace => slowdown::run(shell, program)?,
         }
         println!();

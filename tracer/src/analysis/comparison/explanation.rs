@@ -153,7 +153,9 @@ impl Explanation {
         let moved =
             |time: Change, label: &str| format!("{} {} for {label}", time.size(), time.direction());
         let named_ns: f64 = along.iter().map(|(_, time)| time.amount().abs()).sum();
-        let mut text = if along.is_empty() {
+        let mut text = if self.wall.is_clear == Some(false) && along.is_empty() {
+            "In the traced runs, the change in a query's time is within the noise.".into()
+        } else if along.is_empty() {
             format!("A traced query takes {whole}, and no part of that stands out from the noise.")
         } else if against.is_empty() && named_ns <= 1.05 * self.wall.amount().abs() {
             let parts = phrases(&along, |time, label| format!("{} is {label}", time.size()));

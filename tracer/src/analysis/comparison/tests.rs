@@ -69,7 +69,7 @@ fn an_effect_that_only_tracing_has_is_no_verdict_and_is_pointed_out() {
     let (verdict, text) = judge([first(), timed("b", &[100, 100, 101], &[140, 141, 142])]);
     assert_eq!(verdict, Verdict::NoDifference);
     assert!(
-        text.contains("The traced runs disagree, with a ratio of 1.39"),
+        text.contains("The traced runs disagree, with a time ratio of 1.39"),
         "{text}"
     );
     let (verdict, text) = judge([first(), timed("b", &[140, 141, 141], &[141, 143, 142])]);

@@ -26,6 +26,7 @@ impl Verdicts {
         };
         let together = match self.comparisons.len() {
             ..=1 => String::new(),
+            2 => " for both comparisons together".into(),
             count => format!(" for all {count} comparisons together"),
         };
         format!(
@@ -44,17 +45,29 @@ impl Verdicts {
         let timed = explanation.filter(|_| has_effect || result.interval.is_none());
         sentences.extend(timed.map(Explanation::on_time));
         sentences.extend(explanation.and_then(Explanation::on_syscalls));
-        if let Some(traced) = comparison.traced.and_then(Ratio::show)
-            && comparison.tracing_disagrees == Some(true)
-        {
-            sentences.push(format!(
-                "The traced runs disagree, with a ratio of {traced}: tracing costs the two variants different amounts. Trust the verdict, and not the size of the traced times."
-            ));
-        } else if let Some(explanation) = explanation.filter(|_| has_effect) {
-            let explained = (explanation.wall.after / explanation.wall.before).ln();
-            if explained / result.ratio.map_or(explained, f64::ln) < 0.25 {
-                sentences.push("The time of each query does not account for the verdict. Look at how many queries run, or run at once, and at the time in connecting and in the client.".into());
+        if let Some(Explanation { wall, .. }) = explanation.filter(|_| has_effect) {
+            let explained = (wall.after / wall.before).ln();
+            match explained / result.ratio.map_or(explained, f64::ln) {
+                _ if wall.is_clear != Some(true) => {}
+                ..0.0 if self.basis.is_throughput() => sentences.push(
+                    "Throughput and the time of each query went opposite ways, as when a different number of queries run at once.".into(),
+                ),
+                ..0.25 => sentences.push(
+                    "That does not account for the verdict. Look at how many queries run, and at the time in connecting and in the client.".into(),
+                ),
+                _ => {}
             }
+        }
+        if let (Some(traced), Some(ratio), Some(true)) = (
+            comparison.traced,
+            result.ratio,
+            comparison.tracing_disagrees,
+        ) {
+            sentences.push(format!(
+                "The traced runs disagree{}, with a time ratio of {} against {ratio:.2} untraced. Tracing costs the two variants different amounts, so trust the verdict over the traced times.",
+                if traced.verdict == result.verdict { " on the size" } else { "" },
+                traced.show().unwrap_or_default(),
+            ));
         }
         sentences
     }

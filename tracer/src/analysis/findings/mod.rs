@@ -189,8 +189,7 @@ pub struct Finding {
     pub conclusion: Conclusion,
     /// The one that it is mostly about, if it is about commits.
     pub transaction: Option<Shape>,
-    /// The command that would confirm it, in pieces that are quoted for a shell.
-    pub experiment: Option<Vec<String>>,
+    pub experiment: Option<experiment::Confirmation>,
     rule: &'static Rule,
     /// No client waits for its queries.
     is_background: bool,

@@ -112,9 +112,9 @@ fn findings(summary: &Summary) -> Markup {
                 @if finding.query().is_some() { p { code { (cut(&text::subject(summary, finding), LONGEST_LABEL)) } } }
                 p { (escape::line(&finding.conclusion.observation)) }
                 p { strong { (escape::line(&finding.conclusion.advice)) } }
-                @if let Some(words) = &finding.experiment {
-                    p.quiet { (text::TO_CONFIRM) }
-                    pre.sql { (escape::line(&words.join(" "))) }
+                @if let Some(experiment) = &finding.experiment {
+                    p.quiet { (experiment.preface) }
+                    pre.sql { (escape::line(&experiment.command.join(" "))) }
                 }
             }
         }

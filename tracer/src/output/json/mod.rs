@@ -301,7 +301,8 @@ fn finding(finding: &Finding) -> FindingEntry<'_> {
             .map(escape::line),
         summary: escape::line(&format!("{} {}", conclusion.observation, conclusion.advice)),
         advice: escape::line(&conclusion.advice),
-        experiment: (finding.experiment.as_ref()).map(|words| escape::line(&words.join(" "))),
+        experiment: (finding.experiment.as_ref())
+            .map(|found| escape::line(&found.command.join(" "))),
         stake_ns: conclusion.stake_ns,
         queries: Vec::from_iter(finding.queries.iter().take(MOST_QUERIES_IN_A_FINDING).map(
             |(name, stake_ns)| {

@@ -24,7 +24,11 @@ pub fn render(experiment: &Experiment) -> String {
     verdicts::write_reasons(&mut page, &experiment.verdicts);
     let sides = experiment.diff.iter().flat_map(|diff| &diff.sides);
     for ((at, side), variant) in sides.enumerate().zip(&experiment.verdicts.variants) {
-        page.heading(&format!("FINDINGS in {} {}", letter(at), variant.label));
+        page.heading(&format!(
+            "FINDINGS in {} {}, over all its traced runs",
+            letter(at),
+            variant.label
+        ));
         findings::write_list(&mut page, &side.summary, 1);
     }
     page.into_text()

@@ -17,9 +17,6 @@ use crate::{
 
 const SHOWN: usize = 5;
 
-pub const TO_CONFIRM: &str =
-    "To confirm it, put the statements in workload.sql, and run on a test copy:";
-
 pub fn write(page: &mut Page, summary: &Summary) {
     page.line(BOLD, "FINDINGS");
     write_list(
@@ -97,8 +94,8 @@ fn write_one(page: &mut Page, summary: &Summary, finding: &Finding, number: usiz
     );
     page.text(PLAIN, "     ", &finding.conclusion.observation);
     page.text(PLAIN, "     > ", &finding.conclusion.advice);
-    if let Some(words) = &finding.experiment {
-        page.text(DIM, "       ", TO_CONFIRM);
-        page.long_command("       ", words);
+    if let Some(experiment) = &finding.experiment {
+        page.text(DIM, "       ", experiment.preface);
+        page.long_command("       ", &experiment.command);
     }
 }

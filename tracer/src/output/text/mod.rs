@@ -26,7 +26,7 @@ pub mod verdicts;
 
 use self::page::{BOLD, PLAIN, Page};
 pub use self::{
-    findings::{TO_CONFIRM, despite_loss, subject},
+    findings::{despite_loss, subject},
     outside::name as kind,
     queries::{facts, label, read_bytes},
     single_calls::label as owner,

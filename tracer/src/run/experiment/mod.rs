@@ -190,8 +190,15 @@ fn notes(plan: &Plan, runner: &Runner<'_>) -> Vec<String> {
             false => "The server had other clients, whose load adds noise.".into(),
         });
     }
-    if !plan.traces {
-        notes.push("With --no-trace there is no explanation, and nothing shows that the command itself took PGOPTIONS.".into());
+    let mut runs = runner.logs.iter().flat_map(|log| &log.runs);
+    if subject.has_other_clients
+        && plan.measure == MeasureChoice::Throughput
+        && runs.any(|run| run.tps.is_none())
+    {
+        notes.push("The throughput includes the other clients' transactions.".into());
+    }
+    if !plan.traces && subject.routed(Route::Options).next().is_some() {
+        notes.push("With --no-trace, nothing shows that the command itself took PGOPTIONS.".into());
     }
     for name in subject
         .routed(Route::Options)

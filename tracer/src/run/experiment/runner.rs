@@ -183,7 +183,7 @@ impl<'a> Runner<'a> {
     ) -> Result<Duration, Stop> {
         let (variant, round) = (&self.plan.variants[index], self.rounds_done + 1);
         let (mut connection, settings) = self.subject.confirm(index, signals).await?;
-        let count = connection.begin_count()?;
+        let before = connection.read()?;
         let command = self.command(variant);
         let is_pgbench = Path::new(command.get_program()).ends_with("pgbench");
         let finished = if kind == Kind::Traced {
@@ -217,10 +217,12 @@ impl<'a> Runner<'a> {
         };
 
         let tps = finished.tps(is_pgbench);
-        let (clients, transactions) = connection.end_count(&count, tps.is_none())?;
-        let is_alone = clients.is_empty() && count.before.clients.is_empty();
+        let (clients, transactions) =
+            connection.count_since(&before, tps.is_none() || connection.major >= 15)?;
+        let is_alone = clients.is_empty() && before.clients.is_empty();
         self.subject.has_other_clients |= !is_alone;
-        if transactions == Some(0)
+        if is_alone
+            && transactions == Some(0)
             && connection.major >= 15
             && settings
                 .iter()

@@ -81,7 +81,7 @@ impl<'a> Subject<'a> {
             let control = Control::of(&subject.cluster).context("cannot restart this server")?;
             subject.control = Some(control);
         }
-        subject.has_other_clients = !connection.begin_count()?.before.clients.is_empty();
+        subject.has_other_clients = !connection.read()?.clients.is_empty();
         let expected = plan
             .variants
             .iter()
