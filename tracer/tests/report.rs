@@ -87,7 +87,7 @@ fn the_text_report_with_findings() {
 #[test]
 fn the_diff_of_an_old_capture_and_a_new_one() {
     let mut diff = Command::new(env!("CARGO_BIN_EXE_pgstrace"));
-    diff.args(["diff", "--top=2", "format-1.pgstrace", "format-2.pgstrace"]);
+    diff.args(["diff", "--top=3", "format-1.pgstrace", "format-2.pgstrace"]);
     diff.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"));
     let output = diff.env("NO_COLOR", "1").output().unwrap();
     insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap());

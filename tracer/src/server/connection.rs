@@ -24,13 +24,15 @@ const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 const COLLECTOR_DELAY: Duration = Duration::from_millis(600);
 
 /// Without privilege another user's `backend_type` is null, so its clients are found another way.
-const CLIENTS_AND_TRANSACTIONS: &str = "\
+const READING: &str = "\
     select jsonb_build_array((select coalesce(jsonb_agg(format('pid %s (%s)', pid, \
     concat_ws(', ', usename, nullif(application_name, '')))), '[]') from pg_stat_activity \
     where pid <> pg_backend_pid() and (backend_type = 'client backend' \
     or pid in (select pid from pg_stat_replication) \
     or backend_type is null and datid is not null and usesysid is not null)), \
-    (select sum(xact_commit + xact_rollback) from pg_stat_database))";
+    (select sum(xact_commit + xact_rollback) from pg_stat_database), \
+    (select sum((to_jsonb(d) ->> 'sessions')::bigint) from pg_stat_database as d \
+    where current_setting('track_counts')::bool))";
 
 pub type Variables = Vec<(&'static str, OsString)>;
 
@@ -76,7 +78,17 @@ pub struct Reading {
     /// Other than this connection. Standbys count.
     pub clients: Vec<String>,
     transactions: u64,
+    sessions: Option<u64>,
     number: u64,
+}
+
+/// What happened between two readings.
+pub struct Activity {
+    /// No other client was connected at either.
+    pub is_alone: bool,
+    pub transactions: Option<u64>,
+    /// `None` where the server's counts may lag or are off.
+    pub new_sessions: Option<u64>,
 }
 
 impl Connection {
@@ -113,18 +125,18 @@ impl Connection {
     }
 
     pub fn read(&mut self) -> Result<Reading> {
+        // It reads a table, because a backend with nothing else to report does not flush.
         let flush = if self.major >= 15 {
-            "select pg_stat_force_next_flush() \\gset\n"
+            "select pg_stat_force_next_flush() from pg_database limit 1 \\gset\n"
         } else {
             ""
         };
-        let (clients, transactions) = self
-            .psql
-            .query(&format!("{flush}{CLIENTS_AND_TRANSACTIONS}"))?;
+        let (clients, transactions, sessions) = self.psql.query(&format!("{flush}{READING}"))?;
         self.readings += 1;
         Ok(Reading {
             clients,
             transactions,
+            sessions,
             number: self.readings,
         })
     }
@@ -141,24 +153,22 @@ impl Connection {
         }
     }
 
-    /// The clients that are left, and the transactions since `before`, if `is_wanted`. A backend
-    /// reports its last transactions as it exits.
-    pub fn count_since(
-        &mut self,
-        before: &Reading,
-        is_wanted: bool,
-    ) -> Result<(Vec<String>, Option<u64>)> {
+    /// A backend reports its last transactions as it exits, so this waits for that.
+    pub fn activity_since(&mut self, before: &Reading, wants_count: bool) -> Result<Activity> {
         let mut after = self.read_when_settled(before.clients.len())?;
-        if is_wanted && self.major < 15 {
+        let is_prompt = self.major >= 15;
+        if wants_count && !is_prompt {
             sleep(COLLECTOR_DELAY);
             after = self.read()?;
         }
-        let own = (PREAMBLE_STATEMENTS + 1 + u64::from(self.major >= 15))
-            * (after.number - before.number);
+        let own = (PREAMBLE_STATEMENTS + 1 + u64::from(is_prompt)) * (after.number - before.number);
         let rise = after.transactions.checked_sub(before.transactions);
-        let rise = rise
-            .map(|rise| rise.saturating_sub(own))
-            .filter(|_| is_wanted);
-        Ok((after.clients, rise))
+        let sessions = after.sessions.zip(before.sessions).filter(|_| is_prompt);
+        Ok(Activity {
+            is_alone: before.clients.is_empty() && after.clients.is_empty(),
+            transactions: (rise.filter(|_| wants_count || is_prompt))
+                .map(|rise| rise.saturating_sub(own)),
+            new_sessions: sessions.and_then(|(after, before)| after.checked_sub(before)),
+        })
     }
 }

@@ -33,13 +33,7 @@ const TIME_TO_START: Duration = Duration::from_secs(300);
 const LOG_LINES: usize = 6;
 
 /// The variables that the server cannot do without, for the command that starts it by hand.
-const NEEDED_VARIABLES: [&str; 5] = [
-    "PGDATA",
-    "PGPORT",
-    "LD_LIBRARY_PATH",
-    "LD_PRELOAD",
-    "LC_ALL",
-];
+const NEEDED_VARIABLES: [&str; 4] = ["PGPORT", "LD_LIBRARY_PATH", "LD_PRELOAD", "LC_ALL"];
 
 pub struct Control {
     launch: Launch,
@@ -216,8 +210,19 @@ impl Control {
         let log =
             log.filter(|log| !log.starts_with("/dev/pts") && log.metadata().is_ok_and(is_lasting));
         let log = log.map_or(String::new(), |log| format!(" -l {}", quote(log.as_ref())));
-        // `pg_ctl restart` would keep a variant's options if the original had none of its own.
-        let options = Vec::from_iter(arguments.iter().map(|word| quote(word))).join(" ");
+        // The configuration need not be in the data directory.
+        let has_directory = arguments
+            .iter()
+            .any(|word| word.as_bytes().starts_with(b"-D"));
+        let configured = environment
+            .iter()
+            .find(|(name, _)| name == "PGDATA" && !has_directory);
+        let configured = configured.map(|(_, path)| format!("-D {}", quote(path)));
+        let options = configured
+            .into_iter()
+            .chain(arguments.iter().map(|word| quote(word)));
+        let options = Vec::from_iter(options).join(" ");
+        // Not `pg_ctl restart`, which would take the variant's options from postmaster.opts.
         format!(
             "{sudo}{pg_ctl} stop; {sudo}{env}{variables}{pg_ctl}{log} -o {} start",
             quote(options.as_ref())

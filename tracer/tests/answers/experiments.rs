@@ -164,6 +164,9 @@ fn a_command_of_fixed_time_is_judged_by_its_work() {
             format!("--set test.pause=0.03,0.001 --rounds 1 --no-trace --format json -- {command}");
         let report = parse(&mut experiment(&server, &flags));
         assert_eq!(report["measure"], measure, "{report}");
+        let run = &report["variants"][0]["runs"][0];
+        // At most 34 fit in the second, and pgbench makes a few of its own.
+        assert!(number(&run["transactions"]) <= 40.0, "{run}");
         assert!(number(&report["comparisons"][0]["ratio"]) < 0.5, "{report}");
         assert_null(&report["comparisons"][0], "parts_change_ns traced");
     }

@@ -8,7 +8,7 @@ use statrs::statistics::{Data, Median};
 use crate::model::runs::{MeasureChoice, Run, RunLog};
 
 /// Fewer could be autovacuum's.
-const FEWEST_TRANSACTIONS: u64 = 10;
+pub const FEWEST_TRANSACTIONS: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,7 +23,8 @@ pub enum Basis {
 }
 
 impl Basis {
-    pub fn choose(logs: &[&RunLog]) -> Self {
+    /// `round_trips` has those of each traced run.
+    pub fn choose(logs: &[&RunLog], round_trips: &[u64]) -> Self {
         let runs = Vec::from_iter(logs.iter().flat_map(|log| &log.runs));
         match logs.first().map(|log| log.measure).unwrap_or_default() {
             MeasureChoice::Duration => Self::Duration,
@@ -31,7 +32,11 @@ impl Basis {
                 Self::PgbenchThroughput
             }
             MeasureChoice::Throughput => Self::ServerThroughput,
-            MeasureChoice::Auto if runs_for_fixed_time(&runs) => Self::ServerThroughput,
+            MeasureChoice::Auto
+                if runs_for_fixed_time(&runs) && !repeats_its_work(logs, round_trips) =>
+            {
+                Self::ServerThroughput
+            }
             MeasureChoice::Auto => Self::Duration,
         }
     }
@@ -87,6 +92,18 @@ fn runs_for_fixed_time(runs: &[&Run]) -> bool {
         && work > 2.0 * spread(runs.iter().map(|run| run.elapsed_ns))
 }
 
+/// A parallel worker counts as transactions too, so the same work can have another count in another
+/// variant. It still has the same round trips, and the same count in each run of one variant.
+fn repeats_its_work(logs: &[&RunLog], round_trips: &[u64]) -> bool {
+    match round_trips {
+        [first, rest @ ..] if !rest.is_empty() => rest.iter().all(|trips| trips == first),
+        _ => logs.iter().all(|log| {
+            let is_same = |pair: &[Run]| pair[0].transactions == pair[1].transactions;
+            log.runs.len() > 1 && log.runs.windows(2).all(is_same)
+        }),
+    }
+}
+
 /// The logarithm of the largest over the smallest.
 pub fn spread(values: impl Iterator<Item = u64> + Clone) -> f64 {
     let ends = values.clone().max().zip(values.min());
@@ -105,10 +122,13 @@ mod tests {
                 transactions,
                 ..Run::default()
             };
-            Basis::choose(&[&RunLog {
-                runs: runs.iter().map(run).collect(),
-                ..RunLog::default()
-            }])
+            Basis::choose(
+                &[&RunLog {
+                    runs: runs.iter().map(run).collect(),
+                    ..RunLog::default()
+                }],
+                &[],
+            )
         };
         let fixed_time = [(1000, Some(500)), (1003, Some(410)), (1001, Some(520))];
         assert_eq!(basis(&fixed_time), Basis::ServerThroughput);

@@ -94,13 +94,14 @@ impl Verdicts {
     /// Without `margin`, it is the experiment's own, or else the default.
     pub fn of(all: &[Runs], margin: Option<Margin>) -> Self {
         let logs: Option<Vec<_>> = all.iter().map(|runs| runs.log.as_ref()).collect();
-        let basis = logs.as_deref().map_or(Basis::QueryTime, Basis::choose);
         let own_margin = all.iter().find_map(|runs| Some(runs.log.as_ref()?.margin));
         let (texts, left_out) = shared_texts(all);
         let work =
             Vec::from_iter(all.iter().map(|runs| {
                 Vec::from_iter(runs.traced.iter().filter_map(|run| run.per_trip(&texts)))
             }));
+        let round_trips = Vec::from_iter(work.iter().flatten().map(|run| run.round_trips));
+        let basis = logs.map_or(Basis::QueryTime, |logs| Basis::choose(&logs, &round_trips));
         let variants = all.iter().zip(&work).map(|(runs, work)| {
             let log = runs.log.as_ref().filter(|_| basis != Basis::QueryTime);
             let timed = |traced| log.map(|log| basis.by_round(log, traced));
@@ -153,7 +154,8 @@ impl Verdicts {
         let captures = || all[0].traced.iter().chain(&all[at].traced);
         let obstacle = match self.basis {
             Basis::QueryTime => captures().find_map(|run| run.flaw).map(String::from),
-            Basis::Duration if result.verdict == Verdict::NoDifference => self.unequal_work(sides),
+            Basis::Duration if result.verdict == Verdict::NoDifference => self.unequal_work([first, other], sides),
+            Basis::ServerThroughput if captures().any(|run| run.uses_parallel_workers) => Some("the server counts parallel workers as transactions, so the work is not known; drive the queries with pgbench".into()),
             _ => None,
         };
         if obstacle.is_some() {
@@ -190,15 +192,28 @@ impl Verdicts {
     }
 
     /// Equal durations say nothing if the variants got different amounts of work done in them.
-    fn unequal_work(&self, sides: [&[PerTrip]; 2]) -> Option<String> {
-        let [first, other] =
-            sides.map(|runs| Vec::from_iter(runs.iter().map(|run| (run.round_trips as f64).ln())));
+    fn unequal_work(&self, variants: [&Variant; 2], sides: [&[PerTrip]; 2]) -> Option<String> {
+        let has_traces = sides.iter().all(|runs| !runs.is_empty());
+        let [first, other] = [0, 1].map(|at| {
+            let traced = sides[at].iter().map(|run| run.round_trips);
+            let timed = variants[at].log.iter().flat_map(|log| &log.runs);
+            let counted = timed
+                .filter_map(|run| run.transactions)
+                .filter(|&count| count >= basis::FEWEST_TRANSACTIONS);
+            let amounts = if has_traces {
+                Vec::from_iter(traced)
+            } else {
+                counted.collect()
+            };
+            Vec::from_iter(amounts.into_iter().map(|amount| (amount as f64).ln()))
+        });
         let change = Difference::unpaired(&first, &other)?.mean;
         (change.abs() > self.margin.fraction().ln_1p()).then(|| {
             format!(
-                "the durations are alike, but it made {:.2} times as many round trips; if the \
-                 command runs for a fixed time, give --measure throughput",
-                change.exp()
+                "it made {:.2} times as many {} in that time; if the command runs for a fixed time, \
+                 give --measure throughput",
+                change.exp(),
+                if has_traces { "round trips" } else { "transactions" },
             )
         })
     }

@@ -144,3 +144,41 @@ fn equal_durations_with_unequal_work_are_not_called_no_difference() {
         Verdict::NoDifference
     );
 }
+
+#[test]
+fn parallel_workers_in_the_servers_count_are_not_taken_for_more_work() {
+    let side = |label, counts: [u64; 3], traced: Vec<Example>| {
+        let mut runs = Runs {
+            traced: captured(label, traced).traced,
+            ..timed(label, &[1000, 1001, 1000], &[])
+        };
+        let timed = runs.log.iter_mut().flat_map(|log| &mut log.runs);
+        timed
+            .zip(counts)
+            .for_each(|(run, count)| run.transactions = Some(count));
+        runs
+    };
+    let serial = |trips| example(trips, &[(Part::Read, 1)]);
+    let parallel = |trips| serial(trips).time(Measure::Parallel(Part::Read), MS);
+    let verdict = |first, other| judge([first, other]).0;
+    let same_work = verdict(
+        side("a", [20; 3], vec![serial(20)]),
+        side("b", [98, 100, 96], vec![parallel(20)]),
+    );
+    assert_eq!(same_work, Verdict::NoDifference);
+    let fixed_time = |other| {
+        verdict(
+            side("a", [20, 21, 20], vec![serial(20)]),
+            side("b", [98, 100, 96], vec![other]),
+        )
+    };
+    assert_eq!(fixed_time(serial(98)), Verdict::Faster);
+    assert_eq!(fixed_time(parallel(19)), Verdict::CannotTell);
+    assert_eq!(
+        verdict(
+            side("a", [20; 3], Vec::new()),
+            side("b", [100; 3], Vec::new())
+        ),
+        Verdict::CannotTell
+    );
+}

@@ -16,6 +16,7 @@ pub struct TracedRun {
     syscalls: Option<Vec<Syscall>>,
     pub settings: Vec<(String, String)>,
     pub uses_io_workers: bool,
+    pub uses_parallel_workers: bool,
     /// Why its times cannot carry a verdict.
     pub flaw: Option<&'static str>,
 }
@@ -61,6 +62,8 @@ impl TracedRun {
             syscalls: summary.header.scope.syscalls.clone(),
             settings: summary.header.server.settings.clone(),
             uses_io_workers: waited_for().any(|query| query.workers.is_some()),
+            uses_parallel_workers: waited_for()
+                .any(|query| (query.budget.as_ref()).is_ok_and(|budget| budget.is_parallel())),
             flaw,
         }
     }

@@ -17,8 +17,8 @@ use crate::{
 
 /// The charts have labels on the left, then the plot, then room for a figure.
 const WIDTH: f64 = 1000.0;
-const LABELS: f64 = 290.0;
-const PLOT: f64 = 620.0;
+const LABELS: f64 = 340.0;
+const PLOT: f64 = 570.0;
 const LONGEST_LABEL: usize = 36;
 
 pub fn sections(verdicts: &Verdicts) -> Markup {

@@ -25,7 +25,7 @@ use crate::{
     model::runs::{MeasureChoice, Run, RunLog},
     output::experiment_progress::Progress,
     run::Signals,
-    server::pg_settings,
+    server::{connection::Activity, pg_settings},
 };
 
 /// A shorter command is timed several times in each round, if changing variant costs nothing.
@@ -217,17 +217,14 @@ impl<'a> Runner<'a> {
         };
 
         let tps = finished.tps(is_pgbench);
-        let (clients, transactions) =
-            connection.count_since(&before, tps.is_none() || connection.major >= 15)?;
-        let is_alone = clients.is_empty() && before.clients.is_empty();
+        let Activity {
+            is_alone,
+            transactions,
+            new_sessions,
+        } = connection.activity_since(&before, tps.is_none())?;
         self.subject.has_other_clients |= !is_alone;
-        if is_alone
-            && transactions == Some(0)
-            && connection.major >= 15
-            && settings
-                .iter()
-                .any(|setting| setting.name == "track_counts" && setting.has("on"))
-        {
+        // A pooler's sessions are other clients, and need not be new.
+        if is_alone && new_sessions == Some(0) {
             return Err(anyhow!(
                 "the command did not connect to this server; check its host and port"
             )
