@@ -144,8 +144,14 @@ impl Finished {
                 .map(str::trim)
                 .filter(|line| !line.is_empty()),
         );
-        let last = lines[lines.len().saturating_sub(SHOWN_LINES)..]
+        // pgbench gives the cause first, and then a long summary.
+        let (earlier, last) = lines.split_at(lines.len().saturating_sub(SHOWN_LINES));
+        let cause = earlier
             .iter()
+            .find(|line| line.contains("ERROR:") || line.contains("FATAL:"));
+        let last = cause
+            .into_iter()
+            .chain(last)
             .map(|line| format!("\n  {line:.300}"));
         Some((
             status as u8,
