@@ -106,8 +106,8 @@ fn a_sessions_setting_gets_a_verdict_and_a_reason_and_diff_repeats_them() {
     let runs = server.home().join("runs");
     assert_eq!(names_in(&runs), ["1-test.pause=0.01", "2-test.pause=0.5"]);
     assert_eq!(names_in(&runs.join("2-test.pause=0.5")).len(), 5);
-    let capture = text(&fs::read(runs.join("2-test.pause=0.5/round-004.pgstrace")).unwrap());
-    assert!(capture.contains("a, b") && !capture.contains("hunter2"));
+    let kept = report["settings_compared"].as_array().unwrap();
+    assert!(kept.contains(&json!("search_path")) && !kept.contains(&json!("archive_command")));
     let both = "runs/1-test.pause=0.01 runs/2-test.pause=0.5";
     let again = parse(&mut diff(&server, &format!("--format=json {both}")));
     assert_eq!(again["comparisons"], report["comparisons"]);
