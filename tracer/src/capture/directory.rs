@@ -15,7 +15,7 @@ use super::{CaptureFile, frames::Frame, is_capture};
 use crate::{model::record::Header, units};
 
 /// In the order of their names.
-fn captures_in(directory: &Path) -> Result<Vec<PathBuf>> {
+pub fn captures_in(directory: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(directory).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
     let entries = entries.with_context(|| format!("cannot list {}", directory.display()))?;
     let shown = entries

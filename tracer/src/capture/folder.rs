@@ -2,41 +2,21 @@
 
 use std::{
     fs,
-    io::{self, Read, Write},
+    io::Write,
     os::unix::fs::{DirBuilderExt, fchown, lchown},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use pgstrace_user::UnixUser;
 use tempfile::NamedTempFile;
 
-use super::MAGIC;
 use crate::{
     host::directory::{Directory, OpenError},
     model::runs::RunLog,
 };
 
 const LOG: &str = "runs.json";
-
-/// The captures in a directory, by name. A file counts if it is named or begins like one.
-pub fn captures(folder: &Path) -> Result<Vec<PathBuf>> {
-    let is_capture = |path: &PathBuf| {
-        let mut start = [0; MAGIC.len()];
-        let mut read = || fs::File::open(path)?.read_exact(&mut start);
-        let is_hidden = (path.file_name()).is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
-        let is_named = path.extension().is_some_and(|end| end == "pgstrace");
-        path.is_file() && !is_hidden && (is_named || read().is_ok() && start == *MAGIC)
-    };
-    let entries = fs::read_dir(folder).and_then(|entries| {
-        let paths = entries.map(|entry| Ok(entry?.path()));
-        paths.collect::<io::Result<Vec<_>>>()
-    });
-    let mut paths = entries.with_context(|| format!("cannot read {}", folder.display()))?;
-    paths.retain(is_capture);
-    paths.sort();
-    Ok(paths)
-}
 
 /// `None` for a directory that `experiment` did not write.
 pub fn read_log(folder: &Path) -> Result<Option<RunLog>> {

@@ -52,7 +52,7 @@ mod tests {
             )
         };
         // The number of calls in each.
-        let calls: [u64; VERSION as usize] = [4640, 15735, 348, 1278, 1092, 529, 15490];
+        let calls: [u64; VERSION as usize] = [4640, 15735, 348, 1278, 1092, 529, 15365];
         for (version, calls) in (1..).zip(calls) {
             let mut bytes = std::fs::read(path(version)).unwrap();
             let place = MAGIC.len()..MAGIC.len() + 4;

@@ -12,14 +12,14 @@ use crate::{
         selection::Selection,
         summary::Summary,
     },
-    capture::folder,
+    capture::{directory, folder},
     model::time_range::TimeRange,
 };
 
 /// The side is the sum of the runs. It is `None` for an experiment that was not traced.
 pub fn read(path: &Path, range: TimeRange, selection: &Selection) -> Result<(Runs, Option<Side>)> {
     let (paths, log) = match path.is_dir() {
-        true => (folder::captures(path)?, folder::read_log(path)?),
+        true => (directory::captures_in(path)?, folder::read_log(path)?),
         false => (vec![path.to_owned()], None),
     };
     ensure!(

@@ -39,7 +39,7 @@ fn find(all: &Case<'_>) -> Option<Conclusion> {
     Some(Conclusion {
         severity: Severity::warning_if(rate >= MANY_A_SECOND),
         observation: format!(
-            "Starting, authenticating and closing connections took {} ({} of the traced time). There were {}, or {} a second, and each took {} on average.",
+            "Starting, authenticating and closing connections took {} ({} of all clients' time). There were {}, or {} a second, and each took {} on average.",
             units::duration(time_ns),
             units::percent(share),
             units::count(connections),

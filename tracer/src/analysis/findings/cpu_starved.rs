@@ -100,7 +100,7 @@ fn find(all: &Case<'_>) -> Option<Conclusion> {
     Some(Conclusion {
         severity: Severity::warning_if(!is_parallel || share >= NOTABLE_IN_PARALLEL),
         observation: format!(
-            "Waiting for a CPU took {} ({} of the traced time). {proof}",
+            "Waiting for a CPU took {} ({} of all clients' time). {proof}",
             units::duration(waited_ns),
             units::percent(share)
         ),

@@ -58,7 +58,7 @@ pub fn rank(found: &mut Vec<Finding>, all: &Case<'_>) {
         .filter(|query| !query.is_background() || query.name.is_of_other_clients());
     let (whole_ns, whole) = match all.queries.len() < of_clients.count() {
         true => (all.time_ns(&Part::ALL), "the selected queries' time"),
-        false => (whole_ns(all), "the traced time"),
+        false => (whole_ns(all), "all clients' time"),
     };
     let has_clients = all.queries.iter().any(|query| !query.is_background());
     let (stakes, gains): (Vec<_>, Vec<_>) = found
@@ -179,7 +179,7 @@ mod tests {
             finding
                 .conclusion
                 .advice
-                .ends_with("at most 85% of the traced time.")
+                .ends_with("at most 85% of all clients' time.")
         );
     }
 

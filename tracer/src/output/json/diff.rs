@@ -47,6 +47,8 @@ fn capture(Side { label, summary }: &Side) -> Value {
         "duration_ns": summary.duration_ns,
         "latency_inflated": summary.header.is_inflated() && !summary.header.is_from_perf(),
         "complete": summary.quality.is_complete(),
+        "application": summary.selection.clients.application.as_deref().map(escape::line),
+        "user": summary.selection.clients.user.as_deref().map(escape::line),
         "notes": summary.notes.iter().map(|note| escape::lines(note)).collect::<Vec<_>>(),
         "findings": findings.found.iter().map(super::finding).collect::<Vec<_>>(),
         "findings_verdict": findings.verdict,

@@ -54,7 +54,9 @@ fn write_sides(page: &mut Page, diff: &Diff) {
             true => (BOLD, ""),
             false => (WARNING, ", INCOMPLETE"),
         };
-        let title = format!("{} ({duration}{source}{state})", side.label);
+        let clients = overview::clients(&side.summary.selection);
+        let only = if clients.is_empty() { "" } else { ", calls" };
+        let title = format!("{} ({duration}{source}{state}{only}{clients})", side.label);
         page.paragraph(style, &format!("{}  ", letter(index)), &title, 3);
         let mut repeated = 0;
         for note in &side.summary.notes {

@@ -1,6 +1,7 @@
 //! The top of the report: the server, its settings, and how far the numbers can be trusted.
 
 use super::page::{BOLD, PLAIN, Page, WARNING};
+use crate::analysis::selection::Selection;
 use crate::{
     analysis::{ratio, summary::Summary},
     model::{
@@ -165,14 +166,20 @@ fn scope(summary: &Summary) -> String {
         text += &format!("; showing {}", units::count(summary.totals().sum().count));
         text.extend(selection.role.iter().map(|role| format!(" by {role}")));
         text.extend(selection.query.iter().map(|_| " for matching queries"));
-        let clients = &selection.clients;
-        text.extend(
-            clients
-                .application
-                .iter()
-                .map(|name| format!(" of application {name}")),
-        );
-        text.extend(clients.user.iter().map(|name| format!(" of user {name}")));
+        text += &clients(selection);
     }
     text
+}
+
+/// Such as " of application web". Empty if all clients are shown.
+pub fn clients(selection: &Selection) -> String {
+    let clients = &selection.clients;
+    let named = [
+        ("application", &clients.application),
+        ("user", &clients.user),
+    ];
+    let named = named
+        .into_iter()
+        .filter_map(|(kind, name)| Some(format!(" of {kind} {}", name.as_ref()?)));
+    named.collect()
 }
