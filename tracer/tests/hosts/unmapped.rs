@@ -112,10 +112,13 @@ fn only_what_may_be_another_statements_is_counted() {
     session.column("select 1");
 
     holder.column("select pg_advisory_lock(1)");
-    let two_statements = "select pg_advisory_xact_lock(1); select 1";
+    // It polls, since pgstrace reads a lock waiter's entry, which would map the page again.
+    let two_statements = "select 1 from generate_series(1, 6000) \
+        where pg_sleep(0.01) is not null and pg_try_advisory_xact_lock(1) limit 1; select 1";
+    let sleeping = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'";
     std::thread::scope(|scope| {
         scope.spawn(|| session.column(two_statements));
-        wait_for_lock(holder, 1);
+        wait_until("it polls", || holder.number(sleeping) == 1);
         interrupt(pid, SIGSTKFLT);
         holder.column("select pg_advisory_unlock(1)");
     });

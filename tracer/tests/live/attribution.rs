@@ -4,7 +4,7 @@ use std::{sync::Barrier, thread};
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Report, Rows, Server, Session, Trace, signal, text, wait_until};
+use crate::support::{Report, Rows, Server, Session, Trace, secrets, signal, wait_until};
 
 const CONFIGURATIONS: [[&str; 2]; 4] = [
     ["compute_query_id=off", "max_connections=100"],
@@ -110,7 +110,7 @@ fn one_backend_gets_its_workers_reads_and_nothing_else() {
         totals.role("client backend|io worker").count(),
         totals.count()
     );
-    let capture = text(&std::fs::read(trace.capture()).unwrap());
+    let capture = secrets::records(&trace.capture()).concat();
     assert!(capture.contains("from a") && !capture.contains("from b"));
 }
 

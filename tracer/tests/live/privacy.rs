@@ -1,6 +1,6 @@
 //! Literals stay in the server, and query text stays text.
 
-use crate::support::{Server, Trace, secrets, text};
+use crate::support::{Server, Trace, secrets};
 
 const SECRETS: [&str; 2] = ["hunter", "8675309"];
 
@@ -42,7 +42,7 @@ fn literals_reach_no_output_unless_asked_for() {
         send_secrets(&server);
         let outputs = |trace: &mut Trace| {
             let json = trace.finish().flawless().to_string();
-            let capture = text(&std::fs::read(trace.capture()).unwrap());
+            let capture = secrets::records(&trace.capture()).concat();
             [json, trace.text(&["--top", "99"]), capture]
         };
         for (plain, raw) in outputs(&mut plain).iter().zip(outputs(&mut raw)) {

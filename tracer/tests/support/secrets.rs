@@ -72,21 +72,38 @@ pub fn statements(is_standard: bool, count: usize) -> Vec<String> {
     (0..count).map(next).collect()
 }
 
-/// The records of a capture that hold the secret, decoded without pgstrace's reader.
-pub fn leaks(capture: &Path) -> Vec<String> {
+/// The records of a capture, decoded without pgstrace's reader.
+pub fn records(capture: &Path) -> Vec<String> {
+    const COMPRESSED: usize = 1 << 31;
+    const PLAIN_START: usize = 24;
     let file = std::fs::read(capture).unwrap();
-    let (mut rest, mut found, mut statements) = (&file[16..], Vec::new(), 0);
+    let (mut rest, mut records) = (&file[16..], Vec::new());
     while let Some(length) = rest.first_chunk() {
-        let (body, after) = rest[8..].split_at(u32::from_le_bytes(*length) as usize);
+        let length = u32::from_le_bytes(*length) as usize;
+        let (stored, after) = rest[8..].split_at(length & !COMPRESSED);
+        let mut body = stored.to_vec();
+        if length & COMPRESSED != 0 {
+            body.truncate(PLAIN_START);
+            let mut decoder = flate2::read::DeflateDecoder::new(&stored[PLAIN_START..]);
+            std::io::Read::read_to_end(&mut decoder, &mut body).unwrap();
+        }
         // JSON has no binary values, so a record with one is searched as it is.
-        let record = rmp_serde::from_slice::<serde_json::Value>(body).map_or_else(
-            |_| String::from_utf8_lossy(body).into(),
+        let record = rmp_serde::from_slice::<serde_json::Value>(&body).map_or_else(
+            |_| String::from_utf8_lossy(&body).into(),
             |record| record.to_string(),
         );
-        statements += usize::from(record.starts_with("{\"Statement\""));
-        found.extend(record.contains(SECRET).then_some(record));
+        records.push(record);
         rest = after;
     }
+    records
+}
+
+/// The records of a capture that hold the secret.
+pub fn leaks(capture: &Path) -> Vec<String> {
+    let mut records = records(capture);
+    let is_statement = |record: &&String| record.starts_with("{\"Statement\"");
+    let statements = records.iter().filter(is_statement).count();
     assert!(statements >= TEMPLATES.len(), "{statements} statements");
-    found
+    records.retain(|record| record.contains(SECRET));
+    records
 }
