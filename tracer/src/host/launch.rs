@@ -132,14 +132,8 @@ impl Launch {
                     libc::setrlimit(*resource as _, limit);
                 }
                 libc::setpriority(libc::PRIO_PROCESS, 0, nice);
-                libc::prctl(
-                    libc::PR_CAP_AMBIENT,
-                    libc::PR_CAP_AMBIENT_CLEAR_ALL,
-                    0u64,
-                    0u64,
-                    0u64,
-                );
             }
+            super::privilege::clear_ambient_capabilities();
             if uid != Uid::effective() {
                 unistd::setgroups(&groups)?;
                 unistd::setgid(gid)?;

@@ -37,3 +37,11 @@ pub fn lacking(purpose: &str, capabilities: &str) -> anyhow::Error {
     let command = invocation::as_typed();
     anyhow!("no privilege: {purpose} needs root or {capabilities}. Run:\n  sudo {command}")
 }
+
+/// Keeps a program that is about to be run from inheriting capabilities granted for tracing. It only
+/// makes a syscall, so it may be called between fork and exec.
+pub fn clear_ambient_capabilities() {
+    use nix::libc::{PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, prctl};
+    // SAFETY: this call takes no pointer.
+    unsafe { prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0u64, 0u64, 0u64) };
+}

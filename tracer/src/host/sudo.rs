@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use nix::{libc, unistd::getppid};
+use nix::unistd::getppid;
 use pgstrace_user::UnixUser;
 
 use super::process::HostPid;
@@ -44,14 +44,7 @@ pub fn command_as_invoker(program: &OsStr, prefix: &str) -> Command {
     // SAFETY: the closure only makes a syscall, which takes no pointer.
     unsafe {
         command.pre_exec(|| {
-            // The command must not inherit capabilities that were granted for tracing.
-            libc::prctl(
-                libc::PR_CAP_AMBIENT,
-                libc::PR_CAP_AMBIENT_CLEAR_ALL,
-                0u64,
-                0u64,
-                0u64,
-            );
+            super::privilege::clear_ambient_capabilities();
             Ok(())
         })
     };
