@@ -13,3 +13,20 @@ pub const fn mix(hash: u64, value: u64) -> u64 {
     let x = (x ^ (x >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93);
     x ^ (x >> 29)
 }
+
+/// Returns `condition`, and has the compiler move the code that it leads to out of the way.
+#[inline(always)]
+pub const fn rarely(condition: bool) -> bool {
+    if condition {
+        core::hint::cold_path();
+        true
+    } else {
+        false
+    }
+}
+
+/// Returns `condition`, and has the compiler keep the code that it leads to in line.
+#[inline(always)]
+pub const fn usually(condition: bool) -> bool {
+    !rarely(!condition)
+}

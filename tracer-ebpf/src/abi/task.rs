@@ -162,6 +162,8 @@ impl Task {
 pub struct Client {
     pub number: ClientNumber,
     pub padding: u32,
+    /// The `activity_start` of the last reply at which `name` was known to be right.
+    pub checked_at: u64,
     /// The address of the status entry's copy of `application_name`.
     pub name_address: u64,
     /// What was there when `number` was found.
@@ -416,6 +418,15 @@ impl Step {
     pub const FOUND_NO_INPUT: Self = Self(2);
     /// That wait has ended, so it will receive next.
     pub const WAITED: Self = Self(3);
+    /// An idle receive brought a request, so it may reply next.
+    pub const RECEIVED: Self = Self(4);
+    /// It is making a call for which its status entry has just been read.
+    pub const STATUS_READ: Self = Self(5);
+
+    #[inline(always)]
+    pub const fn tells_next(self) -> bool {
+        self.0 >= Self::REPLIED.0 && self.0 <= Self::RECEIVED.0
+    }
 }
 
 /// What a process publishes for those who work on its behalf, indexed by its process number.

@@ -9,6 +9,7 @@ pub mod owner;
 pub mod part;
 pub mod path;
 pub mod pipeline;
+pub mod reply;
 pub mod requests;
 pub mod round_trip;
 pub mod scanner;

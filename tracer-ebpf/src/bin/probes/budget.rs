@@ -19,6 +19,7 @@ use pgstrace_ebpf::{
         part::{EventParts, Part, PartNumber},
         task::{Flag, Step, Task, TaskNumber},
     },
+    rarely,
     rules::{file_class::FileClass, part::CallFacts, pipeline::Change, round_trip},
 };
 
@@ -88,11 +89,11 @@ pub fn enter(task: &mut Task, server: &Server) {
     if is_paused || !is_idle && task.call.owner == task.session.statement {
         let unplaced_ns = pipeline::unplaced_ns(task);
         charge_apart(task, MeasureId::UNPLACED, unplaced_ns);
-        if unplaced_ns != 0 {
+        if rarely(unplaced_ns != 0) {
             transactions::note_pipeline(task.number.0);
         }
     }
-    if is_paused {
+    if rarely(is_paused) {
         charge_apart(task, MeasureId::BEFORE_PAUSE, task.call.gap_ns);
     }
     task.session.change = Change::zeroed();
@@ -104,7 +105,7 @@ pub fn enter(task: &mut Task, server: &Server) {
 /// Takes some of the call's gap away from its owner. What is left goes into the call's cell.
 #[inline(always)]
 fn charge_apart(task: &mut Task, measure: MeasureId, time_ns: u64) {
-    if time_ns != 0 {
+    if rarely(time_ns != 0) {
         task.call.gap_ns = task.call.gap_ns.saturating_sub(time_ns);
         task.session.has_parts = Flag::YES;
         task.round_trip.parts_ns[Part::OutsideSyscalls as usize] += time_ns;
@@ -129,25 +130,39 @@ pub fn leave(task: &mut Task, result: i64) {
         }
         return;
     }
+    leave_statement(task, result);
+}
+
+/// For a call that is not idle.
+#[inline(always)]
+pub fn leave_statement(task: &mut Task, result: i64) {
+    let ends_reply = task.session.replying.get()
+        && task.call.is(SyscallTraits::SENDS)
+        && round_trip::is_all_sent(result, task.call.arguments[2]);
+    if !ends_reply {
+        return add_to_parts(task);
+    }
+    end_round_trip(task.number.0);
+    restart(task);
+    task.session.last_step = Step::REPLIED;
+}
+
+#[inline(always)]
+fn add_to_parts(task: &mut Task) {
+    let duration_ns = task.call_ns();
     task.session.has_parts = Flag::YES;
     task.round_trip.parts_ns[Part::OutsideSyscalls as usize] += task.call.gap_ns;
     let part = opaque(task.call.detail.part.0.into()) as usize;
     if let Some(sum) = task.round_trip.parts_ns.get_mut(part) {
         *sum += duration_ns;
     }
-    let sent_all = task.call.is(SyscallTraits::SENDS)
-        && round_trip::is_all_sent(result, task.call.arguments[2]);
-    if task.session.replying.get() && sent_all {
-        end_round_trip(task.number.0);
-        restart(task);
-        task.session.last_step = Step::REPLIED;
-    }
 }
 
 #[inline(always)]
 pub fn restart(task: &mut Task) {
     task.round_trip.started_ns = task.returned_ns;
-    if core::mem::replace(&mut task.session.has_parts, Flag::NO).get() {
+    if rarely(task.session.has_parts.get()) {
+        task.session.has_parts = Flag::NO;
         task.round_trip.parts_ns = [0; _];
     }
     task.session.replying = Flag::NO;
@@ -161,8 +176,8 @@ pub extern "C" fn end_round_trip(task: u32) -> u64 {
     let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), settings::server()) else {
         return 0;
     };
-    let is_timed = transactions::follow_transaction(task.number.0) != 0;
-    if task.round_trip.started_ns == 0 {
+    let is_timed = transactions::follow(task, server);
+    if rarely(task.round_trip.started_ns == 0) {
         let seen_ns = task.returned_ns.saturating_sub(server.started_ns);
         measures::add_time(task.call.owner, MeasureId::EARLY_TRIP, seen_ns);
         return 0;
@@ -175,7 +190,7 @@ pub extern "C" fn end_round_trip(task: u32) -> u64 {
 }
 
 #[inline(always)]
-fn report_if_slow(task: &Task, duration_ns: u64) -> Option<()> {
+fn report_if_slow(task: &mut Task, duration_ns: u64) -> Option<()> {
     let owner = task.call.owner;
     // SAFETY: only this program uses it, one run at a time: see `preemption`.
     let thresholds = unsafe { &mut *THRESHOLDS.get_ptr_mut(0)? };
@@ -184,6 +199,7 @@ fn report_if_slow(task: &Task, duration_ns: u64) -> Option<()> {
     if threshold.statement == statement && duration_ns <= threshold.duration_ns.into() {
         return None;
     }
+    core::hint::cold_path();
     // SAFETY: entries are replaced whole and never changed in place.
     let [first, second, third] =
         unsafe { SLOWEST.get(owner) }.map_or([0; _], |durations| *durations);
@@ -198,6 +214,8 @@ fn report_if_slow(task: &Task, duration_ns: u64) -> Option<()> {
     ];
     // If this fails, or loses a race, user space only gets more trips to choose from.
     let _ = SLOWEST.insert(owner, &slowest, BPF_ANY.into());
+    // Only a slow trip needs the reply's own time among its parts.
+    add_to_parts(task);
     emit_in_place(&EVENTS, Counter::EventDropped, |event: &mut SlowTrip| {
         event.kind = EventKind::SLOW_TRIP;
         event.owner = owner;

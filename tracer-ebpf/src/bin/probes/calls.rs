@@ -11,6 +11,7 @@ use pgstrace_ebpf::{
         part::Part,
         task::{Flag, Task, TaskKind, TaskNumber},
     },
+    rarely,
     rules::bucket,
 };
 
@@ -72,7 +73,7 @@ fn record(task: &Task, server: &Server, result: i64) {
     };
     add(server, key, &cell);
     // User space works out a starting task's process from the token, which holds the task's id.
-    if call.owner.starting_task().is_none() {
+    if !rarely(call.owner.starting_task().is_some()) {
         let key = CellKey {
             detail: bytemuck::must_cast(ProcessDetail {
                 was_waiting: Flag::new(
@@ -88,10 +89,10 @@ fn record(task: &Task, server: &Server, result: i64) {
         add(server, key, &cell);
     }
 
-    if setting(|settings| &settings.lists_calls) != 0 {
+    if rarely(setting(|settings| &settings.lists_calls) != 0) {
         report(task, duration_ns, result);
     }
-    if duration_ns >= setting(|settings| &settings.slow_ns) {
+    if rarely(duration_ns >= setting(|settings| &settings.slow_ns)) {
         report_slow(task, server, duration_ns, result);
     }
 }

@@ -1,5 +1,7 @@
 //! Adds to a cell: in the CPU's own table if that has room for it, or else in the shared table.
 
+use core::hint::cold_path;
+
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_NOEXIST},
     btf_maps::{Array, ArrayOfMaps, HashMap},
@@ -12,6 +14,8 @@ use pgstrace_ebpf::abi::{
     owner::OwnerKey,
     task::CallDetail,
 };
+
+use pgstrace_ebpf::rarely;
 
 use crate::{asm::increment, settings::setting};
 
@@ -49,9 +53,9 @@ pub fn add(server: &Server, key: CellKey, addend: &Cell) -> Option<()> {
     let entry_at = |hash: u32| {
         // A row's buckets lie side by side, so they share a page.
         let index = ((u64::from(hash) * size) >> 32) + u64::from(key.bucket % 64);
-        let index = match index < size {
-            true => index,
-            false => index.checked_rem(size)?,
+        let index = match rarely(index >= size) {
+            false => index,
+            true => index.checked_rem(size)?,
         };
         // SAFETY: a map value outlives the program run. For sharing, see `add_at`.
         CPU_CELLS
@@ -59,9 +63,11 @@ pub fn add(server: &Server, key: CellKey, addend: &Cell) -> Option<()> {
             .map(|entry| unsafe { &mut *entry })
     };
     let words = bytemuck::must_cast(key);
-    if entry_at((hash >> 32) as u32).is_some_and(|entry| add_at(entry, words, addend))
-        || entry_at(hash as u32).is_some_and(|entry| add_at(entry, words, addend))
-    {
+    if entry_at((hash >> 32) as u32).is_some_and(|entry| add_at(entry, words, addend)) {
+        return Some(());
+    }
+    cold_path();
+    if entry_at(hash as u32).is_some_and(|entry| add_at(entry, words, addend)) {
         return Some(());
     }
     let cpu = cpu as u16;
@@ -83,6 +89,7 @@ fn hash_of_row(key: CellKey) -> u64 {
 fn add_at(entry: &mut CpuCell, key: Words, addend: &Cell) -> bool {
     let held: &mut Words = bytemuck::must_cast_mut(&mut entry.key);
     if (held[0] ^ key[0]) | (held[1] ^ key[1]) | (held[2] ^ key[2]) | (held[3] ^ key[3]) != 0 {
+        cold_path();
         if entry.claims != 0 {
             return false;
         }

@@ -12,7 +12,8 @@ use pgstrace_ebpf::{
         owner::ClientNumber,
         task::{Task, TaskNumber},
     },
-    mix,
+    mix, rarely,
+    rules::reply::Ending,
 };
 
 use crate::{
@@ -30,6 +31,21 @@ static CLIENT_NUMBERS: HashMap<u64, ClientNumber, NUMBERS> = HashMap::new();
 
 #[btf_map]
 static FREE_CLIENT_NUMBERS: Stack<ClientNumber, NUMBERS> = Stack::new();
+
+/// For a reply. The server reports a new `application_name` in it, so a reply that reports none
+/// needs no read. An extension can set the name without that, so it is still read about once a second.
+#[inline(always)]
+pub fn follow_at_reply(task: &mut Task, ending: Ending) {
+    const ABOUT_A_SECOND: u32 = 20;
+    let session = &task.session;
+    let checked_at = core::mem::replace(&mut task.client.checked_at, session.activity_start);
+    if rarely(ending != Ending::Completion)
+        || rarely(checked_at != session.replied)
+        || rarely((checked_at ^ session.activity_start) >> ABOUT_A_SECOND != 0)
+    {
+        follow_client(task.number.0);
+    }
+}
 
 /// Brings the task's number up to date. A pooler changes `application_name` between statements.
 #[unsafe(no_mangle)]

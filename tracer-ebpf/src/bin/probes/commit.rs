@@ -70,6 +70,7 @@ pub fn enter(task: &mut Task, server: &Server) {
         || may_have_committed
         || has_no_reply;
     if concerned && call.detail.caller == Caller::BACKEND && session.status != 0 {
+        core::hint::cold_path();
         follow_commit(task.number.0);
     }
 }

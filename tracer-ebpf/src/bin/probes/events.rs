@@ -15,6 +15,7 @@ pub const NO_WAKEUP: u64 = BPF_RB_NO_WAKEUP as u64;
 /// Sends an event that is small enough for the stack.
 #[inline(always)]
 pub fn emit<T: Pod>(event: &T) {
+    core::hint::cold_path();
     if EVENTS.output::<T>(event, NO_WAKEUP).is_err() {
         count(Counter::EventDropped);
     }

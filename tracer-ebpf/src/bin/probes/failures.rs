@@ -40,6 +40,7 @@ pub fn count(counter: Counter) {
 /// For a failure that concerns another process than the running one.
 #[inline(always)]
 pub fn count_for(counter: Counter, pid: u32) {
+    core::hint::cold_path();
     count_failure(counter as u32, pid);
 }
 

@@ -75,6 +75,7 @@ pub fn look_up(task: &mut Task, fd: i32) -> File {
     if *entry != 0 && File(*entry).tag() == tag && !task.shares_files.get() {
         return File(*entry);
     }
+    core::hint::cold_path();
     let file = File(classify_descriptor(fd));
     if file.0 != 0 && tag < 1 << (ID_SHIFT - CLASS_BITS) {
         *entry = file.0 | u64::from(tag << CLASS_BITS);

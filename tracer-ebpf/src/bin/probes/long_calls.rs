@@ -13,11 +13,13 @@ use pgstrace_ebpf::abi::{
     task::{Task, TaskNumber},
 };
 
+use pgstrace_ebpf::rarely;
+
 use crate::{asm::opaque, cells, settings, tasks};
 
 #[inline(always)]
 pub fn leave(task: &Task) {
-    if task.call_ns() + task.call.gap_ns >= LONG_NS {
+    if rarely(task.call_ns() + task.call.gap_ns >= LONG_NS) {
         note_long_call(task.number.0);
     }
 }
@@ -25,7 +27,7 @@ pub fn leave(task: &Task) {
 /// For `time_ns` that was added to a measure, out of the call or gap that has just ended.
 #[inline(always)]
 pub fn note_measure(task: &Task, owner: OwnerKey, id: MeasureId, detail: u64, time_ns: u64) {
-    if time_ns >= LONG_NS {
+    if rarely(time_ns >= LONG_NS) {
         note_long_measure(task.number.0, owner.0, id.0.into(), detail, time_ns);
     }
 }

@@ -21,8 +21,8 @@
 )]
 
 // The core.
-mod idle;
 mod lifecycle;
+mod short_path;
 mod syscalls;
 
 // Only for the benchmark.

@@ -4,6 +4,7 @@ use core::{ffi::c_void, mem::MaybeUninit};
 
 use aya_ebpf::helpers::generated;
 use bytemuck::Pod;
+use pgstrace_ebpf::usually;
 
 use crate::{asm::count_read, settings::offset};
 
@@ -24,7 +25,7 @@ fn read<T: Pod>(reader: Reader, address: u64) -> Option<T> {
         );
         (status, value.assume_init())
     };
-    (status == 0).then_some(value)
+    usually(status == 0).then_some(value)
 }
 
 #[inline(always)]
@@ -73,7 +74,7 @@ pub fn running_task() -> u64 {
 pub fn typed_task() -> Option<u64> {
     // SAFETY: the helper takes no arguments and cannot fail.
     let task = || unsafe { generated::bpf_get_current_task_btf() };
-    (offset(|kernel| &kernel.has_typed_task) != 0).then(|| task() as u64)
+    usually(offset(|kernel| &kernel.has_typed_task) != 0).then(|| task() as u64)
 }
 
 /// Loads a member of a kernel struct whose type the verifier knows. `offset` must be a setting.

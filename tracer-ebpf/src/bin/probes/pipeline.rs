@@ -6,6 +6,7 @@ use pgstrace_ebpf::{
         owner::OwnerKey,
         task::{Flag, Session, Task, TaskNumber},
     },
+    rarely,
     rules::{
         folding::Traits,
         pipeline::{self, Evidence, Gap},
@@ -30,6 +31,7 @@ pub fn unplaced_ns(task: &Task) -> u64 {
     if task.session.change.is_within_statement() || task.session.client_fd < 0 {
         return 0;
     }
+    core::hint::cold_path();
     find_unplaced(task.number.0)
 }
 
@@ -41,12 +43,13 @@ pub fn before_receive(task: &mut Task) {
     if session.received_len == 0 {
         return;
     }
-    if !task.call.owner.is_idle() && session.state == State::RUNNING {
+    if rarely(!task.call.owner.is_idle() && session.state == State::RUNNING) {
         // COPY data, which can be a message for each row.
         task.requests.lose_track();
     } else if is_answered && session.state != State::RUNNING && session.received_len < BUFFER {
         task.requests.realign();
     } else {
+        core::hint::cold_path();
         read_requests(task.number.0);
     }
 }

@@ -5,7 +5,7 @@
 //! do the same themselves.
 
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
-use pgstrace_ebpf::abi::counter::{Counter, Exclusive};
+use pgstrace_ebpf::{abi::counter::{Counter, Exclusive}, usually};
 
 use crate::{asm::add_atomically, failures::count, settings::setting};
 
@@ -15,7 +15,7 @@ static RUNS: PerCpuArray<u64, { Exclusive::COUNT }> = PerCpuArray::new();
 
 #[inline(always)]
 pub fn is_possible() -> bool {
-    setting(|settings| &settings.preemptible) != 0
+    usually(setting(|settings| &settings.preemptible) != 0)
 }
 
 /// Calls `run`, unless another task is in the middle of `program` on this CPU. That is a loss.

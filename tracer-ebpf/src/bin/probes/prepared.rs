@@ -3,7 +3,7 @@
 use aya_ebpf::{bindings::BPF_ANY, btf_maps::LruHashMap, macros::btf_map};
 use pgstrace_ebpf::{
     abi::{owner::OwnerKey, task::Task},
-    mix,
+    mix, usually,
     rules::folding::Command,
 };
 
@@ -43,7 +43,7 @@ pub fn follow(task: &mut Task, command: Command, key: OwnerKey) -> Option<OwnerK
 #[inline(always)]
 pub fn confirm(task: &mut Task, statement: OwnerKey, reply: u64) -> bool {
     let name = core::mem::take(&mut task.session.preparing);
-    if name == 0 {
+    if usually(name == 0) {
         return false;
     }
     // An error is sent at once, which leaves only ReadyForQuery for this reply. The name may then

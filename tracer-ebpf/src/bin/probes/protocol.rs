@@ -8,7 +8,7 @@ use aya_ebpf::{bindings::BPF_ANY, btf_maps::LruHashMap, macros::btf_map};
 use pgstrace_ebpf::{
     abi::{owner::OwnerKey, task::Task},
     mix,
-    rules::shape::Shape,
+    rules::{reply::{self, Ending}, shape::Shape},
 };
 
 use crate::{
@@ -143,6 +143,12 @@ pub extern "C" fn statement_messages(buffer: u64, len: u64) -> u64 {
         }
     }
     0
+}
+
+#[inline(always)]
+pub fn ending_of_reply(reply: u64, len: u64) -> Ending {
+    let tail = reply.wrapping_add(len).wrapping_sub(reply::TAIL as u64);
+    user(tail).map_or(Ending::Other, |words| Ending::of(words, len))
 }
 
 /// Whether a reply says that a statement was parsed, perhaps described, and nothing more.

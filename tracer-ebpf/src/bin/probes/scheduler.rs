@@ -2,11 +2,13 @@
 
 use pgstrace_ebpf::{
     abi::{
+        config::Server,
         measure::{MeasureId, RunQueueDetail},
         owner::OwnerKey,
         part::{Part, PartNumber},
         task::{Flag, Task, TaskNumber},
     },
+    rarely, usually,
     rules::scheduling::{LONG_WAIT_NS, Scheduling},
 };
 
@@ -20,11 +22,19 @@ const SHORTEST_SWITCH_NS: u64 = 1_500;
 pub fn observe(task: &Task, owner: OwnerKey, part: Part, span_ns: u64) {
     let arrival = offset(|kernel| &kernel.scheduler.last_arrival);
     if span_ns >= SHORTEST_SWITCH_NS
-        && arrival != 0
+        && usually(arrival != 0)
         && of_running_task(arrival) != Some(task.scheduling.arrived_ns)
     {
         count_off_cpu(task.number.0, owner.0, part as u64, span_ns);
     }
+}
+
+/// For the time before the call that is beginning.
+#[inline(always)]
+pub fn observe_gap(task: &Task, server: &Server, owner: OwnerKey) {
+    let since_ns = task.returned_ns.max(server.started_ns);
+    let gap_ns = task.call.started_ns.saturating_sub(since_ns);
+    observe(task, owner, Part::OutsideSyscalls, gap_ns);
 }
 
 /// Forgets the time up to now, which belongs to no call that was timed.
@@ -52,7 +62,7 @@ pub extern "C" fn count_off_cpu(task: u32, owner: u64, part: u64, span_ns: u64) 
         measures::add(owner, MeasureId::RUN_QUEUE, detail, off.run_queue_ns, 0);
         long_calls::note_measure(task, owner, MeasureId::RUN_QUEUE, detail, off.run_queue_ns);
     }
-    if off.blocked_ns != 0 && part == Part::OutsideSyscalls as u64 {
+    if rarely(off.blocked_ns != 0 && part == Part::OutsideSyscalls as u64) {
         measures::add(owner, MeasureId::BLOCKED, detail, off.blocked_ns, 0);
         long_calls::note_measure(task, owner, MeasureId::BLOCKED, detail, off.blocked_ns);
     }

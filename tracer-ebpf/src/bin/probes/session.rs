@@ -13,12 +13,14 @@ use pgstrace_ebpf::{
     rules::{
         owner::BackendCall,
         pipeline::{Change, Status},
+        reply::Ending,
         round_trip,
     },
+    rarely, usually,
 };
 
 use crate::{
-    calls, commit,
+    calls, client, commit,
     events::emit,
     failures::count,
     io_worker,
@@ -100,11 +102,36 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     if owner == OwnerKey::NONE {
         owner = statement;
         if on_client_socket && task.call.traits.has(SyscallTraits::SENDS) {
-            note_reply(task, server, owner, buffer);
+            note_reply(task, server, owner, buffer, Ending::Other);
         }
     }
     publish(task, server, owner);
     owner
+}
+
+/// The same for a send to the client straight after an idle receive. `None` unless it is the reply
+/// to a statement that has made no other call.
+#[inline(always)]
+pub fn find_owner_of_reply(task: &mut Task, server: &Server) -> Option<OwnerKey> {
+    let is_own = read_status(task.number.0) == task.pid.into();
+    let session = &mut task.session;
+    if rarely(!is_own)
+        || rarely(!round_trip::is_reply(session.state))
+        || rarely(session.activity_start == session.finished)
+        || rarely(session.activity_start == session.replied)
+        || rarely(session.activity_start == 0)
+    {
+        session.last_step = Step::STATUS_READ;
+        return None;
+    }
+    unmapped::confirm(session);
+    task.call.for_slot = session.slot;
+    let ending = protocol::ending_of_reply(task.call.arguments[1], task.call.arguments[2]);
+    client::follow_at_reply(task, ending);
+    let owner = statement::current_of_client(task);
+    note_reply(task, server, owner, task.call.arguments[1], ending);
+    publish(task, server, owner);
+    Some(owner)
 }
 
 /// For a receive from the client that has just returned.
@@ -122,6 +149,9 @@ pub fn note_receipt(task: &mut Task, result: i64) {
         // What a statement reads itself, as COPY and a WAL sender do, begins no other.
         if !task.call.owner.is_dynamic() {
             session.has_new_input = Flag::YES;
+        }
+        if usually(task.call.owner.is_idle()) {
+            session.last_step = Step::RECEIVED;
         }
     }
 }
@@ -151,7 +181,7 @@ fn find_status(task: &mut Task, server: &Server) -> Option<()> {
 fn refresh(task: &mut Task, sends: bool) -> Option<u32> {
     let session = &task.session;
     // Check the change count first, unless a change is so likely that this read would be wasted.
-    if !(sends || session.has_new_input.get()) {
+    if !(sends && session.last_step != Step::STATUS_READ || session.has_new_input.get()) {
         let head: StatusHead = user(session.status)?;
         if head.change_count == session.change_count {
             return Some(head.pid);
@@ -177,7 +207,7 @@ fn take_status(task: &mut Task, server: &Server) -> Option<u32> {
     let (change_count, pid): (u32, u32) = (entry.member(0), entry.member(4));
     session.has_new_input = Flag::NO;
     // An odd count means that a signal handler interrupted an update.
-    if pid != task.pid || change_count % 2 != 0 {
+    if rarely(pid != task.pid) || rarely(change_count % 2 != 0) {
         return Some(pid);
     }
     let state: u32 = entry.member(layout.status_state);
@@ -200,9 +230,9 @@ fn take_status(task: &mut Task, server: &Server) -> Option<u32> {
     }
     session.activity_start = activity_start;
     session.query_id = query_id;
-    session.change = match earlier.change_count {
-        NEVER_READ => Change::up_to(status_of(session)),
-        _ => Change::between(earlier, status_of(session)),
+    session.change = match rarely(earlier.change_count == NEVER_READ) {
+        true => Change::up_to(status_of(session)),
+        false => Change::between(earlier, status_of(session)),
     };
     Some(pid)
 }
@@ -260,7 +290,7 @@ fn non_query_owner(task: &mut Task, server: &Server, awaits_client: bool) -> Own
 
 /// Counts a round trip at the first send after a statement went idle.
 #[inline(always)]
-fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64) {
+fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64, ending: Ending) {
     let session = &mut task.session;
     if !round_trip::is_reply(session.state) {
         transactions::look_for_error(task.number.0);
@@ -277,12 +307,13 @@ fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64)
             || slot.has_leftovers.get()
             || may_have_reads
         {
+            core::hint::cold_path();
             io_worker::note_leftovers(session, server, statement);
         }
     }
     let was_prepare = prepared::confirm(task, statement, reply);
     if server.phase == Phase::RECORDING && task.selected.get() {
-        let only_prepares = was_prepare || protocol::reply_only_prepares(reply) != 0;
+        let only_prepares = was_prepare || ending == Ending::Other && protocol::reply_only_prepares(reply) != 0;
         task.session.replying = Flag::new(!only_prepares);
         calls::count_reply(statement.0, only_prepares.into());
     }
@@ -299,7 +330,7 @@ fn publish(task: &mut Task, server: &Server, owner: OwnerKey) -> Option<()> {
         // be this statement's or, as with a cursor, the previous one's.
         let ambiguous = slot.open.get() && slot.served.get() && slot.owner != owner;
         session.start_is_ambiguous = Flag::new(ambiguous);
-        if ambiguous {
+        if rarely(ambiguous) {
             io_worker::note_leftovers(session, server, OwnerKey::UNATTRIBUTED);
         }
     }
@@ -314,7 +345,7 @@ fn publish(task: &mut Task, server: &Server, owner: OwnerKey) -> Option<()> {
             core::ptr::write_volatile(&mut slot.stamp, stamp);
         }
     }
-    if slot.pending_stamp != 0 && slot.pending_stamp == slot.stamp {
+    if rarely(slot.pending_stamp != 0) && slot.pending_stamp == slot.stamp {
         slot.pending_stamp = 0;
         emit(&Resolved {
             kind: EventKind::RESOLVED,

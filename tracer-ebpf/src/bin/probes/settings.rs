@@ -5,6 +5,8 @@ use pgstrace_ebpf::abi::config::{
     KernelLayout, Phase, SYSCALL_SLOTS, Server, Settings, SyscallTraits,
 };
 
+use pgstrace_ebpf::usually;
+
 use crate::asm::opaque;
 
 #[unsafe(no_mangle)]
@@ -27,8 +29,8 @@ pub fn offset(field: impl FnOnce(&KernelLayout) -> &u32) -> u64 {
 }
 
 #[inline(always)]
-pub fn traits_of(syscall: u64) -> SyscallTraits {
-    let index = opaque(syscall.min(SYSCALL_SLOTS as u64 - 1)) as usize % SYSCALL_SLOTS;
+pub fn traits_of(syscall: u16) -> SyscallTraits {
+    let index = opaque(u64::from(syscall).min(SYSCALL_SLOTS as u64 - 1)) as usize % SYSCALL_SLOTS;
     setting(|settings| &settings.syscalls[index])
 }
 
@@ -37,5 +39,5 @@ pub fn traits_of(syscall: u64) -> SyscallTraits {
 pub fn server() -> Option<&'static Server> {
     SERVER
         .get(0)
-        .filter(|server| server.phase != Phase::STOPPED)
+        .filter(|server| usually(server.phase != Phase::STOPPED))
 }

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{btf_maps::PerCpuArray, helpers::generated::bpf_probe_read_user, macros::btf_map};
 use bytemuck::Pod;
-use pgstrace_ebpf::abi::config::SNAPSHOT_BYTES;
+use pgstrace_ebpf::{abi::config::SNAPSHOT_BYTES, usually};
 
 use crate::asm::{count_read, opaque};
 
@@ -30,7 +30,7 @@ impl Snapshot {
         let len = (opaque(len.into()) % SNAPSHOT_BYTES as u64) as u32;
         // SAFETY: the helper checks the address, and writes fewer bytes than there is room for.
         let status = unsafe { bpf_probe_read_user(bytes.cast(), len, address as _) };
-        (status == 0).then_some(Self(bytes.cast()))
+        usually(status == 0).then_some(Self(bytes.cast()))
     }
 
     #[inline(always)]

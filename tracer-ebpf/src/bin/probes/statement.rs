@@ -13,7 +13,7 @@ use pgstrace_ebpf::{
         owner::OwnerKey,
         task::{Flag, RoleKey, Task, TaskNumber},
     },
-    mix,
+    mix, usually,
     rules::folding::{Command, Traits},
 };
 
@@ -49,10 +49,37 @@ static LISTED_IDS: LruHashMap<OwnerKey, Flag, 8192> = LruHashMap::new();
 pub fn current(task: &mut Task) -> OwnerKey {
     if task.session.statement == OwnerKey::NONE {
         client::follow_client(task.number.0);
-        let key = OwnerKey(identify_statement(task.number.0));
-        task.session.statement = key.for_client(task.client.number);
+        set_key(task, OwnerKey(identify_statement(task.number.0)));
     }
     task.session.statement
+}
+
+/// The same for a task whose client is up to date. It makes no call for a query id seen lately.
+#[inline(always)]
+pub fn current_of_client(task: &mut Task) -> OwnerKey {
+    let session = &task.session;
+    if session.statement == OwnerKey::NONE {
+        let key = key_of_id(session.database, session.query_id);
+        let is_known = session.query_id != 0
+            && session.early_key == OwnerKey::NONE
+            && cached_announcement(key).is_some_and(|cached| *cached == mark(key, task));
+        let key = match usually(is_known) {
+            true => key,
+            false => OwnerKey(identify_statement(task.number.0)),
+        };
+        set_key(task, key);
+    }
+    task.session.statement
+}
+
+#[inline(always)]
+fn set_key(task: &mut Task, key: OwnerKey) {
+    task.session.statement = key.for_client(task.client.number);
+}
+
+#[inline(always)]
+fn key_of_id(database: u32, query_id: u64) -> OwnerKey {
+    OwnerKey::statement(mix(mix(1, database.into()), query_id))
 }
 
 #[unsafe(no_mangle)]
@@ -157,7 +184,7 @@ fn search_path(server: &Server) -> u64 {
 #[inline(always)]
 fn key_by_id(task: &mut Task, server: &Server, database: u32) -> Option<OwnerKey> {
     let query_id = task.session.query_id;
-    let key = OwnerKey::statement(mix(mix(1, database.into()), query_id));
+    let key = key_of_id(database, query_id);
     let before = announcement(key, task);
     if before == Announcement::FINAL {
         return Some(key);
@@ -320,14 +347,23 @@ impl Announcement {
 }
 
 #[inline(always)]
+fn cached_announcement(key: OwnerKey) -> Option<&'static mut u64> {
+    // SAFETY: only the entry program uses it, one run at a time: see `preemption`.
+    let cache = unsafe { &mut *ANNOUNCED_CACHE.get_ptr_mut(0)? };
+    Some(&mut cache[key.0 as usize % cache.len()])
+}
+
+#[inline(always)]
+fn mark(key: OwnerKey, task: &Task) -> u64 {
+    key.0 ^ (task.returned_ns >> 30 << 10)
+}
+
+#[inline(always)]
 fn announcement(key: OwnerKey, task: &Task) -> Announcement {
-    let Some(cache) = ANNOUNCED_CACHE.get_ptr_mut(0) else {
+    let Some(recent) = cached_announcement(key) else {
         return Announcement::NONE;
     };
-    // SAFETY: only the entry program uses it, one run at a time: see `preemption`.
-    let cache = unsafe { &mut *cache };
-    let recent = &mut cache[key.0 as usize % cache.len()];
-    let mark = key.0 ^ (task.returned_ns >> 30 << 10);
+    let mark = mark(key, task);
     if *recent == mark {
         return Announcement::FINAL;
     }

@@ -1,5 +1,7 @@
 //! The core: pairs each syscall's entry with its exit, and calls the features at both.
 
+use core::hint::cold_path;
+
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use bytemuck::Zeroable;
 use pgstrace_ebpf::{
@@ -8,16 +10,17 @@ use pgstrace_ebpf::{
         counter::Exclusive,
         event::{EventKind, TaskEvent},
         owner::OwnerKey,
-        part::{Part, PartNumber},
+        part::PartNumber,
         task::{CallDetail, Caller, Flag, NO_SLOT, RoleKey, Step, Task, TaskKind, TaskNumber},
     },
+    rarely, usually,
     rules::file_class::FileClass,
 };
 
 use crate::{
     budget, calls, commit,
     events::emit,
-    files, idle, io_worker, long_calls,
+    files, short_path, io_worker, long_calls,
     memory::{now, typed_member, user},
     preemption, reads, role, scheduler, session,
     settings::{self, offset, setting, traits_of},
@@ -43,9 +46,10 @@ impl Arguments {
 }
 
 #[btf_tracepoint(function = "sys_enter")]
+#[inline(always)]
 pub fn on_enter(context: BtfTracePointContext) -> i32 {
     if let Some(task) = tasks::current() {
-        preemption::exclusively(Exclusive::Enter, || {
+        preemption::exclusively(Exclusive::Enter, #[inline(always)] || {
             enter(task, Arguments(context.arg(0)), context.arg(1))
         });
     }
@@ -53,9 +57,10 @@ pub fn on_enter(context: BtfTracePointContext) -> i32 {
 }
 
 #[btf_tracepoint(function = "sys_exit")]
+#[inline(always)]
 pub fn on_return(context: BtfTracePointContext) -> i32 {
     if let Some(task) = tasks::current() {
-        preemption::exclusively(Exclusive::Return, || {
+        preemption::exclusively(Exclusive::Return, #[inline(always)] || {
             leave(task, Arguments(context.arg(0)), context.arg(1))
         });
     }
@@ -66,18 +71,22 @@ pub fn on_return(context: BtfTracePointContext) -> i32 {
 fn enter(task: &mut Task, arguments: Arguments, syscall: u64) -> Option<()> {
     let server = settings::server()?;
     if preemption::is_possible() {
-        if task.call.started_ns != 0 {
+        if rarely(task.call.started_ns != 0) {
             recover_from_skip(task.number.0);
         }
         task.call.has_returned = Flag::NO;
     }
+    let syscall = match rarely(syscall > u16::MAX.into()) {
+        true => u16::MAX,
+        false => syscall as u16,
+    };
     let traits = traits_of(syscall);
     let previous = (task.call.detail.part, task.call.is(SyscallTraits::POLLS));
     task.unseen_since_start = Flag::NO;
     task.call.started_ns = 0;
     task.call.detail = CallDetail::zeroed();
     task.call.receives_from_client = Flag::NO;
-    task.call.syscall = syscall.min(u16::MAX.into()) as u16;
+    task.call.syscall = syscall;
     task.call.traits = traits;
     task.call.arguments = [
         arguments.get::<0>(),
@@ -86,16 +95,18 @@ fn enter(task: &mut Task, arguments: Arguments, syscall: u64) -> Option<()> {
         arguments.get::<3>(),
     ];
     task.call.fd = if traits.has(SyscallTraits::TAKES_FD) {
-        arguments.get::<0>() as i32
+        task.call.arguments[0] as i32
     } else {
         -1
     };
 
     task.call.is_on_short_path = Flag::NO;
-    if setting(|settings| &settings.measures) != 0 && idle::enter(task, server).is_some() {
+    if usually(setting(|settings| &settings.measures) != 0) && short_path::enter(task, server).is_some() {
         return Some(());
     }
 
+    // Keeps the short paths' code together.
+    cold_path();
     // A call that is not recorded still publishes its statement and updates the descriptor cache.
     let may_drain = previous.1 && wait_event::may_drain_signalfd(&task.call);
     if !(may_drain && task.call.fd == task.signal_fd) {
@@ -190,22 +201,24 @@ fn leave(task: &mut Task, arguments: Arguments, result: i64) -> Option<()> {
     if preemption::is_possible() {
         let is_another = task.call.started_ns != 0 && !arguments.may_be_of(task.call.syscall);
         if core::mem::replace(&mut task.call.has_returned, Flag::YES).get() || is_another {
+            cold_path();
             recover_from_skip(task.number.0);
             return None;
         }
     }
-    if task.call.is_on_short_path.get() && task.call.started_ns != 0 {
-        idle::leave(task, result);
-        if server.phase == Phase::RECORDING {
+    if usually(task.call.is_on_short_path.get()) && usually(task.call.started_ns != 0) {
+        short_path::leave(task, result);
+        if usually(server.phase == Phase::RECORDING) {
             calls::record_call(task.number.0, result);
         }
         task.call.started_ns = 0;
         return Some(());
     }
+    cold_path();
     if task.call.receives_from_client.get() {
         session::note_receipt(task, result);
     }
-    if task.unseen_since_start.get() {
+    if rarely(task.unseen_since_start.get()) {
         task.unseen_since_start = Flag::NO;
         task.returned_ns = now();
         if task.call.started_ns == 0 {
@@ -283,15 +296,13 @@ fn start_measures(task: &mut Task, server: &Server, previous: PartNumber, follow
 
 #[inline(always)]
 fn observe_gap(task: &Task, server: &Server) {
-    let since_ns = task.returned_ns.max(server.started_ns);
-    let gap_ns = task.call.started_ns.saturating_sub(since_ns);
     // In a pause between two messages the call is idle, but the time before it is the statement's.
     let owner = match task.call.owner == OwnerKey::IDLE && task.session.state == State::RUNNING {
         true => task.session.statement,
         false => task.call.owner,
     };
     if owner != OwnerKey::NONE {
-        scheduler::observe(task, owner, Part::OutsideSyscalls, gap_ns);
+        scheduler::observe_gap(task, server, owner);
     }
 }
 

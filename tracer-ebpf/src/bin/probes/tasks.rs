@@ -12,6 +12,8 @@ use pgstrace_ebpf::abi::{
     task::{Task, TaskNumber},
 };
 
+use pgstrace_ebpf::rarely;
+
 use crate::{
     memory::{typed_member, typed_task},
     settings::{self, offset},
@@ -51,9 +53,9 @@ static NUMBER_CACHE: Array<CachedNumber, CACHE_SLOTS> = Array::new();
 pub fn current() -> Option<&'static mut Task> {
     let tid = kernel_tid();
     let CachedNumber(cached) = *NUMBER_CACHE.get(tid % CACHE_SLOTS as u32)?;
-    numbered(TaskNumber(match (cached >> 32) as u32 == tid {
-        true => cached as u32,
-        false => find_task_number(tid),
+    numbered(TaskNumber(match rarely((cached >> 32) as u32 != tid) {
+        false => cached as u32,
+        true => find_task_number(tid),
     }))
 }
 

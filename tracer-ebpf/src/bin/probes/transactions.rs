@@ -11,6 +11,7 @@ use pgstrace_ebpf::{
         part::Part,
         task::{Flag, RoleKey, Task, TaskNumber},
     },
+    rarely,
     rules::{
         bucket,
         transaction::{Reply, TransactionDetail},
@@ -96,6 +97,7 @@ pub fn leave(task: &Task) {
     if owner == OwnerKey::IDLE_IN_TRANSACTION
         || task.transaction.is_open.get() && !owner.is_dynamic()
     {
+        core::hint::cold_path();
         pass_idle_time(task.number.0);
     }
 }
@@ -112,11 +114,12 @@ pub extern "C" fn pass_idle_time(number: u32) -> u64 {
         lasting_key(task, task.session.statement),
         &mut task.transaction,
     );
-    if owner == OwnerKey::CONNECTION {
+    if rarely(owner == OwnerKey::CONNECTION) {
         let flags = TransactionDetail::FAILED | TransactionDetail::DISCONNECTED;
         transaction.wal_bytes = user(server.globals.wal_bytes).unwrap_or(0);
-        count_transaction(number, latest.0, transaction.detail(flags).0);
-        transaction.clear();
+        let detail = transaction.detail(flags);
+        add(task, server, latest, detail);
+        task.transaction.clear();
     } else if owner == OwnerKey::IDLE && task.session.state == State::IDLE {
         // The reply that ended it was missed.
         transaction.clear();
@@ -139,48 +142,37 @@ fn lasting_key(task: &Task, key: OwnerKey) -> OwnerKey {
 }
 
 /// Returns whether it has counted the round trip's time, as a transaction of its own.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn follow_transaction(number: u32) -> u64 {
-    let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(number)), settings::server())
-    else {
-        return 0;
-    };
+#[inline(always)]
+pub fn follow(task: &mut Task, server: &Server) -> bool {
     // A WAL sender's commands are no transactions.
-    if task.role != RoleKey(server.layout.type_client) {
-        return 0;
+    if rarely(task.role != RoleKey(server.layout.type_client)) {
+        return false;
     }
     let reply = reply_of(task);
     let statement = lasting_key(task, task.call.owner).without_client();
     let (trip, transaction) = (&task.round_trip, &mut task.transaction);
     let Some(detail) = transaction.add_round_trip(statement, trip.started_ns, reply) else {
-        return 0;
+        return false;
     };
     // PREPARE TRANSACTION waits as a commit does, but is none.
-    if transaction.is_open.get() && !transaction.has_committed.get() {
+    if rarely(transaction.is_open.get() && !transaction.has_committed.get()) {
         let parts = Part::ALL.into_iter().filter(|part| part.makes_durable());
         transaction.commit_wait_ns = parts.map(|part| trip.parts_ns[part as usize]).sum();
     }
-    count_transaction(number, task.call.owner.0, detail.0);
-    transaction.restart(task.returned_ns, reply);
-    detail.has(TransactionDetail::IS_ROUND_TRIP).into()
+    add(task, server, task.call.owner, detail);
+    task.transaction.restart(task.returned_ns, reply);
+    detail.has(TransactionDetail::IS_ROUND_TRIP)
 }
 
+/// Sends user space the transaction's list of statements, unless that has been done.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn count_transaction(task: u32, owner: u64, detail: u64) -> u64 {
-    let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), settings::server()) else {
+pub extern "C" fn announce_shape(task: u32) -> u64 {
+    let Some(Task { transaction, .. }) = tasks::numbered(TaskNumber(task)) else {
         return 0;
     };
-    let transaction = &mut task.transaction;
-    let wal_bytes = transaction.wal_bytes;
-    transaction.has_unseen_wal = Flag::NO;
-    let wal_bytes_before = core::mem::replace(&mut transaction.wal_bytes_before, wal_bytes);
-    if server.phase != Phase::RECORDING || OwnerKey(owner) == OwnerKey::NONE {
-        return 0;
-    }
     let id = transaction.statements.id();
-    if id != 0 && ANNOUNCED_SHAPES.get_ptr(&id).is_none() {
+    if ANNOUNCED_SHAPES.get_ptr(&id).is_none() {
         let sent = try_emit_in_place(&EVENTS, |event: &mut TransactionShape| {
             (event.kind, event.statements) = (EventKind::TRANSACTION_SHAPE, transaction.statements);
         });
@@ -189,7 +181,22 @@ pub extern "C" fn count_transaction(task: u32, owner: u64, detail: u64) -> u64 {
             let _ = ANNOUNCED_SHAPES.insert(&id, &Flag::YES, BPF_ANY.into());
         }
     }
-    let is_round_trip = TransactionDetail(detail).has(TransactionDetail::IS_ROUND_TRIP);
+    opaque(0)
+}
+
+#[inline(always)]
+fn add(task: &mut Task, server: &Server, owner: OwnerKey, detail: TransactionDetail) {
+    let transaction = &mut task.transaction;
+    let wal_bytes = transaction.wal_bytes;
+    transaction.has_unseen_wal = Flag::NO;
+    let wal_bytes_before = core::mem::replace(&mut transaction.wal_bytes_before, wal_bytes);
+    if server.phase != Phase::RECORDING || owner == OwnerKey::NONE {
+        return;
+    }
+    if transaction.statements.id() != 0 {
+        announce_shape(task.number.0);
+    }
+    let is_round_trip = detail.has(TransactionDetail::IS_ROUND_TRIP);
     let started_ns = match is_round_trip {
         true => transaction.started_ns,
         false => transaction.started_ns.max(server.started_ns),
@@ -205,12 +212,11 @@ pub extern "C" fn count_transaction(task: u32, owner: u64, detail: u64) -> u64 {
         gap_ns: transaction.idle_ns.min(wall_ns),
     };
     let key = CellKey {
-        detail,
+        detail: detail.0,
         bucket: bucket::index_of(if is_round_trip { wall_ns } else { 0 }),
-        ..CellKey::new(owner, CellKind::TRANSACTIONS)
+        ..CellKey::new(owner.0, CellKind::TRANSACTIONS)
     };
     if cells::add(server, key, &cell).is_none() {
         count(Counter::MeasureDropped);
     }
-    0
 }

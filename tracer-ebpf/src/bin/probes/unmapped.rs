@@ -7,6 +7,7 @@ use pgstrace_ebpf::{
         owner::OwnerKey,
         task::{RoleKey, Session, Task, stamp},
     },
+    rarely,
     rules::unmapped::LastKnown,
 };
 
@@ -39,7 +40,7 @@ pub fn keep_status(task: &mut Task, server: &Server, awaits_client: bool) -> boo
 /// as it can in a pipeline, some of the calls may have been that statement's.
 #[inline(always)]
 pub fn confirm(session: &mut Session) {
-    if session.kept_stamp != 0 {
+    if rarely(session.kept_stamp != 0) {
         let kept = core::mem::take(&mut session.kept_stamp);
         if kept != stamp(session.activity_start, session.query_id) | 1 {
             count(Counter::StatementUncertain);
