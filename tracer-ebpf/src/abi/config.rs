@@ -156,6 +156,7 @@ impl SyscallTraits {
     pub const ENTERS_IO_URING: Self = Self(1 << 18);
     /// Can block until another process acts, or a time has passed.
     pub const WAITS: Self = Self(1 << 19);
+    pub const SEEKS: Self = Self(1 << 20);
 
     /// Whether a call on such a file can fetch from storage, and so has device bytes.
     #[inline(always)]

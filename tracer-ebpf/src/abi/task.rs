@@ -105,6 +105,7 @@ impl Flag {
 
 pub const FILE_CACHE_SLOTS: usize = 256;
 
+/// What every round trip needs comes first, in here and in the members, to take few cache lines.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Task {
@@ -121,29 +122,33 @@ pub struct Task {
     pub number: TaskNumber,
     /// Its signalfd, or 0 until that is known.
     pub signal_fd: i32,
-    pub padding: u32,
+    /// The part that `part_facts` gave.
+    pub part_of_facts: PartNumber,
+    pub padding: [u8; 3],
+    /// What decided the part of its last call that needed deciding, as one word.
+    pub part_facts: u64,
     /// The address of its wait event in shared memory, or 0 while that may still change.
     pub wait_event_address: u64,
     /// When its last call returned, or 0.
     pub returned_ns: u64,
     pub call: Call,
-    pub session: Session,
-    pub requests: Requests,
-    pub round_trip: RoundTrip,
-    pub commit: CommitTimer,
-    /// The owner of the call that began `commit`'s wait.
-    pub commit_owner: OwnerKey,
     /// As of its last call.
     pub scheduling: Scheduling,
-    pub waker: Waker,
+    pub session: Session,
+    pub commit: CommitTimer,
     pub worker_wait: WorkerWait,
+    pub client: Client,
+    pub transaction: Transaction,
+    pub round_trip: RoundTrip,
+    pub requests: Requests,
+    /// The owner of the call that began `commit`'s wait.
+    pub commit_owner: OwnerKey,
+    pub waker: Waker,
     pub worker: Worker,
     /// The owner of its last io_uring request. Reads by its io_uring threads are charged to that.
     pub io_uring_owner: OwnerKey,
     /// Where its last read of a relation was.
     pub last_read: u64,
-    pub client: Client,
-    pub transaction: Transaction,
     /// What recently used descriptors refer to.
     pub files: [u64; FILE_CACHE_SLOTS],
 }
@@ -283,6 +288,9 @@ pub struct Worker {
     pub statuses: u64,
     /// The handle of its last read, as long as it has only sent signals since. Otherwise 0.
     pub finished_handle: u64,
+    /// The wait event of the last read that matched its handle, or 0.
+    pub read_event: u32,
+    pub padding: u32,
 }
 
 /// What it takes to explain a wait for an io worker.
@@ -334,45 +342,6 @@ impl Call {
 pub struct Session {
     /// The entry's address, or 0 while it has none of its own.
     pub status: u64,
-    pub activity_start: u64,
-    pub transaction_start: u64,
-    pub query_id: u64,
-    /// How the entry has changed since the previous call.
-    pub change: Change,
-    /// `statement` and `text_key` before that change.
-    pub earlier_statement: OwnerKey,
-    pub earlier_text_key: OwnerKey,
-    /// The `activity_start` for which `is_string` holds.
-    pub string_checked: u64,
-    /// The address of the entry's copy of the text.
-    pub activity: u64,
-    /// The address of its `PgAioBackend`, or 0 until that is needed.
-    pub aio: u64,
-    /// The current statement, or `NONE` until a call needs it.
-    pub statement: OwnerKey,
-    /// The current statement's key by text alone, or `NONE` if it was not hashed.
-    pub text_key: OwnerKey,
-    /// The key of the last execution that made calls before its query id was known, or `NONE`.
-    pub early_key: OwnerKey,
-    pub early_text_key: OwnerKey,
-    /// The hash of the name in a `PREPARE` that has not been answered yet, or 0.
-    pub preparing: u64,
-    pub preparing_key: OwnerKey,
-    /// The `activity_start` of the last statement that may have dropped any prepared statement.
-    pub deallocated_at: u64,
-    /// Equal to `text_key` if that is the key of a prepared statement, which no query id replaces.
-    pub prepared_key: OwnerKey,
-    /// The `activity_start` of the last statement whose reply was begun.
-    pub replied: u64,
-    /// The `activity_start` of the last statement after which the client was awaited.
-    pub finished: u64,
-    /// The `ReadSettings` last reported, mixed with their statement's stamp.
-    pub reported_settings: u64,
-    /// The execution in which they were last read: its owner plus its `activity_start`.
-    pub settings_read_in: u64,
-    /// While the entry cannot be read, the [`stamp`] that calls are charged by, with its lowest bit
-    /// set. Otherwise 0.
-    pub kept_stamp: u64,
     /// The address of the bytes last received from the client.
     pub received: u64,
     pub received_len: u32,
@@ -402,7 +371,53 @@ pub struct Session {
     pub has_unread_requests: Flag,
     /// What its last call did, if that says what the next one is.
     pub last_step: Step,
-    pub padding: [u8; 6],
+    /// No other statement can follow its current one without a call.
+    pub is_only_statement: Flag,
+    /// How many calls it has made while io workers served it, since that was last checked.
+    pub served_calls: u8,
+    pub padding: [u8; 4],
+    pub activity_start: u64,
+    pub transaction_start: u64,
+    pub query_id: u64,
+    /// How the entry has changed since the previous call.
+    pub change: Change,
+    /// `statement` and `text_key` before that change.
+    pub earlier_statement: OwnerKey,
+    pub earlier_text_key: OwnerKey,
+    /// The address of the entry's copy of the text.
+    pub activity: u64,
+    /// The current statement, or `NONE` until a call needs it.
+    pub statement: OwnerKey,
+    /// The current statement's key by text alone, or `NONE` if it was not hashed.
+    pub text_key: OwnerKey,
+    /// The key of the last execution that made calls before its query id was known, or `NONE`.
+    pub early_key: OwnerKey,
+    /// The hash of the name in a `PREPARE` that has not been answered yet, or 0.
+    pub preparing: u64,
+    /// The `activity_start` of the last statement whose reply was begun.
+    pub replied: u64,
+    /// The `activity_start` of the last statement after which the client was awaited.
+    pub finished: u64,
+    /// While the entry cannot be read, the [`stamp`] that calls are charged by, with its lowest bit
+    /// set. Otherwise 0.
+    pub kept_stamp: u64,
+    /// The `activity_start` for which `is_string` holds.
+    pub string_checked: u64,
+    /// The address of its `PgAioBackend`, or 0 until that is needed.
+    pub aio: u64,
+    pub early_text_key: OwnerKey,
+    pub preparing_key: OwnerKey,
+    /// The `activity_start` of the last statement that may have dropped any prepared statement.
+    pub deallocated_at: u64,
+    /// Equal to `text_key` if that is the key of a prepared statement, which no query id replaces.
+    pub prepared_key: OwnerKey,
+    /// The `ReadSettings` last reported, mixed with their statement's stamp.
+    pub reported_settings: u64,
+    /// The execution in which they were last read: its owner plus its `activity_start`.
+    pub settings_read_in: u64,
+    pub settings_read_ns: u64,
+    /// The `activity_start` plus `receives` for which `is_only_statement` holds.
+    pub only_checked: u64,
 }
 
 /// A step in a backend's way from one statement to the next.
@@ -443,11 +458,16 @@ pub struct Slot {
     pub fixed: Flag,
     /// The process has not gone idle since it published `owner`.
     pub open: Flag,
-    /// An io worker has served the process since its last reply.
-    pub served: Flag,
     /// Some of its requests may be tagged with an earlier statement.
     pub has_leftovers: Flag,
+    /// An io worker has served the process since its last reply.
+    pub served: Flag,
     pub padding: [u8; 3],
+    /// Until this time `owner` holds whatever the stamp, as the process cannot begin another statement
+    /// without a call. It expires, because the process may be killed.
+    pub holds_until_ns: u64,
+    /// Keeps the members above, which seldom change, out of the cache line of those below.
+    pub spacing: [u64; 7],
     /// Runs while a worker or io_uring reads for it.
     pub reading: Stopwatch,
     /// When it began to wait for a worker, or 0.

@@ -100,7 +100,9 @@ pub struct Requests {
     /// Since the receive or the latest Sync, there has been work for `latest`.
     has_work: Flag,
     has_several: Flag,
-    padding: [u8; 7],
+    /// How many messages of this receive execute something other than BEGIN.
+    executions: u8,
+    padding: [u8; 6],
 }
 
 const TLS_DATA: u8 = 0x17;
@@ -114,6 +116,7 @@ impl Requests {
     #[inline(always)]
     pub fn begin_receive(&mut self) {
         self.has_several = Flag::NO;
+        self.executions = (self.field != Field::KIND).into();
         // A message is handled when its last byte has arrived.
         let ends_work = self.field == Field::REST && matches!(self.kind, b'P' | b'B' | b'E');
         self.has_work = Flag::new(ends_work && self.latest != BEGIN);
@@ -145,6 +148,12 @@ impl Requests {
             _ if self.has_several.get() => Received::SeveralStatements,
             _ => Received::OneStatement,
         }
+    }
+
+    /// Whether no other statement can run before the backend receives again.
+    #[inline(always)]
+    pub fn is_one_execution(&self) -> bool {
+        self.received() == Received::OneStatement && self.executions <= 1
     }
 
     /// Whether the next byte is for `feed`. If not, it is for `skip`.
@@ -219,6 +228,9 @@ impl Requests {
     #[inline(always)]
     fn begin_body(&mut self) {
         self.name = NO_NAME;
+        if matches!(self.kind, b'Q' | b'F') || self.kind == b'E' && self.latest != BEGIN {
+            self.executions = self.executions.saturating_add(1);
+        }
         self.field = match self.kind {
             TLS_DATA if self.remaining >> 16 == TLS_VERSION => Field::ENCRYPTED,
             _ if !(4..LONGEST_MESSAGE).contains(&self.remaining) => Field::LOST,

@@ -23,7 +23,7 @@ const TAKES_FD: &str = "\
     io_uring_register ioctl listen lseek readahead setsockopt shutdown sync_file_range syncfs";
 
 #[rustfmt::skip]
-const TRAITS_BY_NAME: [(SyscallTraits, &str); 14] = [
+const TRAITS_BY_NAME: [(SyscallTraits, &str); 15] = [
     (SyscallTraits::TAKES_FD, TAKES_FD),
     (SyscallTraits::RETURNS_FD, "open openat openat2 creat"),
     (SyscallTraits::TAKES_LENGTH, "fadvise64 fadvise64_64 sync_file_range"),
@@ -34,6 +34,7 @@ const TRAITS_BY_NAME: [(SyscallTraits, &str); 14] = [
     (SyscallTraits::CLOSES_ANY, "dup2 dup3 close_range"),
     (SyscallTraits::ADVISES, "fadvise64 fadvise64_64"),
     (SyscallTraits::SIGNALS, "kill"),
+    (SyscallTraits::SEEKS, "lseek"),
     (SyscallTraits::FUTEX, "futex"),
     (SyscallTraits::SLEEPS, "nanosleep clock_nanosleep select pselect6"),
     (SyscallTraits::ENTERS_IO_URING, "io_uring_enter"),

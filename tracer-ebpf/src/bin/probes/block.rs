@@ -27,7 +27,8 @@ const REQ_OP_FLUSH: u32 = 2;
 const PF_KTHREAD: u32 = 0x0020_0000;
 const MINOR_BITS: u32 = 20;
 
-/// The number of the sync that a bio or a request belongs to, by its address.
+/// The number of the sync that a bio or a request belongs to, or 0, by its address. The kernel
+/// uses the same addresses again and again, so entries are cleared and not removed, which is slow.
 #[btf_map]
 static SYNC_OPERATIONS: LruHashMap<u64, u64, 4096> = LruHashMap::new();
 
@@ -83,17 +84,24 @@ fn is_wal_disk(device: u32) -> bool {
 }
 
 #[inline(always)]
-fn mark(sync: &WalSync, address: u64) -> Option<()> {
-    let marked = SYNC_OPERATIONS.insert(address, sync.number, BPF_ANY.into());
-    marked.ok()
+fn mark_at(address: u64) -> Option<&'static mut u64> {
+    // SAFETY: a map value outlives the program run, and this one is a single aligned word.
+    (SYNC_OPERATIONS.get_ptr_mut(address)).map(|number| unsafe { &mut *number })
 }
 
-/// Removes the mark at `address` if the current sync set it, and says whether it did.
+#[inline(always)]
+fn mark(sync: &WalSync, address: u64) -> Option<()> {
+    match mark_at(address) {
+        Some(number) => *number = sync.number,
+        None => (SYNC_OPERATIONS.insert(address, sync.number, BPF_ANY.into())).ok()?,
+    }
+    Some(())
+}
+
+/// Clears the mark at `address`, and says whether the current sync had set it.
 #[inline(always)]
 fn unmark(sync: &WalSync, address: u64) -> bool {
-    // SAFETY: entries are replaced whole and never changed in place.
-    let number = unsafe { SYNC_OPERATIONS.get(address) }.map_or(0, |number| *number);
-    number == sync.number && SYNC_OPERATIONS.remove(address).is_ok()
+    mark_at(address).is_some_and(|number| core::mem::take(number) == sync.number)
 }
 
 /// The device and the flags of a bio that counts as one of the sync's writes.
@@ -109,7 +117,7 @@ fn write_for(sync: &WalSync, bio: u64) -> Option<(u32, u32)> {
         kernel::<u32>(task + offset(|kernel| &kernel.task_flags))? & PF_KTHREAD != 0;
     if task != sync.task_struct && !in_kernel_thread {
         // An earlier bio at this address may have been merged into another, and left its mark.
-        let _ = SYNC_OPERATIONS.remove(bio);
+        unmark(sync, bio);
         return None;
     }
     let device: u64 = kernel(bio + offset(|kernel| &kernel.block.bio_bdev))?;

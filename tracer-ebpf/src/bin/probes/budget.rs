@@ -47,7 +47,7 @@ struct Threshold {
 }
 
 #[inline(always)]
-pub fn part(task: &Task, server: &Server, previous: PartNumber, follows_poll: bool) -> PartNumber {
+pub fn part(task: &mut Task, server: &Server, previous: PartNumber, follows_poll: bool) -> PartNumber {
     let call = &task.call;
     if commit::is_delay(call, server) {
         return Part::CommitDelay.number();
@@ -59,7 +59,13 @@ pub fn part(task: &Task, server: &Server, previous: PartNumber, follows_poll: bo
         | u64::from(call.arguments[1] as u32 != 0) << 1
         | u64::from(follows_poll) << 2;
     let (traits, class) = (call.traits.0.into(), call.file_class.0.into());
-    PartNumber(choose_part(traits, class, by_event.0.into(), previous.0.into(), flags) as u8)
+    let (event, previous) = (by_event.0.into(), previous.0.into());
+    // A call is often of the same kind as the one before it.
+    let facts: u64 = traits << 32 | class << 24 | event << 16 | previous << 8 | flags;
+    if core::mem::replace(&mut task.part_facts, facts) != facts {
+        task.part_of_facts = PartNumber(choose_part(traits, class, event, previous, flags) as u8);
+    }
+    task.part_of_facts
 }
 
 #[unsafe(no_mangle)]

@@ -49,10 +49,16 @@ pub fn add(server: &Server, key: CellKey, addend: &Cell) -> Option<()> {
     let cpu = unsafe { bpf_get_smp_processor_id() };
     let size = setting(|settings| &settings.cells_per_cpu);
     let first = (u64::from(cpu) * 2 + server.side) * size;
-    let hash = hash_of_row(key);
+    // A row's buckets lie side by side, and so do a process's syscalls. They then share a page.
+    let (hash, place) = match key.kind {
+        CellKind::PROCESS => (
+            hash_of_row(CellKey::new(key.owner_or_task, key.kind)),
+            (u64::from(key.syscall) + (key.detail >> 8) * 7 + (key.detail & 1) * 13) % 64,
+        ),
+        _ => (hash_of_row(key), u64::from(key.bucket % 64)),
+    };
     let entry_at = |hash: u32| {
-        // A row's buckets lie side by side, so they share a page.
-        let index = ((u64::from(hash) * size) >> 32) + u64::from(key.bucket % 64);
+        let index = ((u64::from(hash) * size) >> 32) + place;
         let index = match rarely(index >= size) {
             false => index,
             true => index.checked_rem(size)?,

@@ -10,7 +10,7 @@ use pgstrace_ebpf::{
         event::{EventKind, Path},
         task::{FILE_CACHE_SLOTS, Task},
     },
-    mix,
+    mix, rarely,
     rules::file_class::{FileClass, FileId, Name, STANDARD_ERROR},
 };
 
@@ -86,7 +86,7 @@ pub fn look_up(task: &mut Task, fd: i32) -> File {
 /// Notes in the call what its descriptor refers to.
 #[inline(always)]
 pub fn describe(task: &mut Task) {
-    if task.call.fd == STANDARD_ERROR {
+    if rarely(task.call.fd == STANDARD_ERROR) {
         (task.call.file_class, task.call.file) = (FileClass::LOG, FileId(0));
         return;
     }
@@ -97,9 +97,9 @@ pub fn describe(task: &mut Task) {
 /// Removes from the task's cache the descriptors that its call may close.
 #[inline(always)]
 pub fn forget_closed(task: &mut Task) {
-    if task.call.is(SyscallTraits::CLOSES_FD) {
+    if rarely(task.call.is(SyscallTraits::CLOSES_FD)) {
         task.files[task.call.fd as usize % FILE_CACHE_SLOTS] = 0;
-    } else if task.call.is(SyscallTraits::CLOSES_ANY) {
+    } else if rarely(task.call.is(SyscallTraits::CLOSES_ANY)) {
         forget_all(task);
     }
 }

@@ -3,11 +3,13 @@
 use aya_ebpf::{bindings::BPF_ANY, btf_maps::LruHashMap, macros::btf_map};
 use pgstrace_ebpf::{
     abi::{
+        cell::WAIT_EVENT_UNREADABLE,
         config::{Server, SyscallTraits},
         counter::Counter,
         owner::OwnerKey,
         task::{Flag, Session, Slot, Task, Worker, stamp},
     },
+    rarely,
     rules::file_class::FileClass,
 };
 
@@ -17,6 +19,7 @@ use crate::{
     memory::{member, pointer, user},
     settings, slots,
     snapshot::Snapshot,
+    wait_event,
 };
 
 /// The upper limit of `io_max_concurrency`.
@@ -40,6 +43,10 @@ static LEFTOVER_REQUESTS: LruHashMap<u64, LeftoverRequest, 8192> = LruHashMap::n
 #[inline(always)]
 pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     let finished_handle = core::mem::take(&mut task.worker.finished_handle);
+    if let Some(owner) = owner_of_usual_read(task, server) {
+        return owner;
+    }
+    wait_event::read(task, server);
     let transfers = task.call.traits.has(SyscallTraits::POSITIONED);
     if task.call.waits_for_work(&server.layout) {
         return match task.selected.get() {
@@ -69,36 +76,61 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
         request = request.filter(|request| matches_call(request.handle, server, task));
         task.worker.context = request.map_or(0, |_| context);
         task.worker.finished_handle = request.map_or(0, |request| request.handle);
+        let is_read = request.is_some() && task.call.is(SyscallTraits::READS);
+        task.worker.read_event = match task.call.wait_event {
+            event if is_read && event != WAIT_EVENT_UNREADABLE => event,
+            _ => 0,
+        };
         // Once a worker serves requests, its wait event has moved to shared memory for good.
         if task.wait_event_address == 0 && request.is_some() {
             task.wait_event_address = pointer(server.globals.wait_event).unwrap_or(0);
         }
     }
 
-    let (owner, requester_selected) =
-        match request.zip(request.and_then(|request| slots::get(request.requester))) {
-            Some((Request { handle, requester }, slot)) => {
-                slot.served = Flag::YES;
-                task.call.for_slot = requester;
-                let tagged = match slot.has_leftovers.get() {
-                    true => leftover_owner(handle, server),
-                    false => None,
-                };
-                let owner = tagged
-                    .unwrap_or_else(|| statement_of(&mut task.worker, server, requester, slot));
-                (owner, slot.selected.get())
-            }
-            _ if transfers && files::look_up(task, task.call.fd).class() == FileClass::RELATION => {
-                count(Counter::HandleMismatch);
-                (OwnerKey::UNATTRIBUTED, false)
-            }
-            _ => (OwnerKey::BACKGROUND, false),
-        };
-    if task.selected.get() || requester_selected {
-        owner
-    } else {
-        OwnerKey::IGNORED
+    if let Some(owner) = request.and_then(|request| owner_of(request, task, server)) {
+        return owner;
     }
+    let is_lost = transfers && files::look_up(task, task.call.fd).class() == FileClass::RELATION;
+    if is_lost {
+        count(Counter::HandleMismatch);
+    }
+    match task.selected.get() {
+        true if is_lost => OwnerKey::UNATTRIBUTED,
+        true => OwnerKey::BACKGROUND,
+        false => OwnerKey::IGNORED,
+    }
+}
+
+/// Once a read has matched its handle, the worker's later reads need no such check. They all come
+/// from the same place in the server, so they have the same wait event too.
+#[inline(always)]
+fn owner_of_usual_read(task: &mut Task, server: &Server) -> Option<OwnerKey> {
+    let is_read = task.call.is(SyscallTraits::POSITIONED) && task.call.is(SyscallTraits::READS);
+    if !is_read || task.worker.read_event == 0 {
+        return None;
+    }
+    let request = current_request(task.worker.context, server)?;
+    (task.call.wait_event, task.worker.finished_handle) = (task.worker.read_event, request.handle);
+    owner_of(request, task, server)
+}
+
+#[inline(always)]
+fn owner_of(request: Request, task: &mut Task, server: &Server) -> Option<OwnerKey> {
+    let slot = slots::get(request.requester)?;
+    // A write would take the cache line from the requester, even if it changed nothing.
+    if !slot.served.get() {
+        slot.served = Flag::YES;
+    }
+    task.call.for_slot = request.requester;
+    let tagged = match rarely(slot.has_leftovers.get()) {
+        true => leftover_owner(request.handle, server),
+        false => None,
+    };
+    let owner = tagged.unwrap_or_else(|| statement_of(task, server, request.requester, slot));
+    Some(match task.selected.get() || slot.selected.get() {
+        true => owner,
+        false => OwnerKey::IGNORED,
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -137,11 +169,11 @@ fn leftover_owner(handle: u64, server: &Server) -> Option<OwnerKey> {
 }
 
 #[inline(always)]
-fn statement_of(worker: &mut Worker, server: &Server, requester: u32, slot: &mut Slot) -> OwnerKey {
-    if slot.fixed.get() {
+fn statement_of(task: &mut Task, server: &Server, requester: u32, slot: &mut Slot) -> OwnerKey {
+    if slot.fixed.get() || task.returned_ns < slot.holds_until_ns {
         return slot.owner;
     }
-    match stamp_of(worker, server, requester) {
+    match stamp_of(&mut task.worker, server, requester) {
         // SAFETY: both are references. Volatile keeps the order in which the requester wrote them.
         Some(stamp) if stamp == unsafe { core::ptr::read_volatile(&slot.stamp) } => unsafe {
             core::ptr::read_volatile(&slot.owner)

@@ -33,6 +33,7 @@ mod client;
 mod io_worker;
 mod prepared;
 mod protocol;
+mod publication;
 mod role;
 mod session;
 mod statement;

@@ -72,6 +72,19 @@ pub extern "C" fn find_unplaced(task: u32) -> u64 {
     change.unplaced_ns(gap, &mut Backend { task, server })
 }
 
+/// Whether the running statement is the only one that the backend has received.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn is_only_statement(task: u32) -> u64 {
+    let (Some(task), Some(server)) = (tasks::numbered(TaskNumber(task)), settings::server()) else {
+        return 0;
+    };
+    let mut backend = Backend { task, server };
+    let is_one = backend.received() == Received::OneStatement
+        && tasks::numbered(backend.task.number).is_some_and(|task| task.requests.is_one_execution());
+    (is_one && !backend.is_string()).into()
+}
+
 /// A statement has no query id until it has been parsed, so its text may have to tell.
 #[inline(always)]
 fn is_same_statement(session: &Session) -> bool {

@@ -25,6 +25,9 @@ use crate::{
 
 const POSIX_FADV_WILLNEED: u8 = 3;
 
+/// Within one execution, a backend's settings are read at most this often.
+const SETTINGS_LAST_NS: u64 = 200_000;
+
 /// When each advised read was advised, by a hash of its file and offset. The read removes it.
 #[btf_map]
 static ADVISED: LruHashMap<u64, u64, 32768> = LruHashMap::new();
@@ -132,11 +135,13 @@ pub extern "C" fn note_read_bounds(slot: u32, start: u64, end: u64) -> u64 {
 pub fn report_settings(task: &mut Task, server: &Server) {
     let (globals, session) = (&server.globals, &mut task.session);
     // The settings affect the calls that start reads, so repeated waits need not read them again.
-    let only_waits = task.call.detail.part == Part::IoWait;
+    let is_fresh = task.call.detail.part == Part::IoWait
+        || task.returned_ns.wrapping_sub(session.settings_read_ns) < SETTINGS_LAST_NS;
     let execution = task.call.owner.0.wrapping_add(session.activity_start);
-    if core::mem::replace(&mut session.settings_read_in, execution) == execution && only_waits {
+    if core::mem::replace(&mut session.settings_read_in, execution) == execution && is_fresh {
         return;
     }
+    session.settings_read_ns = task.returned_ns;
     let mut words = [0u64; READ_SETTINGS_BYTES as usize / 8];
     let together = globals.read_settings != 0 && user_into(globals.read_settings, &mut words);
     let value = |address: u64| match address.wrapping_sub(globals.read_settings) {

@@ -1,16 +1,18 @@
 //! Finds the owner of a process's call from its own `PgBackendStatus`, the row that
 //! `pg_stat_activity` shows.
 
+use core::hint::cold_path;
+
 use bytemuck::{Pod, Zeroable};
 use pgstrace_ebpf::{
     abi::{
         config::{Phase, Server, State, SyscallTraits},
         counter::Counter,
-        event::{EventKind, Resolved},
         owner::OwnerKey,
-        task::{Flag, NO_SLOT, RoleKey, Session, Step, Task, TaskNumber, stamp},
+        task::{Flag, NO_SLOT, RoleKey, Session, Step, Task, TaskNumber},
     },
     rules::{
+        file_class::FileClass,
         owner::BackendCall,
         pipeline::{Change, Status},
         reply::Ending,
@@ -21,11 +23,11 @@ use pgstrace_ebpf::{
 
 use crate::{
     calls, client, commit,
-    events::emit,
     failures::count,
+    files,
     io_worker,
     memory::{member, pointer, user},
-    prepared, protocol, role, settings, slots,
+    prepared, protocol, publication, role, settings, slots,
     snapshot::Snapshot,
     statement, tasks, transactions, unmapped, wait_event,
 };
@@ -45,7 +47,7 @@ const NEVER_READ: u32 = 1;
 
 #[inline(always)]
 pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
-    if task.session.status == 0 && find_status(task, server).is_none() {
+    if rarely(task.session.status == 0) && find_status(task, server).is_none() {
         wait_event::read(task, server);
         let kept = unmapped::owner_since_start(task, server);
         return kept.unwrap_or_else(|| outside_statements(task, server));
@@ -53,7 +55,7 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     let buffer = task.call.arguments[1];
     let on_client_socket = task.call.fd >= 0 && task.call.fd == task.session.client_fd;
     let receives = on_client_socket && task.call.traits.has(SyscallTraits::RECEIVES);
-    if !on_client_socket {
+    if !on_client_socket && !finds_size(task) {
         wait_event::read(task, server);
     }
     let awaits_client = receives || task.call.wait_event == server.layout.client_read;
@@ -65,15 +67,20 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
         match refresh(task, on_client_socket && !receives) {
             Some(pid) if pid == task.pid => unmapped::confirm(&mut task.session),
             Some(_) => {
+                cold_path();
+                publication::withdraw(&task.session);
                 // The process is exiting, and another may soon reuse its entries in shared memory.
                 task.session.status = 0;
                 task.wait_event_address = 0;
                 return outside_statements(task, server);
             }
-            None if unmapped::keep_status(task, server, awaits_client) => {}
             None => {
-                count(Counter::StatusUnreadable);
-                return OwnerKey::UNATTRIBUTED;
+                cold_path();
+                if !unmapped::keep_status(task, server, awaits_client) {
+                    count(Counter::StatusUnreadable);
+                    publication::withdraw(&task.session);
+                    return OwnerKey::UNATTRIBUTED;
+                }
             }
         }
     }
@@ -105,11 +112,19 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
             note_reply(task, server, owner, buffer, Ending::Other);
         }
     }
-    publish(task, server, owner);
+    publication::publish(task, server, owner);
+    publication::promise(task, owner);
     owner
 }
 
-/// The same for a send to the client straight after an idle receive. `None` unless it is the reply
+/// The server seeks in a relation's file only to find its size, and does so under no wait event.
+#[inline(always)]
+fn finds_size(task: &mut Task) -> bool {
+    task.call.is(SyscallTraits::SEEKS)
+        && files::look_up(task, task.call.fd).class() == FileClass::RELATION
+}
+
+/// Finds the owner of a send to the client straight after an idle receive. `None` unless it is the reply
 /// to a statement that has made no other call.
 #[inline(always)]
 pub fn find_owner_of_reply(task: &mut Task, server: &Server) -> Option<OwnerKey> {
@@ -130,7 +145,7 @@ pub fn find_owner_of_reply(task: &mut Task, server: &Server) -> Option<OwnerKey>
     client::follow_at_reply(task, ending);
     let owner = statement::current_of_client(task);
     note_reply(task, server, owner, task.call.arguments[1], ending);
-    publish(task, server, owner);
+    publication::publish(task, server, owner);
     Some(owner)
 }
 
@@ -319,43 +334,3 @@ fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64,
     }
 }
 
-/// Tells the workers that serve this process what it is working on.
-#[inline(always)]
-fn publish(task: &mut Task, server: &Server, owner: OwnerKey) -> Option<()> {
-    let session = &mut task.session;
-    let slot = slots::get(session.slot)?;
-    let stamp = stamp(session.activity_start, session.query_id);
-    if !owner.is_idle() && stamp != slot.stamp {
-        // In a pipeline no reply separates two statements. An I/O request that is in flight now may
-        // be this statement's or, as with a cursor, the previous one's.
-        let ambiguous = slot.open.get() && slot.served.get() && slot.owner != owner;
-        session.start_is_ambiguous = Flag::new(ambiguous);
-        if rarely(ambiguous) {
-            io_worker::note_leftovers(session, server, OwnerKey::UNATTRIBUTED);
-        }
-    }
-    slot.selected = task.selected;
-    slot.fixed = Flag::NO;
-    slot.open = Flag::new(!owner.is_idle());
-    if !owner.is_idle() {
-        // SAFETY: both are references. Volatile keeps the order, so a worker that sees the new
-        // stamp also sees the new owner.
-        unsafe {
-            core::ptr::write_volatile(&mut slot.owner, owner);
-            core::ptr::write_volatile(&mut slot.stamp, stamp);
-        }
-    }
-    if rarely(slot.pending_stamp != 0) && slot.pending_stamp == slot.stamp {
-        slot.pending_stamp = 0;
-        emit(&Resolved {
-            kind: EventKind::RESOLVED,
-            token: OwnerKey::pending(session.slot, slot.stamp),
-            owner: if session.start_is_ambiguous.get() && task.selected.get() {
-                OwnerKey::UNATTRIBUTED
-            } else {
-                slot.owner
-            },
-        });
-    }
-    Some(())
-}

@@ -1,6 +1,5 @@
 //! What user space tells the probes: settings fixed at load time, and the traced server.
 
-use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use pgstrace_ebpf::abi::config::{
     KernelLayout, Phase, SYSCALL_SLOTS, Server, Settings, SyscallTraits,
 };
@@ -12,8 +11,10 @@ use crate::asm::opaque;
 #[unsafe(no_mangle)]
 static SETTINGS: Settings = bytemuck::zeroed();
 
-#[btf_map]
-static SERVER: Array<Server, 1> = Array::new();
+/// Unlike a map's value, a variable needs no look-up. User space writes it as the map of this name.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.server")]
+static mut SERVER: Server = bytemuck::zeroed();
 
 /// Reads a load-time setting. The verifier knows its value, and removes the code that it rules out.
 #[inline(always)]
@@ -37,7 +38,7 @@ pub fn traits_of(syscall: u16) -> SyscallTraits {
 /// The server, unless the trace is over.
 #[inline(always)]
 pub fn server() -> Option<&'static Server> {
-    SERVER
-        .get(0)
-        .filter(|server| usually(server.phase != Phase::STOPPED))
+    // SAFETY: no probe writes it, and user space changes only aligned words.
+    let server = unsafe { (&raw const SERVER).as_ref() };
+    server.filter(|server| usually(server.phase != Phase::STOPPED))
 }

@@ -123,11 +123,11 @@ fn enter(task: &mut Task, arguments: Arguments, syscall: u64) -> Option<()> {
         files::describe(task);
     }
     files::forget_closed(task);
-    if !timed {
+    if rarely(!timed) {
         return None;
     }
     task.call.device_bytes_before = reads::device_bytes(&task.call);
-    if setting(|settings| &settings.measures) != 0 {
+    if usually(setting(|settings| &settings.measures) != 0) {
         start_measures(task, server, previous.0, previous.1);
     } else {
         task.call.started_ns = now();
@@ -145,15 +145,15 @@ fn affects_others(task: &Task, server: &Server) -> bool {
 /// Finds whom the call is charged to, and reads its wait event.
 #[inline(always)]
 fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
-    if setting(|settings| &settings.title) != 0 {
+    if rarely(setting(|settings| &settings.title) != 0) {
         return owner_by_title(task);
     }
-    let has_role = task.kind != TaskKind::STARTING || role::learn(task, server).is_some();
-    // A session can often do without.
-    if task.kind != TaskKind::SESSION {
+    let has_role = usually(task.kind != TaskKind::STARTING) || role::learn(task, server).is_some();
+    // These two can often do without.
+    if task.kind != TaskKind::SESSION && task.kind != TaskKind::IO_WORKER {
         wait_event::read(task, server);
     }
-    if !has_role {
+    if rarely(!has_role) {
         return OwnerKey::starting(task.id);
     }
     let owner = match task.kind {
@@ -235,11 +235,11 @@ fn leave(task: &mut Task, arguments: Arguments, result: i64) -> Option<()> {
         return None;
     }
     task.returned_ns = now();
-    if setting(|settings| &settings.measures) != 0 {
+    if usually(setting(|settings| &settings.measures) != 0) {
         finish_measures(task, server, result);
     }
     if server.phase == Phase::RECORDING && task.call.owner != OwnerKey::IGNORED {
-        if task.call.is(SyscallTraits::RETURNS_FD) {
+        if rarely(task.call.is(SyscallTraits::RETURNS_FD)) {
             task.call.fd = result as i32;
             files::describe(task);
         }

@@ -23,7 +23,10 @@ pub fn may_drain_signalfd(call: &Call) -> bool {
 #[inline(always)]
 pub fn read(task: &mut Task, server: &Server) {
     let address = match task.wait_event_address {
-        0 => pointer(server.globals.wait_event),
+        0 => {
+            core::hint::cold_path();
+            pointer(server.globals.wait_event)
+        }
         known => Some(known),
     };
     task.call.wait_event = address.and_then(user).unwrap_or_else(|| {

@@ -9,6 +9,7 @@ use pgstrace_ebpf::{
         part::Part,
         task::{Flag, RoleKey, Task, TaskNumber},
     },
+    rarely,
     rules::stopwatch::Stopwatch,
 };
 
@@ -49,7 +50,7 @@ pub fn state() -> Option<&'static mut WalSync> {
 
 #[inline(always)]
 pub fn enter(task: &Task, server: &Server) -> Option<()> {
-    if task.call.detail.part == Part::WalSync {
+    if rarely(task.call.detail.part == Part::WalSync) {
         let sync = state()?;
         sync.number += 1;
         (sync.writes, sync.flushes, sync.device) = (0, 0, bytemuck::zeroed());
@@ -57,7 +58,7 @@ pub fn enter(task: &Task, server: &Server) -> Option<()> {
         sync.runnable_before_ns = runnable_ns();
         sync.checkpoint_before_ns = sync.checkpoint.read(task.call.started_ns);
         sync.task_struct = running_task();
-    } else if syncs_for_checkpoint(task, server) {
+    } else if rarely(syncs_for_checkpoint(task, server)) {
         step(&mut state()?.checkpoint, task.call.started_ns, 1);
     }
     Some(())
@@ -67,7 +68,7 @@ pub fn enter(task: &Task, server: &Server) -> Option<()> {
 pub fn leave(task: &Task, server: &Server) -> Option<()> {
     if task.call.detail.part == Part::WalSync {
         explain_sync(task.number.0);
-    } else if syncs_for_checkpoint(task, server) {
+    } else if rarely(syncs_for_checkpoint(task, server)) {
         step(&mut state()?.checkpoint, task.returned_ns, -1);
     }
     Some(())

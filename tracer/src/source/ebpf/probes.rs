@@ -121,7 +121,7 @@ impl Probes {
 
         let mut probes = Self {
             cells: Cells::new(sizes, &mut ebpf)?,
-            server: take(&mut ebpf, "SERVER")?,
+            server: take(&mut ebpf, ".data.server")?,
             tasks: Tasks::new(&mut ebpf)?,
             announced: AnnouncedKeys::new(&mut ebpf)?,
             clients: ClientTables::new(&mut ebpf)?,
