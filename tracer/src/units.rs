@@ -5,6 +5,8 @@ use std::time::{Duration, SystemTime};
 /// What stands in a table where there is no value.
 pub const NONE: &str = "-";
 
+pub const SECOND_NS: u64 = 1_000_000_000;
+
 /// With thousands separators.
 pub fn count(number: u64) -> String {
     let digits = number.to_string();

@@ -38,7 +38,11 @@ impl Ending {
         for tag in (5..13).rev() {
             if start & 0xff_ffff_ffff == u64::from(b'C') | (tag + 5) << 32 {
                 let is_tag = ((start >> 40) as u8).is_ascii_uppercase() && len >= tag + 12;
-                return if is_tag { Self::Completion } else { Self::Other };
+                return if is_tag {
+                    Self::Completion
+                } else {
+                    Self::Other
+                };
             }
             (start, rest) = (start >> 8 | rest << 56, rest >> 8);
         }
@@ -55,7 +59,11 @@ mod tests {
     }
 
     fn ending(before: &[u8], messages: &[(u8, &[u8])]) -> Ending {
-        let reply = Vec::from_iter(messages.iter().flat_map(|&(kind, body)| message(kind, body)));
+        let reply = Vec::from_iter(
+            messages
+                .iter()
+                .flat_map(|&(kind, body)| message(kind, body)),
+        );
         let memory = [&[0; TAIL][..], before, &reply].concat();
         let tail = bytemuck::pod_read_unaligned(&memory[memory.len() - TAIL..]);
         Ending::of(tail, reply.len() as u64)
@@ -74,9 +82,19 @@ mod tests {
 
     #[test]
     fn a_changed_setting_is_no_completion_whatever_its_value() {
-        for value in ["", "C", "SELECT 1", "C\x0dSELECT 1", "a longer name than the tail"] {
+        for value in [
+            "",
+            "C",
+            "SELECT 1",
+            "C\x0dSELECT 1",
+            "a longer name than the tail",
+        ] {
             let setting = format!("application_name\0{value}\0");
-            let reply = [(b'C', &b"BEGIN\0"[..]), (b'S', setting.as_bytes()), (b'Z', b"T")];
+            let reply = [
+                (b'C', &b"BEGIN\0"[..]),
+                (b'S', setting.as_bytes()),
+                (b'Z', b"T"),
+            ];
             assert_eq!(ending(b"", &reply), Ending::Other, "{value}");
         }
     }

@@ -308,6 +308,29 @@ mod tests {
         words.split(' ').flat_map(encode).collect()
     }
 
+    #[test]
+    fn only_one_execution_rules_out_another_statement() {
+        let is_one = |words| {
+            let mut requests = Requests::zeroed();
+            requests.read(&messages(words));
+            requests.is_one_execution()
+        };
+        for words in ["Q", "Ba S", "P=select B D S", "Pb=BEGIN Bb Ba S"] {
+            assert!(is_one(words), "{words}");
+        }
+        // The last but one executes two portals that were bound earlier.
+        for words in [
+            "Q Q",
+            "Ba Bb S",
+            "Ba Ba S",
+            "Ba Pb=select S",
+            "E E S",
+            "Ba F",
+        ] {
+            assert!(!is_one(words), "{words}");
+        }
+    }
+
     fn last_of(receives: &[&[u8]]) -> Received {
         let mut requests = Requests::zeroed();
         receives.iter().for_each(|bytes| requests.read(bytes));

@@ -8,14 +8,13 @@ use crate::model::{
     record::{Interval, Record, Replies, SeriesId, StatementId},
     storage::IntervalTotals,
 };
-
-const SECOND: u64 = 1_000_000_000;
+use crate::units::SECOND_NS;
 
 // `docs/capture-format.md` states these.
 /// A capture may have this size, and grow at this rate, without any joining.
 const FREE_BYTES: u64 = 4 << 20;
 const BYTES_PER_SECOND: u64 = 6_000;
-const LONGEST_NS: u64 = 10 * SECOND;
+const LONGEST_NS: u64 = 10 * SECOND_NS;
 
 #[derive(Default)]
 pub struct Joiner {
@@ -43,8 +42,12 @@ impl Joiner {
         written_bytes: u64,
         out: &mut Vec<Record>,
     ) {
+        if !interval.joined.is_empty() {
+            self.flush(out);
+            return out.push(Record::Interval(interval));
+        }
         self.traced_ns += totals.duration_ns;
-        let has_room = written_bytes <= FREE_BYTES + self.traced_ns / SECOND * BYTES_PER_SECOND;
+        let has_room = written_bytes <= FREE_BYTES + self.traced_ns / SECOND_NS * BYTES_PER_SECOND;
         if self.totals.last().is_some_and(|last| differ(last, totals)) {
             self.flush(out);
         }
@@ -63,7 +66,7 @@ impl Joiner {
         self.totals.push(totals.clone());
         self.end_ns = interval.end_ns;
         let joined_ns: u64 = self.totals.iter().map(|totals| totals.duration_ns).sum();
-        if has_room || joined_ns + SECOND / 2 >= LONGEST_NS {
+        if has_room || joined_ns + SECOND_NS / 2 >= LONGEST_NS {
             self.flush(out);
         }
     }
@@ -154,7 +157,7 @@ mod tests {
             }
         }
         let ends = joined.iter().filter_map(|record| match record {
-            Record::Interval(interval) => Some(interval.end_ns / SECOND),
+            Record::Interval(interval) => Some(interval.end_ns / SECOND_NS),
             _ => None,
         });
         let ends = Vec::from_iter(ends);

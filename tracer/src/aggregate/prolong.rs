@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::recorder::Recorder;
 use crate::{
@@ -26,13 +26,7 @@ pub(crate) fn repeat_intervals(
     let mut intervals = Vec::new();
     capture::read_from(std::fs::File::open(short)?, "it", |record| {
         match record {
-            Record::Interval(interval) => {
-                ensure!(
-                    interval.joined.is_empty(),
-                    "the short capture has joined intervals; make it shorter"
-                );
-                intervals.push(interval);
-            }
+            Record::Interval(interval) => intervals.push(interval),
             Record::End | Record::Sums(_) | Record::LongTimes(..) => {}
             other => append(other)?,
         }

@@ -7,6 +7,7 @@ use std::{ops::Range, path::Path};
 use anyhow::{Result, bail, ensure};
 
 use super::{fold::Fold, pruning};
+use crate::units::SECOND_NS;
 use crate::{
     capture::index::{Index, IndexedStream},
     model::{
@@ -16,8 +17,7 @@ use crate::{
     units,
 };
 
-const SECOND: u64 = 1_000_000_000;
-const DAY: u64 = 86_400 * SECOND;
+const DAY: u64 = 86_400 * SECOND_NS;
 
 /// All the captures' time, by their clock.
 struct Span {
@@ -158,7 +158,8 @@ pub fn read(paths: &[impl AsRef<Path>], range: TimeRange, fold: &mut Fold) -> Re
         }
     };
     let wanted_ns = wanted_ns(range.from, from_ns)..wanted_ns(range.to, to_ns);
-    fold.untraced_ns = Some(untraced_ns(&streams, wanted_ns)).filter(|&time_ns| time_ns > SECOND);
+    fold.untraced_ns =
+        Some(untraced_ns(&streams, wanted_ns)).filter(|&time_ns| time_ns > SECOND_NS);
     for index in indexes {
         let of_stream = |stream| nearest_edge(stream, from_ns)..nearest_edge(stream, to_ns);
         let chosen = Vec::from_iter(index.streams.iter().map(of_stream));

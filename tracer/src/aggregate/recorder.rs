@@ -32,37 +32,44 @@ impl Recorder {
     pub fn push(&mut self, records: Vec<Record>) -> Result<()> {
         self.relation_files
             .extend(records.iter().filter_map(Record::relation_file));
-        let Ok(Some(file)) = &self.capture else {
-            return records
-                .into_iter()
-                .try_for_each(|record| self.fold.push(record));
-        };
         let mut ready = Vec::new();
         for record in records {
+            let Ok(Some(file)) = &self.capture else {
+                self.fold.push(record)?;
+                continue;
+            };
             if let Record::Interval(interval) = record {
                 let totals = self
                     .fold
                     .add_interval(&interval)?
                     .context("an interval has no totals")?;
                 (self.joiner).add_interval(interval, totals, file.written_bytes(), &mut ready);
-            } else {
-                self.joiner.add(record.clone(), &mut ready);
-                self.fold.push(record)?;
+                continue;
             }
-        }
-        let is_open = ready.last().is_some_and(|last| *last != Record::End);
-        let writes_sums = is_open && file.are_sums_due();
-        if writes_sums {
-            // They hold every interval so far, so none may come after them.
-            self.joiner.flush(&mut ready);
+            if record == Record::End {
+                self.joiner.flush(&mut ready);
+                self.write(&mut ready, CaptureFile::are_last_sums_due);
+            }
+            self.joiner.add(record.clone(), &mut ready);
+            self.fold.push(record)?;
         }
         if !ready.is_empty() {
-            save(&mut self.capture, |file| file.append(&ready));
-        }
-        if writes_sums && let Some(sums) = self.fold.sums() {
-            save(&mut self.capture, |file| file.write_sums(sums));
+            self.write(&mut ready, CaptureFile::are_sums_due);
         }
         Ok(())
+    }
+
+    fn write(&mut self, ready: &mut Vec<Record>, are_sums_due: fn(&CaptureFile) -> bool) {
+        save(&mut self.capture, |file| {
+            file.append(&std::mem::take(ready))?;
+            if let Some(sums) = self.fold.sums().filter(|_| are_sums_due(file)) {
+                // They hold every interval so far, so none may come after them.
+                self.joiner.flush(ready);
+                file.append(&std::mem::take(ready))?;
+                file.write_sums(sums)?;
+            }
+            Ok(())
+        });
     }
 }
 

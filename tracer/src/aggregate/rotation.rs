@@ -10,19 +10,19 @@ use super::{
     pruning::{self, Pruner, Start},
     recorder::Recorder,
 };
+use crate::units::SECOND_NS;
 use crate::{
     capture::directory::RecordingDirectory,
     model::{ongoing::Ongoing, quality::Instrument, record::Record},
 };
 
-const SECOND: u64 = 1_000_000_000;
-const LONGEST_FILE_NS: u64 = 3600 * SECOND;
+const LONGEST_FILE_NS: u64 = 3600 * SECOND_NS;
 
 /// A file ends at this fraction of the space, so that deleting one loses little.
 const FILES_KEPT: u64 = 10;
 
 /// After a failure, as on a full disk.
-const RETRY_NS: u64 = 5 * SECOND;
+const RETRY_NS: u64 = 5 * SECOND_NS;
 
 struct OpenFile {
     recorder: Recorder,

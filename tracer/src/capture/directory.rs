@@ -2,16 +2,15 @@
 
 use std::{
     collections::VecDeque,
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io::ErrorKind,
-    os::unix::fs::{DirBuilderExt, lchown},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use pgstrace_user::UnixUser;
 
-use super::{CaptureFile, frames::Frame, is_capture};
+use super::{CaptureFile, folder, frames::Frame, is_capture};
 use crate::{model::record::Header, units};
 
 /// In the order of their names.
@@ -72,16 +71,10 @@ pub struct RecordingDirectory {
 impl RecordingDirectory {
     pub fn open(path: &Path, owner: Option<UnixUser>) -> Result<Self> {
         let shown = path.display();
-        let open = || {
-            if !path.exists() {
-                DirBuilder::new().mode(0o700).create(path)?;
-                (owner.iter()).try_for_each(|owner| {
-                    lchown(path, Some(owner.uid.as_raw()), Some(owner.gid.as_raw()))
-                })?;
-            }
-            File::open(path.join("."))
-        };
-        let lock = open().map_err(|error| {
+        if !path.exists() {
+            folder::make_private(path, owner.as_ref())?;
+        }
+        let lock = File::open(path.join(".")).map_err(|error| {
             anyhow!("cannot use {shown}: {error}; give -o a directory, or a new name in one")
         })?;
         ensure!(

@@ -46,7 +46,7 @@ pub fn write_log(folder: &Path, log: &RunLog, owner: Option<&UnixUser>) -> Resul
     write().with_context(|| format!("cannot write {}", folder.join(LOG).display()))
 }
 
-/// Makes a directory that only `owner`, or else this user, can read. An empty one will do too.
+/// Makes a private directory. An empty one will do too.
 pub fn create(path: &Path, owner: Option<&UnixUser>) -> Result<()> {
     let shown = path.display();
     if let Ok(mut entries) = fs::read_dir(path) {
@@ -56,6 +56,11 @@ pub fn create(path: &Path, owner: Option<&UnixUser>) -> Result<()> {
         );
         return Ok(());
     }
+    make_private(path, owner)
+}
+
+/// Makes a new directory that only `owner`, or else this user, can read.
+pub(super) fn make_private(path: &Path, owner: Option<&UnixUser>) -> Result<()> {
     let make = || {
         let (parent, name) = (path.parent().zip(path.file_name())).context("it has no name")?;
         let parent = open(parent, owner)?;
@@ -67,6 +72,7 @@ pub fn create(path: &Path, owner: Option<&UnixUser>) -> Result<()> {
         anyhow::Ok(())
     };
     make().map_err(|error| {
+        let shown = path.display();
         anyhow!("cannot create {shown}: {error}; give -o a new name in a writable directory")
     })
 }

@@ -20,8 +20,11 @@ use crate::{
     },
 };
 
-/// A running total is written after this many bytes, which take well under a second to decode.
+/// A running total is written after this many bytes of intervals, which take well under a second to
+/// decode. That bounds the time to open a capture that is still growing, or was cut.
 const BYTES_BETWEEN_SUMS: usize = 2 << 20;
+
+const BYTES_BEFORE_LAST_SUMS: usize = 256 << 10;
 
 /// Large totals are this many times their own size apart, so that they stay a small part of the
 /// file.
@@ -35,8 +38,10 @@ pub struct CaptureFile {
     temporary: Option<(TempPath, PathBuf)>,
     /// Both names are paths through this descriptor, so it must be dropped after them.
     _directory: Directory,
-    /// Before compression.
-    bytes_until_sums: usize,
+    /// Of intervals, before compression.
+    bytes_since_sums: usize,
+    /// The size of the last running total, before compression.
+    sums_bytes: usize,
     written_bytes: u64,
 }
 
@@ -93,7 +98,8 @@ impl CaptureFile {
             file,
             temporary: Some((temporary, directory.path().join(name))),
             _directory: directory,
-            bytes_until_sums: BYTES_BETWEEN_SUMS,
+            bytes_since_sums: 0,
+            sums_bytes: 0,
             written_bytes: 0,
         })
     }
@@ -121,9 +127,10 @@ impl CaptureFile {
     pub fn write(&mut self, records: &[Record]) -> Result<()> {
         let mut bytes = Vec::new();
         for record in records {
-            self.bytes_until_sums = self
-                .bytes_until_sums
-                .saturating_sub(encode(record, &mut bytes)?);
+            let size = encode(record, &mut bytes)?;
+            if matches!(record, Record::Interval(_)) {
+                self.bytes_since_sums += size;
+            }
         }
         self.write_bytes(&bytes)
     }
@@ -139,13 +146,17 @@ impl CaptureFile {
 
     /// Whether enough has been written since the previous running total.
     pub fn are_sums_due(&self) -> bool {
-        self.bytes_until_sums == 0
+        self.bytes_since_sums >= BYTES_BETWEEN_SUMS.max(SUMS_SPACING_FACTOR * self.sums_bytes)
+    }
+
+    /// Whether a last running total would spare a reader enough to be worth its room.
+    pub fn are_last_sums_due(&self) -> bool {
+        self.bytes_since_sums >= BYTES_BEFORE_LAST_SUMS.max(self.sums_bytes)
     }
 
     pub fn write_sums(&mut self, sums: &Sums) -> Result<()> {
         let mut bytes = Vec::new();
-        let size = encode_sums(sums, &mut bytes)?;
-        self.bytes_until_sums = BYTES_BETWEEN_SUMS.max(SUMS_SPACING_FACTOR * size);
+        (self.sums_bytes, self.bytes_since_sums) = (encode_sums(sums, &mut bytes)?, 0);
         self.write_bytes(&bytes)
     }
 }

@@ -41,6 +41,36 @@ pub struct Namespace {
     pub inode: u64,
 }
 
+/// The lines of `/proc/PID/status` that are needed of every connection when a trace starts. procfs
+/// would parse all sixty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BriefStatus {
+    pub parent: HostPid,
+    /// The pid in the process's own PID namespace, which is what `getpid` returns to it.
+    pub own_pid: u32,
+    pub threads: u32,
+    pub voluntary_switches: u64,
+}
+
+impl BriefStatus {
+    fn parse(text: &[u8]) -> Option<Self> {
+        // The process's name comes first, and cannot hold a line break.
+        let last_word = |name: &[u8]| {
+            let rest = &text[memchr::memmem::find(text, name)?..][name.len()..];
+            let line = str::from_utf8(&rest[..memchr::memchr(b'\n', rest)?]).ok()?;
+            line.split_whitespace().next_back()
+        };
+        Some(Self {
+            parent: HostPid(last_word(b"\nPPid:")?.parse().ok()?),
+            own_pid: (last_word(b"\nNSpid:").or_else(|| last_word(b"\nPid:"))?)
+                .parse()
+                .ok()?,
+            threads: last_word(b"\nThreads:")?.parse().ok()?,
+            voluntary_switches: last_word(b"\nvoluntary_ctxt_switches:")?.parse().ok()?,
+        })
+    }
+}
+
 /// An open `/proc/PID`. It keeps referring to the same process even if the pid is reused.
 pub struct Handle(Process);
 
@@ -88,6 +118,14 @@ impl HostPid {
         children.map(|stat| Self(stat.pid)).collect()
     }
 
+    /// Each status is read just before it is returned.
+    pub fn children_with_status(self) -> impl Iterator<Item = (Self, BriefStatus)> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Self));
+        pids.filter_map(|pid| Some((pid, pid.brief_status()?)))
+            .filter(move |(_, status)| status.parent == self)
+    }
+
     pub fn with_descendants(self) -> Vec<Self> {
         let mut others: Vec<_> = all().collect();
         let mut family = vec![self];
@@ -102,10 +140,6 @@ impl HostPid {
 
     /// The threads besides the main one, without io_uring's kernel threads, which make no syscalls.
     pub fn extra_threads(self) -> Vec<Self> {
-        // `task` has two links plus one per thread, so three means that there is nothing to list.
-        if fs::metadata(self.path("task")).is_ok_and(|tasks| tasks.nlink() == 3) {
-            return Vec::new();
-        }
         let tasks = self.process().and_then(|process| process.tasks());
         let tasks = tasks.into_iter().flatten().flatten();
         tasks
@@ -146,15 +180,20 @@ impl HostPid {
         User::from_uid(self.uid()?).ok()?
     }
 
-    /// The pid in the process's own PID namespace, which is what `getpid` returns to it.
+    pub fn brief_status(self) -> Option<BriefStatus> {
+        BriefStatus::parse(&self.read("status")?)
+    }
+
+    /// A file in `/proc` has no size, so `fs::read` would take several more calls.
+    pub fn read(self, name: &str) -> Option<Vec<u8>> {
+        let mut text = Vec::with_capacity(4096);
+        let file = fs::File::open(self.path(name)).ok()?;
+        file.take(u64::MAX).read_to_end(&mut text).ok()?;
+        Some(text)
+    }
+
     pub fn in_own_namespace(self) -> Option<u32> {
-        // This runs for every connection at the start, and procfs would parse all sixty lines.
-        let status = fs::read(self.path("status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        match status.lines().find_map(|line| line.strip_prefix("NSpid:")) {
-            Some(ids) => ids.split_whitespace().last()?.parse().ok(),
-            None => self.0.try_into().ok(),
-        }
+        self.brief_status().map(|status| status.own_pid)
     }
 
     pub fn namespace(self) -> io::Result<Namespace> {
@@ -208,5 +247,40 @@ impl FileIdentity {
         let file = fs::metadata(path).ok()?;
         let (device, inode) = (file.dev(), file.ino());
         Some(Self { device, inode })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_brief_status_agrees_with_the_whole() {
+        let pid = HostPid(std::process::id().cast_signed());
+        let (brief, whole) = (pid.brief_status().unwrap(), own_status().unwrap());
+        assert_eq!(
+            (brief.parent.0, brief.own_pid),
+            (whole.ppid, std::process::id())
+        );
+        assert!(Some(brief.voluntary_switches) <= whole.voluntary_ctxt_switches);
+        assert!(
+            brief
+                .parent
+                .children_with_status()
+                .any(|child| child.0 == pid)
+        );
+    }
+
+    #[test]
+    fn the_innermost_pid_is_taken_and_a_name_is_no_field() {
+        let text = b"Name:\t\xffPPid: 1\nPid:\t70\nPPid:\t60\nNSpid:\t70\t7\nThreads:\t2\n\
+                     voluntary_ctxt_switches:\t5\nnonvoluntary_ctxt_switches:\t9\n";
+        let expected = BriefStatus {
+            parent: HostPid(60),
+            own_pid: 7,
+            threads: 2,
+            voluntary_switches: 5,
+        };
+        assert_eq!(BriefStatus::parse(text), Some(expected));
     }
 }

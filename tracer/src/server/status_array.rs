@@ -1,6 +1,6 @@
 //! Reads every session's status entry at once, as `pg_stat_activity` does, but from outside.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use pgstrace_ebpf::rules::pipeline::unix_ns;
 
@@ -30,9 +30,9 @@ impl StatusArray {
     /// `None` if no process has an entry yet, or the server's layout is not known.
     pub fn find(server: &Server) -> Option<Self> {
         let (postmaster, internals) = (server.cluster.postmaster, server.internals.clone().ok()?);
-        let mut children = postmaster.children().into_iter();
-        let known =
-            children.find_map(|child| Memory::of(child).ok()?.pointer(internals.globals.status))?;
+        let mut children = postmaster.children_with_status();
+        let known = children
+            .find_map(|(child, _)| Memory::of(child).ok()?.pointer(internals.globals.status))?;
         let (memory, offsets) = (Memory::of(postmaster).ok()?, internals.layout.status);
         // The array is not exported. Its entries point to neighbouring texts, which shows its ends.
         let text_of = |entry: Address| memory.pointer(entry.plus(offsets.activity));
@@ -55,37 +55,41 @@ impl StatusArray {
         })
     }
 
-    /// `None` if the memory is gone, as during a restart.
-    pub fn running(&self) -> Option<Running> {
+    /// The client backends that are in this state, each as its pid and its `activity_start`. `None`
+    /// if the memory is gone, as during a restart.
+    fn clients(&self, state: BackendState) -> Option<Vec<(u32, u64)>> {
         let layout = &self.server.layout;
         let (offsets, client) = (layout.status, layout.backend_type(Role::CLIENT_BACKEND)?);
         let entries =
             (self.memory).bytes(self.first, self.count as usize * offsets.size as usize)?;
-        let mut running = Running::default();
+        let mut clients = Vec::new();
         for entry in entries.chunks_exact(offsets.size as usize) {
-            let number = |offset: u32| {
-                Some(u32::from_ne_bytes(
-                    *entry.get(offset as usize..)?.first_chunk()?,
-                ))
-            };
-            if number(offsets.pid)? != 0
+            let from = |offset: u32| entry.get(offset as usize..);
+            let number = |offset: u32| Some(u32::from_ne_bytes(*from(offset)?.first_chunk()?));
+            let pid = number(offsets.pid)?;
+            if pid != 0
                 && number(offsets.backend_type)? == client
-                && layout.states.get(&number(offsets.state)?) == Some(&BackendState::Running)
+                && layout.states.get(&number(offsets.state)?) == Some(&state)
             {
-                let since = u64::from_ne_bytes(
-                    *entry
-                        .get(offsets.activity_start as usize..)?
-                        .first_chunk()?,
-                );
-                running.count += 1;
-                running.since_unix_ns = running
-                    .since_unix_ns
-                    .into_iter()
-                    .chain([unix_ns(since)])
-                    .min();
+                let since = *from(offsets.activity_start)?.first_chunk()?;
+                clients.push((pid, u64::from_ne_bytes(since)));
             }
         }
-        Some(running)
+        Some(clients)
+    }
+
+    pub fn running(&self) -> Option<Running> {
+        let clients = self.clients(BackendState::Running)?;
+        Some(Running {
+            count: clients.len() as u64,
+            since_unix_ns: clients.iter().map(|&(_, since)| unix_ns(since)).min(),
+        })
+    }
+
+    /// The pids of the client backends that are idle, and in no transaction.
+    pub fn idle(&self) -> HashSet<u32> {
+        let clients = self.clients(BackendState::Idle).into_iter().flatten();
+        clients.map(|(pid, _)| pid).collect()
     }
 
     /// How many processes wait for a heavyweight lock.

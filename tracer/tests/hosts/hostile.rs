@@ -73,6 +73,14 @@ fn a_planted_link_is_not_followed_to_a_directory_either() {
             pgstrace().args(["import", log, "-o"]).arg(&path),
             &["another user's link"],
         );
+        refused(
+            (pgstrace()
+                .args(["record", "-D"])
+                .arg(server.data_directory()))
+            .arg("-o")
+            .arg(path.with_file_name("new")),
+            &["planted is another user's link"],
+        );
     }
     assert_eq!(
         fs::read_to_string(precious.path().join("file")).unwrap(),

@@ -43,9 +43,15 @@ fn a_handlers_calls_are_neither_syncs_nor_waits() {
             ),
         ] {
             let calls = report.rows(query).with("wait_event", event);
+            // The waiter can wake while the holder is still inside the lock table.
+            let in_table = report.rows(query).with("wait_event", "LWLock:LockManager");
+            let in_table_ns = match part {
+                "lock" if in_table.count() > 0 => in_table.syscall("futex").sum("total_ns"),
+                _ => 0,
+            };
             assert_eq!(
                 report.query(query)["budget"]["parts_ns"][part],
-                calls.syscall(syscalls).sum("total_ns"),
+                calls.syscall(syscalls).sum("total_ns") + in_table_ns,
                 "{source}: {part}"
             );
         }

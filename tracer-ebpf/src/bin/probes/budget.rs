@@ -47,7 +47,12 @@ struct Threshold {
 }
 
 #[inline(always)]
-pub fn part(task: &mut Task, server: &Server, previous: PartNumber, follows_poll: bool) -> PartNumber {
+pub fn part(
+    task: &mut Task,
+    server: &Server,
+    previous: PartNumber,
+    follows_poll: bool,
+) -> PartNumber {
     let call = &task.call;
     if commit::is_delay(call, server) {
         return Part::CommitDelay.number();

@@ -81,7 +81,8 @@ pub extern "C" fn is_only_statement(task: u32) -> u64 {
     };
     let mut backend = Backend { task, server };
     let is_one = backend.received() == Received::OneStatement
-        && tasks::numbered(backend.task.number).is_some_and(|task| task.requests.is_one_execution());
+        && tasks::numbered(backend.task.number)
+            .is_some_and(|task| task.requests.is_one_execution());
     (is_one && !backend.is_string()).into()
 }
 

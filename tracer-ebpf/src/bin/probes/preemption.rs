@@ -5,7 +5,10 @@
 //! do the same themselves.
 
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
-use pgstrace_ebpf::{abi::counter::{Counter, Exclusive}, usually};
+use pgstrace_ebpf::{
+    abi::counter::{Counter, Exclusive},
+    usually,
+};
 
 use crate::{asm::add_atomically, failures::count, settings::setting};
 

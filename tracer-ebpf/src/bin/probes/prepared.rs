@@ -3,8 +3,9 @@
 use aya_ebpf::{bindings::BPF_ANY, btf_maps::LruHashMap, macros::btf_map};
 use pgstrace_ebpf::{
     abi::{owner::OwnerKey, task::Task},
-    mix, usually,
+    mix,
     rules::folding::Command,
+    usually,
 };
 
 use crate::memory::user;

@@ -8,7 +8,10 @@ use aya_ebpf::{bindings::BPF_ANY, btf_maps::LruHashMap, macros::btf_map};
 use pgstrace_ebpf::{
     abi::{owner::OwnerKey, task::Task},
     mix,
-    rules::{reply::{self, Ending}, shape::Shape},
+    rules::{
+        reply::{self, Ending},
+        shape::Shape,
+    },
 };
 
 use crate::{

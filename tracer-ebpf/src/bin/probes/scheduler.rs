@@ -8,8 +8,9 @@ use pgstrace_ebpf::{
         part::{Part, PartNumber},
         task::{Flag, Task, TaskNumber},
     },
-    rarely, usually,
+    rarely,
     rules::scheduling::{LONG_WAIT_NS, Scheduling},
+    usually,
 };
 
 use crate::{long_calls, measures, memory::of_running_task, settings::offset, tasks};

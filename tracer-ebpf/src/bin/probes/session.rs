@@ -11,6 +11,7 @@ use pgstrace_ebpf::{
         owner::OwnerKey,
         task::{Flag, NO_SLOT, RoleKey, Session, Step, Task, TaskNumber},
     },
+    rarely,
     rules::{
         file_class::FileClass,
         owner::BackendCall,
@@ -18,14 +19,13 @@ use pgstrace_ebpf::{
         reply::Ending,
         round_trip,
     },
-    rarely, usually,
+    usually,
 };
 
 use crate::{
     calls, client, commit,
     failures::count,
-    files,
-    io_worker,
+    files, io_worker,
     memory::{member, pointer, user},
     prepared, protocol, publication, role, settings, slots,
     snapshot::Snapshot,
@@ -328,9 +328,9 @@ fn note_reply(task: &mut Task, server: &Server, statement: OwnerKey, reply: u64,
     }
     let was_prepare = prepared::confirm(task, statement, reply);
     if server.phase == Phase::RECORDING && task.selected.get() {
-        let only_prepares = was_prepare || ending == Ending::Other && protocol::reply_only_prepares(reply) != 0;
+        let only_prepares =
+            was_prepare || ending == Ending::Other && protocol::reply_only_prepares(reply) != 0;
         task.session.replying = Flag::new(!only_prepares);
         calls::count_reply(statement.0, only_prepares.into());
     }
 }
-

@@ -92,7 +92,8 @@ fn enter_idle(task: &mut Task, server: &Server, step: Step) -> Option<()> {
 
 #[inline(always)]
 fn enter_reply(task: &mut Task, server: &Server) -> Option<()> {
-    if rarely(!task.call.is(SyscallTraits::SENDS)) || rarely(task.call.fd != task.session.client_fd) {
+    if rarely(!task.call.is(SyscallTraits::SENDS)) || rarely(task.call.fd != task.session.client_fd)
+    {
         return None;
     }
     task.call.owner = session::find_owner_of_reply(task, server)?;

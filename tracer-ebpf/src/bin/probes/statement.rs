@@ -13,8 +13,9 @@ use pgstrace_ebpf::{
         owner::OwnerKey,
         task::{Flag, RoleKey, Task, TaskNumber},
     },
-    mix, usually,
+    mix,
     rules::folding::{Command, Traits},
+    usually,
 };
 
 use crate::{

@@ -13,18 +13,19 @@ use pgstrace_ebpf::{
         part::PartNumber,
         task::{CallDetail, Caller, Flag, NO_SLOT, RoleKey, Step, Task, TaskKind, TaskNumber},
     },
-    rarely, usually,
+    rarely,
     rules::file_class::FileClass,
+    usually,
 };
 
 use crate::{
     budget, calls, commit,
     events::emit,
-    files, short_path, io_worker, long_calls,
+    files, io_worker, long_calls,
     memory::{now, typed_member, user},
     preemption, reads, role, scheduler, session,
     settings::{self, offset, setting, traits_of},
-    slots, tasks, transactions, wait_event, wakeup, wal_sync, worker_waits,
+    short_path, slots, tasks, transactions, wait_event, wakeup, wal_sync, worker_waits,
 };
 
 /// The saved registers of a call.
@@ -49,9 +50,11 @@ impl Arguments {
 #[inline(always)]
 pub fn on_enter(context: BtfTracePointContext) -> i32 {
     if let Some(task) = tasks::current() {
-        preemption::exclusively(Exclusive::Enter, #[inline(always)] || {
-            enter(task, Arguments(context.arg(0)), context.arg(1))
-        });
+        preemption::exclusively(
+            Exclusive::Enter,
+            #[inline(always)]
+            || enter(task, Arguments(context.arg(0)), context.arg(1)),
+        );
     }
     0
 }
@@ -60,9 +63,11 @@ pub fn on_enter(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 pub fn on_return(context: BtfTracePointContext) -> i32 {
     if let Some(task) = tasks::current() {
-        preemption::exclusively(Exclusive::Return, #[inline(always)] || {
-            leave(task, Arguments(context.arg(0)), context.arg(1))
-        });
+        preemption::exclusively(
+            Exclusive::Return,
+            #[inline(always)]
+            || leave(task, Arguments(context.arg(0)), context.arg(1)),
+        );
     }
     0
 }
@@ -101,7 +106,9 @@ fn enter(task: &mut Task, arguments: Arguments, syscall: u64) -> Option<()> {
     };
 
     task.call.is_on_short_path = Flag::NO;
-    if usually(setting(|settings| &settings.measures) != 0) && short_path::enter(task, server).is_some() {
+    if usually(setting(|settings| &settings.measures) != 0)
+        && short_path::enter(task, server).is_some()
+    {
         return Some(());
     }
 

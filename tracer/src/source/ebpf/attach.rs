@@ -21,13 +21,16 @@ use pgstrace_ebpf::{
 
 use super::{Options, config::event_part, names::RawRow, probes::Probes, translate::Translator};
 use crate::{
-    host::{process::HostPid, syscall_table},
+    host::{
+        process::{BriefStatus, FileIdentity, HostPid},
+        syscall_table,
+    },
     model::{
-        record::{PartialCall, Pid},
+        record::{PartialCall, Pid, Scope},
         role::Role,
     },
     pg::layout::BackendState,
-    server::{Server, activity, activity::Activity},
+    server::{Server, activity, activity::Activity, status_array::StatusArray},
     source::{
         classify::{class_of_path, traits_of},
         require_own_work,
@@ -46,13 +49,15 @@ pub struct Sleeper {
 
 pub struct Attached {
     pub sleepers: Vec<Sleeper>,
-    /// The chosen backends, or else the postmaster.
+    /// The chosen backends.
     pub watched: Vec<TaskId>,
+    /// For `find_idle_sleepers`.
+    pub idle: Vec<(HostPid, Task)>,
 }
 
 struct Attacher<'a> {
     server: &'a Server,
-    options: &'a Options,
+    scope: &'a Scope,
     probes: &'a mut Probes,
     translator: &'a mut Translator,
 }
@@ -60,22 +65,35 @@ struct Attacher<'a> {
 pub fn follow_cluster(
     server: &Server,
     options: &Options,
+    statuses: Option<&StatusArray>,
     probes: &mut Probes,
     translator: &mut Translator,
 ) -> Result<Attached> {
     let mut attacher = Attacher {
         server,
-        options,
+        scope: &options.scope,
         probes,
         translator,
     };
     // The postmaster goes first, so each child is either in the list or seen at its fork.
     let parent = server.cluster.postmaster;
-    let postmaster = attacher.follow(parent)?;
-    let postmaster = postmaster.context("the server stopped before the trace could begin")?;
+    const STOPPED: &str = "the server stopped before the trace could begin";
+    let program = FileIdentity::of(&parent.path("exe")).context(STOPPED)?;
+    let were_idle = statuses.map(StatusArray::idle).unwrap_or_default();
+    let mut follow = |pid: HostPid, status: BriefStatus| {
+        let is_wanted = options.backends.is_empty() || options.backends.contains(&pid);
+        let process = Found {
+            pid,
+            status,
+            is_client: were_idle.contains(&status.own_pid),
+            is_selected: is_wanted && options.ignored != Some(pid),
+        };
+        attacher.follow(process, program)
+    };
+    let postmaster = follow(parent, parent.brief_status().context(STOPPED)?)?.context(STOPPED)?;
     let mut processes = vec![(parent, postmaster)];
-    for child in parent.children() {
-        processes.extend(attacher.follow(child)?.map(|task| (child, task)));
+    for (child, status) in parent.children_with_status() {
+        processes.extend(follow(child, status)?.map(|task| (child, task)));
     }
 
     let mut watched = Vec::new();
@@ -87,38 +105,80 @@ pub fn follow_cluster(
         require_own_work(*backend, &role)?;
         watched.push(task.id);
     }
-    if watched.is_empty() {
-        watched.push(postmaster.id);
-    }
 
     // Parallel workers go last, as they take their leaders' statements.
     processes.sort_by_key(|(_, task)| attacher.is_parallel_worker(task));
+    let are_idle = statuses.map(StatusArray::idle).unwrap_or_default();
+    let (idle, others): (Vec<_>, _) = processes
+        .into_iter()
+        .partition(|(_, task)| are_idle.contains(&task.pid));
     let mut sleepers = Vec::new();
-    for (pid, task) in processes {
-        sleepers.extend(attacher.fill_in(pid, &task)?);
+    for (pid, task) in others {
+        sleepers.extend(attacher.fill_in(pid, &task, Publish::Yes)?);
     }
-    Ok(Attached { sleepers, watched })
+    Ok(Attached {
+        sleepers,
+        watched,
+        idle,
+    })
+}
+
+/// Idle backends are most of a large server's processes. No worker serves them, and their wait
+/// matters only if it lasts the whole trace, so they can be looked at after it has begun.
+pub fn find_idle_sleepers(
+    server: &Server,
+    scope: &Scope,
+    idle: Vec<(HostPid, Task)>,
+    probes: &mut Probes,
+    translator: &mut Translator,
+) -> Result<Vec<Sleeper>> {
+    let mut attacher = Attacher {
+        server,
+        scope,
+        probes,
+        translator,
+    };
+    let found = (idle.iter()).map(|(pid, task)| attacher.fill_in(*pid, task, Publish::No));
+    found.filter_map(Result::transpose).collect()
+}
+
+#[derive(Clone, Copy)]
+struct Found {
+    pid: HostPid,
+    status: BriefStatus,
+    /// It is known to be a client backend.
+    is_client: bool,
+    is_selected: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Publish {
+    Yes,
+    No,
 }
 
 impl Attacher<'_> {
     /// `None` for a process that is gone, is not PostgreSQL's, or is followed already.
-    fn follow(&mut self, pid: HostPid) -> Result<Option<Task>> {
-        let postmaster = self.server.cluster.postmaster;
-        let is_ours = |_: &_| pid.runs_same_program_as(postmaster);
-        let Some(own_pid) = pid.in_own_namespace().filter(is_ours) else {
-            return Ok(None);
+    fn follow(&mut self, process: Found, program: FileIdentity) -> Result<Option<Task>> {
+        let Found { pid, status, .. } = process;
+        let (postmaster, own_pid) = (self.server.cluster.postmaster, status.own_pid);
+        let is_ours = || FileIdentity::of(&pid.path("exe")) == Some(program);
+        let role = match process.is_client {
+            true => Some(Role(Role::CLIENT_BACKEND.into())),
+            false if !is_ours() => return Ok(None),
+            false => activity::role_of(self.server, pid, &self.translator.names.titles),
         };
-        let role = activity::role_of(self.server, pid, &self.translator.names.titles);
-        let threads = pid.extra_threads();
+        let threads = match status.threads {
+            1 => Vec::new(),
+            _ => pid.extra_threads(),
+        };
         let mut task = Task::zeroed();
         task.id = TaskId::new(own_pid, 0);
         task.pid = own_pid;
         task.unseen_since_start = Flag::YES;
-        task.scheduling = super::scheduler::counters(pid).unwrap_or(task.scheduling);
+        task.scheduling = super::scheduler::counters_with(pid, status).unwrap_or(task.scheduling);
         task.shares_files = Flag::new(!threads.is_empty());
-        let backends = &self.options.backends;
-        let is_wanted = backends.is_empty() || backends.contains(&pid);
-        task.selected = Flag::new(is_wanted && self.options.ignored != Some(pid));
+        task.selected = Flag::new(process.is_selected);
         if pid == postmaster {
             (task.kind, task.role) = (TaskKind::POSTMASTER, RoleKey::POSTMASTER);
         } else if let Some(role) = &role {
@@ -128,7 +188,7 @@ impl Attacher<'_> {
             return Ok(None);
         }
         // If it exited or ran another program just now, the probes did not see that.
-        if !pid.runs_same_program_as(postmaster) {
+        if !is_ours() {
             self.probes.tasks.unfollow(own_pid);
             return Ok(None);
         }
@@ -160,7 +220,7 @@ impl Attacher<'_> {
     }
 
     /// Publishes a sleeping process's statement for its workers, and notes the call it is in.
-    fn fill_in(&mut self, pid: HostPid, task: &Task) -> Result<Option<Sleeper>> {
+    fn fill_in(&mut self, pid: HostPid, task: &Task, publish: Publish) -> Result<Option<Sleeper>> {
         let internals = self.server.internals();
         let activity = internals.map_or(Some(Activity::default()), |internals| {
             Activity::read(internals, pid)
@@ -174,7 +234,7 @@ impl Attacher<'_> {
         };
         let slot = self.slot_for(task, &mut activity);
         // Once the probes know its kind, they publish its slot themselves.
-        let is_unseen = current.kind == TaskKind::STARTING;
+        let is_unseen = current.kind == TaskKind::STARTING && publish == Publish::Yes;
         if let Some(number) = activity
             .slot
             .filter(|&number| is_unseen && number < self.server.slots)
@@ -188,7 +248,7 @@ impl Attacher<'_> {
             return Ok(None);
         };
         let syscall = syscall_table::name_of(blocked.number);
-        if !self.options.scope.includes(&syscall) {
+        if !self.scope.includes(&syscall) {
             return Ok(None);
         }
         let file = std::fs::read_link(pid.path(&format!("fd/{}", blocked.first_argument)));

@@ -33,7 +33,11 @@ use nix::{
     sys::signal::Signal,
     time::{ClockId, clock_gettime},
 };
-use pgstrace_ebpf::abi::{event::TaskEvent, owner::OwnerKey, task::TaskId};
+use pgstrace_ebpf::abi::{
+    event::TaskEvent,
+    owner::OwnerKey,
+    task::{Task, TaskId},
+};
 
 use self::{
     attach::Sleeper, events::Event, probes::Probes, recent_statements::RecentStatements,
@@ -41,7 +45,7 @@ use self::{
 };
 use super::{Options, Tracing};
 use crate::{
-    host::{clock, memory::Memory},
+    host::{clock, memory::Memory, process::HostPid},
     model::{
         cost::Cost,
         measure::Measure,
@@ -50,7 +54,7 @@ use crate::{
         record::{Clock, Header, Record, Source},
         syscall::Architecture,
     },
-    server::{Server, activity, volumes::Volumes},
+    server::{Server, activity, status_array::StatusArray, volumes::Volumes},
     units,
 };
 
@@ -106,9 +110,11 @@ pub struct Tracer {
     timing: Timing,
     /// Processes that are still in the call they were in when the trace began.
     sleepers: Vec<Sleeper>,
+    /// Backends that were idle when it began, until they have been looked at.
+    idle: Vec<(HostPid, Task)>,
     /// How many processes a signal has killed.
     kills: u32,
-    /// The trace ends when these have all exited: the chosen backends, or else the postmaster.
+    /// The chosen backends that have not exited.
     watched: Vec<TaskId>,
     started_ns: u64,
     drained_ns: u64,
@@ -123,13 +129,18 @@ fn now_ns() -> Result<u64> {
 pub struct Loaded {
     volumes: Volumes,
     probes: Probes,
+    statuses: Option<StatusArray>,
 }
 
 impl Loaded {
     pub fn new(server: &Server, options: &Options, limits: Limits) -> Result<Self> {
         let volumes = Volumes::of(&server.cluster);
         let probes = Probes::load(server, &volumes, options, limits).context(CannotLoad)?;
-        Ok(Self { volumes, probes })
+        Ok(Self {
+            volumes,
+            probes,
+            statuses: StatusArray::find(server),
+        })
     }
 }
 
@@ -139,6 +150,7 @@ impl Tracer {
         Loaded {
             mut volumes,
             mut probes,
+            statuses,
         }: Loaded,
         options: Options,
         limits: Limits,
@@ -148,7 +160,13 @@ impl Tracer {
         let mut translator = Translator::new(&server, &options.scope, limits.queries as usize);
         translator.recent =
             (options.retires_queries).then(|| RecentStatements::new(limits.queries as usize));
-        let attached = attach::follow_cluster(&server, &options, &mut probes, &mut translator)?;
+        let attached = attach::follow_cluster(
+            &server,
+            &options,
+            statuses.as_ref(),
+            &mut probes,
+            &mut translator,
+        )?;
 
         at_last_moment()?;
         volumes.new_operations();
@@ -188,6 +206,7 @@ impl Tracer {
             translator,
             timing: Timing::new(),
             sleepers: attached.sleepers,
+            idle: attached.idle,
             kills: 0,
             watched: attached.watched,
             started_ns,
@@ -198,7 +217,8 @@ impl Tracer {
 
 impl Tracing for Tracer {
     fn has_nothing_left(&self) -> bool {
-        self.watched.is_empty()
+        // A trace of the whole cluster waits for a restart.
+        self.translator.scope.pids.is_some() && self.watched.is_empty()
     }
 
     fn cost(&self) -> Cost {
@@ -322,6 +342,16 @@ impl Tracer {
 
     fn read_events(&mut self) -> Result<()> {
         self.probes.failures.poll_log()?;
+        // Before the events that say who has woken.
+        if !self.idle.is_empty() {
+            let (idle, scope) = (
+                std::mem::take(&mut self.idle),
+                self.translator.scope.clone(),
+            );
+            let (probes, translator) = (&mut self.probes, &mut self.translator);
+            let found = attach::find_idle_sleepers(&self.server, &scope, idle, probes, translator)?;
+            self.sleepers.extend(found);
+        }
         let mut new_io_worker = false;
         while let Some(event) = self.probes.next_event() {
             match &event {

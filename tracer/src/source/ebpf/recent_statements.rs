@@ -9,6 +9,7 @@ use std::{cell::Cell, cmp::Reverse, collections::HashMap, rc::Rc};
 use pgstrace_ebpf::abi::owner::OwnerKey;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::units::SECOND_NS;
 use crate::{
     model::{
         recent_time::{MARGIN, RecentTime},
@@ -17,19 +18,17 @@ use crate::{
     source::catalog::Catalog,
 };
 
-const SECOND: u64 = 1_000_000_000;
-
 /// How long light queries may have to wait for room. Emptying the catalog takes time.
-const WAIT_FOR_ROOM_NS: u64 = 10 * SECOND;
+const WAIT_FOR_ROOM_NS: u64 = 10 * SECOND_NS;
 /// A query with this rate does not wait. One execution of 100 ms reaches it.
 const HEAVY_RATE: f64 = 0.003;
 /// The catalog is emptied at least this often, which drops idle queries and the files of old tables.
-const LONGEST_IDLE_NS: u64 = 600 * SECOND;
+const LONGEST_IDLE_NS: u64 = 600 * SECOND_NS;
 
 const KEYS_PER_QUERY: usize = 4;
 const TEXT_BYTES_PER_KEY: usize = 512;
 /// The probes cache a key for about a second, and its cells arrive up to a second later.
-const WITHDRAWAL_NS: u64 = 3 * SECOND;
+const WITHDRAWAL_NS: u64 = 3 * SECOND_NS;
 
 const OVERFLOW: Owner = Owner::NonQuery(NonQuery::Overflow);
 
@@ -301,9 +300,9 @@ mod tests {
                 }
             }
             let times_ns = runs.iter().map(|&(query, ns)| (OwnerKey(query), ns));
-            let now_ns = self.recent.now_ns + SECOND;
+            let now_ns = self.recent.now_ns + SECOND_NS;
             if self.recent.weigh(times_ns, now_ns, &mut self.catalog) {
-                let running = self.held.iter().map(|&key| (key, SECOND));
+                let running = self.held.iter().map(|&key| (key, SECOND_NS));
                 self.recent.renumber(running, &mut self.catalog);
                 self.renumberings += 1;
             }
@@ -371,7 +370,7 @@ mod tests {
             let stuck = trace.recent.owner(OwnerKey(1), &mut trace.catalog);
             assert!(matches!(stuck, Some(Owner::Statement(_))));
             assert!(trace.recent.statement(OwnerKey(2)).is_none());
-            assert_eq!(trace.second([(2, SECOND * 60)]), [0; 0]);
+            assert_eq!(trace.second([(2, SECOND_NS * 60)]), [0; 0]);
         }
     }
 }

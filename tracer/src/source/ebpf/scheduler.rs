@@ -2,20 +2,27 @@
 //! trace.
 
 use pgstrace_ebpf::rules::scheduling::Scheduling;
+use procfs::{FromRead, process::Schedstat};
 
 use crate::{
-    host::{cgroup::CpuQuota, process::HostPid},
+    host::{
+        cgroup::CpuQuota,
+        process::{BriefStatus, HostPid},
+    },
     model::record::Cpus,
 };
 
 pub fn counters(pid: HostPid) -> Option<Scheduling> {
-    let process = pid.process().ok()?;
-    let (times, status) = (process.schedstat().ok()?, process.status().ok()?);
+    counters_with(pid, pid.brief_status()?)
+}
+
+pub fn counters_with(pid: HostPid, status: BriefStatus) -> Option<Scheduling> {
+    let times = Schedstat::from_read(&pid.read("schedstat")?[..]).ok()?;
     Some(Scheduling {
         arrived_ns: 0,
         cpu_ns: times.sum_exec_runtime,
         run_queue_ns: times.run_delay,
-        sleeps: status.voluntary_ctxt_switches?,
+        sleeps: status.voluntary_switches,
     })
 }
 

@@ -63,7 +63,7 @@ pub struct Translator {
     /// With the interval in which each arrived.
     held: Vec<(Observation, u64)>,
     header: Option<Header>,
-    scope: Scope,
+    pub(super) scope: Scope,
     interval: u64,
     pub(super) started_ns: u64,
     has_budgets: bool,

@@ -1,6 +1,6 @@
 //! Numbers at the start of a text. Each function also returns the rest of the text.
 
-pub const SECOND_NS: u64 = 1_000_000_000;
+pub use crate::units::SECOND_NS;
 
 /// Any number of this many digits fits a `u64`.
 const MOST_DIGITS: usize = 19;
