@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Read},
+    io::{self, BufReader, Read, Seek, SeekFrom},
     ops::Range,
     os::unix::fs::FileExt,
 };
@@ -17,26 +17,39 @@ pub struct Frame {
     pub range: Range<u64>,
     head: Head,
     body_start: [u8; PLAIN_START],
+    /// Known from the start for a short record.
+    is_intact: Option<bool>,
 }
 
+/// Most of a capture's records are shorter than this, and many of them come with one read.
+const SHORT: usize = 2048;
+
 impl Frame {
-    /// Those that the file has in whole, up to the first whose length is damaged.
+    /// Those that the file has in whole, up to the first whose length is damaged. It moves the
+    /// file's position.
     pub fn all(file: &File) -> impl Iterator<Item = Self> {
         let size = file.metadata().map_or(0, |metadata| metadata.len());
-        let first = Self::at(file, MAGIC.len() as u64 + 4);
-        std::iter::successors(first, |frame| Self::at(file, frame.range.end))
+        let mut input = BufReader::with_capacity(2 * SHORT, file);
+        let first = (input.seek(SeekFrom::Start(MAGIC.len() as u64 + 4)).ok())
+            .and_then(|at| Self::next(&mut input, at));
+        std::iter::successors(first, move |frame| Self::next(&mut input, frame.range.end))
             .take_while(move |frame| frame.range.end <= size)
     }
 
-    fn at(file: &File, at: u64) -> Option<Self> {
-        let mut bytes = [0; Head::SIZE + PLAIN_START];
-        let read = file.read_at(&mut bytes, at).ok()?;
-        let (head, start) = bytes.split_first_chunk().filter(|_| read >= Head::SIZE)?;
-        let head = Head::parse(*head)?;
+    fn next(input: &mut BufReader<&File>, at: u64) -> Option<Self> {
+        let (mut head, mut body) = ([0; Head::SIZE], [0; SHORT]);
+        input.read_exact(&mut head).ok()?;
+        let head = Head::parse(head)?;
+        let length = head.length as usize;
+        let is_short = length <= SHORT;
+        let read = if is_short { length } else { PLAIN_START };
+        input.read_exact(&mut body[..read]).ok()?;
+        input.seek_relative((length - read) as i64).ok()?;
         Some(Self {
-            range: at..at + Head::SIZE as u64 + u64::from(head.length),
+            range: at..at + (Head::SIZE + length) as u64,
             head,
-            body_start: start.try_into().ok()?,
+            body_start: *body.first_chunk()?,
+            is_intact: is_short.then(|| head.fits(&body[..read])),
         })
     }
 
@@ -68,8 +81,8 @@ impl Frame {
     }
 
     pub fn is_intact(&self, file: &File) -> bool {
-        self.stored(file)
-            .is_some_and(|stored| self.head.fits(&stored))
+        let fits = |stored: Vec<u8>| self.head.fits(&stored);
+        (self.is_intact).unwrap_or_else(|| self.stored(file).is_some_and(fits))
     }
 
     /// `None` if it is damaged, or another record.

@@ -52,7 +52,7 @@ impl Index {
         let streams = streams(&file);
         if streams.is_empty() {
             // This says what is wrong with it.
-            read_from(&file, &shown, |_| Ok(()))?;
+            read_from(frames::read_without(file, Vec::new()), &shown, |_| Ok(()))?;
         }
         Ok(Self {
             path: path.into(),

@@ -12,8 +12,8 @@ use super::frames::{self, Frame};
 pub fn open(file: File) -> Box<dyn Read> {
     let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
     match is_regular.then(|| skippable_ranges(&file)) {
-        Some(gaps) if !gaps.is_empty() => Box::new(frames::read_without(file, gaps)),
-        _ => Box::new(BufReader::new(file)),
+        Some(gaps) => Box::new(frames::read_without(file, gaps)),
+        None => Box::new(BufReader::new(file)),
     }
 }
 
@@ -96,6 +96,14 @@ mod tests {
         let (short_way, long_way) = (aggregate::read(&[&path]).unwrap(), without_sums(&path));
         assert_eq!(short_way.totals().sum().count, calls);
         assert_eq!(format!("{short_way:?}"), format!("{long_way:?}"));
+    }
+
+    #[test]
+    fn a_finished_capture_ends_with_its_sums() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = File::open(long_capture(directory.path()).0).unwrap();
+        let names = Vec::from_iter(Frame::all(&file).map(|frame| frame.name().to_vec()));
+        assert_eq!(names[names.len() - 2..], [&b"Sums"[..], b"End"]);
     }
 
     #[test]

@@ -151,7 +151,7 @@ impl CaptureFile {
 
     /// Whether a last running total would spare a reader enough to be worth its room.
     pub fn are_last_sums_due(&self) -> bool {
-        self.bytes_since_sums >= BYTES_BEFORE_LAST_SUMS.max(self.sums_bytes)
+        self.bytes_since_sums >= BYTES_BEFORE_LAST_SUMS
     }
 
     pub fn write_sums(&mut self, sums: &Sums) -> Result<()> {

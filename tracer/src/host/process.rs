@@ -113,12 +113,12 @@ impl HostPid {
         (!has_exited(&stat)).then_some(stat)
     }
 
-    pub fn children(self) -> Vec<Self> {
-        let children = all().filter(|stat| stat.ppid == self.0);
-        children.map(|stat| Self(stat.pid)).collect()
+    /// In the order of their pids. Each takes a look at `/proc`, once it is asked for.
+    pub fn children(self) -> impl Iterator<Item = Self> {
+        self.children_with_status().map(|(child, _)| child)
     }
 
-    /// Each status is read just before it is returned.
+    /// The same, each with a status that has just been read.
     pub fn children_with_status(self) -> impl Iterator<Item = (Self, BriefStatus)> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Self));

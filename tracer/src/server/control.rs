@@ -59,7 +59,7 @@ impl Control {
         let is_logger = |child: &HostPid| {
             (child.title()).is_some_and(|title| title.trim_end().ends_with(": logger"))
         };
-        let writer = pid.children().into_iter().find(is_logger).unwrap_or(pid);
+        let writer = pid.children().find(is_logger).unwrap_or(pid);
         let [out, errors] = [1, 2].map(|descriptor| {
             launch::copy_output(writer, descriptor).context("cannot take over its log")
         });

@@ -212,11 +212,7 @@ impl Cluster {
 
     /// The process that has this pid in the server's PID namespace, and so in `pg_stat_activity`.
     fn by_namespace_pid(&self, pid: HostPid) -> Option<HostPid> {
-        let mut processes = self
-            .postmaster
-            .children()
-            .into_iter()
-            .chain([self.postmaster]);
+        let mut processes = self.postmaster.children().chain([self.postmaster]);
         processes.find(|process| process.in_own_namespace() == Some(pid.0.cast_unsigned()))
     }
 }

@@ -230,7 +230,7 @@ pub(super) fn identify(psql: &mut Psql, cluster: &Cluster) -> Result<(Option<Hos
         psql.query(identity)
     });
     let (pid, major, age_s): (u32, u32, f64) = answer?;
-    let mut children = cluster.postmaster.children().into_iter();
+    let mut children = cluster.postmaster.children();
     // Backends in two containers can have the same pid, so the age must match too. 1% of slack
     // allows for clock adjustments during the life of an old, pooled backend.
     let has_same_age = |child: &HostPid| {

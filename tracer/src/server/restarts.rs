@@ -93,7 +93,7 @@ impl RestartWatcher {
 
     fn find_checkpointer(&mut self) {
         let titles = Titles::default();
-        let mut children = self.cluster.postmaster.children().into_iter();
+        let mut children = self.cluster.postmaster.children();
         let found = children.find(|child| {
             let title = child.title().and_then(|text| titles.parse(&text));
             title.is_some_and(|title| title.role.0 == Role::CHECKPOINTER)

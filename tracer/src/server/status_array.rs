@@ -30,9 +30,9 @@ impl StatusArray {
     /// `None` if no process has an entry yet, or the server's layout is not known.
     pub fn find(server: &Server) -> Option<Self> {
         let (postmaster, internals) = (server.cluster.postmaster, server.internals.clone().ok()?);
-        let mut children = postmaster.children_with_status();
-        let known = children
-            .find_map(|(child, _)| Memory::of(child).ok()?.pointer(internals.globals.status))?;
+        let mut children = postmaster.children();
+        let known =
+            children.find_map(|child| Memory::of(child).ok()?.pointer(internals.globals.status))?;
         let (memory, offsets) = (Memory::of(postmaster).ok()?, internals.layout.status);
         // The array is not exported. Its entries point to neighbouring texts, which shows its ends.
         let text_of = |entry: Address| memory.pointer(entry.plus(offsets.activity));

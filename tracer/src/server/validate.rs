@@ -36,12 +36,12 @@ const MOST_CHECKED: usize = 64;
 /// logger, that has set its own title. The title need not be one that pgstrace knows.
 pub(super) fn is_up(postmaster: HostPid) -> bool {
     let inherited = postmaster.title();
-    let mut titles = postmaster.children().into_iter().filter_map(HostPid::title);
+    let mut titles = postmaster.children().filter_map(HostPid::title);
     titles.any(|title| Some(&title) != inherited.as_ref() && !title.trim_end().ends_with("logger"))
 }
 
 pub(super) fn structures(server: &Internals, postmaster: HostPid, memory: &Memory) -> Result<()> {
-    let children = postmaster.children();
+    let children = Vec::from_iter(postmaster.children());
     let fits = |&child: &HostPid| status_fits(server, &Memory::of(child).ok()?);
     // One match is enough. A process that is starting or exiting fails even with the right layout.
     ensure!(
@@ -74,16 +74,17 @@ pub(super) fn structures(server: &Internals, postmaster: HostPid, memory: &Memor
 
 /// Whether each idle background process shows the wait event that the layout expects of it.
 pub(super) fn wait_events(server: &Internals, postmaster: HostPid) -> bool {
-    let agree = known_processes(server, postmaster.children()).all(|(memory, _, expected)| {
-        let info = memory
-            .pointer(server.globals.wait_event)
-            .and_then(|address| memory.read(address));
-        let event = info.and_then(|info| server.layout.wait_event(info));
-        let name = event
-            .as_ref()
-            .and_then(|event| event.0.strip_prefix("Activity:"));
-        name.is_none_or(|name| name.to_ascii_lowercase().starts_with(expected))
-    });
+    let agree =
+        known_processes(server, postmaster.children().collect()).all(|(memory, _, expected)| {
+            let info = memory
+                .pointer(server.globals.wait_event)
+                .and_then(|address| memory.read(address));
+            let event = info.and_then(|info| server.layout.wait_event(info));
+            let name = event
+                .as_ref()
+                .and_then(|event| event.0.strip_prefix("Activity:"));
+            name.is_none_or(|name| name.to_ascii_lowercase().starts_with(expected))
+        });
     logged("wait events", agree)
 }
 

@@ -48,11 +48,9 @@ impl Checkpoints {
 }
 
 fn find_checkpointer(server: &Internals, postmaster: HostPid) -> Option<Memory> {
-    let mut children = postmaster.children();
-    // It is among the first to be started.
-    children.sort_unstable();
-    let mut memories = children
-        .into_iter()
+    // It is among the first to be started, so the search is short.
+    let mut memories = postmaster
+        .children()
         .filter_map(|child| Memory::of(child).ok());
     memories.find(|memory| {
         activity::role(server, memory).is_some_and(|role| role.0 == Role::CHECKPOINTER)

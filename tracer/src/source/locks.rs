@@ -164,7 +164,7 @@ impl Sessions {
         if holders.any(|holder| is_new(holder.pid))
             && self.postmaster.in_own_namespace() != Some(self.postmaster.0.cast_unsigned())
         {
-            let children = self.postmaster.children().into_iter();
+            let children = self.postmaster.children();
             self.host_pids = children
                 .filter_map(|child| Some((Pid(child.in_own_namespace()?), child)))
                 .collect();

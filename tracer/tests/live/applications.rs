@@ -118,6 +118,38 @@ fn one_query_is_divided_as_the_name_changes_within_a_connection() {
 }
 
 #[test]
+fn a_new_name_is_seen_however_it_came_about() {
+    let server = Server::new(&["compute_query_id=on"]);
+    let mut session = server.connect();
+    let mut trace = Trace::start(&server, &[]);
+    let mut expected = std::collections::BTreeMap::<String, u64>::new();
+    for _ in 0..20 {
+        for change in [
+            "set application_name = 'set'",
+            "select set_config('application_name', 'function', false)",
+            // Its first call comes before the change.
+            "do $$ begin perform pg_sleep(0.001); set application_name = 'late'; end $$",
+            "begin",
+            "set application_name = 'undone'",
+            "rollback",
+            "begin",
+            "set local application_name = 'local'",
+            "commit",
+        ] {
+            session.column(change);
+            let name = session.column("select current_setting('application_name') as same");
+            *expected.entry(name[0].clone()).or_default() += 1;
+        }
+    }
+    trace.finish().flawless();
+    assert_eq!(expected.len(), 5);
+    for (name, trips) in expected {
+        let report = view(&trace, &["--application", &name]);
+        assert_eq!(report.query("same")["round_trips"], trips, "{name}");
+    }
+}
+
+#[test]
 fn parallel_workers_work_for_their_leaders_application() {
     let server = Server::with_tables(&["a"]);
     let mut trace = Trace::start(&server, &[]);

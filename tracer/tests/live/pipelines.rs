@@ -46,6 +46,37 @@ fn a_cursors_read_ahead_is_not_charged_to_the_next_statement_in_the_pipeline() {
 }
 
 #[test]
+fn workers_never_read_one_scans_table_for_the_other_scan_of_a_round_trip() {
+    let mut server = Server::with_tables(&["a", "b"]);
+    let scans =
+        ["a", "b"].map(|table| format!("select sum(id) from {table} where k between 1 and 1500"));
+    for is_string in [false, true] {
+        server.restart(&["io_workers=1", "compute_query_id=on"]);
+        let (mut wire, mut session) = (Wire::connect(&server), server.connect());
+        let paths = ["a", "b"].map(|table| {
+            session
+                .column(&format!("select pg_relation_filepath('{table}')"))
+                .remove(0)
+        });
+        let report = Trace::of(&server, &[], || match is_string {
+            true => drop(session.column(&scans.join("; "))),
+            false => wire.pipeline(&[&scans[0], &scans[1]]),
+        });
+        let queries = report["queries"].as_array().unwrap().iter();
+        let tables_read = queries.map(|query| {
+            let files = query["files"].as_array().into_iter().flatten();
+            Vec::from_iter(
+                files.filter_map(|file| paths.iter().position(|path| file["path"] == **path)),
+            )
+        });
+        let mut tables_read = Vec::from_iter(tables_read.filter(|tables| !tables.is_empty()));
+        tables_read.sort();
+        assert_eq!(tables_read, [[0], [1]], "string: {is_string}");
+        assert!(report.totals().role("io worker").relation_reads().count() > 200);
+    }
+}
+
+#[test]
 fn a_long_statement_is_not_taken_for_an_earlier_one_with_its_prefix() {
     let server = Server::new(&[]);
     let columns: String = (0..150).map(|n| format!("0 as column_{n}, ")).collect();

@@ -1,9 +1,8 @@
 //! Times `report` on long captures, which are real short ones with their intervals repeated.
 
-use std::{path::Path, process::Command, thread::sleep, time::Duration};
+use std::{fs::File, path::Path, process::Command, thread::sleep, time::Duration};
 
 use anyhow::Result;
-use pgstrace_sandbox::Cluster;
 use xshell::{Shell, cmd};
 
 use super::{
@@ -24,48 +23,38 @@ pub fn run(shell: &Shell, program: &Path) -> Result<()> {
     println!(
         "| select-only, saturated | capture | `report` | peak memory | ten seconds of it |\n|---|---|---|---|---|"
     );
-    // With many more, intervals are joined at once, and those cannot be repeated.
-    const SHAPES: u32 = 256;
-    let mut load = pgbench(&cluster, "script", &select_only_in_shapes(SHAPES))?;
-    let load = Running::spawn(load.args(["-c4", "-T86400"]))?;
-    let trace = Running::pgstrace(program, &cluster, &["-o", &short.display().to_string()])?;
-    sleep(Duration::from_secs(20));
-    trace.stop()?;
-    drop(load);
-    for hours in [1, 10] {
-        let seconds = (hours * 3600).to_string();
-        cmd!(shell, "{prolong} {short} {long} {seconds}")
-            .quiet()
-            .run()?;
-        // The first run waits for the disk, which is still taking what was just written.
-        let report = || time_report(Command::new(program).arg("report").arg(&long));
-        let mut runs = [report()?, report()?, report()?];
-        runs.sort();
-        let [_, (time, peak_bytes), _] = runs;
-        let [size, peak] = [long.metadata()?.len(), peak_bytes].map(megabytes);
-        let time = time.as_secs_f64();
-        let range = ["--from", "50m", "--to", "50m10s"];
-        let (in_range, _) =
-            time_report(Command::new(program).arg("report").arg(&long).args(range))?;
-        let in_range = in_range.as_secs_f64();
-        println!(
-            "| {SHAPES} shapes, {hours} h | {size} | {time:.2} s | {peak} | {in_range:.2} s |"
-        );
+    // With many shapes, the first minutes hold mostly definitions and slowest trips, which do not repeat.
+    for (shapes, traced_s, all_hours) in [(256, 20, &[1, 10][..]), (10_000, 100, &[1])] {
+        let mut load = pgbench(&cluster, "script", &select_only_in_shapes(shapes))?;
+        let load = Running::spawn(load.args(["-c4", "-T86400"]))?;
+        let trace = Running::pgstrace(program, &cluster, &["-o", &short.display().to_string()])?;
+        sleep(Duration::from_secs(traced_s));
+        trace.stop()?;
+        drop(load);
+        for hours in all_hours {
+            let seconds = (hours * 3600).to_string();
+            cmd!(shell, "{prolong} {short} {long} {seconds}")
+                .quiet()
+                .run()?;
+            println!(
+                "| {shapes} shapes, {hours} h | {} |",
+                measure(program, &long)?
+            );
+        }
     }
-    growth(program, &cluster, 10_000)
+    Ok(())
 }
 
-/// How fast a real capture grows, once it holds each statement's text.
-fn growth(program: &Path, cluster: &Cluster, shapes: u32) -> Result<()> {
-    const SECONDS: u64 = 40;
-    let path = cluster.home().join("growing");
-    let mut load = pgbench(cluster, "script", &select_only_in_shapes(shapes))?;
-    let _load = Running::spawn(load.args(["-c4", "-T86400"]))?;
-    let trace = Running::pgstrace(program, cluster, &["-o", &path.display().to_string()])?;
-    sleep(Duration::from_secs(22));
-    let before = path.metadata()?.len();
-    sleep(Duration::from_secs(SECONDS));
-    let hourly = megabytes((path.metadata()?.len() - before) * 3600 / SECONDS);
-    println!("\nA real capture of {shapes} shapes grew at {hourly} an hour, over {SECONDS} s.");
-    trace.stop().map(drop)
+fn measure(program: &Path, capture: &Path) -> Result<String> {
+    // Otherwise the disk would still be taking what was just written.
+    File::open(capture)?.sync_all()?;
+    let report =
+        |flags: &[&str]| time_report(Command::new(program).arg("report").arg(capture).args(flags));
+    let mut runs = [report(&[])?, report(&[])?, report(&[])?];
+    runs.sort();
+    let [_, (time, peak_bytes), _] = runs;
+    let [size, peak] = [capture.metadata()?.len(), peak_bytes].map(megabytes);
+    let (in_range, _) = report(&["--from", "50m", "--to", "50m10s"])?;
+    let [time, in_range] = [time, in_range].map(|time| time.as_secs_f64());
+    Ok(format!("{size} | {time:.2} s | {peak} | {in_range:.2} s"))
 }

@@ -28,7 +28,7 @@ pub const LONG_ENOUGH_NS: u64 = 50_000_000;
 
 /// `tasks` are in no call. `trace_ns` is when the trace began and ended.
 pub fn add(server: &Server, translator: &mut Translator, tasks: &[Task], trace_ns: (u64, u64)) {
-    let children = server.cluster.postmaster.children().into_iter();
+    let children = server.cluster.postmaster.children();
     let pids: HashMap<_, _> = children
         .filter_map(|pid| Some((pid.in_own_namespace()?, pid)))
         .collect();

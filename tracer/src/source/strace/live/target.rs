@@ -66,7 +66,7 @@ impl Target {
     /// The processes to attach to. The postmaster comes first, so that few new children are missed.
     pub(super) fn processes(&self, options: &Options) -> Vec<HostPid> {
         let postmaster = self.cluster.postmaster;
-        let mut children = postmaster.children();
+        let mut children = Vec::from_iter(postmaster.children());
         children.retain(|&child| {
             Some(child) != options.ignored
                 && child.stat().is_some()
@@ -92,7 +92,7 @@ impl Target {
             self.identity(child)
                 .is_some_and(|identity| identity.role.0 == Role::IO_WORKER)
         };
-        let mut children = self.cluster.postmaster.children().into_iter();
+        let mut children = self.cluster.postmaster.children();
         children.any(|child| is_worker(child) && child.tracer().is_none() && child.stat().is_some())
     }
 
