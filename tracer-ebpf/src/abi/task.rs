@@ -167,7 +167,7 @@ impl Task {
 pub struct Client {
     pub number: ClientNumber,
     pub padding: u32,
-    /// The `activity_start` of the last reply at which `name` was known to be right.
+    /// The `activity_start` of the last reply at which `name` was known to be right, or 0.
     pub checked_at: u64,
     /// The address of the status entry's copy of `application_name`.
     pub name_address: u64,
@@ -464,7 +464,8 @@ pub struct Slot {
     pub served: Flag,
     pub padding: [u8; 3],
     /// Until this time `owner` holds whatever the stamp, as the process cannot begin another statement
-    /// without a call. It expires, because the process may be killed.
+    /// without a call. It expires, because the process may be killed. A worker compares it with the time
+    /// of its own last call.
     pub holds_until_ns: u64,
     /// Keeps the members above, which seldom change, out of the cache line of those below.
     pub spacing: [u64; 7],

@@ -1,4 +1,5 @@
-//! What the last bytes of a reply say, so that one read of them can stand for two others.
+//! What the last bytes of a reply say. Reading them spares the reads of the reply's first bytes and of
+//! the application's name.
 //!
 //! The server reports changed settings just before ReadyForQuery. So if CommandComplete comes right
 //! before that, a statement was executed, and `application_name` is what it was at the last reply.
@@ -17,6 +18,7 @@ const READY: u64 = u64::from_le_bytes(*b"Z\0\0\0\x05\0\0\0");
 pub enum Ending {
     /// CommandComplete and ReadyForQuery.
     Completion,
+    /// It does not end in ReadyForQuery, though it should. Its first bytes would say nothing either.
     Encrypted,
     Other,
 }

@@ -132,6 +132,12 @@ impl Rotation {
         let Some(file) = &self.file else {
             return;
         };
+        // A call that was blocked when the whole stream began has been seen since then.
+        if let Record::Partial(call) = &mut record
+            && !call.in_flight_at_end
+        {
+            call.observed_ns = call.observed_ns.saturating_sub(file.start_ns);
+        }
         // These two count from the start of the whole stream.
         if file.start_ns == 0 || !matches!(record, Record::Cost(_) | Record::SlowTrip(_)) {
             pruning::shift(&mut record, file.start_ns);

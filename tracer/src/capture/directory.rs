@@ -10,13 +10,13 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use pgstrace_user::UnixUser;
 
-use super::{CaptureFile, folder, frames::Frame, is_capture};
+use super::{CaptureFile, folder, frames::Frame, is_capture, read::unreadable};
 use crate::{model::record::Header, units};
 
-/// In the order of their names.
+/// In the order of their names, except that those of `record` go by their time, as one may be renamed.
 pub fn captures_in(directory: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(directory).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
-    let entries = entries.with_context(|| format!("cannot list {}", directory.display()))?;
+    let entries = entries.map_err(|error| unreadable(&directory.display().to_string(), &error))?;
     let shown = entries
         .iter()
         .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
@@ -26,7 +26,10 @@ pub fn captures_in(directory: &Path) -> Result<Vec<PathBuf>> {
             || path.extension().is_some_and(|ending| ending == "pgstrace") && path.is_file()
     };
     let mut paths = Vec::from_iter(shown.map(fs::DirEntry::path).filter(is_wanted));
-    paths.sort();
+    paths.sort_by_cached_key(|path| {
+        let recorded = header_of(path).filter(|header| header.recorded_as.is_some());
+        (recorded.map(|header| header.started_ns), path.clone())
+    });
     Ok(paths)
 }
 
@@ -49,15 +52,17 @@ pub fn expand(paths: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
     Ok(all)
 }
 
+fn header_of(path: &Path) -> Option<Header> {
+    let file = File::open(path).ok()?;
+    Frame::all(&file).next()?.header(&file)
+}
+
 /// Whether `record` wrote it under this very name. A copy, or a file that was renamed, is the user's.
 fn is_recorded(path: &Path) -> bool {
-    let header = || {
-        let file = File::open(path).ok()?;
-        Frame::all(&file).next()?.header(&file)?.recorded_as
-    };
+    let name = || header_of(path)?.recorded_as;
     path.symlink_metadata()
         .is_ok_and(|metadata| metadata.is_file())
-        && header().is_some_and(|name| path.file_name() == Some(name.as_ref()))
+        && name().is_some_and(|name| path.file_name() == Some(name.as_ref()))
 }
 
 pub struct RecordingDirectory {

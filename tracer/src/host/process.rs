@@ -113,7 +113,7 @@ impl HostPid {
         (!has_exited(&stat)).then_some(stat)
     }
 
-    /// In the order of their pids. Each takes a look at `/proc`, once it is asked for.
+    /// In the order of their pids. It reads `/proc` only as far as the caller iterates.
     pub fn children(self) -> impl Iterator<Item = Self> {
         self.children_with_status().map(|(child, _)| child)
     }

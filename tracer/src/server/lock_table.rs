@@ -95,23 +95,12 @@ struct Processes<'a> {
 
 /// `memory` is the postmaster's. `None` if the tables cannot be read, as during a restart.
 pub fn contended_locks(server: &Internals, memory: &Memory) -> Option<Vec<ContendedLock>> {
-    let offsets = server.layout.locks;
-    let header = memory.pointer(server.globals.processes?)?;
-    let count = memory
-        .read::<u32>(header.plus(offsets.header_count))?
-        .min(server.slots);
-    let first = memory.pointer(header)?;
-    let bytes = memory.bytes(first, count as usize * offsets.size as usize)?;
-    let processes = Processes {
-        memory,
-        offsets,
-        first,
-        bytes,
-    };
-
-    let each = (0..u64::from(count)).map(|index| first.plus(index * u64::from(offsets.size)));
+    let (processes, offsets) = (Processes::read(server, memory)?, server.layout.locks);
     let mut locks = BTreeMap::new();
-    for lock in each.filter_map(|process| processes.member::<u64>(process, offsets.wait_lock)) {
+    for lock in processes
+        .each()
+        .filter_map(|process| processes.member::<u64>(process, offsets.wait_lock))
+    {
         if lock != 0 {
             locks
                 .entry(lock)
@@ -121,7 +110,46 @@ pub fn contended_locks(server: &Internals, memory: &Memory) -> Option<Vec<Conten
     Some(locks.into_values().flatten().collect())
 }
 
-impl Processes<'_> {
+/// The pids of the processes that have this wait event. `example` is where any one process keeps its own.
+pub fn pids_waiting_for(
+    server: &Internals,
+    memory: &Memory,
+    example: Address,
+    event: u32,
+) -> Option<Vec<u32>> {
+    let (processes, offsets) = (Processes::read(server, memory)?, server.layout.locks);
+    let distance = example.0.checked_sub(processes.first.0)?;
+    let offset =
+        (distance < processes.bytes.len() as u64).then(|| distance % u64::from(offsets.size))?;
+    let waiting = (processes.each())
+        .filter(|&process| processes.member(process, offset as u32) == Some(event));
+    waiting
+        .map(|process| processes.member(process, offsets.pid))
+        .collect()
+}
+
+impl<'a> Processes<'a> {
+    fn read(server: &Internals, memory: &'a Memory) -> Option<Self> {
+        let offsets = server.layout.locks;
+        let header = memory.pointer(server.globals.processes?)?;
+        let count = memory
+            .read::<u32>(header.plus(offsets.header_count))?
+            .min(server.slots);
+        let first = memory.pointer(header)?;
+        let bytes = memory.bytes(first, count as usize * offsets.size as usize)?;
+        Some(Self {
+            memory,
+            offsets,
+            first,
+            bytes,
+        })
+    }
+
+    fn each(&self) -> impl Iterator<Item = Address> {
+        let distances = (0..self.bytes.len() as u64).step_by(self.offsets.size as usize);
+        distances.map(|distance| self.first.plus(distance))
+    }
+
     /// A prepared transaction's `PGPROC` lies beyond the copy, and gives `None`.
     fn member<T: bytemuck::Pod>(&self, process: Address, offset: u32) -> Option<T> {
         let start = usize::try_from(process.0.checked_sub(self.first.0)?).ok()?;

@@ -16,6 +16,8 @@ pub struct StatusArray {
     memory: Memory,
     first: Address,
     count: u32,
+    /// Where one of the processes keeps its wait event.
+    a_wait_event: Option<Address>,
 }
 
 /// The client backends that are running a statement.
@@ -31,8 +33,13 @@ impl StatusArray {
     pub fn find(server: &Server) -> Option<Self> {
         let (postmaster, internals) = (server.cluster.postmaster, server.internals.clone().ok()?);
         let mut children = postmaster.children();
-        let known =
-            children.find_map(|child| Memory::of(child).ok()?.pointer(internals.globals.status))?;
+        let (known, a_wait_event) = children.find_map(|child| {
+            let (memory, globals) = (Memory::of(child).ok()?, &internals.globals);
+            Some((
+                memory.pointer(globals.status)?,
+                memory.pointer(globals.wait_event),
+            ))
+        })?;
         let (memory, offsets) = (Memory::of(postmaster).ok()?, internals.layout.status);
         // The array is not exported. Its entries point to neighbouring texts, which shows its ends.
         let text_of = |entry: Address| memory.pointer(entry.plus(offsets.activity));
@@ -51,6 +58,7 @@ impl StatusArray {
             first: known.minus(u64::from(before) * u64::from(offsets.size)),
             count: before + 1 + after,
             server: internals,
+            a_wait_event,
             memory,
         })
     }
@@ -86,10 +94,18 @@ impl StatusArray {
         })
     }
 
-    /// The pids of the client backends that are idle, and in no transaction.
-    pub fn idle(&self) -> HashSet<u32> {
-        let clients = self.clients(BackendState::Idle).into_iter().flatten();
-        clients.map(|(pid, _)| pid).collect()
+    /// The pids of the backends that are in no transaction, and wait for their client's next message.
+    pub fn idle(&self) -> Option<HashSet<u32>> {
+        let (example, event) = (self.a_wait_event?, self.server.layout.client_read()?);
+        let idle = self.clients(BackendState::Idle)?.into_iter();
+        let idle: HashSet<_> = idle.map(|(pid, _)| pid).collect();
+        let waiting = lock_table::pids_waiting_for(&self.server, &self.memory, example, event)?;
+        Some(
+            waiting
+                .into_iter()
+                .filter(|pid| idle.contains(pid))
+                .collect(),
+        )
     }
 
     /// How many processes wait for a heavyweight lock.

@@ -201,3 +201,21 @@ fn serve_shows_a_wait_that_is_still_going_on() {
         });
     });
 }
+
+#[test]
+fn folded_waiters_are_all_counted() {
+    let server = Server::new(&[]);
+    let mut holder = server.connect();
+    let mut waiters = Vec::from_iter((0..7).map(|_| server.connect()));
+    holder.column("select pg_advisory_lock(1)");
+    std::thread::scope(|scope| {
+        for waiter in &mut waiters {
+            let pid = waiter.pid;
+            scope.spawn(|| waiter.column("select pg_advisory_xact_lock_shared(1)"));
+            holder.wait_for_wait_event(pid, "advisory");
+        }
+        let text = crate::support::succeed(server.trace_command().arg("-d0.5"));
+        holder.column("select pg_advisory_unlock(1)");
+        assert!(text.contains(" 7 sessions like these"), "{text}");
+    });
+}

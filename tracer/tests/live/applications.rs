@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Report, Server, Service, Trace, succeed};
+use crate::support::{Message, Report, Server, Service, Trace, Wire, succeed};
 
 const SCAN: &str = "select sum(id) from a where k between 1 and 1000";
 
@@ -147,6 +147,25 @@ fn a_new_name_is_seen_however_it_came_about() {
         let report = view(&trace, &["--application", &name]);
         assert_eq!(report.query("same")["round_trips"], trips, "{name}");
     }
+}
+
+#[test]
+fn a_name_that_a_failed_bind_undoes_is_seen() {
+    let server = Server::new(&["compute_query_id=on"]);
+    let mut wire = Wire::connect(&server);
+    wire.pipeline(&["set application_name = 'lasting'"]);
+    let mut trace = Trace::start(&server, &[]);
+    for _ in 0..20 {
+        for sql in ["begin", "set local application_name = 'undone'"] {
+            wire.pipeline(&[sql]);
+        }
+        wire.fail(&[Message::Run("missing")]);
+        wire.pipeline(&["rollback"]);
+        wire.pipeline(&["select 1 as same"]);
+    }
+    trace.finish();
+    let report = view(&trace, &["--application", "lasting"]);
+    assert_eq!(report.query("same")["round_trips"], 20);
 }
 
 #[test]

@@ -143,6 +143,13 @@ fn rotation_and_a_restart_lose_no_call_and_count_none_twice() {
 
     let each = Vec::from_iter(files(&directory).iter().map(|path| report(path, &[])));
     assert_eq!(each.len(), 5);
+    let sleeps = |report: &Report| {
+        let calls = report["in_flight"].as_array().unwrap().iter();
+        calls
+            .filter(|call| call["wait_event"] == "Timeout:PgSleep")
+            .count()
+    };
+    assert_eq!((sleeps(&each[1]), sleeps(&whole)), (1, 0));
     assert_eq!(
         each.iter().map(|one| one.totals().count()).sum::<u64>(),
         whole.totals().count()
@@ -152,6 +159,55 @@ fn rotation_and_a_restart_lose_no_call_and_count_none_twice() {
     assert_eq!(
         across.totals().count(),
         each[1].totals().count() + each[2].totals().count()
+    );
+    fs::rename(&files(&directory)[0], directory.join("kept.pgstrace")).unwrap();
+    assert_eq!(report(&directory, &[])["started_at"], whole["started_at"]);
+}
+
+#[test]
+fn a_wait_through_several_files_is_listed_once_with_all_its_time() {
+    // The check for a deadlock would end the first wait, and begin another.
+    let server = Server::new(&["deadlock_timeout=1h"]);
+    let directory = server.home().join("traces");
+    let (mut holder, mut early, mut late) = (server.connect(), server.connect(), server.connect());
+    let pids = [early.pid, late.pid];
+    holder.column("select pg_advisory_lock(1)");
+    thread::scope(|scope| {
+        scope.spawn(|| early.column("select pg_advisory_xact_lock(1)"));
+        holder.wait_for_wait_event(pids[0], "advisory");
+        let recorder = Recorder::start(&server, &directory, &[]);
+        recorder.rotate();
+        scope.spawn(|| late.column("select pg_advisory_xact_lock(1)"));
+        holder.wait_for_wait_event(pids[1], "advisory");
+        (0..2).for_each(|_| recorder.rotate());
+        recorder.stop();
+        holder.column("select pg_advisory_unlock(1)");
+    });
+    let wait_of = |report: &Report, pid: u32| {
+        let calls = report["in_flight"].as_array().unwrap().iter();
+        let own = Vec::from_iter(calls.filter(|call| call["pid"] == pid));
+        assert!(own.len() <= 1, "{own:?}");
+        own.first().map(|call| {
+            (
+                call["observed_ns"].as_u64().unwrap(),
+                call["began_before_trace"] == true,
+            )
+        })
+    };
+    let whole = report(&directory, &[]);
+    let each = Vec::from_iter(files(&directory).iter().map(|path| report(path, &[])));
+    assert_eq!(
+        wait_of(&whole, pids[0]),
+        whole["duration_ns"].as_u64().zip(Some(true))
+    );
+    let (late_ns, began_before) = wait_of(&whole, pids[1]).unwrap();
+    let in_files_ns: u64 = each
+        .iter()
+        .filter_map(|one| Some(wait_of(one, pids[1])?.0))
+        .sum();
+    assert!(
+        !began_before && late_ns.abs_diff(in_files_ns) < late_ns / 10,
+        "{late_ns} {in_files_ns}"
     );
 }
 

@@ -207,3 +207,27 @@ fn top_logs_to_a_file_and_never_to_its_screen() {
     terminal.press(&["q"]);
     terminal.shows(&["status 0"]);
 }
+
+#[test]
+fn only_idle_backends_are_left_until_the_trace_has_begun() {
+    let server = Server::new(&[]);
+    let mut sessions = Vec::from_iter((0..9).map(|_| server.connect()));
+    sessions[0].column("begin");
+    sessions[1].column("begin");
+    for session in &sessions {
+        let backend = procfs::process::Process::new(session.pid as i32).unwrap();
+        crate::support::wait_until("it sleeps", || backend.stat().unwrap().state == 'S');
+    }
+    let (json, log) = output_and_log(
+        server
+            .trace_command()
+            .args(["-v", "-d0.2", "--format=json"]),
+    );
+    assert_logged_once(&log, &["probes: 7 idle backends are left"]);
+    let report: serde_json::Value = serde_json::from_str(&json).unwrap();
+    let partial = report["in_flight"].as_array().unwrap();
+    for session in &sessions {
+        let own = partial.iter().filter(|call| call["pid"] == session.pid);
+        assert_eq!(own.count(), 1, "{partial:?}");
+    }
+}

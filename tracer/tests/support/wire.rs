@@ -59,14 +59,25 @@ impl Wire {
         self.round_trip(&run.collect::<Vec<_>>());
     }
 
+    /// The same as `round_trip`, for messages that must fail.
+    pub fn fail(&mut self, messages: &[Message<'_>]) {
+        let request = [Self::encode(messages), frame("S", "")].concat();
+        assert!(self.error_of(&request).is_some());
+    }
+
     fn exchange(&mut self, request: &[u8]) {
+        assert_eq!(self.error_of(request), None);
+    }
+
+    fn error_of(&mut self, request: &[u8]) -> Option<String> {
         self.0.write_all(request).unwrap();
-        let mut head = [0; 5];
+        let (mut head, mut error) = ([0; 5], None);
         while head[0] != b'Z' {
             self.0.read_exact(&mut head).unwrap();
             let mut body = vec![0; u32::from_be_bytes(head[1..].try_into().unwrap()) as usize - 4];
             self.0.read_exact(&mut body).unwrap();
-            assert_ne!(head[0], b'E', "{}", text(&body));
+            error = error.or((head[0] == b'E').then(|| text(&body)));
         }
+        error
     }
 }

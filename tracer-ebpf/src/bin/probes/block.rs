@@ -27,8 +27,8 @@ const REQ_OP_FLUSH: u32 = 2;
 const PF_KTHREAD: u32 = 0x0020_0000;
 const MINOR_BITS: u32 = 20;
 
-/// The number of the sync that a bio or a request belongs to, or 0, by its address. The kernel
-/// uses the same addresses again and again, so entries are cleared and not removed, which is slow.
+/// The number of the sync that a bio or a request belongs to, or 0, by its address. Entries are
+/// cleared, because removing them is slow and the kernel uses the same addresses again.
 #[btf_map]
 static SYNC_OPERATIONS: LruHashMap<u64, u64, 4096> = LruHashMap::new();
 

@@ -36,15 +36,21 @@ static FREE_CLIENT_NUMBERS: Stack<ClientNumber, NUMBERS> = Stack::new();
 /// needs no read. An extension can set the name without that, so it is still read about once a second.
 #[inline(always)]
 pub fn follow_at_reply(task: &mut Task, ending: Ending) {
-    const ABOUT_A_SECOND: u32 = 20;
+    /// 2 to this power is about the microseconds in a second.
+    const SECOND_BITS: u32 = 20;
     let session = &task.session;
     let checked_at = core::mem::replace(&mut task.client.checked_at, session.activity_start);
     if rarely(ending != Ending::Completion)
-        || rarely(checked_at != session.replied)
-        || rarely((checked_at ^ session.activity_start) >> ABOUT_A_SECOND != 0)
+        || rarely((checked_at ^ session.activity_start) >> SECOND_BITS != 0)
     {
         follow_client(task.number.0);
     }
+}
+
+/// For a send that `follow_at_reply` does not see, and that may report a new name.
+#[inline(always)]
+pub fn doubt_name(task: &mut Task) {
+    task.client.checked_at = 0;
 }
 
 /// Brings the task's number up to date. A pooler changes `application_name` between statements.

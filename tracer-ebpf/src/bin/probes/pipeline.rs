@@ -83,7 +83,11 @@ pub extern "C" fn is_only_statement(task: u32) -> u64 {
     let is_one = backend.received() == Received::OneStatement
         && tasks::numbered(backend.task.number)
             .is_some_and(|task| task.requests.is_one_execution());
-    (is_one && !backend.is_string()).into()
+    // A cut text may go on with other statements.
+    let is_single =
+        |text: text::Text| !text.is_cut() && !text.traits.has(Traits::SEVERAL_STATEMENTS);
+    let text = || pointer(server.globals.query_string).and_then(text::hash_sql);
+    (is_one && text().is_some_and(is_single)).into()
 }
 
 /// A statement has no query id until it has been parsed, so its text may have to tell.

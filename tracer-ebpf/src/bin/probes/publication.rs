@@ -10,7 +10,7 @@ use pgstrace_ebpf::{
     rarely,
 };
 
-use crate::{events::emit, io_worker, pipeline, slots};
+use crate::{events::emit, io_worker, pipeline, settings::setting, slots};
 
 /// A statement must make this many calls before it pays to look at its messages.
 const CALLS_BEFORE_PROMISE: u8 = 8;
@@ -67,6 +67,10 @@ pub fn publish(task: &mut Task, server: &Server, owner: OwnerKey) -> Option<()> 
 /// Call it after `publish`.
 #[inline(always)]
 pub fn promise(task: &mut Task, owner: OwnerKey) -> Option<()> {
+    // Without measures, nothing keeps track of where the client's messages start.
+    if rarely(setting(|settings| &settings.measures) == 0) {
+        return None;
+    }
     let session = &mut task.session;
     let slot = slots::get(session.slot).filter(|slot| rarely(slot.served.get()))?;
     let execution = session.activity_start.wrapping_add(session.receives.into());

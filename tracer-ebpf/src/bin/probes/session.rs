@@ -57,6 +57,8 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
     let receives = on_client_socket && task.call.traits.has(SyscallTraits::RECEIVES);
     if !on_client_socket && !finds_size(task) {
         wait_event::read(task, server);
+    } else if on_client_socket && !receives {
+        client::doubt_name(task);
     }
     let awaits_client = receives || task.call.wait_event == server.layout.client_read;
     // A backend that has received nothing cannot have begun a statement, so its status is
@@ -195,8 +197,10 @@ fn find_status(task: &mut Task, server: &Server) -> Option<()> {
 #[inline(always)]
 fn refresh(task: &mut Task, sends: bool) -> Option<u32> {
     let session = &task.session;
-    // Check the change count first, unless a change is so likely that this read would be wasted.
-    if !(sends && session.last_step != Step::STATUS_READ || session.has_new_input.get()) {
+    let was_just_read = session.last_step == Step::STATUS_READ;
+    // The change count is checked first, unless that read would most likely be wasted.
+    let is_change_likely = sends && !was_just_read || session.has_new_input.get();
+    if !is_change_likely {
         let head: StatusHead = user(session.status)?;
         if head.change_count == session.change_count {
             return Some(head.pid);

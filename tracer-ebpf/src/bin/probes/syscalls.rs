@@ -19,7 +19,7 @@ use pgstrace_ebpf::{
 };
 
 use crate::{
-    budget, calls, commit,
+    budget, calls, client, commit,
     events::emit,
     files, io_worker, long_calls,
     memory::{now, typed_member, user},
@@ -156,7 +156,7 @@ fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
         return owner_by_title(task);
     }
     let has_role = usually(task.kind != TaskKind::STARTING) || role::learn(task, server).is_some();
-    // These two can often do without.
+    // Sessions and io workers read it themselves, since they often know it without a read.
     if task.kind != TaskKind::SESSION && task.kind != TaskKind::IO_WORKER {
         wait_event::read(task, server);
     }
@@ -271,8 +271,9 @@ pub extern "C" fn recover_from_skip(task: u32) -> u64 {
     }
     task.call.started_ns = 0;
     task.call.traits = SyscallTraits(0);
-    // It may have closed a descriptor, or brought a request.
+    // It may have closed a descriptor, reported a new name, or brought a request.
     files::forget_all(task);
+    client::doubt_name(task);
     task.call.receives_from_client = Flag::NO;
     task.session.received_len = 0;
     (task.session.found_no_input, task.session.last_step) = (Flag::NO, Step::OTHER);

@@ -1,6 +1,7 @@
 //! Folds a record stream, or several, into a `Profile`.
 
 mod join;
+mod recording;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -9,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
+use self::recording::{Ended, Recording};
 use super::{
     profile::ProcessCalls,
     series_table::{Entry, SeriesTable},
@@ -42,6 +44,7 @@ pub struct Fold {
     starts_ns: HashSet<u64>,
     stream: Option<Stream>,
     earlier_duration_ns: u64,
+    recording: Recording,
     quality: Quality,
     calls: u64,
     statements: Vec<(Statement, Replies)>,
@@ -79,6 +82,11 @@ struct Stream {
     retired: HashSet<ProcessId>,
     cost: Option<Cost>,
     ended: bool,
+    /// The next stream is the next file of the same recording.
+    is_continued: bool,
+    partial_calls: Vec<PartialCall>,
+    /// What has been seen of the round trips that outlast it.
+    unfinished_trips: Vec<(Owner, Calls)>,
 }
 
 /// A running count, for a status line.
@@ -160,7 +168,7 @@ impl Fold {
             }
             Record::Partial(mut call) => {
                 stream.renumber(&mut call.owner, known)?;
-                self.partial_calls.push(call);
+                stream.partial_calls.push(call);
             }
             Record::Note(note) => self.quality.add_note(note),
             Record::Gap(gap_ns, text) => self.quality.add_gap(gap_ns, text),
@@ -205,10 +213,7 @@ impl Fold {
         {
             let mut trip = Calls::default();
             trip.latency.record_in_sum(seen_ns);
-            self.measures
-                .entry(*owner)
-                .or_default()
-                .add(Measure::UnfinishedTrip, &trip);
+            stream.unfinished_trips.push((*owner, trip));
         }
         let Some((series, pid)) = time.call else {
             return Ok(());
@@ -217,7 +222,7 @@ impl Fold {
             bail!("a series is undefined");
         };
         match *owner {
-            _ if !is_counted => self.partial_calls.push(PartialCall {
+            _ if !is_counted => stream.partial_calls.push(PartialCall {
                 pid,
                 owner: *owner,
                 row: (**row).clone(),
@@ -253,7 +258,12 @@ impl Fold {
     }
 
     fn begin(&mut self, header: Header) -> Result<()> {
+        if let Some(stream) = &mut self.stream {
+            stream.is_continued =
+                (self.recording).is_continued_by(stream.sums.duration_ns, &header);
+        }
         self.close_stream();
+        self.recording.begin(&header);
         let first = self.header.get_or_insert_with(|| header.clone());
         if first.scope.syscalls != header.scope.syscalls {
             bail!("it traced other syscalls (-e) than the first capture, so sums would mislead");
@@ -322,6 +332,20 @@ impl Fold {
             return;
         };
         let sums = stream.sums;
+        let ended = Ended {
+            duration_ns: sums.duration_ns,
+            is_whole: stream.ended,
+            is_continued: stream.is_continued,
+        };
+        (self.partial_calls).extend(self.recording.close(stream.partial_calls, ended));
+        for (owner, trip) in stream
+            .unfinished_trips
+            .iter()
+            .filter(|_| !ended.is_continued)
+        {
+            let measures = self.measures.entry(*owner).or_default();
+            measures.add(Measure::UnfinishedTrip, trip);
+        }
         self.earlier_duration_ns = self.earlier_duration_ns.saturating_add(sums.duration_ns);
         let mut start_ns = stream.delay_ns;
         for interval in sums.intervals {

@@ -35,8 +35,11 @@ pub fn write(page: &mut Page, summary: &Summary) {
         let indent = "  ".repeat(group[0].depth.min(DEEPEST) as usize + 1);
         // The last of them may have waiters of its own, which follow it.
         let hidden = Some(group.len().saturating_sub(ALIKE)).filter(|&hidden| hidden > 1);
-        if let Some(hidden) = hidden {
-            page.line(DIM, &format!("{indent}{hidden} sessions like these:"));
+        if hidden.is_some() {
+            page.line(
+                DIM,
+                &format!("{indent}{} sessions like these:", group.len()),
+            );
         }
         for entry in &group[hidden.unwrap_or(0)..] {
             write_entry(page, summary, &indent, entry);

@@ -64,7 +64,7 @@ pub fn write(page: &mut Page, summary: &Summary) {
     if lines.is_empty() {
         return;
     }
-    page.heading("OUTSIDE QUERIES");
+    page.heading("OUTSIDE QUERIES, without waits that were under way at the start or the end");
     let columns = [
         ("", Align::Left),
         ("calls", Align::Right),

@@ -79,7 +79,7 @@ pub fn follow_cluster(
     let parent = server.cluster.postmaster;
     const STOPPED: &str = "the server stopped before the trace could begin";
     let program = FileIdentity::of(&parent.path("exe")).context(STOPPED)?;
-    let were_idle = statuses.map(StatusArray::idle).unwrap_or_default();
+    let were_idle = statuses.and_then(StatusArray::idle).unwrap_or_default();
     let mut follow = |pid: HostPid, status: BriefStatus| {
         let is_wanted = options.backends.is_empty() || options.backends.contains(&pid);
         let process = Found {
@@ -108,10 +108,14 @@ pub fn follow_cluster(
 
     // Parallel workers go last, as they take their leaders' statements.
     processes.sort_by_key(|(_, task)| attacher.is_parallel_worker(task));
-    let are_idle = statuses.map(StatusArray::idle).unwrap_or_default();
+    let are_idle = statuses.and_then(StatusArray::idle).unwrap_or_default();
     let (idle, others): (Vec<_>, _) = processes
         .into_iter()
         .partition(|(_, task)| are_idle.contains(&task.pid));
+    log::debug!(
+        "probes: {} idle backends are left until the trace has begun",
+        idle.len()
+    );
     let mut sleepers = Vec::new();
     for (pid, task) in others {
         sleepers.extend(attacher.fill_in(pid, &task, Publish::Yes)?);
@@ -123,8 +127,8 @@ pub fn follow_cluster(
     })
 }
 
-/// Idle backends are most of a large server's processes. No worker serves them, and their wait
-/// matters only if it lasts the whole trace, so they can be looked at after it has begun.
+/// Idle backends are most of a large server's processes. No worker serves them, and a wait for a
+/// client matters only if it lasts the whole trace, so they can be looked at after it has begun.
 pub fn find_idle_sleepers(
     server: &Server,
     scope: &Scope,
