@@ -35,7 +35,7 @@ use crate::{
 
 /// `docs/strace.md` has the measurement.
 pub const SLOWDOWN: &str =
-    "Under strace a busy server keeps only a sixth to a quarter of its throughput";
+    "Under strace a busy server keeps only a tenth to a fifth of its throughput";
 
 const TIME_TO_ATTACH: Duration = Duration::from_secs(60);
 /// How long to wait for a process that strace missed to exit, as a short connection will.
