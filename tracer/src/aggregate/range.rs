@@ -7,14 +7,13 @@ use std::{ops::Range, path::Path};
 use anyhow::{Result, bail, ensure};
 
 use super::{fold::Fold, pruning};
-use crate::units::SECOND_NS;
 use crate::{
     capture::index::{Index, IndexedStream},
     model::{
         record::{Clock, Header, PartialCall, Record},
         time_range::{Time, TimeRange},
     },
-    units,
+    units::{self, SECOND_NS},
 };
 
 const DAY: u64 = 86_400 * SECOND_NS;

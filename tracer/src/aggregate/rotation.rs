@@ -10,10 +10,10 @@ use super::{
     pruning::{self, Pruner, Start},
     recorder::Recorder,
 };
-use crate::units::SECOND_NS;
 use crate::{
     capture::directory::RecordingDirectory,
     model::{ongoing::Ongoing, quality::Instrument, record::Record},
+    units::SECOND_NS,
 };
 
 const LONGEST_FILE_NS: u64 = 3600 * SECOND_NS;

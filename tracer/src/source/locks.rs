@@ -164,9 +164,9 @@ impl Sessions {
         if holders.any(|holder| is_new(holder.pid))
             && self.postmaster.in_own_namespace() != Some(self.postmaster.0.cast_unsigned())
         {
-            let children = self.postmaster.children();
+            let children = self.postmaster.children_with_status();
             self.host_pids = children
-                .filter_map(|child| Some((Pid(child.in_own_namespace()?), child)))
+                .map(|(child, status)| (Pid(status.own_pid), child))
                 .collect();
         }
     }

@@ -30,7 +30,7 @@ impl Fold {
 
     /// The statements of clients that `filter` does not keep are summed as one query.
     pub fn finish_for(mut self, filter: &ClientFilter) -> Result<Profile> {
-        self.close_stream();
+        self.close_stream(None);
         self.keep_slowest();
         let header = self.header.take().context("it has no header")?;
         ensure!(

@@ -82,8 +82,6 @@ struct Stream {
     retired: HashSet<ProcessId>,
     cost: Option<Cost>,
     ended: bool,
-    /// The next stream is the next file of the same recording.
-    is_continued: bool,
     partial_calls: Vec<PartialCall>,
     /// What has been seen of the round trips that outlast it.
     unfinished_trips: Vec<(Owner, Calls)>,
@@ -258,11 +256,7 @@ impl Fold {
     }
 
     fn begin(&mut self, header: Header) -> Result<()> {
-        if let Some(stream) = &mut self.stream {
-            stream.is_continued =
-                (self.recording).is_continued_by(stream.sums.duration_ns, &header);
-        }
-        self.close_stream();
+        self.close_stream(Some(&header));
         self.recording.begin(&header);
         let first = self.header.get_or_insert_with(|| header.clone());
         if first.scope.syscalls != header.scope.syscalls {
@@ -327,7 +321,8 @@ impl Fold {
         }
     }
 
-    fn close_stream(&mut self) {
+    /// `next` is the header of the stream that follows, if one does.
+    fn close_stream(&mut self, next: Option<&Header>) {
         let Some(stream) = self.stream.take() else {
             return;
         };
@@ -335,7 +330,8 @@ impl Fold {
         let ended = Ended {
             duration_ns: sums.duration_ns,
             is_whole: stream.ended,
-            is_continued: stream.is_continued,
+            is_continued: next
+                .is_some_and(|next| self.recording.is_continued_by(sums.duration_ns, next)),
         };
         (self.partial_calls).extend(self.recording.close(stream.partial_calls, ended));
         for (owner, trip) in stream

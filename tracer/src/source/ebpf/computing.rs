@@ -28,9 +28,9 @@ pub const LONG_ENOUGH_NS: u64 = 50_000_000;
 
 /// `tasks` are in no call. `trace_ns` is when the trace began and ended.
 pub fn add(server: &Server, translator: &mut Translator, tasks: &[Task], trace_ns: (u64, u64)) {
-    let children = server.cluster.postmaster.children();
+    let children = server.cluster.postmaster.children_with_status();
     let pids: HashMap<_, _> = children
-        .filter_map(|pid| Some((pid.in_own_namespace()?, pid)))
+        .map(|(pid, status)| (status.own_pid, pid))
         .collect();
     for (task, owner_key, computing_ns) in self::tasks(server, translator, tasks.iter(), trace_ns) {
         let caller = translator.names.caller(task.role);
@@ -101,11 +101,8 @@ pub fn tasks<'a>(
     };
     // The probes have not seen a statement that has made no call since it began.
     let offset_ns = clock::unix_offset_ns().unwrap_or(0);
-    for child in server.cluster.postmaster.children() {
-        let Some(&(task, computing_ns, place)) = child
-            .in_own_namespace()
-            .and_then(|pid| unexplained.get(&pid))
-        else {
+    for (child, brief) in server.cluster.postmaster.children_with_status() {
+        let Some(&(task, computing_ns, place)) = unexplained.get(&brief.own_pid) else {
             continue;
         };
         if let Some(status) = Activity::read(internals, child).and_then(|activity| activity.status)

@@ -9,13 +9,13 @@ use std::{cell::Cell, cmp::Reverse, collections::HashMap, rc::Rc};
 use pgstrace_ebpf::abi::owner::OwnerKey;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::units::SECOND_NS;
 use crate::{
     model::{
         recent_time::{MARGIN, RecentTime},
         record::{NonQuery, Owner, Record, Statement},
     },
     source::catalog::Catalog,
+    units::SECOND_NS,
 };
 
 /// How long light queries may have to wait for room. Emptying the catalog takes time.
