@@ -97,12 +97,13 @@ fn failures(rows: &Rows) -> impl Iterator<Item = (&RowKey, Errno, u64)> {
     })
 }
 
-/// At its start the server counts the files that it may open, and asks for huge pages.
+/// At its start the server counts the files that it may open, and asks for huge pages. The result of
+/// `rt_sigreturn` is whatever the signal found in a register, so it only looks like an error.
 fn is_expected(row: &RowKey, errno: Errno) -> bool {
     let may_be_starting = [Role::POSTMASTER, Role::UNKNOWN].contains(&row.role.0.as_str());
     row.syscall.is_among("dup") && errno.is_among("EMFILE")
         || may_be_starting && row.syscall.is_among("mmap") && errno.is_among("ENOMEM")
-        || row.syscall.is_among("madvise mincore")
+        || row.syscall.is_among("madvise mincore rt_sigreturn")
 }
 
 fn conclude(errno: Errno, rows: &BTreeMap<&RowKey, u64>) -> Option<Conclusion> {
@@ -167,7 +168,12 @@ mod tests {
         let ids = |syscall, errno| failing(Example::new().second_with(&[]), syscall, errno).ids();
         assert_eq!(ids("pwrite64", 28), ["syscall-errors", "cpu-bound"]);
         assert_eq!(ids("sendto", 32), ["cpu-bound", "syscall-errors"]);
-        for (syscall, errno) in [("recvfrom", 11), ("openat", 2), ("dup", 24)] {
+        for (syscall, errno) in [
+            ("recvfrom", 11),
+            ("openat", 2),
+            ("dup", 24),
+            ("rt_sigreturn", 5),
+        ] {
             assert_eq!(ids(syscall, errno), ["cpu-bound"]);
         }
     }

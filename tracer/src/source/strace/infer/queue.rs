@@ -3,6 +3,8 @@
 
 use std::rc::Rc;
 
+use pgstrace_ebpf::abi::errno::ShortErrno;
+
 use super::{
     files::File,
     pipelines::{Entry, Placement},
@@ -42,7 +44,7 @@ pub struct Call {
     pub started: Option<Timestamp>,
     /// Without a result, how long it had lasted when its process was killed.
     pub duration_ns: Option<u64>,
-    /// Negative for a failure. `None` if it had not returned when the trace ended.
+    /// The negated error number for a failure. `None` if it had not returned when the trace ended.
     pub result: Option<i64>,
     pub bytes: Option<u64>,
     pub file: Option<Rc<File>>,
@@ -61,7 +63,7 @@ impl Call {
     }
 
     pub fn failed(&self) -> bool {
-        self.result.is_some_and(|result| result < 0)
+        (self.result).is_some_and(|result| ShortErrno::of_result(result) != ShortErrno::NONE)
     }
 
     pub fn errno(&self) -> Option<Errno> {

@@ -49,7 +49,9 @@ pub fn integer(text: &[u8]) -> Option<(i64, &[u8])> {
     let (value, rest) = match text {
         [b'0', b'x', rest @ ..] => digits(rest, 16)?,
         [b'-', rest @ ..] => decimal(rest).map(|(value, rest)| (value.wrapping_neg(), rest))?,
-        _ => decimal(text)?,
+        // strace prints a result unsigned. That of `rt_sigreturn` is whatever the signal found in
+        // the register, so it can have twenty digits.
+        _ => decimal(text).or_else(|| digits(text, 10))?,
     };
     Some((value.cast_signed(), rest))
 }

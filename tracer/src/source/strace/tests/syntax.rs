@@ -88,6 +88,24 @@ fn failures_count_in_any_language_and_calls_that_never_return_do_not() {
 }
 
 #[test]
+fn a_signal_handler_may_return_any_value_of_a_register() {
+    let values = [
+        0,
+        1 << 63,
+        9_999_999_999_999_999_999,
+        10_000_000_000_000_000_000,
+        u64::MAX - 4095,
+    ];
+    for ending in ["", " <0.000012>"] {
+        let line =
+            |value| format!("7 10:00:01.000001 rt_sigreturn({{mask=[URG]}}) = {value}{ending}\n");
+        let profile = import(&values.map(line).concat());
+        assert_eq!(sums(&profile)["rt_sigreturn"], (5, 0, 0));
+        assert!(profile.quality.is_complete());
+    }
+}
+
+#[test]
 fn a_line_without_a_pid_is_the_only_traced_process() {
     let attached = "Process 5 attached - interrupt to quit\nfsync(3) = 0\n\
         clone(child_stack=NULL, flags=SIGCHLD/usr/bin/strace: Process 6 attached\n, child_tidptr=0x7f) = 6\n\
