@@ -26,11 +26,25 @@ pub fn captures_in(directory: &Path) -> Result<Vec<PathBuf>> {
             || path.extension().is_some_and(|ending| ending == "pgstrace") && path.is_file()
     };
     let mut paths = Vec::from_iter(shown.map(fs::DirEntry::path).filter(is_wanted));
-    paths.sort_by_cached_key(|path| {
-        let recorded = header_of(path).filter(|header| header.recorded_as.is_some());
-        (recorded.map(|header| header.started_ns), path.clone())
-    });
+    paths.sort_by_cached_key(|path| (recorded_at_ns(path), path.clone()));
     Ok(paths)
+}
+
+/// A user may keep a file of `record` by copying it, and its calls must still count once. Of the copies,
+/// the longest stays, since one may have been made while the file was growing.
+fn without_copies(sorted: Vec<PathBuf>) -> Vec<PathBuf> {
+    let dated = Vec::from_iter(sorted.into_iter().map(|path| (recorded_at_ns(&path), path)));
+    let size = |path: &&PathBuf| path.metadata().map_or(0, |metadata| metadata.len());
+    dated
+        .chunk_by(|one, next| one.0.is_some() && one.0 == next.0)
+        .filter_map(|copies| {
+            copies
+                .iter()
+                .map(|(_, path)| path)
+                .max_by_key(size)
+                .cloned()
+        })
+        .collect()
 }
 
 /// Replaces each directory with the captures in it.
@@ -38,7 +52,7 @@ pub fn expand(paths: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
     let mut all = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
         let found = if path.is_dir() {
-            captures_in(path)?
+            without_copies(captures_in(path)?)
         } else {
             vec![path.to_owned()]
         };
@@ -55,6 +69,12 @@ pub fn expand(paths: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
 fn header_of(path: &Path) -> Option<Header> {
     let file = File::open(path).ok()?;
     Frame::all(&file).next()?.header(&file)
+}
+
+/// `None` unless `record` wrote it, under whatever name.
+fn recorded_at_ns(path: &Path) -> Option<u64> {
+    let header = header_of(path)?;
+    header.recorded_as.map(|_| header.started_ns)
 }
 
 /// Whether `record` wrote it under this very name. A copy, or a file that was renamed, is the user's.

@@ -162,6 +162,17 @@ fn rotation_and_a_restart_lose_no_call_and_count_none_twice() {
     );
     fs::rename(&files(&directory)[0], directory.join("kept.pgstrace")).unwrap();
     assert_eq!(report(&directory, &[])["started_at"], whole["started_at"]);
+
+    let bytes = fs::read(&files(&directory)[0]).unwrap();
+    fs::write(directory.join("copy.pgstrace"), &bytes).unwrap();
+    fs::write(
+        directory.join("early-copy.pgstrace"),
+        &bytes[..bytes.len() * 3 / 4],
+    )
+    .unwrap();
+    let with_copies = report(&directory, &[]);
+    assert_eq!(with_copies.totals().count(), whole.totals().count());
+    assert_eq!(with_copies["quality"], whole["quality"]);
 }
 
 #[test]
