@@ -2,6 +2,8 @@
 
 use std::thread;
 
+use pgstrace_ebpf::abi::event::TEXT_LIMIT;
+
 use crate::support::{
     Message::{Describe, Parse, Run},
     Server, Session, Trace, Wire, number, succeed, wait_until,
@@ -50,7 +52,9 @@ fn workers_never_read_one_scans_table_for_the_other_scan_of_a_round_trip() {
     let mut server = Server::with_tables(&["a", "b"]);
     let scans =
         ["a", "b"].map(|table| format!("select sum(id) from {table} where k between 1 and 1500"));
-    for is_string in [false, true] {
+    // Too long to be read as far as its second statement.
+    let padding = format!("/*{}*/;", " ".repeat(TEXT_LIMIT));
+    for separator in [None, Some(";"), Some(&*padding)] {
         server.restart(&["io_workers=1", "compute_query_id=on"]);
         let (mut wire, mut session) = (Wire::connect(&server), server.connect());
         let paths = ["a", "b"].map(|table| {
@@ -58,9 +62,9 @@ fn workers_never_read_one_scans_table_for_the_other_scan_of_a_round_trip() {
                 .column(&format!("select pg_relation_filepath('{table}')"))
                 .remove(0)
         });
-        let report = Trace::of(&server, &[], || match is_string {
-            true => drop(session.column(&scans.join("; "))),
-            false => wire.pipeline(&[&scans[0], &scans[1]]),
+        let report = Trace::of(&server, &[], || match separator {
+            Some(separator) => drop(session.column(&scans.join(separator))),
+            None => wire.pipeline(&[&scans[0], &scans[1]]),
         });
         let queries = report["queries"].as_array().unwrap().iter();
         let tables_read = queries.map(|query| {
@@ -71,9 +75,28 @@ fn workers_never_read_one_scans_table_for_the_other_scan_of_a_round_trip() {
         });
         let mut tables_read = Vec::from_iter(tables_read.filter(|tables| !tables.is_empty()));
         tables_read.sort();
-        assert_eq!(tables_read, [[0], [1]], "string: {is_string}");
+        assert_eq!(tables_read, [[0], [1]], "{:?}", separator.map(str::len));
         assert!(report.totals().role("io worker").relation_reads().count() > 200);
     }
+}
+
+#[test]
+fn under_e_each_scan_of_a_pipeline_has_the_reads_that_it_has_alone() {
+    let mut server = Server::with_tables(&["a", "b"]);
+    let scans =
+        ["a", "b"].map(|table| format!("select sum(id) from {table} where k between 1 and 1500"));
+    let [alone, piped] = [1, 2].map(|in_a_round_trip| {
+        server.restart(&["io_workers=1", "compute_query_id=on"]);
+        let mut wire = Wire::connect(&server);
+        let report = Trace::of(&server, &["-e", "pread64,preadv"], || {
+            for together in scans.each_ref().map(String::as_str).chunks(in_a_round_trip) {
+                wire.pipeline(together);
+            }
+        });
+        assert!(report.rows("from b").role("io worker").count() > 100);
+        ["from a", "from b"].map(|query| report.rows(query).relation_reads().sum("bytes"))
+    });
+    assert_eq!(piped, alone);
 }
 
 #[test]
