@@ -24,6 +24,20 @@ impl Client {
             host: other(),
         }
     }
+
+    /// The names that it has, as in `application "billing", user "app", host 10.0.0.5`.
+    pub fn description(&self) -> Option<String> {
+        let quoted = |what: &str, name: &Option<String>| {
+            let name = name.as_ref().filter(|name| !name.is_empty())?;
+            Some(format!("{what} \"{name}\""))
+        };
+        let names = [
+            quoted("application", &self.application),
+            quoted("user", &self.user),
+            self.host.as_ref().map(|host| format!("host {host}")),
+        ];
+        Some(Vec::from_iter(names.into_iter().flatten()).join(", ")).filter(|all| !all.is_empty())
+    }
 }
 
 /// `--application` and `--user`. Each must be the whole name.
@@ -64,6 +78,17 @@ impl ClientFilter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_description_leaves_out_the_names_that_are_empty_or_unknown() {
+        let client = Client {
+            application: Some(String::new()),
+            user: Some("app".into()),
+            host: Some("[local]".into()),
+        };
+        assert_eq!(client.description().unwrap(), "user \"app\", host [local]");
+        assert_eq!(Client::default().description(), None);
+    }
 
     #[test]
     fn a_name_that_is_unknown_or_was_not_kept_leaves_the_filter_undecided() {

@@ -1,10 +1,13 @@
 //! Who waited for whose heavyweight locks, as samples of the server's lock tables showed it.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{DatabaseOid, Pid, QueryId};
+use super::{
+    client::Client,
+    record::{DatabaseOid, Pid, QueryId},
+};
 
 /// A session that holds its locks this long is a cause by itself. Others are taken to take turns.
 const LONG_HOLD_NS: u64 = 250_000_000;
@@ -157,6 +160,9 @@ pub struct Session {
     /// The time since its transaction began, or outside one its last statement. If it has been seen
     /// waiting for a lock since, the time since then: a place in a queue is not its fault.
     pub holding_ns: Option<u64>,
+    /// Known only if its statement is.
+    #[serde(default)]
+    pub client: Option<Arc<Client>>,
 }
 
 impl Session {

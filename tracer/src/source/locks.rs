@@ -185,6 +185,7 @@ impl Sessions {
             transaction_age_ns: None,
             statement: None,
             holding_ns: None,
+            client: None,
         });
         self.read.insert(pid, session.clone());
         session
@@ -197,20 +198,19 @@ impl Sessions {
         };
         let activity = LastActivity::read(server, host_pid, pid.0)?;
         // Another backend's text must stay out of a capture that is not about it.
-        let statement = activity
-            .statement
-            .filter(|_| self.is_chosen(pid))
-            .map(|raw| {
-                let statement = raw.into_statement(self.scope.raw_text);
-                let (text_key, query_id) = (statement.text_key(), statement.query_id);
-                let mut text = statement.raw_text.unwrap_or(statement.text);
-                shorten(&mut text, LONGEST_TEXT);
-                LastStatement {
-                    text,
-                    text_key,
-                    query_id,
-                }
-            });
+        let raw = activity.statement.filter(|_| self.is_chosen(pid));
+        let client = raw.as_ref().and_then(|raw| raw.client.clone());
+        let statement = raw.map(|raw| {
+            let statement = raw.into_statement(self.scope.raw_text);
+            let (text_key, query_id) = (statement.text_key(), statement.query_id);
+            let mut text = statement.raw_text.unwrap_or(statement.text);
+            shorten(&mut text, LONGEST_TEXT);
+            LastStatement {
+                text,
+                text_key,
+                query_id,
+            }
+        });
         let known = |time: u64| (time != 0).then(|| unix_ns(time));
         let (began_ns, now_ns) = (known(activity.transaction_start), clock::unix_ns());
         let held_since_ns = (began_ns.or(known(activity.statement_start)))
@@ -226,6 +226,7 @@ impl Sessions {
             transaction_age_ns: began_ns.map(|began_ns| now_ns.saturating_sub(began_ns)),
             holding_ns: held_since_ns.map(|since_ns| now_ns.saturating_sub(since_ns)),
             statement,
+            client,
         })
     }
 }

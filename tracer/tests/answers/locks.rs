@@ -55,6 +55,7 @@ fn server_with_holder(mut server: Server, holding: &str) -> (Server, Session) {
     server.restart(&["max_prepared_transactions=1"]);
     server.run(&["create table accounts as select 1 as id, 'x' as owner"]);
     let mut holder = server.connect();
+    holder.column("set application_name = billing");
     holder.column("begin");
     holder.column(holding);
     (server, holder)
@@ -80,6 +81,15 @@ fn a_pile_up_on_a_row_names_the_idle_holder_in_every_version() {
         assert_eq!(evidence["blocker_pid"], holder.pid);
         assert_eq!(evidence["blocker_state"], "idle in transaction");
         assert_eq!(evidence["blocker_query"], "update accounts set owner = $1");
+        let root = &report["lock_tree"]["sessions"][0];
+        for (key, name) in [
+            ("application", "billing"),
+            ("user", "postgres"),
+            ("host", "[local]"),
+        ] {
+            assert_eq!([&evidence[format!("blocker_{key}")], &root[key]], [name; 2]);
+        }
+        assert_eq!(text.matches("application \"billing\"").count(), 2, "{text}");
         assert_eq!(evidence["lock"], "transactionid");
         assert!(evidence["blocker_transaction_age_ns"].as_u64() > Some(1_000_000_000));
         assert!(text.contains("WHO BLOCKS WHOM") && !report.to_string().contains("SECRET"));
@@ -117,7 +127,7 @@ fn under_p_the_blocker_is_named_without_its_text() {
         trace_and_compare(&server, &["-p", &pids[1].to_string()], &pids[..2])
     });
     assert_eq!(report.evidence("lock-wait")["blocker_pid"], holder.pid);
-    assert!(!report.to_string().contains("delete"));
+    assert!(!report.to_string().contains("delete") && !report.to_string().contains("billing"));
 }
 
 #[test]

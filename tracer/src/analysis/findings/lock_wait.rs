@@ -151,6 +151,7 @@ fn conclude(all: &Case<'_>, blocking: Option<&Blocking>, wait_ns: u64) -> Conclu
     let (root, lock) = blocking
         .map(|blocking| (&blocking.root, &blocking.root_lock))
         .unzip();
+    let client = root.and_then(|root| root.client.as_ref());
     Conclusion {
         severity: Severity::Warning,
         observation,
@@ -163,6 +164,9 @@ fn conclude(all: &Case<'_>, blocking: Option<&Blocking>, wait_ns: u64) -> Conclu
             "blocker_pid": root.map(|root| root.pid),
             "blocker_state": root.map(|root| root.state.to_string()),
             "blocker_query": root.and_then(|root| Some(&root.statement.as_ref()?.text)),
+            "blocker_application": client.and_then(|client| client.application.as_ref()),
+            "blocker_user": client.and_then(|client| client.user.as_ref()),
+            "blocker_host": client.and_then(|client| client.host.as_ref()),
             "blocker_transaction_age_ns": root.and_then(|root| root.transaction_age_ns),
         }),
         stake_ns: wait_ns,
@@ -202,7 +206,9 @@ fn describe(all: &Case<'_>, blocking: &Blocking) -> String {
 }
 
 fn name(root: &Session) -> String {
-    let mut text = format!("pid {} ({})", root.pid.0, root.state);
+    let client = root.client.as_ref().and_then(|client| client.description());
+    let client = client.map(|names| format!("; {names}")).unwrap_or_default();
+    let mut text = format!("pid {} ({}{client})", root.pid.0, root.state);
     text.extend(
         root.transaction_age_ns
             .map(|age_ns| format!(", whose transaction was {} old", units::duration(age_ns))),
@@ -288,6 +294,7 @@ mod tests {
                 transaction_age_ns: Some(age_ms * MS),
                 holding_ns: Some(age_ms * MS),
                 statement: None,
+                client: None,
             },
             root_lock: lock.clone(),
             lock,

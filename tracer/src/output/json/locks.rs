@@ -8,11 +8,15 @@ pub fn tree(summary: &Summary) -> Option<Value> {
     let tree = summary.lock_waits.worst.as_ref()?;
     let entry = |entry: &TreeEntry| {
         let (session, lock) = (&entry.session, entry.waits_for.as_ref());
+        let client = session.client.as_deref().cloned().unwrap_or_default();
         json!({
             "pid": session.pid,
             "depth": entry.depth,
             "state": session.state.to_string(),
             "transaction_age_ns": session.transaction_age_ns,
+            "application": client.application.as_deref().map(escape::line),
+            "user": client.user.as_deref().map(escape::line),
+            "host": client.host.as_deref().map(escape::line),
             "query": session.statement.as_ref().map(|statement| escape::lines(&statement.text)),
             "lock": lock.map(|lock| escape::line(&lock.kind)),
             "lock_mode": lock.map(|lock| lock.mode),

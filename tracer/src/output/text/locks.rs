@@ -73,6 +73,13 @@ fn write_entry(page: &mut Page, summary: &Summary, indent: &str, entry: &TreeEnt
                     age.unwrap_or_default()
                 ),
             );
+            if let Some(names) = session
+                .client
+                .as_ref()
+                .and_then(|client| client.description())
+            {
+                page.paragraph(PLAIN, &format!("{indent}  "), &names, 2);
+            }
         }
     }
     if let Some(statement) = &session.statement {
