@@ -10,9 +10,7 @@ use super::{
 };
 use crate::{
     aggregate::profile::{NamedOwner, Profile},
-    model::{
-        calls::Rows, measure::Measure, part::Part, quality::Note, role::Role, syscall::Syscall,
-    },
+    model::{calls::Rows, measure::Measure, part::Part, role::Role, syscall::Syscall},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,19 +40,7 @@ struct Judge<'a> {
     roleless: Rows,
 }
 
-pub fn judge(
-    mut profile: Profile,
-    selection: &Selection,
-    assertions: &[Assertion],
-) -> Vec<Outcome> {
-    // A report can be about the traced part of a range, but an assertion is about all of it.
-    if profile.untraced_ns.is_some() {
-        let text = "Nothing was traced during some of the range.".into();
-        profile.quality.add_note(Note {
-            text,
-            incomplete: true,
-        });
-    }
+pub fn judge(profile: Profile, selection: &Selection, assertions: &[Assertion]) -> Vec<Outcome> {
     let mut roleless = profile.totals();
     let hides_unknown =
         (selection.role.as_ref()).is_some_and(|typed| !Role::unknown().is_typed_as(typed));
@@ -116,11 +102,10 @@ impl Judge<'_> {
             .iter()
             .filter(|finding| finding.id == id)
             .count();
-        match (&findings.withheld, findings.unavailable.get(id)) {
+        let doubt = findings.unavailable.get(id).map(String::as_str);
+        match (&findings.withheld, doubt.or(self.doubt_about_range())) {
             (Some(reason), _) => Observed::Unknown(reason.clone()),
-            (None, Some(reason)) => {
-                Observed::Within(Bounds::at_least(count as f64), reason.clone())
-            }
+            (None, Some(reason)) => Observed::Within(Bounds::at_least(count as f64), reason.into()),
             (None, None) => Observed::Exactly(count as f64),
         }
     }
@@ -201,11 +186,19 @@ impl Judge<'_> {
         )
     }
 
+    /// A report can be about the traced part of a range, but an assertion is about all of it.
+    fn doubt_about_range(&self) -> Option<&'static str> {
+        (self.sample.summary.untraced_ns).and(Some("nothing was traced during some of the range"))
+    }
+
     /// Why a quantity may be too low, by an amount that has no bound.
     fn doubt(&self, quantity: &Quantity) -> Option<&str> {
         let summary = self.sample.summary;
         if summary.loss.is_of_unknown_size {
             return Some("the trace is incomplete");
+        }
+        if let Some(doubt) = self.doubt_about_range() {
+            return Some(doubt);
         }
         if let Quantity::Of(Events::Syscalls(syscalls), _) = quantity {
             if (self.roleless.0.keys()).any(|key| syscalls.contains(&key.syscall)) {

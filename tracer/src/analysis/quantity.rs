@@ -129,11 +129,7 @@ impl Sample<'_> {
                 let part = row.wait_event.as_ref().and_then(waits::part_of);
                 row.role.0 == Role::CLIENT_BACKEND && part.is_some_and(Part::makes_durable)
             }),
-            Events::RoundTrips => {
-                let cut = [Measure::EarlyTrip, Measure::UnfinishedTrip];
-                let cut = (self.query.measures).sum_where(|measure| cut.contains(measure));
-                Some(cut.latency).filter(|seen| seen.max_ns > 0)
-            }
+            Events::RoundTrips => self.query.cut_round_trips(),
         }
     }
 

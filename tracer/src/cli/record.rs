@@ -1,6 +1,10 @@
 //! `pgstrace record`
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use pgstrace_user::UnixUser;
@@ -9,12 +13,12 @@ use super::{limits::LimitFlags, server_flags::ServerFlags, values};
 use crate::{
     aggregate::rotation::Rotation,
     capture::directory::RecordingDirectory,
-    host::privilege,
+    host::{privilege, process::same_file},
     run::{
         block_on,
         record::{self, Plan, Trigger, condition::Condition},
     },
-    server::discovery,
+    server::discovery::{self, Cluster},
     source::Method,
 };
 
@@ -46,6 +50,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let (directory, pids) = arguments.server.directory_and_pids();
     let method = Method::Ebpf(arguments.limits.limits());
     let prepared = method.prepare(discovery::choose(directory, &pids)?.cluster)?;
+    refuse_data_directory(&arguments.output, prepared.cluster())?;
     let directory = RecordingDirectory::open(&arguments.output, UnixUser::behind_sudo())?;
     let plan = Plan {
         method,
@@ -61,10 +66,22 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn refuse_data_directory(output: &Path, cluster: &Cluster) -> Result<()> {
+    let (data, output) = (cluster.postmaster.path("cwd"), std::path::absolute(output)?);
+    ensure!(
+        !output.ancestors().any(|above| same_file(above, &data)),
+        "{} is in the server's data directory, where a file that the server cannot read makes \
+         pg_basebackup fail; give -o a directory elsewhere",
+        output.display()
+    );
+    Ok(())
+}
+
 /// In powers of 1024, as PostgreSQL's own sizes are.
 fn size(text: &str) -> Result<u64> {
     let upper = text.trim().to_uppercase();
-    let mut sizes = [("KB", 10), ("MB", 20), ("GB", 30), ("TB", 40)]
+    let upper = upper.strip_suffix('B').unwrap_or(&upper);
+    let mut sizes = [('K', 10), ('M', 20), ('G', 30), ('T', 40)]
         .into_iter()
         .filter_map(|(unit, power)| {
             Some(upper.strip_suffix(unit)?.trim().parse::<f64>().ok()? * (1u64 << power) as f64)

@@ -13,7 +13,10 @@ pub mod status_line;
 mod text;
 pub mod tui;
 
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::{
+    io::{self, BufWriter, StdoutLock, Write},
+    path::PathBuf,
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -71,8 +74,8 @@ pub fn print(summary: &Summary, format: Format) -> Result<()> {
     }
 }
 
-pub fn print_first_finding(capture: &str, summary: &Summary) -> Result<()> {
-    print_text(&text::first_finding(capture, summary))
+pub fn print_first_finding(captures: &[PathBuf], summary: &Summary) -> Result<()> {
+    print_text(&text::first_finding(captures, summary))
 }
 
 pub fn print_events(summary: &Summary) -> Result<()> {

@@ -2,13 +2,13 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use pgstrace_ebpf::rules::pipeline::unix_ns;
+use pgstrace_ebpf::{abi::event::NAME_SIZE, rules::pipeline::unix_ns};
 
 use super::{Server, internals::Internals, lock_table};
 use crate::{
     host::memory::{Address, Memory},
     model::role::Role,
-    pg::layout::BackendState,
+    pg::{layout::BackendState, sql},
 };
 
 pub struct StatusArray {
@@ -21,11 +21,22 @@ pub struct StatusArray {
 }
 
 /// The client backends that are running a statement.
-#[derive(Clone, Copy, Default)]
 pub struct Running {
     pub count: u64,
-    /// When the oldest of those statements began.
-    pub since_unix_ns: Option<u64>,
+    pub oldest: Option<OldestStatement>,
+}
+
+pub struct OldestStatement {
+    pub since_unix_ns: u64,
+    pub pid: u32,
+    /// `None` if it has no name.
+    pub application: Option<String>,
+}
+
+struct ClientEntry {
+    pid: u32,
+    activity_start: u64,
+    application: Address,
 }
 
 impl StatusArray {
@@ -63,9 +74,8 @@ impl StatusArray {
         })
     }
 
-    /// The client backends that are in this state, each as its pid and its `activity_start`. `None`
-    /// if the memory is gone, as during a restart.
-    fn clients(&self, state: BackendState) -> Option<Vec<(u32, u64)>> {
+    /// The client backends that are in this state. `None` if the memory is gone, as during a restart.
+    fn clients(&self, state: BackendState) -> Option<Vec<ClientEntry>> {
         let layout = &self.server.layout;
         let (offsets, client) = (layout.status, layout.backend_type(Role::CLIENT_BACKEND)?);
         let entries =
@@ -79,8 +89,12 @@ impl StatusArray {
                 && number(offsets.backend_type)? == client
                 && layout.states.get(&number(offsets.state)?) == Some(&state)
             {
-                let since = *from(offsets.activity_start)?.first_chunk()?;
-                clients.push((pid, u64::from_ne_bytes(since)));
+                let word = |offset: u32| Some(u64::from_ne_bytes(*from(offset)?.first_chunk()?));
+                clients.push(ClientEntry {
+                    pid,
+                    activity_start: word(offsets.activity_start)?,
+                    application: Address(word(offsets.application())?),
+                });
             }
         }
         Some(clients)
@@ -88,9 +102,16 @@ impl StatusArray {
 
     pub fn running(&self) -> Option<Running> {
         let clients = self.clients(BackendState::Running)?;
+        let oldest = clients.iter().min_by_key(|client| client.activity_start);
         Some(Running {
             count: clients.len() as u64,
-            since_unix_ns: clients.iter().map(|&(_, since)| unix_ns(since)).min(),
+            oldest: oldest.map(|client| OldestStatement {
+                since_unix_ns: unix_ns(client.activity_start),
+                pid: client.pid,
+                application: (self.memory.string(client.application, NAME_SIZE - 1))
+                    .filter(|name| !name.is_empty())
+                    .map(|name| sql::decode(&name)),
+            }),
         })
     }
 
@@ -98,7 +119,7 @@ impl StatusArray {
     pub fn idle(&self) -> Option<HashSet<u32>> {
         let (example, event) = (self.a_wait_event?, self.server.layout.client_read()?);
         let idle = self.clients(BackendState::Idle)?.into_iter();
-        let idle: HashSet<_> = idle.map(|(pid, _)| pid).collect();
+        let idle: HashSet<_> = idle.map(|client| client.pid).collect();
         let waiting = lock_table::pids_waiting_for(&self.server, &self.memory, example, event)?;
         Some(
             waiting

@@ -5,12 +5,14 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Background, Report, Server, pgstrace, refused, signal, succeed, wait_until};
+use crate::support::{
+    Background, Report, Server, number, pgstrace, refused, signal, succeed, wait_until,
+};
 
 struct Recorder {
     child: Background,
@@ -113,6 +115,10 @@ fn rotation_and_a_restart_lose_no_call_and_count_none_twice() {
     refused(
         &mut Recorder::command(&server, &directory),
         &["another pgstrace"],
+    );
+    refused(
+        &mut Recorder::command(&server, &server.data_directory().join("pg_wal/traces")),
+        &["data directory", "pg_basebackup"],
     );
     thread::scope(|scope| {
         scope.spawn(|| server.run(&["select pg_sleep(3.5)"]));
@@ -223,6 +229,57 @@ fn a_wait_through_several_files_is_listed_once_with_all_its_time() {
 }
 
 #[test]
+fn a_lock_finding_has_the_whole_of_a_wait_that_ends_in_a_later_file() {
+    let server = Server::new(&["deadlock_timeout=1h"]);
+    let directory = server.home().join("traces");
+    let (mut holder, mut waiter) = (server.connect(), server.connect());
+    let (recorder, pid) = (Recorder::start(&server, &directory, &[]), waiter.pid);
+    holder.column("select pg_advisory_lock(1)");
+    let waited_ns = thread::scope(|scope| {
+        let waiting = scope.spawn(|| {
+            let began = Instant::now();
+            waiter.column("select pg_advisory_xact_lock(1)");
+            began.elapsed().as_nanos() as f64
+        });
+        holder.wait_for_wait_event(pid, "advisory");
+        (0..3).for_each(|_| recorder.rotate());
+        holder.column("select pg_advisory_unlock(1)");
+        waiting.join().unwrap()
+    });
+    recorder.rotate();
+
+    let open = report(&directory, &[]);
+    let name = files(&directory).pop().unwrap();
+    assert!(
+        open.notes()
+            .contains(name.file_name().unwrap().to_str().unwrap())
+    );
+    let notes = open.notes();
+    let to = notes
+        .split("--to ")
+        .nth(1)
+        .unwrap()
+        .split(". ")
+        .next()
+        .unwrap();
+    let found_ns = |report: &Report| number(&report.evidence("lock-wait")["wait_ns"]);
+    let whole = report(&directory, &["--to", to]).flawless();
+    assert!(
+        (found_ns(&whole) / waited_ns - 1.0).abs() < 0.1,
+        "{waited_ns}"
+    );
+    recorder.stop();
+
+    let second = report(&files(&directory)[1], &[]);
+    let later = report(
+        &directory,
+        &["--from", second["started_at"].as_str().unwrap()],
+    );
+    let budget_ns = number(&later.query("xact_lock")["budget"]["parts_ns"]["lock"]);
+    assert!(budget_ns < 0.9 * waited_ns && (found_ns(&later) / budget_ns - 1.0).abs() < 0.1);
+}
+
+#[test]
 fn it_keeps_to_its_size_deletes_only_its_own_files_and_survives_kill() {
     let server = Server::new(&[]);
     let directory = server.home().join("traces");
@@ -242,7 +299,7 @@ fn it_keeps_to_its_size_deletes_only_its_own_files_and_survives_kill() {
         fs::copy(&first, path).unwrap();
     }
 
-    let recorder = Recorder::start(&server, &directory, &["--keep", "1MB"]);
+    let recorder = Recorder::start(&server, &directory, &["--keep", "1M"]);
     let mut session = server.connect();
     let mut numbers = 0..;
     wait_until("the first file is deleted", || {
@@ -340,16 +397,29 @@ fn it_attaches_only_while_a_condition_holds_or_on_request_even_after_a_restart()
             && incident["duration_ns"].as_u64() > Some(1_900_000_000)
     );
 
+    thread::sleep(Duration::from_secs(1));
     recorder.rotate();
-    let check = pgstrace()
-        .arg("check")
-        .arg(&directory)
-        .args(["--to=1h", "commits.count < 9"])
-        .output();
-    assert_eq!(
-        check.unwrap().status.code(),
-        Some(3),
-        "most of that hour was not traced"
+    // Most of that hour was not traced, but what was seen still counts.
+    for (assertion, status) in [
+        ("commits.count < 9", 3),
+        ("findings.temp-spill == 0", 3),
+        ("findings.lock-wait == 0", 1),
+    ] {
+        let mut check = pgstrace();
+        check
+            .arg("check")
+            .arg(&directory)
+            .args(["--to=1h", assertion]);
+        assert_eq!(
+            check.output().unwrap().status.code(),
+            Some(status),
+            "{assertion}"
+        );
+    }
+    assert!(
+        report(&directory, &[])
+            .notes()
+            .contains("between these captures")
     );
     assert!(
         report(&files(&directory)[1], &[])
@@ -360,11 +430,37 @@ fn it_attaches_only_while_a_condition_holds_or_on_request_even_after_a_restart()
 }
 
 #[test]
+fn a_trace_across_a_restart_names_both_files_and_the_round_trip_that_it_cut() {
+    let mut server = Server::new(&[]);
+    let directory = server.home().join("traces");
+    let recorder = Recorder::start(&server, &directory, &["--when=longest>200ms", "--for=5m"]);
+    server.run(&["select pg_sleep(1.5), pg_sleep(0.01)"]);
+    server.restart(&[]);
+    recorder.hear("is traced from", 1);
+    let log = recorder.log.clone();
+    recorder.stop();
+    let (said, saved) = (fs::read_to_string(log).unwrap(), files(&directory));
+    assert_eq!(saved.len(), 2);
+    assert!(
+        saved
+            .iter()
+            .all(|path| said.contains(path.to_str().unwrap())),
+        "{said}"
+    );
+    let text = succeed(pgstrace().arg("report").arg(&saved[0]));
+    assert!(
+        text.contains("Longest   a round trip took more than"),
+        "{text}"
+    );
+}
+
+#[test]
 fn a_condition_that_stays_true_is_traced_only_for_its_share() {
     for major in [14, 17] {
         let server = Server::on(&crate::support::of_major(major), &[]);
         let directory = server.home().join("traces");
-        let _sleeper = Background(server.psql(&["select pg_sleep(600)"]).spawn().unwrap());
+        let mut sleeper = server.psql(&["set application_name = nightly", "select pg_sleep(600)"]);
+        let _sleeper = Background(sleeper.spawn().unwrap());
         let flags = [
             "--when",
             "longest > 200ms",
@@ -374,13 +470,12 @@ fn a_condition_that_stays_true_is_traced_only_for_its_share() {
             "0.02%",
         ];
         let recorder = Recorder::start(&server, &directory, &flags);
-        recorder.hear("Waiting for", 2);
+        recorder.hear("less than --for", 1);
+        recorder.hear("Not traced at", 1);
         recorder.stop();
         assert_eq!(files(&directory).len(), 1);
-        assert!(
-            report(&directory, &[])
-                .notes()
-                .contains("used up --max-share")
-        );
+        let notes = report(&directory, &[]).notes();
+        assert!(notes.contains("used up --max-share"));
+        assert!(notes.contains(r#"of application \"nightly\""#), "{notes}");
     }
 }

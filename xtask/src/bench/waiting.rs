@@ -11,6 +11,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use pgstrace_sandbox::Cluster;
 use xshell::Shell;
 
 use super::{
@@ -25,7 +26,7 @@ pub fn run(shell: &Shell, program: &Path) -> Result<()> {
     let mut cluster = pgbench_cluster(shell)?;
     allow_many_connections(&mut cluster)?;
     println!(
-        "| connections | CPU while waiting, of one core | from the trigger to tracing |\n|---|---|---|"
+        "| connections | CPU while waiting, of one core | from the trigger to tracing | if all are blocked |\n|---|---|---|---|"
     );
     for connections in [10, 100, 1000] {
         let mut load = pgbench(&cluster, "script", &select_only_in_shapes(1))?;
@@ -36,16 +37,36 @@ pub fn run(shell: &Shell, program: &Path) -> Result<()> {
         let before = Usage::of(&record)?;
         sleep(Duration::from_secs(8));
         let cpu = Usage::of(&record)?.cpu_since(&before);
-        let trigger = |_| -> Result<f64> {
-            let began = Instant::now();
-            kill(Pid::from_raw(record.pid().try_into()?), Signal::SIGUSR1)?;
-            record.wait_for("Set off")?;
-            let milliseconds = began.elapsed().as_secs_f64() * 1e3;
-            record.wait_for("Waiting").map(|()| milliseconds)
-        };
-        let delay = median((0..TRIGGERS).map(trigger).collect::<Result<_>>()?);
-        println!("| {connections} | {cpu} | {delay:.0} ms |");
+        let delay = delay_ms(&mut record)?;
+        let holder = block(&cluster, connections)?;
+        let delay_if_blocked = delay_ms(&mut record)?;
+        println!("| {connections} | {cpu} | {delay:.0} ms | {delay_if_blocked:.0} ms |");
+        holder.stop()?;
         record.stop()?;
     }
     Ok(())
+}
+
+fn delay_ms(record: &mut Running) -> Result<f64> {
+    let trigger = |_| -> Result<f64> {
+        let began = Instant::now();
+        kill(Pid::from_raw(record.pid().try_into()?), Signal::SIGUSR1)?;
+        record.wait_for("Set off")?;
+        let milliseconds = began.elapsed().as_secs_f64() * 1e3;
+        record.wait_for("Waiting").map(|()| milliseconds)
+    };
+    Ok(median((0..TRIGGERS).map(trigger).collect::<Result<_>>()?))
+}
+
+/// Locks the table that the clients read, and returns once they all wait for it.
+fn block(cluster: &Cluster, connections: u32) -> Result<Running> {
+    let lock = "begin; lock pgbench_accounts; select pg_sleep(600)";
+    let holder = Running::spawn(&mut cluster.psql(&[lock]))?;
+    let waiting = "select count(*) from pg_locks where not granted";
+    while cluster.sql(&[waiting])?.trim().parse::<u32>()? < connections {
+        sleep(Duration::from_millis(100));
+    }
+    // Each waiter checks for a deadlock after a second.
+    sleep(Duration::from_secs(2));
+    Ok(holder)
 }

@@ -18,6 +18,7 @@ use crate::{
         quality::Note,
         record::{NonQuery, Owner, Statement, StatementId},
     },
+    units::{self, SECOND_NS},
 };
 
 const CLIENTS_UNKNOWN: &str = "Some queries were run by clients whose names are unknown, or were too \
@@ -130,6 +131,22 @@ impl Fold {
             calls_of(NonQuery::Unattributed),
             calls_of(NonQuery::Overflow),
         );
+
+        // A range has a note of its own.
+        if header.recorded_as.is_some() && self.range_offset_ns.is_none() {
+            let ends_ns = (self.intervals.iter()).map(|interval| {
+                interval
+                    .duration_ns
+                    .saturating_add_signed(interval.start_ns)
+            });
+            let known_ns = self.earlier_duration_ns.saturating_add(self.quality.gap_ns);
+            if let between_ns @ SECOND_NS.. = ends_ns.max().unwrap_or(0).saturating_sub(known_ns) {
+                self.quality.note(&format!(
+                    "Nothing was traced during {} between these captures. The figures are those of the rest.",
+                    units::duration(between_ns)
+                ));
+            }
+        }
 
         let named = |owner: Owner| match owner {
             Owner::NonQuery(kind) => NamedOwner::NonQuery(kind),

@@ -15,21 +15,24 @@ use super::{
     profile::ProcessCalls,
     series_table::{Entry, SeriesTable},
 };
-use crate::model::{
-    calls::{Calls, RowKey, Rows, add_known, add_to},
-    cost::Cost,
-    locks::{LockWaits, RelationId},
-    long_time::LongTime,
-    measure::{Measure, Measures, ReadSettings, RelationPath},
-    quality::{Instrument, Note, Quality, Shortfall, lost_events},
-    record::{
-        Checkpoint, Clock, DatabaseOid, Header, Interval, Owner, PartialCall, Process, ProcessId,
-        QueryId, Record, Replies, Series, SingleCall, SlowCall, SlowTrip, Source, Statement,
-        StatementId, keep_slowest,
+use crate::{
+    model::{
+        calls::{Calls, RowKey, Rows, add_known, add_to},
+        cost::Cost,
+        locks::{LockWaits, RelationId},
+        long_time::LongTime,
+        measure::{Measure, Measures, ReadSettings, RelationPath},
+        quality::{Instrument, Note, Quality, Shortfall, lost_events},
+        record::{
+            Checkpoint, Clock, DatabaseOid, Header, Interval, Owner, PartialCall, Process,
+            ProcessId, QueryId, Record, Replies, Series, SingleCall, SlowCall, SlowTrip, Source,
+            Statement, StatementId, keep_slowest,
+        },
+        statistics::IoStatistics,
+        storage::{IntervalTotals, Storage},
+        sums::Sums,
     },
-    statistics::IoStatistics,
-    storage::{IntervalTotals, Storage},
-    sums::Sums,
+    units,
 };
 
 /// Beyond this many slow calls, only the slowest are kept.
@@ -74,6 +77,8 @@ struct Stream {
     first_statement: usize,
     /// How much later than the first stream it began.
     delay_ns: i64,
+    /// The file that `record` wrote it to.
+    recorded_as: Option<String>,
     series: SeriesTable,
     sums: Sums,
     /// Those that are listed, each with its place in the list.
@@ -229,8 +234,8 @@ impl Fold {
                 in_flight_at_end: true,
             }),
             Owner::Statement(id) if time.start_ns < 0 => {
-                self.before_range
-                    .push((id, (**row).clone(), time.before(0)))
+                let before_ns = self.recording.time_before_start_ns(time);
+                self.before_range.push((id, (**row).clone(), before_ns))
             }
             _ => {}
         }
@@ -309,6 +314,7 @@ impl Fold {
         self.stream = Some(Stream {
             first_statement: self.statements.len(),
             delay_ns: delay_ns.cast_signed(),
+            recorded_as: header.recorded_as,
             ..Stream::default()
         });
         Ok(())
@@ -362,12 +368,10 @@ impl Fold {
         }
         name_databases(statements);
         if !stream.ended {
-            self.quality.add_note(Note {
-                text: "The capture stops short of its end: pgstrace was killed or is still \
-                       running, or the file was cut. It is read up to its last whole interval."
-                    .into(),
-                incomplete: true,
-            });
+            let later_start_ns = (self.header.as_ref())
+                .and_then(|first| first.unix_ns_at(stream.delay_ns))
+                .filter(|_| stream.delay_ns > 0);
+            (self.quality).add_note(stops_short(stream.recorded_as.as_deref(), later_start_ns));
         }
         let mut processes: HashMap<_, _> = (stream.processes.into_iter())
             .filter(|(id, _)| !stream.retired.contains(id))
@@ -437,6 +441,28 @@ impl Stream {
         ensure!(index < known, "a statement is undefined");
         Ok(StatementId(index.try_into()?))
     }
+}
+
+/// `later_start_ns` is the capture's start by the wall clock, if others come before it.
+fn stops_short(recorded_as: Option<&str>, later_start_ns: Option<u64>) -> Note {
+    let name = recorded_as
+        .map(|name| format!(" {name}"))
+        .unwrap_or_default();
+    let mut text = format!(
+        "The capture{name} stops short of its end: pgstrace was killed or is still running, or the \
+         file was cut. It is read up to its last whole interval."
+    );
+    if let Some(start_ns) = later_start_ns {
+        text += &format!(
+            " To leave it out, give --to {}.",
+            units::timestamp(start_ns)
+        );
+    }
+    if recorded_as.is_some() {
+        text += " If `record` is writing it without --when, SIGUSR1 ends the file.";
+    }
+    let incomplete = true;
+    Note { text, incomplete }
 }
 
 /// Autovacuum does not know its database's name, but a client in the same database does.

@@ -3,7 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::record::{Header, PartialCall};
+use crate::model::{
+    long_time::LongTime,
+    record::{Header, PartialCall},
+};
 
 /// The streams so far that follow each other without a gap.
 #[derive(Default)]
@@ -30,6 +33,12 @@ impl Recording {
         if self.start_ns.is_none() {
             self.start_ns = header.recorded_as.as_ref().map(|_| header.started_ns);
         }
+    }
+
+    /// How much of a call that the open stream counts lies before all of these streams.
+    pub fn time_before_start_ns(&self, call: &LongTime) -> u64 {
+        let start_ns = call.start_ns.saturating_add_unsigned(self.duration_ns);
+        LongTime { start_ns, ..*call }.before(0)
     }
 
     /// Takes a stream's partial calls, and returns those that the sum has.

@@ -61,6 +61,17 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// What its shares are of. That of some queries must not read as that of all.
+    pub fn whole_time(&self) -> String {
+        let all = || (self.summary.queries.iter()).filter(|query| !query.is_background());
+        match self.queries.len() {
+            count @ 2.. if all().nth(count).is_some() => {
+                format!("these {} queries' time", units::count(count as u64))
+            }
+            _ => format!("this {}'s time", self.noun()),
+        }
+    }
+
     /// The queries that have any time in these parts, the most first.
     pub fn by_time_in(&self, parts: &[Part]) -> Vec<(&'a QuerySummary, u64)> {
         let times = self
@@ -151,14 +162,14 @@ impl<'a> Case<'a> {
             .duration_ns
             .is_some_and(|ns| (1..time_ns).contains(&ns));
         format!(
-            "{}{} ({share} of this {}'s time)",
+            "{}{} ({share} of {})",
             units::duration(time_ns),
             if is_sum {
                 " over all its processes"
             } else {
                 ""
             },
-            self.noun()
+            self.whole_time()
         )
     }
 

@@ -56,7 +56,7 @@ fn find(case: &Case<'_>) -> Option<Conclusion> {
     // The finding is headed by a transaction, whose time this is not.
     let whole = match case.query.name.is_commit() && case.queries.len() <= 1 {
         true => "the time in COMMIT".into(),
-        false => format!("this {}'s time", case.noun()),
+        false => case.whole_time(),
     };
     let mut observation = format!(
         "Flushing the WAL for {} commits took {} of {whole}. A commit waited {} on \

@@ -114,6 +114,20 @@ mod tests {
     }
 
     #[test]
+    fn a_share_of_some_queries_time_is_not_called_the_workloads() {
+        let two = || {
+            Example::new()
+                .second_with(&[])
+                .query("update")
+                .second_with(&[])
+        };
+        let said = |example: Example| example.conclusion(&RULE).unwrap().observation;
+        assert!(said(two()).contains("of this workload's time"));
+        let with_a_wait = two().query("lock").second_with(&[(Part::Lock, 1000 * MS)]);
+        assert!(said(with_a_wait).contains("of these 2 queries' time"));
+    }
+
+    #[test]
     fn a_query_that_fills_a_cpu_is_warned_of_at_10_ms_and_a_dump_never() {
         let severity = |text, trips, trace_ms| {
             let mut example = Example::new().query(text).second_with(&[]).trips(trips);

@@ -14,6 +14,7 @@ use crate::{
     },
     model::{
         calls::{Calls, FileClass, RowKey, Rows, add_known},
+        latency::Latency,
         measure::{Measure, Measures, Reader},
         part::Part,
         record::{PartialCall, Replies, SlowTrip},
@@ -152,6 +153,13 @@ impl QuerySummary {
     pub fn ran_without_calls(&self) -> bool {
         let has_time = self.budget.as_ref().is_ok_and(|budget| budget.wall_ns > 0);
         has_time && self.rows.0.is_empty() && self.partial_calls.is_empty()
+    }
+
+    /// What was seen of the round trips that an edge of the trace cut. `None` if there were none.
+    pub fn cut_round_trips(&self) -> Option<Latency> {
+        let cut = [Measure::EarlyTrip, Measure::UnfinishedTrip];
+        let cut = self.measures.sum_where(|measure| cut.contains(measure));
+        Some(cut.latency).filter(|seen| seen.max_ns > 0)
     }
 
     /// `None` if an edge of the trace cut none of its calls.

@@ -23,6 +23,9 @@ const LONGEST_BAR: usize = 40;
 /// How many parts a one-line budget names.
 const PARTS_IN_A_LINE: usize = 3;
 
+/// Every trace of a busy server cuts some round trips. One that is shorter than this is no news.
+const SHORTEST_CUT_TRIP_NS: u64 = 100_000_000;
+
 pub fn write(page: &mut Page, summary: &Summary, query: &QuerySummary) {
     let Some(budget) = query
         .budget
@@ -85,6 +88,19 @@ pub fn write(page: &mut Page, summary: &Summary, query: &QuerySummary) {
                 ),
             );
         }
+    }
+    let longest_whole_ns = budget.round_trips.max_ns().unwrap_or(0);
+    if let Some(cut) = query.cut_round_trips()
+        && cut.max_ns > longest_whole_ns.max(SHORTEST_CUT_TRIP_NS)
+    {
+        page.fact(
+            "Longest",
+            &format!(
+                "a round trip took more than {}, and was under way when the trace began or ended; \
+                 only its time within the trace is in the budget",
+                units::duration(cut.max_ns)
+            ),
+        );
     }
 }
 

@@ -46,12 +46,16 @@ pub fn write_list(page: &mut Page, summary: &Summary, most: usize) {
     if let Some(remark) = despite_loss(summary) {
         page.text(DIM, "  ", &remark);
     }
-    let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    let mut by_reason: BTreeMap<(&str, &str), Vec<&str>> = BTreeMap::new();
     for (id, reason) in &findings.unavailable {
-        by_reason.entry(reason).or_default().push(id);
+        let opening = match findings.found.iter().any(|finding| finding.id == *id) {
+            true => "There may be more of",
+            false => "Could not look for",
+        };
+        by_reason.entry((opening, reason)).or_default().push(id);
     }
-    for (reason, ids) in by_reason {
-        let text = format!("Could not look for {}: {reason}.", ids.join(", "));
+    for ((opening, reason), ids) in by_reason {
+        let text = format!("{opening} {}: {reason}.", ids.join(", "));
         page.text(WARNING, "  ", &text);
     }
 }

@@ -24,6 +24,8 @@ mod single_calls;
 pub mod stalls;
 pub mod verdicts;
 
+use std::path::PathBuf;
+
 use self::page::{BOLD, PLAIN, Page};
 pub use self::{
     findings::{despite_loss, subject},
@@ -54,9 +56,11 @@ pub fn render(summary: &Summary) -> String {
     page.into_text()
 }
 
-pub fn first_finding(capture: &str, summary: &Summary) -> String {
+pub fn first_finding(captures: &[PathBuf], summary: &Summary) -> String {
     let mut page = Page::default();
-    page.command(&format!("Saved {capture}"));
+    for capture in captures {
+        page.command(&format!("Saved {}", capture.display()));
+    }
     findings::write_list(&mut page, summary, 1);
     page.into_text()
 }

@@ -32,14 +32,39 @@ impl Allowance {
         self.seconds >= self.least_seconds
     }
 
+    pub fn time_to_wait(&self) -> Duration {
+        to_duration((self.least_seconds - self.seconds).max(0.0) / self.share)
+    }
+
+    /// A trace earns its share too, while it lasts.
+    pub fn longest_trace(&self) -> Duration {
+        to_duration(self.share * PERIOD.as_secs_f64() / (1.0 - self.share))
+    }
+
     pub fn is_used_up(&self) -> bool {
         self.seconds <= 0.0
     }
 }
 
+fn to_duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn it_foretells_when_a_trace_must_end_and_when_the_next_may_begin() {
+        let mut allowance = Allowance::new(0.25, Duration::from_secs(30));
+        assert_eq!(allowance.longest_trace(), Duration::from_secs(1200));
+        allowance.pass(allowance.longest_trace(), true);
+        assert!(allowance.is_used_up());
+        assert_eq!(allowance.time_to_wait(), Duration::from_secs(120));
+        allowance.pass(allowance.time_to_wait(), false);
+        assert!(allowance.may_begin());
+        assert_eq!(Allowance::new(1.0, PERIOD).longest_trace(), Duration::MAX);
+    }
 
     #[test]
     fn a_condition_that_always_holds_is_traced_for_its_share_of_a_day() {

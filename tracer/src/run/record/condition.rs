@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::{
     host::clock,
-    server::status_array::{Running, StatusArray},
+    server::status_array::{OldestStatement, Running, StatusArray},
     units,
 };
 
@@ -68,18 +68,37 @@ impl fmt::Display for Condition {
 
 impl Condition {
     /// What was seen, if it holds.
-    fn check(&self, running: Running, blocked: impl FnOnce() -> Option<u64>) -> Option<String> {
+    fn check(&self, running: &Running, blocked: impl FnOnce() -> Option<u64>) -> Option<String> {
         let value = match self.subject {
             Subject::Active => running.count,
             // The lock tables cost more to read, so they wait until that many sessions are active.
             Subject::Blocked => (running.count >= self.least).then(blocked)??,
-            Subject::Longest => clock::unix_ns().saturating_sub(running.since_unix_ns?),
+            Subject::Longest => {
+                clock::unix_ns().saturating_sub(running.oldest.as_ref()?.since_unix_ns)
+            }
         };
-        let seen = match self.subject {
-            Subject::Longest => units::duration,
-            _ => units::count,
+        if value < self.least {
+            return None;
+        }
+        let seen = match (self.subject, &running.oldest) {
+            (
+                Subject::Longest,
+                Some(OldestStatement {
+                    pid, application, ..
+                }),
+            ) => {
+                let of = application
+                    .as_ref()
+                    .map(|name| format!(" of application \"{name}\""));
+                format!(
+                    "{}, in pid {pid}{}",
+                    units::duration(value),
+                    of.unwrap_or_default()
+                )
+            }
+            _ => units::count(value),
         };
-        (value >= self.least).then(|| format!("{self} (it was {})", seen(value)))
+        Some(format!("{self} (it was {seen})"))
     }
 }
 
@@ -87,7 +106,7 @@ impl Condition {
 pub fn first_to_hold(all: &[Condition], statuses: &StatusArray) -> Option<String> {
     let running = statuses.running()?;
     all.iter()
-        .find_map(|condition| condition.check(running, || statuses.blocked()))
+        .find_map(|condition| condition.check(&running, || statuses.blocked()))
 }
 
 #[cfg(test)]
@@ -98,7 +117,11 @@ mod tests {
     fn each_holds_from_its_threshold_on() {
         let running = Running {
             count: 20,
-            since_unix_ns: Some(clock::unix_ns() - 60_000_000_000),
+            oldest: Some(OldestStatement {
+                since_unix_ns: clock::unix_ns() - 60_000_000_000,
+                pid: 7,
+                application: None,
+            }),
         };
         for (text, holds) in [
             ("active >= 20", true),
@@ -111,7 +134,7 @@ mod tests {
             let found = text
                 .parse::<Condition>()
                 .unwrap()
-                .check(running, || Some(5));
+                .check(&running, || Some(5));
             assert_eq!(found.is_some(), holds, "{text}");
         }
     }

@@ -20,6 +20,7 @@ use crate::{
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+const TELL_OF_MISS_EVERY: Duration = Duration::from_secs(10);
 
 /// The probes hold the server's settings and disks as they were when they were loaded.
 const RELOAD_EVERY: Duration = Duration::from_secs(600);
@@ -90,7 +91,13 @@ pub async fn run(
     let conditions =
         Vec::from_iter(trigger.conditions.iter().map(ToString::to_string)).join(" or ");
     let (mut ready, mut is_news) = (Ready::new(prepared)?, true);
-    let mut looked = Instant::now();
+    if trigger.after > allowance.longest_trace() {
+        output::progress(&format!(
+            "--max-share ends a trace after about {}, which is less than --for.",
+            units::duration(allowance.longest_trace().as_nanos() as u64)
+        ));
+    }
+    let (mut looked, mut told_of_miss) = (Instant::now(), None::<Instant>);
     loop {
         if std::mem::take(&mut is_news) {
             output::progress(&format!(
@@ -114,10 +121,16 @@ pub async fn run(
         let cause = match is_requested {
             _ if is_news => None,
             true => Some("SIGUSR1".into()),
-            false => allowance
-                .may_begin()
-                .then(|| first_to_hold(&trigger.conditions, &ready.statuses))
-                .flatten(),
+            false if allowance.may_begin() => first_to_hold(&trigger.conditions, &ready.statuses),
+            false => {
+                if told_of_miss.is_none_or(|at| at.elapsed() >= TELL_OF_MISS_EVERY)
+                    && let Some(cause) = first_to_hold(&trigger.conditions, &ready.statuses)
+                {
+                    told_of_miss = Some(Instant::now());
+                    tell_of_miss(&cause, &allowance);
+                }
+                None
+            }
         };
         if cause.is_none() && !is_news && ready.since.elapsed() < RELOAD_EVERY {
             continue;
@@ -150,6 +163,15 @@ pub async fn run(
             None => return Ok(()),
         }
     }
+}
+
+/// Otherwise an incident without a capture would read as a quiet night.
+fn tell_of_miss(cause: &str, allowance: &Allowance) {
+    output::progress(&format!(
+        "Not traced at {}: {cause}. --max-share is used up, and allows the next trace in {}.",
+        units::time_of_day(clock::unix_ns()),
+        units::duration(allowance.time_to_wait().as_nanos() as u64)
+    ));
 }
 
 struct Trace<'a> {
@@ -225,14 +247,13 @@ fn print_first_finding(recording: &mut Recording) -> Result<()> {
     let mut saved = std::mem::take(&mut recording.saved);
     // --keep may have deleted the start of a long trace.
     saved.retain(|path| path.exists());
-    let Some(last) = saved.last() else {
+    if saved.is_empty() {
         return Ok(());
-    };
+    }
     match aggregate::read(&saved) {
-        Ok(profile) => output::print_first_finding(
-            &last.display().to_string(),
-            &Summary::of(profile, Default::default()),
-        ),
+        Ok(profile) => {
+            output::print_first_finding(&saved, &Summary::of(profile, Default::default()))
+        }
         Err(error) => {
             output::progress(&format!("{error:#}"));
             Ok(())
