@@ -92,6 +92,13 @@ pub fn promise(task: &mut Task, owner: OwnerKey) -> Option<()> {
     Some(())
 }
 
+/// The running statement, if the task's own promise still holds.
+#[inline(always)]
+pub fn promised_owner(task: &Task) -> Option<OwnerKey> {
+    let slot = slots::get(task.session.slot)?;
+    (task.returned_ns < slot.holds_until_ns).then_some(slot.owner)
+}
+
 /// For a process that no longer knows its statement.
 #[inline(always)]
 pub fn withdraw(session: &Session) {

@@ -29,7 +29,7 @@ use crate::{
     memory::{member, pointer, user},
     prepared, protocol, publication, role, settings, slots,
     snapshot::Snapshot,
-    statement, tasks, transactions, unmapped, wait_event,
+    statement, tasks, transactions, unmapped, wait_event, wakeup,
 };
 
 /// The first two members of `PgBackendStatus`.
@@ -51,6 +51,14 @@ pub fn find_owner(task: &mut Task, server: &Server) -> OwnerKey {
         wait_event::read(task, server);
         let kept = unmapped::owner_since_start(task, server);
         return kept.unwrap_or_else(|| outside_statements(task, server));
+    }
+    // A backend wakes an io worker only as it submits a request, which it does under no wait event.
+    if wakeup::sets_latch(&task.call)
+        && let Some(owner) = publication::promised_owner(task)
+        && wakeup::signals_io_worker(&task.call, server)
+    {
+        task.call.for_slot = task.session.slot;
+        return owner;
     }
     let buffer = task.call.arguments[1];
     let on_client_socket = task.call.fd >= 0 && task.call.fd == task.session.client_fd;

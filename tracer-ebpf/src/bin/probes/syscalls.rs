@@ -23,7 +23,7 @@ use crate::{
     events::emit,
     files, io_worker, long_calls,
     memory::{now, typed_member, user},
-    preemption, reads, role, scheduler, session,
+    preemption, publication, reads, role, scheduler, session,
     settings::{self, offset, setting, traits_of},
     short_path, slots, tasks, transactions, wait_event, wakeup, wal_sync, worker_waits,
 };
@@ -274,6 +274,9 @@ pub extern "C" fn recover_from_skip(task: u32) -> u64 {
     // It may have closed a descriptor, reported a new name, or brought a request.
     files::forget_all(task);
     client::doubt_name(task);
+    if task.kind == TaskKind::SESSION {
+        publication::withdraw(&task.session);
+    }
     task.call.receives_from_client = Flag::NO;
     task.session.received_len = 0;
     (task.session.found_no_input, task.session.last_step) = (Flag::NO, Step::OTHER);

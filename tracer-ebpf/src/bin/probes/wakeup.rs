@@ -17,14 +17,24 @@ pub fn sets_latch(call: &Call) -> bool {
     call.is(SyscallTraits::SIGNALS) && call.arguments[1] as u32 == SIGURG
 }
 
+/// For a call that sends a signal.
+#[inline(always)]
+pub fn signals_io_worker(call: &Call, server: &Server) -> bool {
+    tasks::with_id(call.arguments[0] as u32).is_some_and(|target| is_io_worker(target, server))
+}
+
+#[inline(always)]
+fn is_io_worker(task: &Task, server: &Server) -> bool {
+    task.role == RoleKey(server.layout.type_io_worker)
+}
+
 #[inline(always)]
 pub fn enter(task: &mut Task, server: &Server) -> Option<()> {
     if task.call.is(SyscallTraits::POLLS) {
         task.waker.signalled_ns = 0;
     } else if sets_latch(&task.call) {
         let sleeper = tasks::with_id(task.call.arguments[0] as u32)?;
-        let is_worker = sleeper.role == RoleKey(server.layout.type_io_worker);
-        task.call.detail.wakes_worker = Flag::new(is_worker);
+        task.call.detail.wakes_worker = Flag::new(is_io_worker(sleeper, server));
         if sleeper.waker.signalled_ns == 0 {
             sleeper.waker.owner = task.call.owner;
             sleeper.waker.for_slot = task.call.for_slot;
