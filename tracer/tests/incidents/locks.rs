@@ -10,7 +10,7 @@ pub const ALL: &[Incident] = &[
         "lock-wait",
         idle_holder,
     )
-    .says("(idle in transaction)")
+    .says("(idle in transaction;")
     .advises("pg_terminate_backend")
     .in_ci(),
     Incident::new("readers behind an ALTER TABLE", "lock-wait", alter_table)
