@@ -236,6 +236,10 @@ impl Attacher<'_> {
         let Some(current) = self.probes.tasks.get(task.pid) else {
             return Ok(None);
         };
+        // The probes report an idle backend's new statements themselves, in the order in which they ran.
+        if publish == Publish::No && !current.unseen_since_start.get() {
+            return Ok(None);
+        }
         let slot = self.slot_for(task, &mut activity);
         // Once the probes know its kind, they publish its slot themselves.
         let is_unseen = current.kind == TaskKind::STARTING && publish == Publish::Yes;
