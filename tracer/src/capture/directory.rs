@@ -15,6 +15,33 @@ use crate::{model::record::Header, units};
 
 /// In the order of their names, except that those of `record` go by their time, as one may be renamed.
 pub fn captures_in(directory: &Path) -> Result<Vec<PathBuf>> {
+    Ok(Vec::from_iter(
+        list(directory)?.into_iter().map(|capture| capture.path),
+    ))
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Listed {
+    /// `None` unless `record` wrote it, under whatever name.
+    recorded_at_ns: Option<u64>,
+    path: PathBuf,
+}
+
+impl Listed {
+    fn at(path: PathBuf) -> Self {
+        let recorded = header_of(&path).filter(|header| header.recorded_as.is_some());
+        Self {
+            recorded_at_ns: recorded.map(|header| header.started_ns),
+            path,
+        }
+    }
+
+    fn is_copy_of(&self, other: &Self) -> bool {
+        self.recorded_at_ns.is_some() && self.recorded_at_ns == other.recorded_at_ns
+    }
+}
+
+fn list(directory: &Path) -> Result<Vec<Listed>> {
     let entries = fs::read_dir(directory).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
     let entries = entries.map_err(|error| unreadable(&directory.display().to_string(), &error))?;
     let shown = entries
@@ -25,25 +52,24 @@ pub fn captures_in(directory: &Path) -> Result<Vec<PathBuf>> {
         is_capture(path)
             || path.extension().is_some_and(|ending| ending == "pgstrace") && path.is_file()
     };
-    let mut paths = Vec::from_iter(shown.map(fs::DirEntry::path).filter(is_wanted));
-    paths.sort_by_cached_key(|path| (recorded_at_ns(path), path.clone()));
-    Ok(paths)
+    let mut captures = Vec::from_iter(
+        shown
+            .map(fs::DirEntry::path)
+            .filter(is_wanted)
+            .map(Listed::at),
+    );
+    captures.sort();
+    Ok(captures)
 }
 
 /// A user may keep a file of `record` by copying it, and its calls must still count once. Of the copies,
 /// the longest stays, since one may have been made while the file was growing.
-fn without_copies(sorted: Vec<PathBuf>) -> Vec<PathBuf> {
-    let dated = Vec::from_iter(sorted.into_iter().map(|path| (recorded_at_ns(&path), path)));
-    let size = |path: &&PathBuf| path.metadata().map_or(0, |metadata| metadata.len());
-    dated
-        .chunk_by(|one, next| one.0.is_some() && one.0 == next.0)
-        .filter_map(|copies| {
-            copies
-                .iter()
-                .map(|(_, path)| path)
-                .max_by_key(size)
-                .cloned()
-        })
+fn without_copies(sorted: &[Listed]) -> Vec<PathBuf> {
+    let size = |capture: &&Listed| capture.path.metadata().map_or(0, |metadata| metadata.len());
+    sorted
+        .chunk_by(Listed::is_copy_of)
+        .filter_map(|copies| copies.iter().max_by_key(size))
+        .map(|longest| longest.path.clone())
         .collect()
 }
 
@@ -52,7 +78,7 @@ pub fn expand(paths: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
     let mut all = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
         let found = if path.is_dir() {
-            without_copies(captures_in(path)?)
+            without_copies(&list(path)?)
         } else {
             vec![path.to_owned()]
         };
@@ -69,12 +95,6 @@ pub fn expand(paths: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
 fn header_of(path: &Path) -> Option<Header> {
     let file = File::open(path).ok()?;
     Frame::all(&file).next()?.header(&file)
-}
-
-/// `None` unless `record` wrote it, under whatever name.
-fn recorded_at_ns(path: &Path) -> Option<u64> {
-    let header = header_of(path)?;
-    header.recorded_as.map(|_| header.started_ns)
 }
 
 /// Whether `record` wrote it under this very name. A copy, or a file that was renamed, is the user's.
